@@ -1,0 +1,1 @@
+"""Everything but the browser app. The public names are those of `friendshot.py`."""

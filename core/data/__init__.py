@@ -1,0 +1,1 @@
+"""Corpora: reading, storing, splitting, tokenising and sampling them."""

@@ -1,0 +1,191 @@
+"""An opened corpus: its speakers, their pairs, and the graph between them."""
+
+import difflib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from core.data.graph import Graph
+from core.data.handles import stable_hash
+from core.data.split import Ints
+from core.data.store import FORMAT
+from core.errors import UserError
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+Friends = Literal["real", "strangers", "none"]
+
+
+@dataclass(frozen=True)
+class Pair:
+    query: str
+    response: str
+    context: tuple[str, ...] = ()  # the turns before the query, oldest first
+
+
+@dataclass(frozen=True)
+class Newcomer:
+    """All that a system is told about a speaker it has never seen."""
+
+    support: tuple[Pair, ...] = ()
+    friends: tuple[str, ...] = ()  # ids of training speakers
+
+
+@dataclass(frozen=True)
+class PairTable:
+    """Every pair, sorted by speaker and then by time. Training speakers' pairs come first."""
+
+    speaker: Ints
+    addressee: Ints  # who wrote the query, or -1
+    response: Ints  # message rows
+    query: Ints
+    turns: Ints
+    held_out: Ints
+
+
+class Corpus:
+    """Read-only, and safe to share between threads. A speaker is named by id or by handle."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.name = folder.name
+        try:
+            card = json.loads((folder / "corpus.json").read_bytes())
+            if card["format"] > FORMAT:
+                raise UserError(f"The corpus {self.name} needs a newer Friendshot. Upgrade it.")
+            self.shots: int = card["shots"]
+            self.fingerprint: str = card["fingerprint"]
+            self.withheld_pairs: int = card["withheld"]  # they answer a newcomer
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise self._damaged(error) from error
+
+        speakers = self._read("speakers").to_pydict()
+        self.speakers: tuple[str, ...] = tuple(speakers["id"])
+        self._handles: list[str] = speakers["handle"]
+        self._roles: list[str] = speakers["role"]
+        self._numbers = {handle.casefold(): n for n, handle in enumerate(self._handles)}
+        self._numbers |= {speaker: n for n, speaker in enumerate(self.speakers)}
+        self.training_speakers = self._with_role("training")
+        self.validation_newcomers = self._with_role("validation")
+        self.newcomers = self._with_role("test")
+
+        pairs = self._read("pairs")
+        self.pairs = PairTable(**{name: pairs[name].to_numpy() for name in pairs.column_names})
+        self.starts: Ints = np.searchsorted(self.pairs.speaker, np.arange(len(self.speakers) + 1))
+        self.training_pairs = int(self.starts[len(self.training_speakers)])
+        edges = np.stack([column.to_numpy() for column in self._read("edges").columns], axis=1)
+        self.graph = Graph(edges, len(self.speakers), len(self.training_speakers))
+
+    def number(self, speaker: str) -> int:
+        """A speaker's row in the tables."""
+        number = self._numbers.get(speaker, self._numbers.get(speaker.strip().casefold()))
+        if number is None:
+            close = difflib.get_close_matches(speaker[:200], self._handles, n=1)
+            raise UserError(
+                f"{self.name} has no speaker {speaker!r}. "
+                + (f"Did you mean {close[0]}? " if close else "")
+                + f"`friendshot inspect --corpus {self.name} --newcomers` lists the newcomers."
+            )
+        return number
+
+    def handle(self, speaker: str) -> str:
+        return self._handles[self.number(speaker)]
+
+    def role(self, speaker: str) -> str:
+        """`training`, `validation`, `test` or `unused`."""
+        return self._roles[self.number(speaker)]
+
+    def friends(self, speaker: str) -> tuple[str, ...]:
+        """The speaker's friends among the training speakers."""
+        return tuple(self.speakers[n] for n in self.graph.friends(self.number(speaker)))
+
+    def strangers(self, speaker: str) -> tuple[str, ...]:
+        """The control for `friends`: as many others, each about as well connected."""
+        number = self.number(speaker)
+        rng = np.random.default_rng(stable_hash(self.speakers[number]))
+        friends = self.graph.friends(number)
+        found: list[int] = []
+        for friend in friends:
+            other = self.graph.stranger(friend, np.array([number, *friends, *found]), rng)
+            if other is not None:
+                found.append(other)
+        return tuple(self.speakers[n] for n in found)
+
+    def history(self, speaker: str, limit: int | None = None) -> tuple[Pair, ...]:
+        """The speaker's pairs, earliest first, without any that are held out."""
+        return tuple(map(self._pair, self.rows(speaker)[:limit]))
+
+    def held_out(self, speaker: str) -> tuple[Pair, ...]:
+        """A newcomer's query set: the replies that systems are scored on."""
+        return tuple(map(self._pair, self.rows(speaker, held_out=True)))
+
+    def newcomer(
+        self, speaker: str, *, shots: int | None = None, friends: Friends = "real"
+    ) -> Newcomer:
+        """What a system may know of a speaker: their earliest replies and their friends."""
+        if shots is not None and shots < 0:
+            raise UserError("The number of shots can't be negative.")
+        choices = {"real": self.friends, "strangers": self.strangers, "none": lambda _: ()}
+        if friends not in choices:
+            raise UserError(f"friends must be one of {', '.join(choices)}, not {friends!r}.")
+        support = self.history(speaker, self.shots if shots is None else shots)
+        return Newcomer(support, choices[friends](speaker))
+
+    def network(self) -> "nx.Graph[str]":
+        """The whole social graph. Nodes are speaker ids, with `handle` and `role`."""
+        import networkx as nx
+
+        network: nx.Graph[str] = nx.Graph()
+        for speaker, handle, role in zip(self.speakers, self._handles, self._roles, strict=True):
+            network.add_node(speaker, handle=handle, role=role)
+        network.add_edges_from((self.speakers[a], self.speakers[b]) for a, b in self.graph.edges)
+        return network
+
+    def rows(self, speaker: str, held_out: bool = False) -> Ints:
+        """Where a speaker's pairs are in `pairs`."""
+        number = self.number(speaker)
+        rows = np.arange(self.starts[number], self.starts[number + 1])
+        return rows[self.pairs.held_out[rows] == held_out]
+
+    def texts(self, messages: Ints) -> list[str]:
+        return [self._messages["text"][row].as_py() for row in messages.tolist()]
+
+    def training_messages(self) -> Ints:
+        """The rows of every query and response that training may read."""
+        end = self.training_pairs
+        return np.union1d(self.pairs.query[:end], self.pairs.response[:end])
+
+    @cached_property
+    def _messages(self) -> pa.Table:
+        # Read on first use: training needs only token ids, and the text is most of the bytes.
+        return self._read("messages", ["text", "parent"])
+
+    def _pair(self, row: int) -> Pair:
+        chain = [self.pairs.response[row], self.pairs.query[row]]
+        for _ in range(self.pairs.turns[row]):
+            chain.append(self._messages["parent"][chain[-1]].as_py())
+        response, query, *context = self.texts(np.array(chain))
+        return Pair(query, response, tuple(reversed(context)))
+
+    def _with_role(self, role: str) -> tuple[str, ...]:
+        return tuple(s for s, its in zip(self.speakers, self._roles, strict=True) if its == role)
+
+    def _read(self, table: str, columns: list[str] | None = None) -> pa.Table:
+        try:
+            with pq.ParquetFile(self.folder / f"{table}.parquet") as file:
+                return file.read(columns)
+        except (OSError, pa.ArrowException) as error:
+            raise self._damaged(error) from error
+
+    def _damaged(self, error: Exception) -> UserError:
+        return UserError(
+            f"The corpus {self.name} is damaged ({error}). Delete {self.folder}: a built-in "
+            "corpus is then rebuilt, and one of your own can be imported again."
+        )

@@ -1,0 +1,58 @@
+"""The social graph as the models see it: only training speakers are ever neighbours."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from core.data.split import Ints
+
+FAN_OUT = (25, 10)
+
+
+@dataclass(frozen=True)
+class Neighbourhood:
+    """A two-hop sample, of a size that does not depend on the graph's."""
+
+    friends: Ints  # [F]
+    second: tuple[Ints, ...]  # some friends of each friend
+
+
+class Graph:
+    """Adjacency lists in one array, as a networkx graph of the paper's size takes seconds to open."""
+
+    def __init__(self, edges: Ints, speakers: int, training: int) -> None:
+        self.edges = edges
+        arcs = np.concatenate([edges, edges[:, ::-1]])
+        arcs = arcs[arcs[:, 1] < training]
+        arcs = arcs[np.lexsort((arcs[:, 1], arcs[:, 0]))]
+        self._targets = np.ascontiguousarray(arcs[:, 1])
+        self._starts = np.searchsorted(arcs[:, 0], np.arange(speakers + 1))
+        self._degree = np.diff(self._starts)[:training]
+
+    def friends(self, speaker: int) -> Ints:
+        return self._targets[self._starts[speaker] : self._starts[speaker + 1]]
+
+    def sample(self, speaker: int, count: int, rng: np.random.Generator) -> Neighbourhood:
+        """Up to `count` friends of a training speaker, and some of theirs."""
+        friends = _some(self.friends(speaker), count, rng)
+        # A newcomer is never a friend's friend, so a training speaker must not be either.
+        second = (_some(self.friends(friend), FAN_OUT[1] + 1, rng) for friend in friends)
+        return Neighbourhood(friends, tuple(s[s != speaker][: FAN_OUT[1]] for s in second))
+
+    def around(self, friends: Sequence[int]) -> Neighbourhood:
+        """A newcomer's sample. It is fixed, and dropping one friend leaves the others' alone."""
+        first = _some(np.unique(np.array(friends, np.int64)), FAN_OUT[0], np.random.default_rng(0))
+        second = (_some(self.friends(f), FAN_OUT[1], np.random.default_rng(f)) for f in first)
+        return Neighbourhood(first, tuple(second))
+
+    def stranger(self, like: int, avoid: Ints, rng: np.random.Generator) -> int | None:
+        """A training speaker outside `avoid` with about as many friends as `like` has."""
+        distance = np.abs(self._degree - self._degree[like]) + rng.random(len(self._degree))
+        distance[avoid[avoid < len(distance)]] = np.inf
+        nearest = int(distance.argmin())
+        return nearest if np.isfinite(distance[nearest]) else None
+
+
+def _some(items: Ints, count: int, rng: np.random.Generator) -> Ints:
+    return items if len(items) <= count else rng.choice(items, count, replace=False)

@@ -1,0 +1,36 @@
+"""Short, readable names for speakers whose ids are opaque."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+
+_ADJECTIVES = """amber bold brave brisk calm civil clear coral cosy crisp dapper deft eager early
+fair fleet fond frank gentle glad golden grand hardy hazel humble ivory jade jolly keen kind lively
+lucid lucky mellow merry mild misty neat nimble noble olive plucky polite proud quick quiet rapid
+rosy royal sage shy silver sleek snug steady sunny swift teal tidy true vivid warm wise witty"""
+_ANIMALS = """badger bear beaver bison crane crow deer dingo dove duck eagle egret elk falcon ferret
+finch fox gecko goose gull hare hawk heron horse ibex ibis jay koala lark lemur lion llama lynx
+marten mole moose moth newt orca otter owl panda pike puffin quail raven robin seal shrew sloth
+snipe stoat stork swan tapir tern tiger trout vole walrus whale wolf wren yak"""
+
+
+def stable_hash(text: str) -> int:
+    """The same number on every machine and in every process, which `hash` is not."""
+    return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:8])
+
+
+def handles(speakers: Iterable[str], names: Mapping[str, str]) -> dict[str, str]:
+    """A distinct handle for each speaker: the given name, else one like `amber-otter-42`."""
+    adjectives, animals = _ADJECTIVES.split(), _ANIMALS.split()
+    result: dict[str, str] = {}
+    taken: set[str] = set()
+    for speaker in sorted(speakers):
+        rest, adjective = divmod(stable_hash(speaker), len(adjectives))
+        rest, animal = divmod(rest, len(animals))
+        base = names.get(speaker) or f"{adjectives[adjective]}-{animals[animal]}-{rest % 90 + 10}"
+        handle, copy = base, 1
+        while handle.casefold() in taken:
+            copy += 1
+            handle = f"{base}-{copy}"
+        taken.add(handle.casefold())
+        result[speaker] = handle
+    return result

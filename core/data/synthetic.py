@@ -1,0 +1,83 @@
+"""Generated communities, where it is known how much friends can tell about a speaker.
+
+Each community has a dialect: its own favourite words. A speaker uses their community's dialect with
+probability `homophily`, and otherwise a random one, so the dial changes what friends reveal and
+nothing else. Speakers also have habits of their own. Queries are neutral and give nothing away.
+"""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+from core.data.messages import Message, Source
+from core.errors import UserError
+
+_TOPICS = "river market garden train music winter school dinner match film city book".split()
+_QUERIES = ["what about the {}?", "how was the {}?", "tell me about the {}", "any news of the {}?"]
+_FRAMES = ["the {} is", "that {} was", "our {} seems", "my {} felt"]
+_OPENERS = "well oh hmm look honestly so yes hey ah right wow okay".split()
+_CLOSERS = [".", "!", "...", " lol", " :)", " haha", ", no?", " tbh"]
+_SYLLABLES = [c + v for c, v in product("bdfgklmnprstvz", "aeiou")]
+_WORDS, _DIALECT, _COMMUNITY, _FOLLOWS = 240, 16, 30, 4
+MAX_PAIRS = 20_000_000
+
+
+@dataclass(frozen=True)
+class _Speaker:
+    id: str
+    words: list[str]  # the dialect's and a few personal ones
+    opener: str
+    closer: str
+
+
+def synthetic(
+    speakers: int = 600, pairs: int = 24_000, homophily: float = 0.9, seed: int = 0
+) -> Source:
+    if not 0 <= homophily <= 1:
+        raise UserError(f"Homophily runs from 0 to 1, not {homophily}.")
+    if not 8 <= speakers <= pairs <= MAX_PAIRS:
+        raise UserError(f"It takes 8 speakers or more, and from a pair each to {MAX_PAIRS:,} in all.")
+    rng = random.Random(seed)
+    words = rng.sample(["".join(word) for word in product(_SYLLABLES, repeat=2)], _WORDS)
+    communities = max(2, speakers // _COMMUNITY)
+    dialects = [rng.sample(words, _DIALECT) for _ in range(communities)]
+
+    people = []
+    for n in range(speakers):
+        other = rng.randrange(communities)
+        dialect = dialects[n % communities if rng.random() < homophily else other]
+        habits = rng.choice(_OPENERS), rng.choice(_CLOSERS)
+        people.append(_Speaker(f"s{n}", dialect + rng.sample(words, 2), *habits))
+
+    friends: list[list[_Speaker]] = [[] for _ in people]
+    for n in range(speakers):
+        members = range(n % communities, speakers, communities)
+        for _ in range(_FOLLOWS):
+            other = rng.choice(members if rng.random() < 0.95 else range(speakers))
+            other = other if other != n else (n + communities) % speakers
+            friends[n].append(people[other])
+            friends[other].append(people[n])
+    follows = [(a.id, b.id) for a, theirs in zip(people, friends, strict=True) for b in theirs]
+    return Source(_talk(people, friends, words, pairs, seed), follows=follows)
+
+
+def _talk(
+    people: list[_Speaker], friends: list[list[_Speaker]], words: list[str], pairs: int, seed: int
+) -> Iterator[Message]:
+    rng = random.Random(f"talk {seed}")
+    activity = [rng.lognormvariate(0, 0.5) for _ in people]
+    # Everyone replies at least once; the rest goes by activity.
+    turns = [*range(len(people)), *rng.choices(range(len(people)), activity, k=pairs - len(people))]
+    for turn, n in enumerate(turns):
+        speaker, topic = people[n], rng.choice(_TOPICS)
+        parts = [speaker.opener if rng.random() < 0.5 else rng.choice(_OPENERS)]
+        parts.append(rng.choice(_FRAMES).format(topic))
+        for _ in range(rng.randint(2, 5)):
+            parts.append(rng.choice(speaker.words if rng.random() < 0.8 else words))
+        if rng.random() < 0.05:  # a tail of rare words, so that the vocabulary grows with size
+            parts.append("".join(rng.choices(_SYLLABLES, k=4)))
+        reply = " ".join(parts) + (speaker.closer if rng.random() < 0.5 else rng.choice(_CLOSERS))
+        query = rng.choice(_QUERIES).format(topic)
+        yield Message(f"q{turn}", rng.choice(friends[n]).id, query, None, f"c{turn}")
+        yield Message(f"r{turn}", speaker.id, reply, f"q{turn}", f"c{turn}")

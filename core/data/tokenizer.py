@@ -1,0 +1,75 @@
+"""Byte-level BPE, so that text in any language has tokens and comes back unchanged."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import tokenizers
+from tokenizers import decoders, models, pre_tokenizers, trainers
+
+from core.data.split import Ints
+
+# These two stand outside the BPE vocabulary, so that no text can spell them.
+START, END = 0, 1
+_RESERVED = 2
+
+
+class Example(NamedTuple):
+    """A pair as token ids. The target ends in END unless the response was cut."""
+
+    source: Ints
+    target: Ints
+
+    @classmethod
+    def cut(cls, query: Ints, response: Ints, max_tokens: int) -> "Example":
+        """Keep the end of a long query, which is what gets answered, and a response's start."""
+        source = np.concatenate([[START], query[-(max_tokens - 1) :]])
+        return cls(source, np.concatenate([response[:max_tokens], [END]])[:max_tokens])
+
+
+class Tokenizer:
+    def __init__(self, spec: str) -> None:
+        self.spec = spec
+        self.digest = hashlib.sha256(spec.encode()).hexdigest()[:12]
+        self._bpe = tokenizers.Tokenizer.from_str(spec)
+        self.size: int = self._bpe.get_vocab_size() + _RESERVED
+
+    @classmethod
+    def train(cls, texts: Iterable[str], size: int) -> "Tokenizer":
+        bpe = tokenizers.Tokenizer(models.BPE())
+        bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        bpe.decoder = decoders.ByteLevel()
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+        trainer = trainers.BpeTrainer(
+            vocab_size=size - _RESERVED, initial_alphabet=alphabet, show_progress=False
+        )
+        bpe.train_from_iterator((" " + text for text in texts), trainer)
+        return cls(bpe.to_str())
+
+    def encode(self, texts: Sequence[str]) -> list[Ints]:
+        # The leading space gives a word the same token at the start of a text as inside it.
+        encoded = self._bpe.encode_batch_fast([" " + text if text else "" for text in texts])
+        return [np.array(text.ids, dtype=np.int64) + _RESERVED for text in encoded]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        text: str = self._bpe.decode([i - _RESERVED for i in ids if i >= _RESERVED])
+        return text.removeprefix(" ")
+
+    def pieces(self, ids: Iterable[int]) -> list[str]:
+        """Each token's text. A character split over tokens goes to the last of them."""
+        stream = decoders.DecodeStream(skip_special_tokens=False)
+        steps = (stream.step(self._bpe, i - _RESERVED) if i >= _RESERVED else "" for i in ids)
+        return [piece or "" for piece in steps]
+
+    def byte_count(self, ids: Ints) -> int:
+        """The UTF-8 bytes that a text's tokens cover, less the space that `encode` added."""
+        return max(0, int(self._token_bytes[ids].sum()) - 1)
+
+    @cached_property
+    def _token_bytes(self) -> Ints:
+        lengths = np.zeros(self.size, dtype=np.int64)
+        for token, number in self._bpe.get_vocab().items():
+            lengths[number + _RESERVED] = len(token)  # byte-level: one character for each byte
+        return lengths
