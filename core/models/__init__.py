@@ -1,0 +1,1 @@
+"""Networks. No files and no training loops."""

@@ -1,0 +1,72 @@
+"""Multi-head attention over packed rows, and one token at a time from a cache.
+
+It is written with matmul and softmax, as fused kernels have no second derivative, and on a CPU are
+slower at these lengths. Shapes: N rows, R lines, L cells, B replies, H heads, D width of a head.
+"""
+
+import torch
+from torch import Tensor
+
+from core.models.packing import Side
+
+# Finite, so that an empty cell, which may attend to nothing, yields no NaN.
+_BLOCKED = -1e9
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
+    scores, scale = q @ k.mT, q.shape[-1] ** -0.5
+    return (scores * scale if bias is None else bias.add(scores, alpha=scale)).softmax(-1) @ v
+
+
+def blocking(allowed: Tensor, dtype: torch.dtype) -> Tensor:
+    """[R, L, L] flags to a bias [R, 1, L, L]."""
+    return ((~allowed).to(dtype) * _BLOCKED)[:, None]
+
+
+def same_pair(queries: Side, keys: Side) -> Tensor:
+    return queries.pair_in_cell[:, :, None] == keys.pair_in_cell[:, None, :]
+
+
+class Grid:
+    """Moves rows into attention's layout and back, in the one copy that splitting heads needs."""
+
+    def __init__(self, side: Side, heads: int) -> None:
+        self._side = side
+        self._heads = heads
+        self._numbers = torch.arange(3 * heads, device=side.ids.device)
+        cells = side.row_in_cell.shape[1]
+        line, cell = side.cell_of_row // cells, side.cell_of_row % cells
+        self._back = ((line[:, None] * heads + self._numbers[:heads]) * cells + cell[:, None]).ravel()
+
+    def split(self, x: Tensor, parts: int) -> Tensor:
+        """[N, parts * H * D] to [parts, R, H, L, D]."""
+        pieces = parts * self._heads
+        rows = self._side.row_in_cell[None, :, None, :]
+        index = rows * pieces + self._numbers[:pieces].view(parts, 1, self._heads, 1)
+        return x.view(len(x) * pieces, -1).index_select(0, index.ravel()).view(*index.shape, -1)
+
+    def join(self, x: Tensor) -> Tensor:
+        """[R, H, L, D] to [N, H * D]."""
+        return x.flatten(0, 2).index_select(0, self._back).view(len(self._side.ids), -1)
+
+
+class Cache:
+    """What one decoder layer remembers while it writes B replies."""
+
+    def __init__(self, memory: Tensor, bias: Tensor, max_tokens: int) -> None:
+        self._memory, self._bias = memory, bias  # [2, B, H, L, D]: the queries' keys and values
+        _, replies, heads, _, width = memory.shape
+        self._past = memory.new_empty(2, replies, heads, max_tokens, width)
+        self._shape = (replies, -1, heads, 1, width)
+        self.length = 0
+
+    def attend_past(self, qkv: Tensor) -> Tensor:
+        parts = qkv.view(self._shape).transpose(0, 1)
+        self._past[:, :, :, self.length] = parts[1:, :, :, 0]
+        self.length += 1
+        keys, values = self._past[:, :, :, : self.length]
+        return attend(parts[0], keys, values).flatten(1)
+
+    def attend_source(self, q: Tensor) -> Tensor:
+        keys, values = self._memory
+        return attend(q.view(self._shape)[:, 0], keys, values, self._bias).flatten(1)

@@ -1,0 +1,30 @@
+"""The personalized conversation model: a Transformer and, if the recipe has one, a TA."""
+
+import torch
+from torch import Tensor, nn
+
+from core.models.aggregator import Aggregator
+from core.models.transformer import Transformer
+
+
+class Model(nn.Module):
+    def __init__(self, transformer: Transformer, aggregator: Aggregator | None, self_embedding: bool):
+        super().__init__()
+        self.transformer = transformer
+        self.aggregator = aggregator
+        self.self_embedding = self_embedding  # False is the paper's -SelfEmb: v_s stays zero
+
+    @property
+    def device(self) -> torch.device:
+        return self.transformer.embedding.device
+
+    def phi(self, dtype: torch.dtype | None = None) -> dict[Tensor, Tensor]:
+        """The conversation model's weights: all that the inner loop adapts."""
+        return {weight: weight.to(dtype or weight.dtype) for weight in self.transformer.parameters()}
+
+    def move(self, device: torch.device) -> None:
+        """The speaker vectors stay on the CPU, which is the one device sure to have sparse updates."""
+        self.transformer.to(device)
+        if self.aggregator:
+            for layer in self.aggregator.children():
+                layer.to(device)

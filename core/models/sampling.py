@@ -1,0 +1,47 @@
+"""Top-k sampling."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from core.data.tokenizer import END, START
+from core.models.packing import Side
+from core.models.transformer import Transformer
+from core.models.weights import Weights
+
+
+def sample(logits: Tensor, noise: Tensor, top_k: int, temperature: float) -> Tensor:
+    """The Gumbel-max trick, with uniform `noise` for every token of the vocabulary.
+
+    Under one seed, two similar models then pick the same word unless its odds really changed.
+    """
+    best, tokens = logits.topk(min(top_k, logits.shape[-1]))
+    gumbel = -(-noise.gather(1, tokens).clamp(min=1e-10).log()).log()
+    return tokens.gather(1, (best + temperature * gumbel).argmax(1, keepdim=True))[:, 0]
+
+
+@torch.no_grad()
+def generate(
+    model: Transformer,
+    weights: Weights,
+    source: Side,
+    prefix: Tensor | None,
+    seeds: Sequence[int],
+    top_k: int,
+    temperature: float,
+) -> list[list[int]]:
+    """A reply for each query. Each has its own seed, so none depends on the rest of the batch."""
+    caches = model.prefill(weights, source, prefix)
+    generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+    written = [torch.full((len(seeds),), START)]
+    for step in range(model.max_tokens):
+        logits = model.decode(weights, caches, written[-1].to(source.ids.device)).float().cpu()
+        if not logits.isfinite().all():
+            raise FloatingPointError
+        logits[:, [START] if step else [START, END]] = -torch.inf  # a reply is never empty
+        noise = torch.stack([torch.rand(logits.shape[1], generator=g) for g in generators])
+        written.append(sample(logits, noise, top_k, temperature).where(written[-1] != END, END))
+        if (written[-1] == END).all():
+            break
+    return torch.stack(written[1:], dim=1).tolist()
