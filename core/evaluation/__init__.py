@@ -1,0 +1,1 @@
+"""Scores on newcomers, with intervals over speakers."""

@@ -1,0 +1,1 @@
+"""The inner loop, the meta-step, the trainer and its files."""

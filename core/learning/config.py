@@ -1,0 +1,144 @@
+"""The settings of a run, and their presets."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from core.errors import UserError
+
+SHAPE = ("vocabulary", "width", "layers", "heads", "max_tokens")
+
+
+@dataclass(frozen=True)
+class Config:
+    """The defaults are the `demo` preset."""
+
+    preset: str = "demo"
+    seed: int = 0
+    precision: str = "auto"  # bf16 where it is fast, else fp32
+
+    # The conversation model
+    vocabulary: int = 4096
+    width: int = 192
+    layers: int = 2  # in the encoder, and again in the decoder
+    heads: int = 4
+    max_tokens: int = 48
+
+    # The pooled model, which the other systems start from
+    from_pooled: bool = True  # False gives Algorithm 1's random start
+    pooled_steps: int = 8000
+    pooled_batch: int = 192  # pairs
+    pooled_lr: float = 3e-3
+    pooled_dropout: float = 0.1
+    pooled_decay: float = 0.1
+
+    # Training on episodes
+    steps: int = 400
+    speakers: int = 16  # in a step
+    speakers_at_once: int = 16  # lower it to save memory; the update stays the same
+    lr: float = 2e-4  # β
+    inner_lr: float = 0.03  # α
+    inner_steps: int = 1
+    second_order: bool = False
+
+    # The task aggregator
+    aggregator_lr: float = 1e-3
+    vector_lr: float = 1e-2
+    fit_step: float = 1.0  # how far v_s moves when it is fitted to a support set
+    cold_share: float = 0.8  # of episodes, in which v_s starts as a newcomer's does
+    ns_weight: float = 1.0  # λ
+    negatives: int = 10  # K_ns
+
+    validations: int = 8  # in a run
+
+    def __post_init__(self) -> None:
+        may_be_zero = {"seed", "pooled_dropout", "pooled_decay", "fit_step", "cold_share", "ns_weight"}
+        for name, value in vars(self).items():
+            if type(value) in (int, float):
+                _require(math.isfinite(value) and value >= 0, f"{name} can't be {value}")
+                _require(value > 0 or name in may_be_zero, f"{name} must be above 0")
+        _require(self.seed < 2**32, "seed must be below 4294967296")
+        _require(self.precision in ("auto", "fp32", "bf16"), "precision must be auto, fp32 or bf16")
+        _require(self.width % (2 * self.heads) == 0, "width must be a multiple of twice the heads")
+        _require(self.vocabulary >= 258, "vocabulary must be at least 258")
+        _require(self.max_tokens >= 2, "max_tokens must be at least 2")
+        _require(self.pooled_dropout < 1, "pooled_dropout must be below 1")
+        _require(self.cold_share <= 1, "cold_share can't be above 1")
+
+
+def _require(condition: bool, rule: str) -> None:
+    if not condition:
+        raise UserError(f"Bad setting: {rule}.")
+
+
+PRESETS = {
+    "tiny": Config(
+        preset="tiny",
+        vocabulary=768,
+        width=64,
+        layers=1,
+        heads=2,
+        max_tokens=32,
+        pooled_steps=400,
+        pooled_batch=96,
+        pooled_lr=6e-3,
+        pooled_dropout=0.0,
+        steps=200,
+        speakers=8,
+        lr=2e-3,
+        inner_lr=0.1,
+        validations=4,
+    ),
+    "demo": Config(),
+    "paper": Config(
+        preset="paper",
+        vocabulary=50_000,
+        width=512,
+        layers=6,
+        heads=8,
+        max_tokens=80,
+        from_pooled=False,
+        pooled_steps=100_000,
+        pooled_batch=128,
+        pooled_lr=3e-4,
+        steps=20_000,
+        speakers=128,
+        speakers_at_once=4,
+        lr=3e-4,
+        inner_lr=0.01,
+        second_order=True,
+        aggregator_lr=3e-4,
+        vector_lr=3e-4,
+        validations=100,
+    ),
+}
+
+
+def configure(changes: Mapping[str, Any]) -> Config:
+    """The preset that `changes` names, with the other changes made."""
+    preset = changes.get("preset", "demo")
+    if preset not in PRESETS:
+        raise UserError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
+    for name in changes:
+        _kind(name)
+    return replace(PRESETS[preset], **changes)
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    """`lr=1e-3` to ("lr", 0.001)."""
+    name, _, value = (part.strip() for part in text.partition("="))
+    name = name.replace("-", "_")
+    kind = _kind(name)
+    try:
+        return name, {"true": True, "false": False}[value.lower()] if kind is bool else kind(value)
+    except (KeyError, ValueError):
+        wanted = {bool: "true or false", int: "a whole number"}.get(kind, "a number")
+        raise UserError(f"The setting {name} takes {wanted}, not {value!r}.") from None
+
+
+def _kind(name: str) -> type:
+    kinds = {field.name: type(field.default) for field in fields(Config)}
+    if name not in kinds:
+        raise UserError(f"There is no setting {name!r}. Choose from: {', '.join(kinds)}.")
+    return kinds[name]

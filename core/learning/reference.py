@@ -1,0 +1,38 @@
+"""Algorithm 1 as the paper gives it, one speaker at a time.
+
+Training and evaluation use `fast`, which the tests hold to this file.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from core.data.episodes import Episode
+from core.learning.config import Config
+from core.learning.task_embedding import episode_embedding
+from core.models.packing import Batch, pack
+from core.models.pcm import Model
+from core.models.weights import Weights
+
+
+def inner_loop(model: Model, support: Batch, h: Tensor | None, config: Config) -> Weights:
+    """Eq. 2. Only φ moves: the TA and its h_s stay as they are."""
+    # Copies, so that the gradient below is the partial one even where h_s depends on φ.
+    phi = {key: value.clone() for key, value in model.phi().items()}
+    for _ in range(config.inner_steps):
+        loss = model.transformer.loss(Weights(phi), support, h)
+        gradients = torch.autograd.grad(loss, list(phi.values()), create_graph=config.second_order)
+        phi = {key: phi[key] - config.inner_lr * g for key, g in zip(phi, gradients, strict=True)}
+    return Weights(phi)
+
+
+def meta_loss(model: Model, episodes: Sequence[Episode], config: Config) -> Tensor:
+    """The outer loop's objective. Its gradient is that of Eq. 3 for φ, and of Eq. 4 and 5."""
+    losses = []
+    for episode in episodes:
+        support, query = pack([episode.support], model.device), pack([episode.query], model.device)
+        h, ns_loss = episode_embedding(model, Weights(model.phi()), support, [episode], config)
+        phi_s = inner_loop(model, support, h, config)
+        losses.append(model.transformer.loss(phi_s, query, h) + config.ns_weight * ns_loss)
+    return torch.stack(losses).sum()

@@ -1,0 +1,1 @@
+"""Systems, the personas they yield, and the table of recipes."""

@@ -1,0 +1,113 @@
+"""Finds the checkpoint that stands for a system, and opens it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from core import workspace
+from core.data.corpus import Corpus
+from core.errors import UserError
+from core.learning import checkpoint
+from core.learning.checkpoint import BadCheckpoint, Card, Checkpoint
+from core.learning.device import pick_device
+from core.learning.runs import run_folders
+from core.systems.recipes import RECIPES, recipe
+from core.systems.system import System
+
+
+class Unusable(UserError):
+    """A checkpoint is missing, damaged or for another corpus. Running `command` mends that."""
+
+    def __init__(self, problem: str, corpus: Corpus, system: str) -> None:
+        self.problem = problem
+        self.command = train_command(corpus, system)
+        super().__init__(f"{problem} Train it with `{self.command}`.")
+
+    def __reduce__(self) -> tuple[type[UserError], tuple[str]]:
+        return UserError, (str(self),)  # what the other processes of a cluster are sent
+
+
+def train_command(corpus: Corpus, system: str) -> str:
+    return f"python core/train.py --corpus {corpus.name} --system {system}"
+
+
+@torch.inference_mode(False)
+def load_system(corpus: Corpus, system: str = "pcm-ta", *, device: str = "auto") -> System:
+    """The latest finished run in the workspace, else the bundled one, else an unfinished run."""
+    folder = locate(corpus, system)
+    saved = read(corpus, system, folder)
+    speakers = len(corpus.training_speakers)
+    model = recipe(system).build(saved.card.config, saved.tokenizer.size, speakers)
+    try:
+        model.load_state_dict(saved.weights)
+    except RuntimeError as error:
+        problem = f"The checkpoint in {folder} has weights that don't fit its card."
+        raise Unusable(problem, corpus, system) from error
+    model.move(pick_device(device))
+    return System(saved.card, corpus, model, saved.tokenizer, folder == _bundled(corpus, system))
+
+
+def trained_systems(corpus: Corpus) -> list[str]:
+    """The systems that have a checkpoint, whether or not it is sound."""
+    return [system for system in RECIPES if folders(corpus, system)]
+
+
+def folders(corpus: Corpus, system: str) -> list[Path]:
+    """Every folder with a checkpoint of the system: the workspace's, latest first, then ours."""
+    recipe(system)
+    places = [*run_folders(corpus.name, system), _bundled(corpus, system)]
+    return [folder for folder in places if (folder / checkpoint.CARD).exists()]
+
+
+def locate(corpus: Corpus, system: str) -> Path:
+    candidates = folders(corpus, system)
+    if not candidates:
+        raise Unusable(f"{system} has not been trained on {corpus.name}.", corpus, system)
+    fitting = []
+    for folder in candidates:
+        # A damaged card is reported, not passed over: another run would pass for the user's own.
+        with _explained(corpus, system, folder):
+            card = checkpoint.read_card(folder)
+        if card.fingerprint == corpus.fingerprint:
+            if card.finished:
+                return folder
+            fitting.append(folder)
+    return (fitting or candidates)[0]
+
+
+def read(corpus: Corpus, system: str, folder: Path) -> Checkpoint:
+    with _explained(corpus, system, folder):
+        saved = checkpoint.read(folder)
+        _check(saved.card, corpus, system)
+    return saved
+
+
+def bundle(corpus: Corpus, system: str) -> Path:
+    """Copy the workspace's finished run into `checkpoints/`, in the compact form."""
+    folder, target = locate(corpus, system), _bundled(corpus, system)
+    saved = read(corpus, system, folder)
+    if folder == target or not saved.card.finished:
+        raise Unusable(f"The workspace has no finished run of {system}.", corpus, system)
+    checkpoint.write(target, saved, compact=True)
+    return target
+
+
+def _check(card: Card, corpus: Corpus, system: str) -> None:
+    if card.fingerprint != corpus.fingerprint:
+        raise BadCheckpoint(f"was made for another corpus, or another version of {corpus.name}")
+    if card.system != system:
+        raise BadCheckpoint(f"holds another system, not {system}")
+
+
+def _bundled(corpus: Corpus, system: str) -> Path:
+    return workspace.BUNDLED / corpus.name / system
+
+
+@contextmanager
+def _explained(corpus: Corpus, system: str, folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except BadCheckpoint as error:
+        raise Unusable(f"The checkpoint in {folder} {error}.", corpus, system) from error

@@ -1,0 +1,162 @@
+"""Trains a system, after whatever it starts from."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from core.data.corpus import Corpus
+from core.data.episodes import Sampler
+from core.data.tokenizer import Tokenizer
+from core.data.tokens import TrainingTokens, corpus_tokenizer
+from core.errors import UserError
+from core.learning import checkpoint, runs
+from core.learning.checkpoint import BadCheckpoint, Card, Checkpoint
+from core.learning.cluster import Cluster
+from core.learning.config import SHAPE, configure
+from core.learning.device import pick_dtype
+from core.learning.objectives import Objective
+from core.learning.runs import Progress, Run, State
+from core.learning.trainer import Trainer
+from core.models.pcm import Model
+from core.systems import loading
+from core.systems.recipes import recipe
+from core.systems.system import System
+from core.systems.validation import tune, validation_loss
+
+log = logging.getLogger("friendshot")
+
+
+def train(
+    corpus: Corpus, system: str, changes: Mapping[str, Any], cluster: Cluster, resume: bool = False
+) -> tuple[Path, Card]:
+    """`changes` are the settings that differ from the preset's. Gives the run's folder and card."""
+    recipe(system)
+    with runs.only_writer(corpus.name, system) if cluster.leads else nullcontext():
+        run = cluster.from_leader(lambda: _open_run(corpus, system, dict(changes), resume))
+        state = cluster.from_leader(run.read_state) or _first_state(corpus, system, run, cluster)
+        current = _system(corpus, system, run, state, cluster.device)
+        if current.recipe.objective:
+            title = f"{system} on {corpus.name}"
+            trainer(run, state, current, cluster).fit(title)
+        else:
+            cluster.from_leader(lambda: _keep(run, current, state.progress))
+        return run.folder, cluster.from_leader(lambda: _finish(run, current))
+
+
+def trainer(run: Run, state: State, system: System, cluster: Cluster) -> Trainer:
+    config, kind = run.config, system.recipe.objective
+    assert kind
+    sampler = Sampler(TrainingTokens(system.corpus, system._tokenizer, config.max_tokens), config.seed)
+    return Trainer(
+        run,
+        state,
+        system._model,
+        kind(config, sampler, cluster, pick_dtype(config.precision, cluster.device)),
+        validate=lambda: validation_loss(system),
+        keep=lambda progress: _keep(run, system, progress),
+    )
+
+
+def _open_run(corpus: Corpus, system: str, changes: dict[str, Any], resume: bool) -> Run:
+    config = configure(changes)
+    earlier = runs.run_folders(corpus.name, system)
+    if resume and earlier:
+        run = _resumed(Run.open(earlier[0]), corpus, system, changes)
+    else:
+        run = Run(runs.next_folder(corpus.name, system), corpus.fingerprint, changes, config)
+    run.write_settings()
+    return run
+
+
+def _resumed(run: Run, corpus: Corpus, system: str, changes: dict[str, Any]) -> Run:
+    """The run keeps its settings, but may be given more steps, or less memory."""
+    again = "Leave out --resume to start again."
+    if run.fingerprint != corpus.fingerprint:
+        raise UserError(f"Can't resume: {corpus.name} has changed since that run. {again}")
+    length = (recipe(system).objective or Objective).steps
+    for name, value in changes.items():
+        had = getattr(run.config, name)
+        if value != had and name != "speakers_at_once" and not (name == length and value > had):
+            raise UserError(f"Can't resume with {name} {value}: that run has {had}. {again}")
+    return replace(run, changes=run.changes | changes, config=replace(run.config, **changes))
+
+
+def _first_state(corpus: Corpus, system: str, run: Run, cluster: Cluster) -> State:
+    start = recipe(system).starts_from(run.config)
+    if not start:
+        spec = cluster.from_leader(lambda: corpus_tokenizer(corpus, run.config.vocabulary).spec)
+        return State(Progress(), spec, {}, {})
+
+    reads = (recipe(start).objective or Objective).reads
+    changes = {name: value for name, value in run.changes.items() if reads(name)}
+    state = cluster.from_leader(lambda: _state_from(corpus, start, changes))
+    if not state:
+        log.info("%s starts from %s, which is not trained yet.", system, start)
+        resume = cluster.from_leader(lambda: _was_begun(corpus, start, changes))
+        train(corpus, start, changes, cluster, resume)
+        state = cluster.from_leader(lambda: _state_from(corpus, start, changes))
+    assert state
+    return state
+
+
+def _state_from(corpus: Corpus, start: str, changes: dict[str, Any]) -> State | None:
+    """From the latest sound and finished checkpoint of `start` that has these settings."""
+    wanted = configure(changes)
+    for folder in loading.folders(corpus, start):
+        with suppress(BadCheckpoint, loading.Unusable):
+            card = checkpoint.read_card(folder)
+            names = ("preset", *SHAPE, *changes)
+            if card.finished and all(getattr(card.config, n) == getattr(wanted, n) for n in names):
+                saved = loading.read(corpus, start, folder)
+                log.info("Starting from %s.", folder)
+                return State(Progress(card.digest), saved.tokenizer.spec, dict(saved.weights), {})
+    return None
+
+
+def _was_begun(corpus: Corpus, system: str, changes: dict[str, Any]) -> bool:
+    """Whether the latest run has these settings and was cut short."""
+    with suppress(IndexError, UserError, BadCheckpoint):
+        run = Run.open(runs.run_folders(corpus.name, system)[0])
+        kept = (run.folder / checkpoint.CARD).exists()
+        finished = kept and checkpoint.read_card(run.folder).finished
+        return (run.fingerprint, run.config, finished) == (corpus.fingerprint, configure(changes), False)
+    return False
+
+
+def _system(corpus: Corpus, system: str, run: Run, state: State, device: torch.device) -> System:
+    """The system in training. It shares the model that the trainer updates."""
+    config, tokenizer, how = run.config, Tokenizer(state.tokenizer), recipe(system)
+    model: Model = how.build(config, tokenizer.size, len(corpus.training_speakers))
+    model.load_state_dict(state.weights, strict=False)  # a start has no aggregator
+    model.move(device)
+    card = Card(system, corpus.name, corpus.fingerprint, config, state.progress.start)
+    if how.adapts:
+        card = replace(card, alpha=config.inner_lr, inner_steps=config.inner_steps)
+    return System(card, corpus, model, tokenizer, _dtype=pick_dtype(config.precision, device))
+
+
+def _keep(run: Run, system: System, progress: Progress) -> Card:
+    card = replace(system.card, step=progress.step, validation_loss=progress.best)
+    weights = system._model.state_dict()
+    return checkpoint.write(run.folder, Checkpoint(card, system._tokenizer, weights))
+
+
+def _finish(run: Run, system: System) -> Card:
+    """Go back to the best weights, tune their adaptation, and mark the run as finished."""
+    best = loading.read(system.corpus, system.card.system, run.folder)
+    if best.card.finished:
+        return best.card
+    system._model.load_state_dict(best.weights)
+    card = best.card
+    if system.recipe.adapts:
+        log.info("Tuning alpha and the number of steps on validation newcomers.")
+        card = tune(replace(system, card=card))
+    card = replace(card, finished=True)
+    checkpoint.write_card(run.folder, card)
+    run.drop_earlier_states()
+    return card
