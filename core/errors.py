@@ -5,5 +5,17 @@ class UserError(Exception):
     """Something the user can mend. The message names the cause and the remedy."""
 
 
+class Unusable(UserError):
+    """A checkpoint is missing, damaged or made for another corpus. Running `command` mends that."""
+
+    def __init__(self, problem: str, corpus: str, system: str) -> None:
+        super().__init__(problem, corpus, system)
+        self.problem = problem
+        self.command = f"python core/train.py --corpus {corpus} --system {system}"
+
+    def __str__(self) -> str:
+        return f"{self.problem} Train it with `{self.command}`."
+
+
 class Stopped(KeyboardInterrupt):
     """Training was interrupted, and saved what it had."""

@@ -19,7 +19,7 @@ class Neighbourhood:
 
 
 class Graph:
-    """Adjacency lists in one array, as a networkx graph of the paper's size takes seconds to open."""
+    """Adjacency lists in one array, as networkx takes seconds to open a large graph."""
 
     def __init__(self, edges: Ints, speakers: int, training: int) -> None:
         self.edges = edges

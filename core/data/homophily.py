@@ -28,7 +28,9 @@ class Homophily:
     @property
     def verdict(self) -> str:
         if self.ratio < 1.1:
-            return "Friends talk hardly more alike than strangers here: expect little help from them."
+            return (
+                "Friends talk hardly more alike than strangers here: expect little help from them."
+            )
         return "Friends talk more alike than strangers here, so they are likely to help."
 
 

@@ -37,7 +37,9 @@ def synthetic(
     if not 0 <= homophily <= 1:
         raise UserError(f"Homophily runs from 0 to 1, not {homophily}.")
     if not 8 <= speakers <= pairs <= MAX_PAIRS:
-        raise UserError(f"It takes 8 speakers or more, and from a pair each to {MAX_PAIRS:,} in all.")
+        raise UserError(
+            f"It takes 8 speakers or more, and from a pair each to {MAX_PAIRS:,} in all."
+        )
     rng = random.Random(seed)
     words = rng.sample(["".join(word) for word in product(_SYLLABLES, repeat=2)], _WORDS)
     communities = max(2, speakers // _COMMUNITY)

@@ -8,6 +8,7 @@ from typing import Any
 from core.errors import UserError
 
 SHAPE = ("vocabulary", "width", "layers", "heads", "max_tokens")
+_PASSES, _FEWEST_STEPS = 11, 200  # more passes over a corpus would learn it by heart
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,11 @@ class Config:
 
     # The pooled model, which the other systems start from
     from_pooled: bool = True  # False gives Algorithm 1's random start
-    pooled_steps: int = 8000
+    pooled_steps: int = 6000  # fewer on a small corpus: see `configure`
     pooled_batch: int = 192  # pairs
-    pooled_lr: float = 3e-3
+    pooled_lr: float = 4e-3
     pooled_dropout: float = 0.1
-    pooled_decay: float = 0.1
+    pooled_decay: float = 0.2
 
     # Training on episodes
     steps: int = 400
@@ -53,7 +54,14 @@ class Config:
     validations: int = 8  # in a run
 
     def __post_init__(self) -> None:
-        may_be_zero = {"seed", "pooled_dropout", "pooled_decay", "fit_step", "cold_share", "ns_weight"}
+        may_be_zero = {
+            "seed",
+            "pooled_dropout",
+            "pooled_decay",
+            "fit_step",
+            "cold_share",
+            "ns_weight",
+        }
         for name, value in vars(self).items():
             if type(value) in (int, float):
                 _require(math.isfinite(value) and value >= 0, f"{name} can't be {value}")
@@ -115,14 +123,18 @@ PRESETS = {
 }
 
 
-def configure(changes: Mapping[str, Any]) -> Config:
+def configure(changes: Mapping[str, Any], training_pairs: int | None = None) -> Config:
     """The preset that `changes` names, with the other changes made."""
     preset = changes.get("preset", "demo")
     if preset not in PRESETS:
         raise UserError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
     for name in changes:
         _kind(name)
-    return replace(PRESETS[preset], **changes)
+    config = replace(PRESETS[preset], **changes)
+    if training_pairs and "pooled_steps" not in changes:
+        enough = max(_FEWEST_STEPS, _PASSES * training_pairs // config.pooled_batch)
+        config = replace(config, pooled_steps=min(config.pooled_steps, enough))
+    return config
 
 
 def parse_setting(text: str) -> tuple[str, Any]:

@@ -25,7 +25,7 @@ def inner_loop(
     alpha: float,
     second_order: bool = False,
 ) -> Iterator[SpeakerWeights]:
-    """Eq. 2: every speaker's weights after 0, 1, 2, ... steps, for as long as they are asked for."""
+    """Eq. 2: every speaker's weights after 0, 1, 2, ... steps, for as long as it is asked."""
     speakers = len(support.target.spans)
     # With -α folded into the loss, its gradient is the step itself.
     support = replace(support, share=support.share * -alpha)

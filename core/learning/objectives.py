@@ -1,7 +1,7 @@
 """The three things that a run can minimise. Each yields one rank's part of a step's loss, in
 pieces that fit in memory; the pieces of all ranks add up to the batch's mean."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -11,7 +11,15 @@ from core.data.episodes import Episode, Sampler
 from core.learning import fast
 from core.learning.cluster import Cluster
 from core.learning.config import SHAPE, Config
+from core.learning.muon import Muon
+from core.learning.optimizer import Optimizer
 from core.models.pcm import Model
+
+_BETAS = (0.9, 0.98)
+
+
+def _adam(weights: Iterable[Tensor], lr: float, decay: float = 0.0) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(weights, lr, _BETAS, weight_decay=decay, fused=True)
 
 
 @dataclass(frozen=True)
@@ -32,9 +40,14 @@ class Objective:
     def reads(setting: str) -> bool:
         return True
 
-    @property
-    def weight_decay(self) -> float:
-        return 0.0
+    def optimizer(self, model: Model) -> Optimizer:
+        """Eq. 3 to 5, with Adam. A step touches only the speaker vectors that it used."""
+        config = self.config
+        parts = [_adam(model.transformer.parameters(), config.lr)]
+        if aggregator := model.aggregator:
+            parts.append(_adam(aggregator.maps(), config.aggregator_lr))
+            parts.append(torch.optim.SparseAdam([aggregator.vectors], config.vector_lr, _BETAS))
+        return Optimizer(model, parts)
 
     def losses(self, model: Model, step: int) -> Iterator[Tensor]:
         config = self.config
@@ -51,7 +64,7 @@ class Objective:
 
 
 class Supervised(Objective):
-    """The very pairs that meta-training sees, without adaptation: the equal budget for baselines."""
+    """The very pairs that meta-training sees, without adaptation: a baseline's equal budget."""
 
     def _loss(self, model: Model, episodes: list[Episode]) -> Tensor:
         return fast.supervised_loss(model, [e.support + e.query for e in episodes], self.dtype)
@@ -69,9 +82,13 @@ class Pooled(Objective):
         # Not the seed: runs that differ in it should still start from one pooled model.
         return setting in ("preset", *SHAPE) or setting.startswith("pooled_")
 
-    @property
-    def weight_decay(self) -> float:
-        return self.config.pooled_decay
+    def optimizer(self, model: Model) -> Optimizer:
+        rate, decay = self.config.pooled_lr, self.config.pooled_decay
+        table = model.transformer.embedding
+        layers = (weight for weight in model.transformer.parameters() if weight is not table)
+        return Optimizer(
+            model, [_adam([table], rate, decay), Muon(layers, rate, decay, self.dtype)]
+        )
 
     def losses(self, model: Model, step: int) -> Iterator[Tensor]:
         config, cluster = self.config, self.cluster

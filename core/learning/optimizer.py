@@ -1,43 +1,34 @@
-"""The outer update, Eq. 3 to 5: Adam, with sparse steps for the speaker vectors."""
+"""Applies a step's gradients: clipping, the rate's schedule, and the state that resuming needs."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from core.learning.config import Config
 from core.models.pcm import Model
 
 _WARM_UP = 0.05  # of a run; the rate then falls in a straight line to zero
-_BETAS = (0.9, 0.98)
 
 
 class Optimizer:
-    def __init__(self, model: Model, config: Config, lr: float, weight_decay: float) -> None:
-        groups: list[dict[str, Any]] = [
-            {"params": list(model.transformer.parameters()), "lr": lr, "weight_decay": weight_decay}
-        ]
-        self._parts: list[torch.optim.Optimizer] = []
-        if aggregator := model.aggregator:
-            layers = [weight for layer in aggregator.children() for weight in layer.parameters()]
-            groups.append({"params": layers, "lr": config.aggregator_lr})
-            self._parts.append(torch.optim.SparseAdam([aggregator.vectors], config.vector_lr, _BETAS))
-        self._dense = torch.optim.AdamW(groups, betas=_BETAS, weight_decay=0.0, fused=True)
-        self._parts.append(self._dense)
-        self._rates = [(group, group["lr"]) for part in self._parts for group in part.param_groups]
+    """Each of `parts` updates some of the model's weights, as one parameter group."""
+
+    def __init__(self, model: Model, parts: Sequence[torch.optim.Optimizer]) -> None:
+        self._parts = parts
+        # These are clipped apart, so that Eq. 1 can't shrink the conversation model's step.
+        self._clipped: list[list[Tensor]] = [list(model.transformer.parameters())]
+        if model.aggregator:
+            self._clipped.append(model.aggregator.maps())
 
     def update(self, step: int, steps: int) -> None:
         """Apply the gradients, or raise FloatingPointError and leave the weights as they are."""
-        # Each group is clipped alone, so that Eq. 1 can't shrink the conversation model's step.
-        for group in self._dense.param_groups:
-            if not math.isfinite(torch.nn.utils.clip_grad_norm_(group["params"], 1.0)):
+        for weights in self._clipped:
+            if not math.isfinite(torch.nn.utils.clip_grad_norm_(weights, 1.0)):
                 raise FloatingPointError
         scale = min(1, (step + 1) / (_WARM_UP * steps), (steps - step) / ((1 - _WARM_UP) * steps))
-        for group, peak in self._rates:
-            group["lr"] = peak * scale
         for part in self._parts:
+            part.param_groups[0]["lr"] = part.defaults["lr"] * scale
             part.step()
 
     def tensors(self) -> dict[str, Tensor]:
@@ -56,5 +47,3 @@ class Optimizer:
             states[int(number)]["state"].setdefault(int(weight), {})[name] = value
         for part, state in zip(self._parts, states, strict=True):
             part.load_state_dict(state)
-        groups = (group for part in self._parts for group in part.param_groups)  # loading makes new
-        self._rates = [(group, peak) for group, (_, peak) in zip(groups, self._rates, strict=True)]

@@ -69,9 +69,9 @@ class Run:
         tensors = {f"weights.{name}": t for name, t in state.weights.items()}
         tensors |= {f"optimizer.{name}": t for name, t in state.optimizer.items()}
         notes = {"progress": json.dumps(asdict(state.progress)), "tokenizer": state.tokenizer}
-        workspace.write_file(self.folder / _STATE, save(tensors, notes))
         lines = "".join(json.dumps(line) + "\n" for line in state.progress.log)
         workspace.write_file(self.folder / _LOG, lines.encode())
+        workspace.write_file(self.folder / _STATE, save(tensors, notes))
 
     def read_state(self) -> State | None:
         path = self.folder / _STATE
@@ -89,7 +89,7 @@ class Run:
             raise _damaged(path) from error
 
     def drop_earlier_states(self) -> None:
-        """Only the latest run can be resumed, and a state is three times the size of the weights."""
+        """Only the latest run can be resumed, and a state is three times the weights' size."""
         for path in self.folder.parent.glob(f"*/{_STATE}"):
             if path.parent != self.folder:
                 path.unlink()

@@ -13,7 +13,6 @@ from tqdm import tqdm
 
 from core.errors import Stopped, UserError
 from core.learning.objectives import Objective
-from core.learning.optimizer import Optimizer
 from core.learning.runs import Progress, Run, State
 from core.models.pcm import Model
 
@@ -39,9 +38,10 @@ class Trainer:
         self._tokenizer, self.progress = state.tokenizer, state.progress
         self._steps: int = getattr(run.config, objective.steps)
         if getattr(run.config, objective.batch) < self._cluster.size:
-            raise UserError(f"There are more processes than {objective.batch}. Raise it with --set.")
-        lr = getattr(run.config, objective.lr)
-        self._optimizer = Optimizer(model, run.config, lr, objective.weight_decay)
+            raise UserError(
+                f"There are more processes than {objective.batch}. Raise it with --set."
+            )
+        self._optimizer = objective.optimizer(model)
         self._optimizer.restore(state.optimizer)
         self._next_save = time.monotonic() + _SAVE_SECONDS
 
@@ -59,8 +59,8 @@ class Trainer:
                 except FloatingPointError:
                     raise UserError(
                         f"The loss is no longer finite after step {progress.step}. The last good "
-                        f"checkpoint is intact. Train again with a lower {self._objective.lr} or "
-                        "inner_lr, as in --set lr=1e-4."
+                        f"checkpoint is intact. Train again with a lower rate, as in "
+                        f"--set {self._objective.lr}=1e-4."
                     ) from None
                 progress.seconds += time.monotonic() - began
                 bar.set_postfix_str(self._status(), refresh=False)
@@ -109,7 +109,9 @@ class Trainer:
     def _save(self) -> None:
         began = time.monotonic()
         weights = self._model.state_dict()
-        self._run.write_state(State(self.progress, self._tokenizer, weights, self._optimizer.tensors()))
+        self._run.write_state(
+            State(self.progress, self._tokenizer, weights, self._optimizer.tensors())
+        )
         now = time.monotonic()
         self._next_save = now + max(_SAVE_SECONDS, 20 * (now - began))
 

@@ -40,6 +40,10 @@ class Aggregator(nn.Module):
         self.vectors = nn.Parameter(torch.randn(speakers, width, generator=rng) * 0.02)
         self.first, self.second = _Layer(width), _Layer(width)
 
+    def maps(self) -> list[Tensor]:
+        """f^AG's own weights: all but the speaker vectors."""
+        return [*self.first.parameters(), *self.second.parameters()]
+
     def lookup(self, speakers: Ints) -> Tensor:
         rows = F.embedding(torch.tensor(speakers), self.vectors, sparse=True)
         return rows.to(self.first.own.device)

@@ -36,7 +36,9 @@ class Grid:
         self._numbers = torch.arange(3 * heads, device=side.ids.device)
         cells = side.row_in_cell.shape[1]
         line, cell = side.cell_of_row // cells, side.cell_of_row % cells
-        self._back = ((line[:, None] * heads + self._numbers[:heads]) * cells + cell[:, None]).ravel()
+        self._back = (
+            (line[:, None] * heads + self._numbers[:heads]) * cells + cell[:, None]
+        ).ravel()
 
     def split(self, x: Tensor, parts: int) -> Tensor:
         """[N, parts * H * D] to [parts, R, H, L, D]."""

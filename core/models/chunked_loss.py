@@ -1,7 +1,7 @@
 """Cross-entropy over the vocabulary, a chunk of rows at a time, with two derivatives.
 
 Logits are by far the largest activation. Here a chunk's logits turn into gradients while they are
-still in the processor's cache, and are then dropped. With P the softmax of x Wᵀ, and E = P - onehot:
+still in the processor's cache, and are then dropped. With P = softmax(x Wᵀ) and E = P - onehot:
 
     ∂/∂x = share · E W        ∂/∂W = Eᵀ (share · x)
 
@@ -32,7 +32,13 @@ def chunked_loss(
 class _Loss(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, stack: Tensor, leaf: Tensor, labels: Tensor, share: Tensor, spans: Spans
+        ctx: Any,
+        x: Tensor,
+        stack: Tensor,
+        leaf: Tensor,
+        labels: Tensor,
+        share: Tensor,
+        spans: Spans,
     ) -> Tensor:
         for_x, likelihood = torch.empty_like(x), x.new_empty(len(x), 1)
         for_leaf = x.new_zeros(leaf.shape) if ctx.needs_input_grad[2] else None
@@ -45,7 +51,8 @@ class _Loss(torch.autograd.Function):
                 _of(for_leaf, speaker).addmm_(error.T, shared_x[rows])
         ctx.save_for_backward(x, leaf, labels, share, _scaled(for_x, share), for_leaf)
         ctx.spans = spans
-        return -share.xlogy(likelihood).sum()
+        # A likelihood can underflow to 0 while its gradient is sound, and that is no divergence.
+        return -(share * likelihood.to(share.dtype).clamp(min=1e-37).log()).sum()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -1,7 +1,7 @@
 """Products and lookups in which each speaker's rows meet that speaker's own matrix.
 
-A `stack` is [S, out, in], a matrix for each speaker. The functions are one another's derivatives, so
-autograd can differentiate through them twice.
+A `stack` is [S, out, in], a matrix for each speaker. The functions are one another's derivatives,
+so autograd can differentiate through them twice.
 
 Where a function takes both `stack` and `leaf`, it computes with `stack` and sends the gradient to
 `leaf`. That is the stack itself, or, for first-order MAML, the one shared matrix, whose gradient is

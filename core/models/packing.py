@@ -1,7 +1,8 @@
 """Lays out several speakers' pairs without padding.
 
-Tokens lie end to end, a speaker at a time, which is all that a matrix product needs. Attention needs
-a rectangle, so it gathers them into a grid in which each line holds as many whole pairs as fit.
+Tokens lie end to end, a speaker at a time, which is all that a matrix product needs. Attention
+needs a rectangle, so it gathers them into a grid in which each line holds as many whole pairs as
+fit.
 """
 
 from collections.abc import Sequence

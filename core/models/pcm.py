@@ -8,7 +8,9 @@ from core.models.transformer import Transformer
 
 
 class Model(nn.Module):
-    def __init__(self, transformer: Transformer, aggregator: Aggregator | None, self_embedding: bool):
+    def __init__(
+        self, transformer: Transformer, aggregator: Aggregator | None, self_embedding: bool
+    ):
         super().__init__()
         self.transformer = transformer
         self.aggregator = aggregator
@@ -20,10 +22,12 @@ class Model(nn.Module):
 
     def phi(self, dtype: torch.dtype | None = None) -> dict[Tensor, Tensor]:
         """The conversation model's weights: all that the inner loop adapts."""
-        return {weight: weight.to(dtype or weight.dtype) for weight in self.transformer.parameters()}
+        return {
+            weight: weight.to(dtype or weight.dtype) for weight in self.transformer.parameters()
+        }
 
     def move(self, device: torch.device) -> None:
-        """The speaker vectors stay on the CPU, which is the one device sure to have sparse updates."""
+        """The speaker vectors stay on the CPU, the one device sure to have sparse updates."""
         self.transformer.to(device)
         if self.aggregator:
             for layer in self.aggregator.children():

@@ -1,4 +1,4 @@
-"""The conversation model f^CM: an encoder-decoder Transformer that takes its weights as an argument.
+"""The conversation model f^CM: an encoder-decoder Transformer, given its weights at each call.
 
 It departs from Vaswani et al. in normalising before each block, which trains without a long
 warm-up, and in having no biases or gains, so that every weight is a matrix.
@@ -67,7 +67,15 @@ class Layer(nn.Module):
 class Transformer(nn.Module):
     positions: Tensor
 
-    def __init__(self, vocabulary: int, width: int, layers: int, heads: int, max_tokens: int, rng: torch.Generator) -> None:
+    def __init__(
+        self,
+        vocabulary: int,
+        width: int,
+        layers: int,
+        heads: int,
+        max_tokens: int,
+        rng: torch.Generator,
+    ) -> None:
         super().__init__()
         self.width, self.heads, self.max_tokens = width, heads, max_tokens
         self.embedding = _matrix(rng, vocabulary, width)  # also the output layer

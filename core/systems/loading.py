@@ -8,29 +8,13 @@ import torch
 
 from core import workspace
 from core.data.corpus import Corpus
-from core.errors import UserError
+from core.errors import Unusable
 from core.learning import checkpoint
 from core.learning.checkpoint import BadCheckpoint, Card, Checkpoint
 from core.learning.device import pick_device
 from core.learning.runs import run_folders
 from core.systems.recipes import RECIPES, recipe
 from core.systems.system import System
-
-
-class Unusable(UserError):
-    """A checkpoint is missing, damaged or for another corpus. Running `command` mends that."""
-
-    def __init__(self, problem: str, corpus: Corpus, system: str) -> None:
-        self.problem = problem
-        self.command = train_command(corpus, system)
-        super().__init__(f"{problem} Train it with `{self.command}`.")
-
-    def __reduce__(self) -> tuple[type[UserError], tuple[str]]:
-        return UserError, (str(self),)  # what the other processes of a cluster are sent
-
-
-def train_command(corpus: Corpus, system: str) -> str:
-    return f"python core/train.py --corpus {corpus.name} --system {system}"
 
 
 @torch.inference_mode(False)
@@ -44,7 +28,7 @@ def load_system(corpus: Corpus, system: str = "pcm-ta", *, device: str = "auto")
         model.load_state_dict(saved.weights)
     except RuntimeError as error:
         problem = f"The checkpoint in {folder} has weights that don't fit its card."
-        raise Unusable(problem, corpus, system) from error
+        raise Unusable(problem, corpus.name, system) from error
     model.move(pick_device(device))
     return System(saved.card, corpus, model, saved.tokenizer, folder == _bundled(corpus, system))
 
@@ -64,7 +48,7 @@ def folders(corpus: Corpus, system: str) -> list[Path]:
 def locate(corpus: Corpus, system: str) -> Path:
     candidates = folders(corpus, system)
     if not candidates:
-        raise Unusable(f"{system} has not been trained on {corpus.name}.", corpus, system)
+        raise Unusable(f"{system} has not been trained on {corpus.name}.", corpus.name, system)
     fitting = []
     for folder in candidates:
         # A damaged card is reported, not passed over: another run would pass for the user's own.
@@ -89,7 +73,7 @@ def bundle(corpus: Corpus, system: str) -> Path:
     folder, target = locate(corpus, system), _bundled(corpus, system)
     saved = read(corpus, system, folder)
     if folder == target or not saved.card.finished:
-        raise Unusable(f"The workspace has no finished run of {system}.", corpus, system)
+        raise Unusable(f"The workspace has no finished run of {system}.", corpus.name, system)
     checkpoint.write(target, saved, compact=True)
     return target
 
@@ -110,4 +94,4 @@ def _explained(corpus: Corpus, system: str, folder: Path) -> Iterator[None]:
     try:
         yield
     except BadCheckpoint as error:
-        raise Unusable(f"The checkpoint in {folder} {error}.", corpus, system) from error
+        raise Unusable(f"The checkpoint in {folder} {error}.", corpus.name, system) from error

@@ -75,8 +75,7 @@ class Persona:
 
     def loss(self, pairs: Sequence[Pair]) -> float:
         """Nats per token over all the responses. NaN if there are none."""
-        losses = [loss for score in self.score(pairs) for loss in score.losses]
-        return sum(losses) / len(losses) if losses else math.nan
+        return mean_loss(self.score(pairs))
 
     @torch.no_grad()
     def _losses(self, examples: list[Example]) -> list[list[float]]:
@@ -91,6 +90,11 @@ class Persona:
                 raise Diverged
             found += [part.tolist() for part in losses.split([len(e.target) for e in some])]
         return found
+
+
+def mean_loss(scores: Sequence[Score]) -> float:
+    losses = [loss for score in scores for loss in score.losses]
+    return sum(losses) / len(losses) if losses else math.nan
 
 
 def encode(tokenizer: Tokenizer, pairs: Sequence[Pair], max_tokens: int) -> list[Example]:

@@ -13,7 +13,7 @@ from core.data.corpus import Corpus
 from core.data.episodes import Sampler
 from core.data.tokenizer import Tokenizer
 from core.data.tokens import TrainingTokens, corpus_tokenizer
-from core.errors import UserError
+from core.errors import Unusable, UserError
 from core.learning import checkpoint, runs
 from core.learning.checkpoint import BadCheckpoint, Card, Checkpoint
 from core.learning.cluster import Cluster
@@ -29,6 +29,8 @@ from core.systems.system import System
 from core.systems.validation import tune, validation_loss
 
 log = logging.getLogger("friendshot")
+# A start that has to be trained takes these over, but one that exists need not agree in them.
+_MANNER = ("precision", "validations")
 
 
 def train(
@@ -51,7 +53,9 @@ def train(
 def trainer(run: Run, state: State, system: System, cluster: Cluster) -> Trainer:
     config, kind = run.config, system.recipe.objective
     assert kind
-    sampler = Sampler(TrainingTokens(system.corpus, system._tokenizer, config.max_tokens), config.seed)
+    sampler = Sampler(
+        TrainingTokens(system.corpus, system._tokenizer, config.max_tokens), config.seed
+    )
     return Trainer(
         run,
         state,
@@ -63,7 +67,7 @@ def trainer(run: Run, state: State, system: System, cluster: Cluster) -> Trainer
 
 
 def _open_run(corpus: Corpus, system: str, changes: dict[str, Any], resume: bool) -> Run:
-    config = configure(changes)
+    config = configure(changes, corpus.training_pairs)
     earlier = runs.run_folders(corpus.name, system)
     if resume and earlier:
         run = _resumed(Run.open(earlier[0]), corpus, system, changes)
@@ -97,8 +101,9 @@ def _first_state(corpus: Corpus, system: str, run: Run, cluster: Cluster) -> Sta
     state = cluster.from_leader(lambda: _state_from(corpus, start, changes))
     if not state:
         log.info("%s starts from %s, which is not trained yet.", system, start)
-        resume = cluster.from_leader(lambda: _was_begun(corpus, start, changes))
-        train(corpus, start, changes, cluster, resume)
+        given = changes | {name: run.changes[name] for name in _MANNER if name in run.changes}
+        resume = cluster.from_leader(lambda: _was_begun(corpus, start, given))
+        train(corpus, start, given, cluster, resume)
         state = cluster.from_leader(lambda: _state_from(corpus, start, changes))
     assert state
     return state
@@ -108,7 +113,7 @@ def _state_from(corpus: Corpus, start: str, changes: dict[str, Any]) -> State | 
     """From the latest sound and finished checkpoint of `start` that has these settings."""
     wanted = configure(changes)
     for folder in loading.folders(corpus, start):
-        with suppress(BadCheckpoint, loading.Unusable):
+        with suppress(BadCheckpoint, Unusable):
             card = checkpoint.read_card(folder)
             names = ("preset", *SHAPE, *changes)
             if card.finished and all(getattr(card.config, n) == getattr(wanted, n) for n in names):
@@ -124,7 +129,8 @@ def _was_begun(corpus: Corpus, system: str, changes: dict[str, Any]) -> bool:
         run = Run.open(runs.run_folders(corpus.name, system)[0])
         kept = (run.folder / checkpoint.CARD).exists()
         finished = kept and checkpoint.read_card(run.folder).finished
-        return (run.fingerprint, run.config, finished) == (corpus.fingerprint, configure(changes), False)
+        same = run.config == configure(changes, corpus.training_pairs)
+        return same and run.fingerprint == corpus.fingerprint and not finished
     return False
 
 

@@ -50,7 +50,9 @@ def _parse(file: Path) -> etree._Element:
     try:
         return etree.fromstring(file.read_bytes(), parser)
     except etree.XMLSyntaxError as error:
-        raise UserError(f"{file} is not well-formed XML: {error.msg}. Mend or remove it.") from error
+        raise UserError(
+            f"{file} is not well-formed XML: {error.msg}. Mend or remove it."
+        ) from error
 
 
 def _speeches(root: etree._Element, play: str) -> Iterator[Message]:

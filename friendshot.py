@@ -1,0 +1,28 @@
+"""Friendshot's public API. What this module exports stays compatible; `core` may change.
+
+import friendshot
+
+corpus = friendshot.load_corpus("chitchat")
+system = friendshot.load_system(corpus, "pcm-ta")
+persona = system.persona(corpus.newcomer(corpus.newcomers[0]))
+print(persona.reply("What are you studying?", seed=0))
+"""
+
+from core.data.corpus import Corpus, Newcomer, Pair
+from core.data.sources import load_corpus
+from core.errors import UserError
+from core.systems.loading import load_system
+from core.systems.persona import Persona, Score
+from core.systems.system import System
+
+__all__ = [
+    "Corpus",
+    "Newcomer",
+    "Pair",
+    "Persona",
+    "Score",
+    "System",
+    "UserError",
+    "load_corpus",
+    "load_system",
+]
