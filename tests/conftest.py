@@ -1,0 +1,50 @@
+import os
+import shutil
+
+os.environ["OMP_NUM_THREADS"] = "1"  # the workers, and the processes they start, share the cores
+
+import pytest
+from hypothesis import settings
+
+from core.data.sources import load_corpus
+from core.data.store import write_corpus
+from core.data.synthetic import synthetic
+from core.systems.loading import load_system
+from tests.support import train
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_home(tmp_path_factory):
+    """No test sees the user's workspace. Tests that change this one ask for `home`."""
+    with pytest.MonkeyPatch.context() as patch:
+        path = tmp_path_factory.mktemp("home")
+        patch.setenv("FRIENDSHOT_HOME", str(path))
+        yield path
+
+
+@pytest.fixture(scope="session")
+def town(shared_home):
+    write_corpus("town", synthetic(speakers=48, pairs=1200), shots=4)
+    return load_corpus("town")
+
+
+@pytest.fixture(scope="session")
+def trained_run(town):
+    return train(town)[0]
+
+
+@pytest.fixture(scope="session")
+def system(town, trained_run):
+    return load_system(town, "pcm-ta", device="cpu")
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch, town):
+    """A workspace of the test's own, with the corpus `town` and no runs."""
+    path = tmp_path / "home"
+    shutil.copytree(town.folder, path / "corpora" / "town")
+    monkeypatch.setenv("FRIENDSHOT_HOME", str(path))
+    return path

@@ -1,0 +1,77 @@
+import json
+import shutil
+
+import pytest
+import torch
+
+from core import workspace
+from core.data.sources import load_corpus
+from core.data.store import write_corpus
+from core.data.synthetic import synthetic
+from core.errors import Unusable
+from core.systems.loading import bundle, load_system
+from tests.support import weights
+
+COMMAND = "python core/train.py --corpus town --system pcm-ta"
+
+
+@pytest.fixture
+def run(trained_run, home, tmp_path, monkeypatch):
+    """A finished run that the test may damage, and an empty place for bundled ones."""
+    monkeypatch.setattr(workspace, "BUNDLED", tmp_path / "bundled")
+    return shutil.copytree(trained_run, home / "runs/town/pcm-ta/1")
+
+
+def edit_card(run, **changes):
+    card = json.loads((run / "card.json").read_text())
+    (run / "card.json").write_text(json.dumps(card | changes))
+
+
+def flip_a_bit(run):
+    file = next(run.glob("weights-*"))
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 1
+    file.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (shutil.rmtree, "has not been trained"),
+        (flip_a_bit, "damaged weights"),
+        (lambda run: next(run.glob("weights-*")).unlink(), "missing its weights"),
+        (lambda run: (run / "card.json").write_text("{"), "damaged card"),
+        (lambda run: (run / "card.json").write_text("[]"), "damaged card"),
+        (lambda run: edit_card(run, digest="../x"), "damaged card"),
+        (lambda run: edit_card(run, config={}), "don't fit"),
+        (lambda run: edit_card(run, system="paml"), "another system"),
+        (lambda run: edit_card(run, format=2), "newer Friendshot"),
+    ],
+)
+def test_an_unusable_checkpoint_gives_the_command_that_mends_it(run, town, damage, cause):
+    damage(run)
+    with pytest.raises(Unusable, match=f"{cause}.*{COMMAND}"):
+        load_system(town)
+
+
+def test_a_checkpoint_for_another_corpus_is_refused(run):
+    write_corpus("town", synthetic(48, 1200, seed=1), shots=4, replace=True)
+    with pytest.raises(Unusable, match=f"another corpus.*{COMMAND}"):
+        load_system(load_corpus("town"))
+
+
+def test_a_finished_run_goes_before_the_bundled_one_and_an_unfinished_one_after(run, town):
+    target = bundle(town, "pcm-ta")
+    assert not load_system(town).bundled
+    edit_card(run, finished=False)
+    assert load_system(town).bundled
+    shutil.rmtree(target)
+    assert not load_system(town).card.finished
+
+
+def test_a_bundled_checkpoint_is_within_rounding_of_its_run(run, town):
+    compact, exact = weights(bundle(town, "pcm-ta")), weights(run)
+    assert compact.keys() == exact.keys()
+    for name, weight in exact.items():
+        assert compact[name].dtype == torch.float32
+        assert ((compact[name] - weight).abs() <= weight.abs().amax(1, True) / 250).all()

@@ -1,0 +1,192 @@
+"""The reference is held to finite differences, and the fast path to the reference."""
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from core.data.episodes import Sampler
+from core.data.graph import Neighbourhood
+from core.data.tokens import TrainingTokens, corpus_tokenizer
+from core.learning import fast, reference
+from core.learning.config import configure
+from core.learning.task_embedding import episode_embedding
+from core.models import chunked_loss
+from core.models.aggregator import Aggregator
+from core.models.packing import pack
+from core.models.weights import Weights
+from core.systems.recipes import RECIPES
+from tests.support import MICRO
+
+CONFIG = configure(MICRO | {"layers": 2, "inner_lr": 0.2})
+SYSTEMS = ["paml", "pcm-ta", "pcm-ta-no-selfemb"]
+NOBODY = Neighbourhood(np.arange(0), ())
+
+
+@pytest.fixture(scope="module")
+def sampler(town):
+    return Sampler(TrainingTokens(town, corpus_tokenizer(town, 300), CONFIG.max_tokens), seed=0)
+
+
+@pytest.fixture(scope="module")
+def episodes(sampler):
+    """A trained speaker, one posed as a newcomer, one without friends, and one without support."""
+    warm, cold, lonely, silent = (sampler.episode(0, slot, 3, slot % 2) for slot in range(4))
+    return [warm, cold, replace(lonely, neighbourhood=NOBODY), replace(silent, support=[])]
+
+
+def build(system, town):
+    return RECIPES[system].build(CONFIG, 300, len(town.training_speakers)).double()
+
+
+def gradients(model, loss):
+    return [g.to_dense() for g in torch.autograd.grad(loss, list(model.parameters()))]
+
+
+def flat(tensors):
+    return torch.cat([tensor.ravel() for tensor in tensors])
+
+
+@pytest.mark.parametrize("path", [reference, fast], ids=["reference", "fast"])
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_the_meta_gradient_agrees_with_finite_differences(path, system, town, episodes):
+    model, config = build(system, town), replace(CONFIG, second_order=True, inner_steps=2)
+    found = gradients(model, path.meta_loss(model, episodes, config))
+    rng = torch.Generator().manual_seed(0)
+    for name, weight, gradient in zip(
+        *zip(*model.named_parameters(), strict=True), found, strict=True
+    ):
+        if ".0." in name:  # the second layers stand for the first
+            continue
+        start, nudge = weight.data, 1e-8 * torch.randn(weight.shape, generator=rng).double()
+        ends = []
+        for sign in (1, -1):
+            weight.data = start + sign * nudge
+            ends.append(path.meta_loss(model, episodes, config).item())
+        weight.data = start
+        slope = (gradient * nudge).sum().item()
+        assert (ends[0] - ends[1]) / 2 == pytest.approx(slope, rel=1e-4, abs=1e-14), name
+
+
+def test_first_order_is_the_query_gradient_at_the_adapted_weights(town, episodes):
+    model, episode = build("paml", town), episodes[0]
+    found = gradients(model, reference.meta_loss(model, [episode], CONFIG))
+    second = reference.meta_loss(model, [episode], replace(CONFIG, second_order=True))
+    assert not torch.allclose(flat(found), flat(gradients(model, second)), atol=1e-3)
+
+    def loss(examples):
+        return model.transformer.loss(Weights(model.phi()), pack([examples]))
+
+    loss(episode.support).backward()
+    torch.optim.SGD(model.parameters(), CONFIG.inner_lr).step()
+    torch.testing.assert_close(found, gradients(model, loss(episode.query)))
+
+
+@pytest.mark.parametrize("inner_steps", [1, 3])
+@pytest.mark.parametrize("second_order", [False, True], ids=["first", "second"])
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_the_fast_path_equals_the_reference(system, second_order, inner_steps, town, episodes):
+    model = build(system, town)
+    config = replace(CONFIG, second_order=second_order, inner_steps=inner_steps)
+    slow, quick = (path.meta_loss(model, episodes, config) for path in (reference, fast))
+    torch.testing.assert_close(quick, slow, rtol=1e-10, atol=0)
+    torch.testing.assert_close(
+        gradients(model, quick), gradients(model, slow), rtol=1e-7, atol=1e-9
+    )
+
+
+@pytest.mark.parametrize("second_order", [False, True], ids=["first", "second"])
+def test_bf16_points_the_same_way(second_order, town, episodes):
+    model = build("pcm-ta", town).float()
+    config = replace(CONFIG, second_order=second_order, inner_lr=0.02)
+    exact = flat(gradients(model, reference.meta_loss(model, episodes, config)))
+    rough = flat(gradients(model, fast.meta_loss(model, episodes, config, torch.bfloat16)))
+    assert (rough - exact).norm() < 0.1 * exact.norm()
+
+
+def test_bf16_does_not_round_small_inner_steps_away(town, episodes):
+    model, support = build("paml", town).float(), pack([episodes[0].support])
+
+    def movement(dtype):
+        loop = fast.inner_loop(model, model.phi(dtype), support, None, alpha=1e-3)
+        first, *_, last = (flat(w.values.values()).float() for w in islice(loop, 6))
+        return last - first
+
+    exact = movement(torch.float32)
+    assert movement(torch.bfloat16) @ exact / (exact @ exact) == pytest.approx(1, abs=0.15)
+
+
+def test_the_inner_loop_moves_all_of_phi_and_leaves_the_ta_alone(town, episodes):
+    model, support = build("pcm-ta", town), pack([episodes[0].support])
+    before = {name: weight.clone() for name, weight in model.state_dict().items()}
+    h, _ = episode_embedding(model, Weights(model.phi()), support, episodes[:1], CONFIG)
+    h_before = h.clone()
+    _, quick = islice(fast.inner_loop(model, model.phi(), support, h, CONFIG.inner_lr), 2)
+    for adapted in (quick.of(0), reference.inner_loop(model, support, h, CONFIG)):
+        assert set(adapted.values) == set(model.transformer.parameters())
+        assert not any(torch.equal(key, value) for key, value in adapted.values.items())
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert torch.equal(h, h_before)
+    assert all(weight.grad is None for weight in model.parameters())
+
+
+def test_only_self_embedding_reads_the_support_set(town, episodes):
+    def h(system, support):
+        model = build(system, town)
+        return episode_embedding(
+            model, Weights(model.phi()), pack([support]), episodes[:1], CONFIG
+        )[0]
+
+    one, other = episodes[0].support, episodes[1].support
+    assert torch.equal(h("pcm-ta-no-selfemb", one), h("pcm-ta-no-selfemb", other))
+    assert not torch.allclose(h("pcm-ta", one), h("pcm-ta", other))
+
+
+def test_fitting_the_speaker_vector_lowers_the_support_loss(town, episodes):
+    model, support = build("pcm-ta", town), pack([episodes[1].support])
+    weights, losses = Weights(model.phi()), []
+    for config in (replace(CONFIG, fit_step=0.0), replace(CONFIG, fit_step=0.1)):
+        h, _ = episode_embedding(model, weights, support, episodes[1:2], config)
+        losses.append(model.transformer.loss(weights, support, h))
+    assert losses[1] < losses[0]
+
+
+def test_the_aggregator_and_equation_1_on_a_worked_example():
+    aggregator = Aggregator(5, 1, torch.Generator())
+    for weight, value in zip(aggregator.maps(), [2.0, 3.0, 5.0, 7.0], strict=True):
+        weight.data.fill_(value)
+    aggregator.vectors.data = torch.tensor([[0.1], [0.2], [-0.3], [0.4], [9.0]])
+    around = aggregator.survey([Neighbourhood(np.array([0, 1]), (np.array([2, 3]), np.arange(0)))])
+    h = aggregator(torch.tensor([[0.05]]), around)
+
+    own = np.tanh(2 * 0.05 + 3 * 0.15)
+    friends = (np.tanh(2 * 0.1 + 3 * 0.05) + np.tanh(2 * 0.2)) / 2
+    assert h.item() == pytest.approx(5 * own + 7 * friends)
+    near = np.log1p(np.exp(-np.array([0.1, 0.2]) * h.item())).mean()
+    far = np.log1p(np.exp(np.array([-0.3, 0.4]) * h.item())).mean()
+    loss = aggregator.negative_sampling_loss(h, around, np.array([[2, 3]]))
+    assert loss.item() == pytest.approx(near + far)
+
+    loss.backward()
+    assert aggregator.vectors.grad.coalesce().indices().tolist() == [[0, 1, 2, 3]]
+
+
+@pytest.mark.parametrize("second_order", [False, True], ids=["first", "second"])
+def test_the_fast_path_never_holds_a_batchs_logits(second_order, town, sampler, monkeypatch):
+    rows = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            if isinstance(result, torch.Tensor) and result.ndim == 2 and result.shape[1] == 300:
+                rows.append(len(result))
+            return result
+
+    monkeypatch.setattr(chunked_loss, "_LOGITS", 1)
+    model, batch = build("pcm-ta", town), [sampler.episode(0, slot, 3, 1) for slot in range(16)]
+    with Watch():
+        fast.meta_loss(model, batch, replace(CONFIG, second_order=second_order)).backward()
+    assert max(rows) <= 256 < sum(len(pair.target) for e in batch for pair in e.query)

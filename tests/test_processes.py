@@ -1,0 +1,68 @@
+"""`python core/train.py` as users run it: from any folder, with signals, and under torchrun."""
+
+import json
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from core.learning.runs import Run
+from tests.support import ROOT, start, train, train_flags, weights
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+SCRIPT = ROOT / "core" / "train.py"
+
+
+def wait_for(path, process):
+    while not path.exists():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.005)
+
+
+def finish(process):
+    out, errors = process.communicate(timeout=200)
+    assert process.returncode == 0, errors
+    return json.loads(out)
+
+
+@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill -9"])
+def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(home, town, blow):
+    settings = {"steps": 120, "validations": 6}
+    _, unbroken = train(town, **settings)
+    folder = home / "runs/town/pcm-ta/2"
+
+    process = start(SCRIPT, *train_flags(**settings), cwd=home)
+    wait_for(folder / "resume.safetensors", process)
+    process.send_signal(blow)
+    _, errors = process.communicate(timeout=60)
+    step = Run.open(folder).read_state().progress.step
+    assert 20 <= step < 120
+    if blow == signal.SIGINT:
+        assert process.returncode == 130
+        assert f"Saved at step {step} of 120" in errors and "Traceback" not in errors
+
+    resumed = finish(start(SCRIPT, "--corpus", "town", "--device", "cpu", "--resume", "--json"))
+    assert (resumed["folder"], resumed["digest"]) == (str(folder), unbroken.digest)
+
+
+def test_two_processes_make_the_same_updates_as_one(home, town, monkeypatch):
+    settings = {"speakers": 5, "second_order": True}  # shards of three and two
+    with monkeypatch.context() as patch:
+        patch.setenv("FRIENDSHOT_HOME", str(home / "alone"))
+        alone, card = train(town, **settings)
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    report = finish(
+        start(*torchrun, f"--master-port={port}", SCRIPT, *train_flags(**settings), "--json")
+    )
+
+    # Both runs also trained the pooled model, so this holds its sharding to one process's too.
+    torch.testing.assert_close(weights(Path(report["folder"])), weights(alone), atol=2e-4, rtol=0)
+    assert report["validation_loss"] == pytest.approx(card.validation_loss, 1e-4)
