@@ -85,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--format", default="tei", help="default: tei")
 
     sub = command("synthesize", "corpora:synthesize", "generate a corpus of communities", *new)
-    sub.add_argument("--speakers", type=int, default=600, help="default: 600")
+    sub.add_argument("--speakers", type=int, default=1200, help="default: 1200")
     sub.add_argument("--pairs", type=int, help="default: 40 for each speaker")
     sub.add_argument("--homophily", type=float, default=0.9, help="from 0 to 1 (default: 0.9)")
     sub.add_argument("--seed", type=int, default=0, help="default: 0")

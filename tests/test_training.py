@@ -96,7 +96,6 @@ def test_training_never_reads_a_test_newcomer(home, town, monkeypatch):
 
 def test_a_crash_at_any_write_resumes_to_the_same_weights(home, town, monkeypatch):
     """Only renames change what is on disk, so a crash before each one covers every moment."""
-    monkeypatch.setattr(training, "tune", lambda system: system.card)
     rename, left = Path.replace, [10**6]
 
     def counted(draft, target):
@@ -106,7 +105,7 @@ def test_a_crash_at_any_write_resumes_to_the_same_weights(home, town, monkeypatc
         return rename(draft, target)
 
     monkeypatch.setattr(Path, "replace", counted)
-    settings = {"pooled_dropout": 0.1, "pooled_steps": 4, "steps": 4}
+    settings = {"pooled_dropout": 0.1, "pooled_steps": 4, "steps": 4, "tune": False}
     folder, unbroken = train(town, **settings)
     expected = [line | {"seconds": 0} for line in log(folder)]
     for moment in range(10**6 - left[0]):

@@ -48,7 +48,7 @@ def textbook_logits(example, prefix):
         return MODEL.embedding[torch.tensor(ids)] * WIDTH**0.5 + MODEL.positions[: len(ids)]
 
     x, y = embed(example.source), embed(np.append(START, example.target[:-1]))
-    x[0] += prefix
+    x[0] += prefix * WIDTH**0.5
     for layer in ENCODER:
         x = layer(x)
     future = torch.ones(len(y), len(y), dtype=torch.bool).triu(1)

@@ -12,7 +12,7 @@ from core.evaluation.bootstrap import Floats, estimate
 from core.evaluation.likelihood import METRICS, statistics
 from core.learning.cluster import join
 from core.learning.config import configure, parse_setting
-from core.learning.device import pick_device
+from core.learning.device import pick_device, tune_process
 from core.learning.objectives import Objective
 from core.systems import loading, training
 from core.systems.recipes import recipe
@@ -27,6 +27,7 @@ def train(args: Namespace) -> Report | None:
     changes = {name: value for name, value in flags.items() if value is not None}
     changes |= map(parse_setting, args.set)
     configure(changes)  # a mistake should not have to wait for a download
+    tune_process()
     with join(pick_device(args.device)) as cluster:
         if not cluster.leads:
             log.setLevel(logging.WARNING)

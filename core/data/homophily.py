@@ -28,10 +28,8 @@ class Homophily:
     @property
     def verdict(self) -> str:
         if self.ratio < 1.1:
-            return (
-                "Friends talk hardly more alike than strangers here: expect little help from them."
-            )
-        return "Friends talk more alike than strangers here, so they are likely to help."
+            return "Friends here talk hardly more alike than strangers, so expect little from them."
+        return "Friends here talk more alike than strangers, so they are likely to help."
 
 
 def homophily(corpus: Corpus) -> Homophily | None:

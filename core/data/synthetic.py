@@ -1,6 +1,7 @@
 """Generated communities, where it is known how much friends can tell about a speaker.
 
-Each community has a dialect: its own favourite words. A speaker uses their community's dialect with
+Each community has a dialect: its own word for each topic. Ten replies can't cover the topics, so
+friends know things that a support set does not show. A speaker uses their community's dialect with
 probability `homophily`, and otherwise a random one, so the dial changes what friends reveal and
 nothing else. Speakers also have habits of their own. Queries are neutral and give nothing away.
 """
@@ -13,26 +14,27 @@ from itertools import product
 from core.data.messages import Message, Source
 from core.errors import UserError
 
-_TOPICS = "river market garden train music winter school dinner match film city book".split()
+_TOPICS = """river market garden train music winter school dinner match film city book beach party
+exam storm coffee bridge museum forest play trip game shop""".split()
 _QUERIES = ["what about the {}?", "how was the {}?", "tell me about the {}", "any news of the {}?"]
 _FRAMES = ["the {} is", "that {} was", "our {} seems", "my {} felt"]
 _OPENERS = "well oh hmm look honestly so yes hey ah right wow okay".split()
 _CLOSERS = [".", "!", "...", " lol", " :)", " haha", ", no?", " tbh"]
 _SYLLABLES = [c + v for c, v in product("bdfgklmnprstvz", "aeiou")]
-_WORDS, _DIALECT, _COMMUNITY, _FOLLOWS = 240, 16, 30, 4
+_WORDS, _COMMUNITY, _FOLLOWS = 200, 100, 6
 MAX_PAIRS = 20_000_000
 
 
 @dataclass(frozen=True)
 class _Speaker:
     id: str
-    words: list[str]  # the dialect's and a few personal ones
+    dialect: dict[str, str]
     opener: str
     closer: str
 
 
 def synthetic(
-    speakers: int = 600, pairs: int = 24_000, homophily: float = 0.9, seed: int = 0
+    speakers: int = 1200, pairs: int = 48_000, homophily: float = 0.9, seed: int = 0
 ) -> Source:
     if not 0 <= homophily <= 1:
         raise UserError(f"Homophily runs from 0 to 1, not {homophily}.")
@@ -43,14 +45,14 @@ def synthetic(
     rng = random.Random(seed)
     words = rng.sample(["".join(word) for word in product(_SYLLABLES, repeat=2)], _WORDS)
     communities = max(2, speakers // _COMMUNITY)
-    dialects = [rng.sample(words, _DIALECT) for _ in range(communities)]
+    dialects = [{topic: rng.choice(words) for topic in _TOPICS} for _ in range(communities)]
 
     people = []
     for n in range(speakers):
         other = rng.randrange(communities)
         dialect = dialects[n % communities if rng.random() < homophily else other]
         habits = rng.choice(_OPENERS), rng.choice(_CLOSERS)
-        people.append(_Speaker(f"s{n}", dialect + rng.sample(words, 2), *habits))
+        people.append(_Speaker(f"s{n}", dialect, *habits))
 
     friends: list[list[_Speaker]] = [[] for _ in people]
     for n in range(speakers):
@@ -75,8 +77,7 @@ def _talk(
         speaker, topic = people[n], rng.choice(_TOPICS)
         parts = [speaker.opener if rng.random() < 0.5 else rng.choice(_OPENERS)]
         parts.append(rng.choice(_FRAMES).format(topic))
-        for _ in range(rng.randint(2, 5)):
-            parts.append(rng.choice(speaker.words if rng.random() < 0.8 else words))
+        parts.append(speaker.dialect[topic] if rng.random() < 0.9 else rng.choice(words))
         if rng.random() < 0.05:  # a tail of rare words, so that the vocabulary grows with size
             parts.append("".join(rng.choices(_SYLLABLES, k=4)))
         reply = " ".join(parts) + (speaker.closer if rng.random() < 0.5 else rng.choice(_CLOSERS))

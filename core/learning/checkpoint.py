@@ -36,6 +36,7 @@ class Card:
     fingerprint: str  # of the corpus
     config: Config
     start: str | None  # the digest of the weights that training began from
+    parameters: int = 0
     step: int = 0  # at which these weights were the best so far
     validation_loss: float | None = None  # nats per token
     alpha: float = 0.0  # how a newcomer is adapted
@@ -58,13 +59,14 @@ class Checkpoint:
 def write(folder: Path, checkpoint: Checkpoint, compact: bool = False) -> Card:
     """`compact` keeps a byte for each weight and a scale for each row: a quarter of the size."""
     tensors = {name: weight.detach().cpu() for name, weight in checkpoint.weights.items()}
+    parameters = sum(tensor.numel() for tensor in tensors.values())
     if compact:
         for name, weight in list(tensors.items()):
             scale = tensors[name + _SCALE] = weight.abs().amax(1, True).clamp(min=1e-12) / 127
             tensors[name] = (weight / scale).round().to(torch.int8)
     spec = bytearray(checkpoint.tokenizer.spec.encode())
     content = save(tensors | {"tokenizer": torch.frombuffer(spec, dtype=torch.uint8)})
-    card = replace(checkpoint.card, digest=_digest(content))
+    card = replace(checkpoint.card, parameters=parameters, digest=_digest(content))
     write_file(folder / card.weights_file, content)
     write_card(folder, card)
     for file in folder.glob("weights-*.safetensors"):

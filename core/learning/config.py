@@ -45,13 +45,14 @@ class Config:
 
     # The task aggregator
     aggregator_lr: float = 1e-3
-    vector_lr: float = 1e-2
-    fit_step: float = 1.0  # how far v_s moves when it is fitted to a support set
+    vector_lr: float = 2e-2
+    fit_step: float = 0.3  # how far v_s moves when it is fitted to a support set
     cold_share: float = 0.8  # of episodes, in which v_s starts as a newcomer's does
     ns_weight: float = 1.0  # λ
     negatives: int = 10  # K_ns
 
     validations: int = 8  # in a run
+    tune: bool = True  # afterwards, choose α and the steps on validation newcomers
 
     def __post_init__(self) -> None:
         may_be_zero = {
@@ -92,9 +93,9 @@ PRESETS = {
         pooled_batch=96,
         pooled_lr=6e-3,
         pooled_dropout=0.0,
-        steps=200,
+        steps=300,
         speakers=8,
-        lr=2e-3,
+        lr=4e-3,
         inner_lr=0.1,
         validations=4,
     ),
@@ -119,6 +120,7 @@ PRESETS = {
         aggregator_lr=3e-4,
         vector_lr=3e-4,
         validations=100,
+        tune=False,
     ),
 }
 

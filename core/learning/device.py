@@ -1,6 +1,8 @@
 """Chooses where to compute, and in what precision."""
 
+import ctypes
 import os
+import platform
 
 import torch
 
@@ -33,3 +35,15 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
         features = torch.cpu.get_capabilities()
         fast = device.type == "cpu" and any(map(features.get, ("avx512_bf16", "amx_bf16")))
     return torch.bfloat16 if fast else torch.float32
+
+
+def tune_process() -> None:
+    """For a process that does nothing but train. Call it before the first product."""
+    # Room for a compiled bf16 kernel for every shape that `packing` can make.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
+    # glibc hands large freed blocks back to the kernel, which zeroes them page by page when the
+    # next step asks for the same again. These settings make it keep them.
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # from malloc.h
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)

@@ -29,7 +29,7 @@ class Progress:
 
     start: str | None = None  # as on the card
     step: int = 0
-    seconds: float = 0.0
+    seconds: float = 0.0  # spent in steps, not in validating or saving
     best: float | None = None  # the lowest validation loss so far
     unlogged: list[float] = field(default_factory=list)  # training losses since the last log line
     log: list[dict[str, float]] = field(default_factory=list)

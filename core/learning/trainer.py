@@ -55,6 +55,7 @@ class Trainer:
                     if not self.step(stop):
                         self._cluster.from_leader(self._save)
                         raise Stopped(f"Saved at step {progress.step} of {self._steps}.")
+                    progress.seconds += time.monotonic() - began
                     self._cluster.from_leader(self._after_step)
                 except FloatingPointError:
                     raise UserError(
@@ -62,7 +63,6 @@ class Trainer:
                         f"checkpoint is intact. Train again with a lower rate, as in "
                         f"--set {self._objective.lr}=1e-4."
                     ) from None
-                progress.seconds += time.monotonic() - began
                 bar.set_postfix_str(self._status(), refresh=False)
                 bar.update()
 

@@ -4,6 +4,8 @@ It is written with matmul and softmax, as fused kernels have no second derivativ
 slower at these lengths. Shapes: N rows, R lines, L cells, B replies, H heads, D width of a head.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -31,25 +33,42 @@ class Grid:
     """Moves rows into attention's layout and back, in the one copy that splitting heads needs."""
 
     def __init__(self, side: Side, heads: int) -> None:
-        self._side = side
         self._heads = heads
-        self._numbers = torch.arange(3 * heads, device=side.ids.device)
-        cells = side.row_in_cell.shape[1]
-        line, cell = side.cell_of_row // cells, side.cell_of_row % cells
-        self._back = (
-            (line[:, None] * heads + self._numbers[:heads]) * cells + cell[:, None]
-        ).ravel()
+        self._lines, self._cells = side.row_in_cell.shape
+        line, cell = side.cell_of_row // self._cells, side.cell_of_row % self._cells
+        # For queries alone, for keys and values, and for all three: the way there and the way back.
+        self._moves = {}
+        for parts in (1, 2, 3):
+            piece = torch.arange(parts * heads, device=line.device).view(parts, heads)
+            there = side.row_in_cell[:, None] * piece.numel() + piece[:, None, :, None]
+            slab = (piece // heads * self._lines + line[:, None, None]) * heads + piece % heads
+            self._moves[parts] = there.ravel(), (slab * self._cells + cell[:, None, None]).ravel()
 
     def split(self, x: Tensor, parts: int) -> Tensor:
         """[N, parts * H * D] to [parts, R, H, L, D]."""
-        pieces = parts * self._heads
-        rows = self._side.row_in_cell[None, :, None, :]
-        index = rows * pieces + self._numbers[:pieces].view(parts, 1, self._heads, 1)
-        return x.view(len(x) * pieces, -1).index_select(0, index.ravel()).view(*index.shape, -1)
+        moved: Tensor = _Move.apply(x.view(len(x) * parts * self._heads, -1), *self._moves[parts])
+        return moved.view(parts, self._lines, self._heads, self._cells, -1)
 
     def join(self, x: Tensor) -> Tensor:
         """[R, H, L, D] to [N, H * D]."""
-        return x.flatten(0, 2).index_select(0, self._back).view(len(self._side.ids), -1)
+        moved: Tensor = _Move.apply(x.flatten(0, 2), *reversed(self._moves[1]))
+        return moved.view(-1, self._heads * x.shape[-1])
+
+
+class _Move(torch.autograd.Function):
+    """A gather whose gradient is the gather back, which is several times faster than a scatter.
+
+    That is exact, as real rows and cells pair off one to one, and the rest have no gradient.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, there: Tensor, back: Tensor) -> Tensor:
+        ctx.reverse = back, there
+        return x.index_select(0, there)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _Move.apply(grad.contiguous(), *ctx.reverse), None, None
 
 
 class Cache:

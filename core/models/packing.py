@@ -32,9 +32,9 @@ class Side:
     owner: Tensor  # [N] the speaker
     spans: Spans
     firsts: Tensor  # [pairs] the row at which each pair starts
-    row_in_cell: Tensor  # [R, L]
+    row_in_cell: Tensor  # [R, L]; a filler row where empty
     pair_in_cell: Tensor  # [R, L]; -1 where empty
-    cell_of_row: Tensor  # [N] into the flattened grid
+    cell_of_row: Tensor  # [N] into the flattened grid; an empty cell for a filler row
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def pack(speakers: Sequence[Sequence[Example]], device: torch.device | str = "cp
     lengths = np.array([[len(e.source), len(e.target)] for e in examples], np.int64).reshape(-1, 2)
     widths = _round_up(lengths.max(axis=0, initial=1), _TILE)
     lines, offsets = _fit_lines(lengths, widths)
-    height = int(_round_up(lines.max(initial=0) + 1, _LINES))
+    height = int(_round_up(lines.max(initial=0) + 2, _LINES))  # the last line is always empty
 
     def side(index: int, tokens: list[Ints]) -> tuple[Side, Ints]:
         cells = lines * widths[index] + offsets[:, index]
@@ -85,9 +85,10 @@ def _side(
     counts = np.bincount(owners[pair], minlength=speakers)
     sizes = _round_up(counts, _TILE)
     rows = np.arange(len(pair)) + (sizes.cumsum() - sizes - counts.cumsum() + counts)[owners[pair]]
-    total = int(_round_up(max(sizes.sum(), 1), _BIG_TILE if sizes.sum() > 512 else _TILE))
+    total = int(_round_up(max(sizes.sum(), len(pair) + 1), _BIG_TILE if sizes.sum() > 512 else _TILE))
     sizes[-1] += total - sizes.sum()
     cells = first_cells[pair] + position
+    filler, size = int(np.setdiff1d(np.arange(total), rows, True)[0]), grid[0] * grid[1]
 
     def spread(values: Ints, at: Ints, size: int, blank: int = 0) -> Tensor:
         array = np.full(size, blank, np.int64)
@@ -100,9 +101,9 @@ def _side(
         owner=torch.from_numpy(np.repeat(np.arange(speakers), sizes)).to(device),
         spans=tuple(slice(*ends) for ends in pairwise([0, *sizes.cumsum().tolist()])),
         firsts=torch.from_numpy(rows[position == 0]).to(device),
-        row_in_cell=spread(rows, cells, grid[0] * grid[1]).view(grid),
-        pair_in_cell=spread(pair, cells, grid[0] * grid[1], blank=-1).view(grid),
-        cell_of_row=spread(cells, rows, total),
+        row_in_cell=spread(rows, cells, size, blank=filler).view(grid),
+        pair_in_cell=spread(pair, cells, size, blank=-1).view(grid),
+        cell_of_row=spread(cells, rows, total, blank=size - 1),
     )
     return side, rows
 

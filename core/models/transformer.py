@@ -143,10 +143,10 @@ class Transformer(nn.Module):
     ) -> list[Tensor]:
         """Each decoder layer's keys and values, as [2, R, H, L, D]."""
         if prefix is not None:
-            # Every query opens with a START slot, and h_s is added to it. A model that was trained
-            # without h_s therefore loses nothing when it is first given one near zero.
+            # Every query opens with a START slot, and h_s is added to it, scaled as a word is. A
+            # model that was trained without h_s then loses nothing when first given one near zero.
             each = prefix.index_select(0, source.owner[source.firsts])
-            x = x.index_add(0, source.firsts, each.to(x.dtype))
+            x = x.index_add(0, source.firsts, (each * self.width**0.5).to(x.dtype))
         grid = Grid(source, self.heads)
         linear = partial(weights.linear, spans=source.spans)
         attend_self = partial(_attend_self, grid, blocking(same_pair(source, source), x.dtype))

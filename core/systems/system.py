@@ -43,10 +43,6 @@ class System:
     def recipe(self) -> Recipe:
         return RECIPES[self.card.system]
 
-    @property
-    def parameter_count(self) -> int:
-        return sum(weight.numel() for weight in self._model.parameters())
-
     def persona(
         self, newcomer: Newcomer, *, steps: int | None = None, alpha: float | None = None
     ) -> Persona:

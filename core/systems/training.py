@@ -43,14 +43,13 @@ def train(
         state = cluster.from_leader(run.read_state) or _first_state(corpus, system, run, cluster)
         current = _system(corpus, system, run, state, cluster.device)
         if current.recipe.objective:
-            title = f"{system} on {corpus.name}"
-            trainer(run, state, current, cluster).fit(title)
+            _trainer(run, state, current, cluster).fit(f"{system} on {corpus.name}")
         else:
             cluster.from_leader(lambda: _keep(run, current, state.progress))
         return run.folder, cluster.from_leader(lambda: _finish(run, current))
 
 
-def trainer(run: Run, state: State, system: System, cluster: Cluster) -> Trainer:
+def _trainer(run: Run, state: State, system: System, cluster: Cluster) -> Trainer:
     config, kind = run.config, system.recipe.objective
     assert kind
     sampler = Sampler(
@@ -158,10 +157,11 @@ def _finish(run: Run, system: System) -> Card:
     if best.card.finished:
         return best.card
     system._model.load_state_dict(best.weights)
-    card = best.card
-    if system.recipe.adapts:
-        log.info("Tuning alpha and the number of steps on validation newcomers.")
+    card = replace(best.card, config=run.config)
+    if system.recipe.adapts and run.config.tune:
         card = tune(replace(system, card=card))
+    elif card.validation_loss is None:  # it took no steps of its own
+        card = replace(card, validation_loss=validation_loss(system))
     card = replace(card, finished=True)
     checkpoint.write_card(run.folder, card)
     run.drop_earlier_states()

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from tqdm import tqdm
 
 from core.learning.checkpoint import Card
 from core.systems.persona import Diverged, Persona
 from core.systems.system import System
 
-ALPHAS = (0.003, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
+ALPHAS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
 STEPS = 5
 
 
@@ -27,8 +28,9 @@ def validation_loss(system: System) -> float:
 
 def tune(system: System) -> Card:
     """The card, with the α and the number of steps that do best. Every system gets one grid."""
+    alphas = tqdm(ALPHAS, "Tuning adaptation on validation newcomers", unit="alpha")
     loss, steps, alpha = min(
-        (loss, steps, alpha) for alpha in ALPHAS for steps, loss in _curve(system, alpha)
+        (loss, steps, alpha) for alpha in alphas for steps, loss in _curve(system, alpha)
     )
     return replace(system.card, validation_loss=loss, alpha=alpha, inner_steps=steps)
 
