@@ -7,7 +7,7 @@ app: .venv/app-ready
 	$(BIN)/streamlit run app/main.py
 
 test: .venv/test-ready
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: .venv/test-ready
 	$(BIN)/ruff check .

@@ -1,0 +1,178 @@
+"""Adapt: the inner loop, streamed a step at a time."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import streamlit as st
+
+from app import resources, selection
+from app.widgets import charts, text
+from core.data.corpus import Corpus, Newcomer, Pair
+from core.data.graph import FAN_OUT
+from core.errors import Unusable
+from core.evaluation.trace import Probe, Snapshot, later_replies, word_changes
+from core.systems.loading import trained_systems
+from core.systems.recipes import RECIPES
+from core.systems.system import System
+from core.systems.validation import ALPHAS
+
+_MAX_SHOTS = 60
+_QUIET = {"displayModeBar": False}
+
+
+@dataclass(frozen=True)
+class _Settings:
+    newcomer: Newcomer
+    steps: int
+    alpha: float
+
+
+def _choose_system(corpus: Corpus) -> System:
+    trained = trained_systems(corpus)
+    name = selection.in_url(
+        "system",
+        "System",
+        [name for name, recipe in RECIPES.items() if recipe.adapts],
+        "pcm-ta",
+        lambda name: RECIPES[name].name + ("" if name in trained else " (not trained)"),
+    )
+    system = resources.system(corpus, name)
+    origin = "Bundled checkpoint." if system.bundled else "Your checkpoint, from the workspace."
+    if not system.card.finished:
+        origin = f"Step {system.card.step} of your unfinished run."
+    st.caption(f"{system.recipe.summary} {origin}")
+    return system
+
+
+def _controls(system: System, speaker: str, earlier: int) -> _Settings:
+    corpus, card = system.corpus, system.card
+    tuned = f"Validation newcomers did best with α {card.alpha} and steps {card.inner_steps}."
+    steps = st.slider("Steps", 0, 20, 8, help=tuned)
+    alphas = sorted({*ALPHAS, card.alpha, 1.0})
+    alpha = st.select_slider("Step size α", alphas, card.alpha, help=tuned)
+    most = min(earlier, _MAX_SHOTS)
+    shots = most and st.slider(
+        "Shots",
+        0,
+        most,
+        min(most, corpus.shots),
+        help="How many of their earliest replies it sees.",
+    )
+    everyone = corpus.friends(speaker)
+    friends = st.multiselect(
+        "Friends who take part",
+        everyone,
+        [
+            corpus.speakers[n]
+            for n in corpus.graph.around(list(map(corpus.number, everyone))).friends
+        ],
+        format_func=corpus.handle,
+        max_selections=FAN_OUT[0],
+        placeholder="Nobody",
+        disabled=not system.recipe.aggregator,
+        select_all=False,
+    )
+    return _Settings(Newcomer(corpus.history(speaker, shots), tuple(friends)), steps, alpha)
+
+
+def _message(held_out: Sequence[Pair]) -> tuple[str, int]:
+    left, right = st.columns([4, 1])
+    queries = list(dict.fromkeys(pair.query for pair in held_out))
+    query = left.selectbox(
+        "Message to answer (pick one they got, or type your own)",
+        queries,
+        # A short question reads best, and many turns of a real chat are neither.
+        min(range(len(queries)), key=lambda n: ("?" not in queries[n], abs(len(queries[n]) - 50))),
+        accept_new_options=True,
+    )
+    return query, right.number_input("Seed", 0, 10**9)
+
+
+def _verdict(blank: Snapshot, snapshots: Sequence[Snapshot]) -> str:
+    best = min(snapshots, key=lambda snapshot: snapshot.held_out_loss)
+    change = math.expm1(best.held_out_loss - blank.held_out_loss)
+    verdict = (
+        f"Held-out loss is lowest at step {best.step}, where perplexity is {abs(change):.1%} "
+        f"{'lower' if change <= 0 else 'higher'} than when the model knows nothing of this speaker."
+    )
+    overfits = snapshots[-1].held_out_loss > best.held_out_loss + 0.002
+    return verdict + " Later steps overfit the support set." * overfits
+
+
+@st.fragment  # moving its slider must not run the inner loop again
+def _words(probe: Probe, blank: Snapshot, snapshots: Sequence[Snapshot], step: int) -> None:
+    text.heading(
+        "Which words of their real replies became likelier",
+        "Than when it knows nothing of them. Point at a word for how much.",
+    )
+    if len(snapshots) > 1:
+        step = st.slider("At step", 0, len(snapshots) - 1, step)
+    st.html(
+        '<p class="fs-legend"><span class="fs-up">likelier</span><span class="fs-down">less likely'
+        "</span></p>"
+    )
+    rows = zip(probe.held_out, blank.held_out, snapshots[step].held_out, strict=True)
+    parts = []
+    for pair, before, after in sorted(rows, key=lambda row: row[0].query != probe.query):
+        unread = " …" if after.bytes < len(pair.response.encode()) else ""
+        parts.append(text.exchange(pair.query, text.marked(word_changes(before, after)) + unread))
+    with st.container(height=460, key="words"):
+        st.html(f'<div class="fs-marked">{"".join(parts)}</div>')
+
+
+def _stream(system: System, settings: _Settings, held_out: Sequence[Pair]) -> None:
+    verdict = st.empty()
+    support_chart, held_out_chart = (column.empty() for column in st.columns(2, gap="medium"))
+    left, right = st.columns(2, gap="medium")
+    with left:
+        text.heading("Its reply at each step", "The seed is fixed, so only the weights change it.")
+        probe = Probe(settings.newcomer.support, held_out, *_message(held_out))
+        table = st.empty()
+
+    rows = [("Real reply", p.response, True) for p in held_out if p.query == probe.query][:1]
+    plain = None
+    with suppress(Unusable):  # the baseline is an extra; Adapt works without it
+        plain = probe(resources.system(system.corpus, "transformer").persona(Newcomer()))
+        rows.append(("Transformer", plain.reply, False))
+    blank = probe(system.persona(Newcomer(), steps=0))
+
+    snapshots: list[Snapshot] = []
+    with verdict, text.explained():  # a step size that is too large leaves the steps before it
+        for persona in system.adapt(settings.newcomer, steps=settings.steps, alpha=settings.alpha):
+            snapshots.append(probe(persona))
+            rows.append((f"Step {persona.step}", snapshots[-1].reply, False))
+            text.heading("Adapting", f"Step {persona.step} of {settings.steps}")
+            figure = charts.support_curve(snapshots, settings.steps)
+            support_chart.plotly_chart(figure, config=_QUIET, key=f"support {persona.step}")
+            figure = charts.held_out_curve(snapshots, settings.steps, plain)
+            held_out_chart.plotly_chart(figure, config=_QUIET, key=f"held out {persona.step}")
+            table.html(text.replies(rows))
+        text.heading("Adapted", _verdict(blank, snapshots))
+    if snapshots:
+        with right:
+            _words(probe, blank, snapshots, min(system.card.inner_steps, len(snapshots) - 1))
+
+
+def page() -> None:
+    corpus, speaker = selection.header(
+        "Adapt",
+        "The model takes gradient steps on this speaker's first replies, and is checked on later "
+        "ones that it can't see.",
+    )
+    if corpus.role(speaker) == "training":
+        text.notice(
+            f"{corpus.handle(speaker)} is a training speaker, so the model has already seen the "
+            "later replies too. Pick a newcomer for a fair test."
+        )
+    held_out, earlier = later_replies(corpus, speaker)
+    left, right = st.columns([1, 3.4], gap="medium")
+    with left.container(border=True):
+        system = _choose_system(corpus)
+        settings = _controls(system, speaker, earlier)
+    with right:
+        _stream(system, settings, held_out)
+
+
+page()

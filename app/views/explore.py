@@ -1,0 +1,91 @@
+"""Explore: a speaker's place in the graph, their support set, and their friends."""
+
+import streamlit as st
+
+from app import navigation, resources, selection
+from app.widgets import graph, text
+from core.data.corpus import Corpus, Newcomer
+from core.data.ego import ego_network
+from core.evaluation.trace import friend_similarity
+
+_FRIENDS = 25
+_HEIGHT = 500
+
+
+def _picture(corpus: Corpus, speaker: str) -> None:
+    network = resources.network(corpus)
+    ego = ego_network(network, speaker, _FRIENDS)
+    within_reach = {other for friend in network[speaker] for other in network[friend]}
+    everyone = len(within_reach | {speaker, *network[speaker]})
+    shown = f"{len(ego)} of the {everyone:,}" if len(ego) < everyone else f"All {everyone}"
+    text.heading(
+        corpus.handle(speaker), f"{shown} speakers within two steps. Click one to pick them."
+    )
+    graph.show(ego, selection.pick)
+
+
+def _support(corpus: Corpus, speaker: str, newcomer: Newcomer) -> None:
+    count = len(newcomer.support)
+    if corpus.role(speaker) == "training":
+        text.heading(
+            "Earliest replies", f"{count} of {len(corpus.rows(speaker)):,} seen in training."
+        )
+    else:
+        text.heading("Support set", f"The {count} replies that the model may learn from.")
+    with st.container(height=_HEIGHT, key="support"):
+        st.html(text.exchanges(newcomer.support))
+    st.page_link(navigation.adapt(), label="Watch the model adapt", icon=":material/arrow_forward:")
+
+
+def _friends(corpus: Corpus, newcomer: Newcomer) -> None:
+    friends = newcomer.friends
+    note = "Most alike first" if len(friends) <= _FRIENDS else f"The {_FRIENDS} most alike"
+    text.heading(f"Friends in training ({len(friends)})", f"{note}. Open one to read them.")
+    with st.container(height=_HEIGHT, key="friends"):
+        if not friends:
+            st.write("None: the model has only this speaker's own replies to go by.")
+            return
+        words = resources.word_similarity(corpus)([p.response for p in newcomer.support], friends)
+        cosines = None
+        with text.explained():  # all else on the page works without a model
+            cosines = friend_similarity(resources.system(corpus, "pcm-ta"), newcomer)
+        st.html(_listing(corpus, friends, words, cosines))
+    st.caption(
+        "Similarity is a cosine: of the words they use (TF-IDF), and of PCM+TA's embeddings."
+    )
+
+
+def _listing(
+    corpus: Corpus, friends: tuple[str, ...], words: list[float], cosines: list[float] | None
+) -> str:
+    parts: list[str] = []
+    for n in sorted(range(len(friends)), key=lambda n: -words[n])[:_FRIENDS]:
+        facts = [("replies", f"{len(corpus.rows(friends[n])):,}"), ("words", f"{words[n]:.2f}")]
+        if cosines:
+            facts.append(("embedding", f"{cosines[n]:.2f}"))
+        history = corpus.history(friends[n], corpus.shots)
+        parts.append(text.friend(corpus.handle(friends[n]), facts, history, open=not parts))
+    return "".join(parts)
+
+
+def page() -> None:
+    corpus, speaker = selection.header(
+        "Explore",
+        "This is all that the model gets to know of a newcomer, someone it never trained on: "
+        "their first replies, and who their friends are.",
+    )
+    newcomer = corpus.newcomer(speaker)
+    left, middle, right = st.columns([5, 3.2, 3.2], gap="medium")
+    with left:
+        _picture(corpus, speaker)
+    with middle:
+        _support(corpus, speaker, newcomer)
+    with right:
+        _friends(corpus, newcomer)
+    if alike := resources.likeness(corpus):
+        left.caption(
+            f"{alike.verdict} (Word similarity, friends over strangers: {alike.ratio:.2f}.)"
+        )
+
+
+page()

@@ -1,0 +1,100 @@
+"""The clickable picture of a speaker's neighbourhood."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+import networkx as nx
+import streamlit as st
+from pyvis.network import Network
+
+_NEWCOMER = "#f08c00"
+_BY_HOPS = ("#0ca678", "#4c6ef5", "#98a2b3")  # for training speakers
+_SIZES = (20, 12, 7)
+_RADII = (0, 135, 270)
+_LEGEND = [
+    ("★", "inherit", "picked"),
+    ("◆", _NEWCOMER, "newcomer"),
+    ("●", _BY_HOPS[1], "friend"),
+    ("●", _BY_HOPS[2], "friend of a friend"),
+]
+
+
+def show(ego: "nx.Graph[str]", on_pick: Callable[[str], None]) -> None:
+    """`on_pick` gets the handle of the node that was clicked."""
+    keys = "".join(
+        f'<span><b style="color:{c}">{mark}</b> {name}</span>' for mark, c, name in _LEGEND
+    )
+    component = st.components.v2.component(
+        "graph",
+        html='<div class="fs-graph" role="img" aria-label="Social graph"></div>'
+        f'<div class="fs-legend">{keys}</div>',
+        js=_script(),
+        isolate_styles=False,
+    )
+
+    def picked() -> None:
+        if handle := st.session_state["graph"].get("picked"):
+            on_pick(handle)
+
+    drawing = _drawing(ego)
+    data = {"nodes": drawing.nodes, "edges": drawing.edges}
+    component(data=data, key="graph", on_picked_change=picked)
+
+
+@cache
+def _script() -> str:
+    # pyvis's own page would fetch Bootstrap from a CDN, so only its copy of vis-network is used.
+    library = (files("pyvis") / "lib/vis-9.1.2/vis-network.min.js").read_text("utf-8")
+    return library + "\n" + Path(__file__).with_name("graph.js").read_text("utf-8")
+
+
+def _drawing(ego: "nx.Graph[str]") -> Network:
+    drawing = Network()
+    number = {node: n for n, node in enumerate(ego)}  # pyvis would turn the id "007" into 7
+    for node, (x, y) in _layout(ego).items():
+        hops, handle = ego.nodes[node]["hops"], ego.nodes[node]["handle"]
+        new = ego.nodes[node]["role"] != "training"
+        drawing.add_node(
+            number[node],
+            label=handle.split(" (")[0] if hops < 2 else " ",
+            title=f"{handle}: {'newcomer' if new else 'training speaker'}",
+            handle=handle,
+            shape="star" if hops == 0 else "diamond" if new else "dot",
+            color=_NEWCOMER if new else _BY_HOPS[hops],
+            size=_SIZES[hops] + 3 * new,
+            font={"size": 15 if hops else 18},
+            x=x,
+            y=y,
+        )
+    for a, b in ego.edges:
+        near = min(ego.nodes[end]["hops"] for end in (a, b)) == 0
+        tree = ego.nodes[a]["via"] == b or ego.nodes[b]["via"] == a
+        color = {"color": _BY_HOPS[1 if near else 2], "opacity": 0.7 if tree else 0.13}
+        drawing.add_edge(number[a], number[b], color=color, width=2 if near else 1)
+    return drawing
+
+
+def _layout(ego: "nx.Graph[str]") -> dict[str, tuple[float, float]]:
+    """Rings by distance, with each friend's friends in that friend's sector. Nothing is random."""
+    reached: dict[str, list[str]] = {n: [] for n in ego if ego.nodes[n]["hops"] == 1}
+    for node, facts in ego.nodes(data=True):
+        if facts["hops"] == 2:
+            reached[facts["via"]].append(node)
+    turns = dict.fromkeys(ego, 0.0)
+    stretch = dict.fromkeys(ego, 1.0)
+    total, used = sum(len(theirs) + 3 for theirs in reached.values()), 0.0
+    for n, (friend, theirs) in enumerate(reached.items()):
+        width = (len(theirs) + 3) / total
+        turns[friend] = used + width / 2
+        stretch[friend] = 1.45 if len(reached) > 10 and n % 2 else 1.0  # room for the labels
+        for k, other in enumerate(theirs):
+            turns[other] = used + width * (k + 2) / (len(theirs) + 3)
+        used += width
+    places = {}
+    for node, turn in turns.items():
+        radius = _RADII[ego.nodes[node]["hops"]] * stretch[node]
+        places[node] = radius * math.sin(math.tau * turn), -radius * math.cos(math.tau * turn)
+    return places

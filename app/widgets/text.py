@@ -1,0 +1,91 @@
+"""Shows messages. Users' text is escaped here, and never passes through Markdown."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from html import escape
+from pathlib import Path
+
+import streamlit as st
+
+from core.data.corpus import Pair
+from core.errors import Unusable, UserError
+
+_NOTICED = 0.05  # nats: a smaller change in a word's likelihood is not marked
+
+
+def load_styles() -> None:
+    st.html(Path(__file__).with_name("styles.css"))
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Shows a mistake that the user can mend as a message, and goes on below the block."""
+    try:
+        yield
+    except Unusable as error:
+        notice(f"{error.problem} Run this, then reload the page:")
+        st.code(error.command, language="bash", wrap_lines=True)
+    except UserError as error:
+        notice(str(error))
+
+
+def notice(message: str) -> None:
+    st.html(f'<p class="fs-notice" role="alert">{escape(message)}</p>')
+
+
+def intro(title: str, sentence: str) -> None:
+    st.html(f'<div class="fs-intro"><h1>{escape(title)}</h1><p>{escape(sentence)}</p></div>')
+
+
+def heading(title: str, note: str = "") -> None:
+    st.html(f'<div class="fs-heading"><h2>{said(title)}</h2><p>{escape(note)}</p></div>')
+
+
+def said(message: str) -> str:
+    """HTML for a message, in its own direction of writing."""
+    return f"<bdi>{escape(message)}</bdi>"
+
+
+def exchange(query: str, response_html: str) -> str:
+    bubbles = f'<p class="fs-query">{said(query)}</p><p class="fs-response">{response_html}</p>'
+    return f'<div class="fs-pair">{bubbles}</div>'
+
+
+def exchanges(pairs: Iterable[Pair]) -> str:
+    return "".join(exchange(pair.query, said(pair.response)) for pair in pairs)
+
+
+def friend(
+    handle: str, facts: Sequence[tuple[str, str]], history: Iterable[Pair], open: bool
+) -> str:
+    cells = "".join(f"<span>{escape(name)} <b>{escape(value)}</b></span>" for name, value in facts)
+    return (
+        f'<details class="fs-friend"{" open" * open}><summary><b>{said(handle)}</b>'
+        f'<span class="fs-facts">{cells}</span></summary><div>{exchanges(history)}</div></details>'
+    )
+
+
+def marked(changes: Iterable[tuple[str, float]]) -> str:
+    """HTML for words, each marked by the log of how many times likelier it became."""
+    words = []
+    for word, gain in changes:
+        bare = word.lstrip()
+        space = word[: len(word) - len(bare)]
+        kind = "fs-up" if gain > _NOTICED else "fs-down" if gain < -_NOTICED else "fs-same"
+        times = math.exp(min(gain, 20))
+        words.append(
+            f'{space}<span class="{kind}" style="--strength:{min(abs(gain), 1):.2f}" '
+            f'title="{times:.2f} times as likely">{escape(bare)}</span>'
+        )
+    return f"<bdi>{''.join(words).strip()}</bdi>"
+
+
+def replies(rows: Iterable[tuple[str, str, bool]]) -> str:
+    """A table of (label, reply, whether to stress it). A reply like the one above it is dimmed."""
+    lines, previous = [], None
+    for label, reply, stressed in rows:
+        kind = "fs-stressed" if stressed else "fs-repeat" if reply == previous else ""
+        lines.append(f'<tr class="{kind}"><th>{escape(label)}</th><td>{said(reply)}</td></tr>')
+        previous = reply
+    return f'<table class="fs-replies">{"".join(lines)}</table>'

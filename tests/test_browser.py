@@ -1,0 +1,224 @@
+"""The app in a real browser, started as the README says, on the bundled checkpoints."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import suppress
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from playwright.sync_api import Error, expect, sync_playwright
+
+from core.data.messages import Source
+from core.data.sources import load_corpus
+from core.data.store import write_corpus
+from core.data.synthetic import synthetic
+from tests.support import ROOT, start, train
+
+pytestmark = pytest.mark.xdist_group("browser")
+expect.set_options(timeout=90_000)
+MARKUP = '<img src=x onerror="window.ran=1"> **bold** $x$ :red[a] שלום'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = ("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        try:
+            path = next(filter(None, map(shutil.which, names)), None)
+            launched = playwright.chromium.launch(executable_path=path)
+        except Error:
+            if os.environ.get("CI"):
+                raise
+            pytest.skip("needs Chromium: install it, or run `playwright install chromium`")
+        yield launched
+        launched.close()
+
+
+@pytest.fixture(scope="module")
+def server(browser, shared_home):
+    """The app's address. It runs in another folder than the checkout, which is not installed."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = ["-m", "streamlit", "run", ROOT / "app/main.py", f"--server.port={port}"]
+    with (shared_home / "app.log").open("w") as log:
+        process = start(
+            *command,
+            "--server.headless=true",
+            cwd=shared_home,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+        )
+    while process.poll() is None:
+        with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
+            break
+        time.sleep(0.1)
+    yield f"http://127.0.0.1:{port}"
+    process.kill()
+    process.wait()
+
+
+@pytest.fixture
+def page(browser, server):
+    """Fails a test in which the page shows an exception, or asks any other host for anything."""
+    page = browser.new_page(base_url=server, viewport={"width": 1280, "height": 900})
+    page.set_default_timeout(90_000)
+    requests, errors = [], []
+    page.route(
+        lambda url: not url.startswith(server),
+        lambda r: (requests.append(r.request.url), r.abort()),
+    )
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    assert not page.get_by_test_id("stException").all_inner_texts()
+    page.close()
+    assert (requests, errors) == ([], [])
+
+
+def nodes(page):
+    """The graph's nodes, with where they are on its canvas."""
+    page.wait_for_function("document.querySelector('.fs-graph')?.network")
+    return page.evaluate(
+        """() => {
+        const network = document.querySelector(".fs-graph").network;
+        return network.body.data.nodes.map((n) => ({ ...n, at: network.canvasToDOM(n) }));
+        }"""
+    )
+
+
+def speaker_in_url(page):
+    return parse_qs(urlsplit(page.url).query)["speaker"][0]
+
+
+def expect_picked(page, handle):
+    expect(page.get_by_role("heading", name=handle, exact=True)).to_be_visible()
+    assert speaker_in_url(page) == handle
+
+
+def adapted(page):
+    expect(page.get_by_role("heading", name="Adapted")).to_be_visible()
+    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+    return page.locator(".fs-replies tr").all_inner_texts()
+
+
+def test_open_click_a_newcomer_see_the_friends_adapt_and_read_a_reply(page):
+    page.goto("/")
+    expect(page.get_by_role("heading", name="Support set")).to_be_visible()
+    expect(page.locator(".fs-friend").first).to_contain_text("embedding")
+    newcomer = next(node for node in nodes(page) if node["shape"] == "diamond")
+    page.locator(".fs-graph canvas").click(position=newcomer["at"])
+
+    handle, corpus = newcomer["handle"], load_corpus("chitchat")
+    expect_picked(page, handle)
+    friends = corpus.friends(handle)
+    expect(page.locator(".fs-friend")).to_have_count(len(friends))
+    expect(page.locator(".st-key-support .fs-response")).to_have_text(
+        [pair.response for pair in corpus.newcomer(handle).support]
+    )
+    friend = page.locator(".fs-friend", has_text=corpus.handle(friends[0]))
+    expect(friend).to_contain_text(corpus.history(friends[0], 1)[0].response)
+
+    page.get_by_role("link", name="Watch the model adapt").click()
+    rows = adapted(page)
+    assert speaker_in_url(page) == handle
+    assert [row.split("\t")[0] for row in rows][:3] == ["Real reply", "Transformer", "Step 0"]
+    assert re.fullmatch(r"Step 8\t.*\w.*", rows[-1])
+    expect(page.locator(".js-plotly-plot")).to_have_count(2)
+    expect(page.locator(".fs-marked .fs-up").first).to_be_visible()
+
+    page.reload()
+    assert adapted(page) == rows
+
+
+def test_the_search_box_picks_and_the_layout_is_stable(page, town):
+    page.goto("/?corpus=town")
+    handle = town.handle(town.newcomers[3])
+    search = page.get_by_role("combobox", name="Speaker")
+    search.click()
+    search.fill(handle)
+    page.get_by_role("option", name=handle).click()
+    expect_picked(page, handle)
+    page.wait_for_function(
+        "h => document.querySelector('.fs-graph').network?.body.data.nodes.get(0).handle == h",
+        arg=handle,
+    )
+    before = nodes(page)
+    page.reload()
+    assert [(n["handle"], n["x"], n["y"]) for n in nodes(page)] == [
+        (n["handle"], n["x"], n["y"]) for n in before
+    ]
+
+
+def test_the_controls_change_the_run(page, town, trained_run):
+    page.goto(f"/adapt?corpus=town&speaker={town.newcomers[0]}")
+    assert adapted(page)[-1].startswith("Step 8")
+    expect(page.get_by_text("Your checkpoint")).to_be_visible()
+    page.get_by_role("slider", name="Steps").press("ArrowLeft")
+    expect(page.locator(".fs-replies tr")).to_have_count(9)  # the real reply, and steps 0 to 7
+
+    def losses():
+        adapted(page)
+        return page.evaluate("[...document.querySelectorAll('.js-plotly-plot')].at(-1).data[0].y")
+
+    for control, key in [
+        (page.get_by_role("slider", name="Shots"), "ArrowLeft"),
+        (page.get_by_role("slider", name="Step size"), "ArrowLeft"),
+        (page.get_by_role("combobox", name="Friends who take part"), "Backspace"),
+    ]:
+        before = losses()
+        control.press(key)
+        deadline = time.monotonic() + 60
+        while losses() == before:
+            assert time.monotonic() < deadline, control
+            page.wait_for_timeout(200)
+
+
+def test_a_missing_or_damaged_checkpoint_gives_its_command(page):
+    write_corpus("broken", synthetic(48, 1200, seed=2), shots=4)
+    page.goto("/adapt?corpus=broken")
+    expect(page.get_by_role("alert")).to_contain_text("has not been trained")
+    expect(page.locator("code")).to_have_text(
+        "python core/train.py --corpus broken --system pcm-ta"
+    )
+
+    folder, card = train(load_corpus("broken"))
+    page.reload()
+    adapted(page)
+    (folder / card.weights_file).write_bytes(b"junk")
+    page.goto("/?corpus=broken")
+    expect(page.get_by_role("alert")).to_contain_text("damaged weights")
+    expect(page.locator(".fs-friend").first).to_be_visible()
+
+
+def test_markup_in_messages_and_names_shows_as_typed(page):
+    source = synthetic(48, 1200)
+    messages = [message._replace(text=MARKUP) for message in source.messages]
+    names = {f"s{n}": f"<b>{n}</b> href *x*" for n in range(48)}
+    write_corpus("markup", Source(messages, names, source.follows), shots=4)
+    train(load_corpus("markup"))
+
+    page.goto("/?corpus=markup")
+    expect(page.locator(".st-key-support .fs-response").first).to_have_text(MARKUP)
+    centre = nodes(page)[0]
+    expect_picked(page, centre["handle"])
+    page.locator(".fs-graph canvas").hover(position=centre["at"])
+    expect(page.locator(".vis-tooltip")).to_contain_text(centre["handle"])
+    page.get_by_role("link", name="Watch the model adapt").click()
+    assert adapted(page)[0] == f"Real reply\t{MARKUP}"
+    assert page.evaluate("window.ran") is None
+
+
+def test_a_link_to_nobody_says_so(page, town):
+    page.goto("/?corpus=town&speaker=nobody")
+    expect(page.get_by_text("unknown speaker")).to_be_visible()
+    expect(page.get_by_role("heading", name="Support set")).to_be_visible()
+
+
+def test_it_listens_on_loopback_only(server, shared_home, page):
+    page.goto("/")
+    log = (shared_home / "app.log").read_text()
+    assert f"URL: {server}" in log
+    assert "Network URL" not in log and "usage statistics" not in log
