@@ -108,7 +108,7 @@ def adapt_and_reply(corpus: Corpus, device: torch.device) -> float:
 
 
 def measure(device: torch.device) -> dict[str, Any]:
-    began, config, corpus = time.monotonic(), Config(), load_corpus("chitchat")
+    began, config, corpus = time.monotonic(), Config(dropout=0.0), load_corpus("chitchat")
     tokenizer = corpus_tokenizer(corpus, config.vocabulary)
     sampler = Sampler(TrainingTokens(corpus, tokenizer, config.max_tokens), seed=0)
     steps = contenders(corpus, config, device)

@@ -1,6 +1,7 @@
 """The `friendshot` command: its arguments, and how results and mistakes are printed."""
 
 import argparse
+import io
 import json
 import logging
 import sys
@@ -93,6 +94,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows can't carry an emoji
+        sys.stdout.reconfigure(errors="replace")
     args = _parser().parse_args(argv)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("friendshot").setLevel(logging.INFO)

@@ -26,6 +26,8 @@ MICRO = {
     "steps": 6,
     "speakers": 4,
     "validations": 2,
+    "dropout": 0.1,
+    "pooled_dropout": 0.1,
 }
 
 

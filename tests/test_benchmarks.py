@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:enable_nested_tensor")
 @pytest.mark.parametrize("second_order", [False, True], ids=["first", "second"])
 @pytest.mark.parametrize("peer", [peers.with_higher, peers.with_vmap], ids=["higher", "vmap"])
 def test_a_peer_finds_our_meta_gradient(town, peer, second_order):
-    config = replace(configure(MICRO), second_order=second_order, max_tokens=30)
+    config = replace(configure(MICRO), second_order=second_order, max_tokens=30, dropout=0.0)
     sampler = Sampler(TrainingTokens(town, corpus_tokenizer(town, 300), 30), seed=0)
     episodes = [sampler.episode(0, slot, 1, 1) for slot in range(3)]
     model = RECIPES["paml"].build(config, 300, 0).double()

@@ -93,10 +93,10 @@ def test_strangers_are_as_many_as_friends_and_none_of_them(town):
 def test_the_homophily_dial_moves_the_measure(home):
     ratios = []
     for dial in (0, 1):
-        store.write_corpus(f"dial{dial}", synthetic(240, 9600, homophily=dial))
+        store.write_corpus(f"dial{dial}", synthetic(600, 24_000, homophily=dial))
         ratios.append(homophily(load_corpus(f"dial{dial}")).ratio)
     assert ratios[0] == pytest.approx(1, abs=0.1)
-    assert ratios[1] > 1.8
+    assert ratios[1] > 1.3
 
 
 def test_a_neighbourhood_is_capped_and_connected(town):

@@ -73,8 +73,9 @@ def test_the_meta_gradient_agrees_with_finite_differences(path, system, town, ep
 
 def test_first_order_is_the_query_gradient_at_the_adapted_weights(town, episodes):
     model, episode = build("paml", town), episodes[0]
-    found = gradients(model, reference.meta_loss(model, [episode], CONFIG))
-    second = reference.meta_loss(model, [episode], replace(CONFIG, second_order=True))
+    config = replace(CONFIG, dropout=0.0)
+    found = gradients(model, reference.meta_loss(model, [episode], config))
+    second = reference.meta_loss(model, [episode], replace(config, second_order=True))
     assert not torch.allclose(flat(found), flat(gradients(model, second)), atol=1e-3)
 
     def loss(examples):

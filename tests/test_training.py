@@ -44,7 +44,7 @@ def test_a_random_start_needs_no_pooled_model(home, town):
 
 @pytest.mark.parametrize("system", ["pooled", "pcm-ta"])
 def test_the_seed_decides_the_result(home, town, system):
-    digests = [train(town, system, seed=seed, pooled_dropout=0.1)[1].digest for seed in (1, 1, 2)]
+    digests = [train(town, system, seed=seed)[1].digest for seed in (1, 1, 2)]
     assert digests[0] == digests[1] != digests[2]
 
 
@@ -105,7 +105,7 @@ def test_a_crash_at_any_write_resumes_to_the_same_weights(home, town, monkeypatc
         return rename(draft, target)
 
     monkeypatch.setattr(Path, "replace", counted)
-    settings = {"pooled_dropout": 0.1, "pooled_steps": 4, "steps": 4, "tune": False}
+    settings = {"pooled_steps": 4, "steps": 4, "tune": False}
     folder, unbroken = train(town, **settings)
     expected = [line | {"seconds": 0} for line in log(folder)]
     for moment in range(10**6 - left[0]):

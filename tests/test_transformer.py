@@ -8,9 +8,10 @@ from torch import nn
 
 from core.data.tokenizer import END, START, Example
 from core.models import chunked_loss
+from core.models.dropout import Dropout
 from core.models.packing import pack
 from core.models.sampling import generate, sample
-from core.models.transformer import Transformer, _add
+from core.models.transformer import Transformer
 from core.models.weights import Weights
 
 WIDTH, LENGTH = 16, 20
@@ -101,8 +102,12 @@ def test_sampling_follows_the_softmax_of_the_top_k():
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():
-    torch.manual_seed(0)
-    kept = _add(torch.zeros(1001, 99), torch.ones(1001, 99), 0.25)
+    side = pack(
+        [[Example.cut(np.arange(n, n + 19), np.arange(0), LENGTH) for n in range(50)]]
+    ).source
+    dropout, ones = Dropout(0.25), torch.ones(len(side.ids), 99)
+    kept = dropout(side, ones)
+    assert not torch.equal(kept, dropout(side, ones))
     assert (kept == 0).float().mean() == pytest.approx(0.25, abs=0.01)
     assert kept.mean() == pytest.approx(1, abs=0.01)
 

@@ -42,6 +42,7 @@ class Config:
     inner_lr: float = 0.03  # α
     inner_steps: int = 1
     second_order: bool = False
+    dropout: float = 0.1  # on query sets; a support set is read as a newcomer's is, without
 
     # The task aggregator
     aggregator_lr: float = 1e-3
@@ -57,6 +58,7 @@ class Config:
     def __post_init__(self) -> None:
         may_be_zero = {
             "seed",
+            "dropout",
             "pooled_dropout",
             "pooled_decay",
             "fit_step",
@@ -72,7 +74,7 @@ class Config:
         _require(self.width % (2 * self.heads) == 0, "width must be a multiple of twice the heads")
         _require(self.vocabulary >= 258, "vocabulary must be at least 258")
         _require(self.max_tokens >= 2, "max_tokens must be at least 2")
-        _require(self.pooled_dropout < 1, "pooled_dropout must be below 1")
+        _require(max(self.dropout, self.pooled_dropout) < 1, "dropout must be below 1")
         _require(self.cold_share <= 1, "cold_share can't be above 1")
 
 
@@ -97,6 +99,7 @@ PRESETS = {
         speakers=8,
         lr=4e-3,
         inner_lr=0.1,
+        dropout=0.0,
         validations=4,
     ),
     "demo": Config(),

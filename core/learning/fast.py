@@ -12,6 +12,7 @@ from core.data.tokenizer import Example
 from core.learning.config import Config
 from core.learning.task_embedding import episode_embedding
 from core.models.batched import SharedWeights, SpeakerWeights
+from core.models.dropout import Dropout
 from core.models.packing import Batch, pack
 from core.models.pcm import Model
 from core.models.weights import Tensors
@@ -50,7 +51,11 @@ def inner_loop(
 
 
 def meta_loss(
-    model: Model, episodes: Sequence[Episode], config: Config, dtype: torch.dtype | None = None
+    model: Model,
+    episodes: Sequence[Episode],
+    config: Config,
+    dtype: torch.dtype | None = None,
+    seed: int = 0,
 ) -> Tensor:
     """The same as `reference.meta_loss`."""
     support = pack([episode.support for episode in episodes], model.device)
@@ -62,14 +67,15 @@ def meta_loss(
     del steps  # frees the inner loop's own copy of every speaker's step
     if not config.second_order:
         adapted = SpeakerWeights(adapted.values, leaves=phi)
-    return model.transformer.loss(adapted, query, h) + config.ns_weight * ns_loss
+    query_loss = model.transformer.loss(adapted, query, h, Dropout(config.dropout, seed))
+    return query_loss + config.ns_weight * ns_loss
 
 
 def supervised_loss(
     model: Model,
     groups: Sequence[Sequence[Example]],
     dtype: torch.dtype | None = None,
-    dropout: float = 0.0,
+    dropout: Dropout | None = None,
 ) -> Tensor:
     """No adaptation: the sum of each group's mean loss under the shared weights."""
     batch = pack(groups, model.device)

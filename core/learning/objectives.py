@@ -13,6 +13,7 @@ from core.learning.cluster import Cluster
 from core.learning.config import SHAPE, Config
 from core.learning.muon import Muon
 from core.learning.optimizer import Optimizer
+from core.models.dropout import Dropout
 from core.models.pcm import Model
 
 _BETAS = (0.9, 0.98)
@@ -57,17 +58,22 @@ class Objective:
                 self.sampler.episode(step, slot, config.negatives, config.cold_share)
                 for slot in slots[start : start + config.speakers_at_once]
             ]
-            yield self._loss(model, episodes) / config.speakers
+            yield self._loss(model, episodes, self._seed(step)) / config.speakers
 
-    def _loss(self, model: Model, episodes: list[Episode]) -> Tensor:
-        return fast.meta_loss(model, episodes, self.config, self.dtype)
+    def _loss(self, model: Model, episodes: list[Episode], seed: int) -> Tensor:
+        return fast.meta_loss(model, episodes, self.config, self.dtype, seed)
+
+    def _seed(self, step: int) -> int:
+        """For dropout. One for each step spares a resumed run from restoring a generator."""
+        return hash((self.config.seed, step))
 
 
 class Supervised(Objective):
     """The very pairs that meta-training sees, without adaptation: a baseline's equal budget."""
 
-    def _loss(self, model: Model, episodes: list[Episode]) -> Tensor:
-        return fast.supervised_loss(model, [e.support + e.query for e in episodes], self.dtype)
+    def _loss(self, model: Model, episodes: list[Episode], seed: int) -> Tensor:
+        groups = [episode.support + episode.query for episode in episodes]
+        return fast.supervised_loss(model, groups, self.dtype, Dropout(self.config.dropout, seed))
 
 
 class Pooled(Objective):
@@ -95,6 +101,5 @@ class Pooled(Objective):
         pairs = self.sampler.pairs(step, config.pooled_batch)
         mine = pairs[cluster.rank :: cluster.size]
         share = sum(len(p.target) for p in mine) / sum(len(p.target) for p in pairs)
-        # Seeding each step spares a resumed run from having to restore the generator.
-        torch.manual_seed(hash((config.seed, step, cluster.rank)))
-        yield fast.supervised_loss(model, [mine], self.dtype, config.pooled_dropout) * share
+        dropout = Dropout(config.pooled_dropout, self._seed(step))
+        yield fast.supervised_loss(model, [mine], self.dtype, dropout) * share

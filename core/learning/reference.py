@@ -11,6 +11,7 @@ from torch import Tensor
 from core.data.episodes import Episode
 from core.learning.config import Config
 from core.learning.task_embedding import episode_embedding
+from core.models.dropout import Dropout
 from core.models.packing import Batch, pack
 from core.models.pcm import Model
 from core.models.weights import Weights
@@ -27,12 +28,13 @@ def inner_loop(model: Model, support: Batch, h: Tensor | None, config: Config) -
     return Weights(phi)
 
 
-def meta_loss(model: Model, episodes: Sequence[Episode], config: Config) -> Tensor:
+def meta_loss(model: Model, episodes: Sequence[Episode], config: Config, seed: int = 0) -> Tensor:
     """The outer loop's objective. Its gradient is that of Eq. 3 for φ, and of Eq. 4 and 5."""
     losses = []
     for episode in episodes:
         support, query = pack([episode.support], model.device), pack([episode.query], model.device)
         h, ns_loss = episode_embedding(model, Weights(model.phi()), support, [episode], config)
         phi_s = inner_loop(model, support, h, config)
-        losses.append(model.transformer.loss(phi_s, query, h) + config.ns_weight * ns_loss)
+        query_loss = model.transformer.loss(phi_s, query, h, Dropout(config.dropout, seed))
+        losses.append(query_loss + config.ns_weight * ns_loss)
     return torch.stack(losses).sum()

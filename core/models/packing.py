@@ -8,6 +8,7 @@ fit.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from zlib import crc32
 
 import numpy as np
 import torch
@@ -30,6 +31,7 @@ class Side:
     ids: Tensor  # [N] the input tokens
     positions: Tensor  # [N]
     owner: Tensor  # [N] the speaker
+    checksums: Tensor  # [N] of the pair's tokens on this side
     spans: Spans
     firsts: Tensor  # [pairs] the row at which each pair starts
     row_in_cell: Tensor  # [R, L]; a filler row where empty
@@ -85,7 +87,9 @@ def _side(
     counts = np.bincount(owners[pair], minlength=speakers)
     sizes = _round_up(counts, _TILE)
     rows = np.arange(len(pair)) + (sizes.cumsum() - sizes - counts.cumsum() + counts)[owners[pair]]
-    total = int(_round_up(max(sizes.sum(), len(pair) + 1), _BIG_TILE if sizes.sum() > 512 else _TILE))
+    total = int(
+        _round_up(max(sizes.sum(), len(pair) + 1), _BIG_TILE if sizes.sum() > 512 else _TILE)
+    )
     sizes[-1] += total - sizes.sum()
     cells = first_cells[pair] + position
     filler, size = int(np.setdiff1d(np.arange(total), rows, True)[0]), grid[0] * grid[1]
@@ -99,6 +103,7 @@ def _side(
         ids=spread(_joined(tokens), rows, total),
         positions=spread(position, rows, total),
         owner=torch.from_numpy(np.repeat(np.arange(speakers), sizes)).to(device),
+        checksums=spread(np.array([crc32(t.tobytes()) for t in tokens])[pair], rows, total),
         spans=tuple(slice(*ends) for ends in pairwise([0, *sizes.cumsum().tolist()])),
         firsts=torch.from_numpy(rows[position == 0]).to(device),
         row_in_cell=spread(rows, cells, size, blank=filler).view(grid),

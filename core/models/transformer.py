@@ -12,11 +12,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from core.models.attention import Cache, Grid, attend, blocking, same_pair
+from core.models.dropout import Dropout
 from core.models.packing import Batch, Side
 from core.models.weights import Weights
 
 Linear = Callable[[Tensor, Tensor], Tensor]  # (a parameter, rows) to rows
-Attention = Callable[[Tensor], Tensor]
+Rows = Callable[[Tensor], Tensor]
 
 
 def _matrix(rng: torch.Generator, outputs: int, inputs: int, gain: float = 1.0) -> nn.Parameter:
@@ -25,16 +26,6 @@ def _matrix(rng: torch.Generator, outputs: int, inputs: int, gain: float = 1.0) 
 
 def _norm(x: Tensor) -> Tensor:
     return F.layer_norm(x, x.shape[-1:])
-
-
-def _add(x: Tensor, branch: Tensor, dropout: float) -> Tensor:
-    """A residual connection. It draws a byte for each unit, at a tenth of `F.dropout`'s cost."""
-    if not dropout:
-        return x + branch
-    draws = x.new_empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
-    lowest = int(dropout * 256)
-    kept = draws.view(torch.uint8)[: x.numel()].view(x.shape) >= lowest
-    return x.addcmul(branch, kept.to(x.dtype), value=256 / (256 - lowest))
 
 
 class Layer(nn.Module):
@@ -51,12 +42,12 @@ class Layer(nn.Module):
         self,
         x: Tensor,
         linear: Linear,
-        attend_self: Attention,
-        attend_source: Attention | None = None,
-        dropout: float = 0.0,
+        attend_self: Rows,
+        attend_source: Rows | None = None,
+        drop: Rows = lambda x: x,
     ) -> Tensor:
-        def block(x: Tensor, first: Tensor, middle: Attention, last: Tensor) -> Tensor:
-            return _add(x, linear(last, middle(linear(first, _norm(x)))), dropout)
+        def block(x: Tensor, first: Tensor, middle: Rows, last: Tensor) -> Tensor:
+            return x + drop(linear(last, middle(linear(first, _norm(x)))))
 
         x = block(x, self.qkv, attend_self, self.out)
         if attend_source:
@@ -85,17 +76,25 @@ class Transformer(nn.Module):
         self.register_buffer("positions", torch.cat([angles.sin(), angles.cos()], 1), False)
 
     def loss(
-        self, weights: Weights, batch: Batch, prefix: Tensor | None = None, dropout: float = 0.0
+        self,
+        weights: Weights,
+        batch: Batch,
+        prefix: Tensor | None = None,
+        dropout: Dropout | None = None,
     ) -> Tensor:
         """The sum, over the batch's speakers, of their mean loss for a token."""
         states = self(weights, batch, prefix, dropout)
         return weights.loss(self.embedding, states, batch.labels, batch.share, batch.target.spans)
 
     def forward(
-        self, weights: Weights, batch: Batch, prefix: Tensor | None = None, dropout: float = 0.0
+        self,
+        weights: Weights,
+        batch: Batch,
+        prefix: Tensor | None = None,
+        dropout: Dropout | None = None,
     ) -> Tensor:
         """The decoder's last states. `prefix` is h_s, a row for each speaker."""
-        source, target = batch.source, batch.target
+        source, target, dropout = batch.source, batch.target, dropout or Dropout()
         x, y = self._embed(weights, source, target)
         memories = self._encode(weights, source, x, prefix, dropout)
         grid = Grid(target, self.heads)
@@ -109,12 +108,14 @@ class Transformer(nn.Module):
         linear = partial(weights.linear, spans=target.spans)
         attend_past = partial(_attend_self, grid, causal)
         for layer, memory in zip(self.decoder, memories, strict=True):
-            y = layer(y, linear, attend_past, partial(attend_source, memory), dropout)
+            y = layer(
+                y, linear, attend_past, partial(attend_source, memory), partial(dropout, target)
+            )
         return _norm(y)
 
     def prefill(self, weights: Weights, source: Side, prefix: Tensor | None) -> list[Cache]:
         """Encode the queries, ready for `decode`."""
-        memories = self._encode(weights, source, self._embed(weights, source)[0], prefix, 0.0)
+        memories = self._encode(weights, source, self._embed(weights, source)[0], prefix, Dropout())
         lines = source.cell_of_row[source.firsts] // source.row_in_cell.shape[1]
         pairs = torch.arange(len(lines), device=lines.device)
         own = source.pair_in_cell[lines, None] == pairs[:, None, None]
@@ -139,7 +140,7 @@ class Transformer(nn.Module):
         return positions.to(words.dtype).add(words, alpha=self.width**0.5)
 
     def _encode(
-        self, weights: Weights, source: Side, x: Tensor, prefix: Tensor | None, dropout: float
+        self, weights: Weights, source: Side, x: Tensor, prefix: Tensor | None, dropout: Dropout
     ) -> list[Tensor]:
         """Each decoder layer's keys and values, as [2, R, H, L, D]."""
         if prefix is not None:
@@ -151,7 +152,7 @@ class Transformer(nn.Module):
         linear = partial(weights.linear, spans=source.spans)
         attend_self = partial(_attend_self, grid, blocking(same_pair(source, source), x.dtype))
         for layer in self.encoder:
-            x = layer(x, linear, attend_self, dropout=dropout)
+            x = layer(x, linear, attend_self, drop=partial(dropout, source))
         x = _norm(x)
         return [grid.split(linear(layer.get_parameter("cross_kv"), x), 2) for layer in self.decoder]
 
