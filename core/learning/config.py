@@ -28,7 +28,7 @@ class Config:
 
     # The pooled model, which the other systems start from
     from_pooled: bool = True  # False gives Algorithm 1's random start
-    pooled_steps: int = 6000  # fewer on a small corpus: see `configure`
+    pooled_steps: int = 3000  # fewer on a small corpus: see `configure`
     pooled_batch: int = 192  # pairs
     pooled_lr: float = 4e-3
     pooled_dropout: float = 0.1
