@@ -22,7 +22,7 @@ from core.data.corpus import Corpus
 from core.data.episodes import Episode, Sampler
 from core.data.sources import load_corpus
 from core.data.tokens import TrainingTokens, corpus_tokenizer
-from core.learning import fast
+from core.learning import fast, lanes
 from core.learning.config import Config
 from core.learning.device import pick_device, pick_dtype, tune_process
 from core.systems.loading import load_system
@@ -61,12 +61,15 @@ def contenders(corpus: Corpus, config: Config, device: torch.device) -> dict[Nam
         steps[name] = step
 
     def ours(model: Any, second_order: bool, episodes: list[Episode]) -> None:
-        fast.meta_loss(
-            model, episodes, replace(config, second_order=second_order), dtype
-        ).backward()
+        settings = replace(config, second_order=second_order)
+        loss = partial(fast.meta_loss, model, config=settings, dtype=dtype)
+        lanes.add_gradient(model, loss, episodes, dtype)
 
     def floor(episodes: list[Episode]) -> None:
-        fast.supervised_loss(plain, [e.support + e.query for e in episodes], dtype).backward()
+        def loss(some: list[Episode]) -> torch.Tensor:
+            return fast.supervised_loss(plain, [e.support + e.query for e in some], dtype)
+
+        lanes.add_gradient(plain, loss, episodes, dtype)
 
     add(("plain", "floor"), plain, floor)
     for order, second in ORDERS.items():

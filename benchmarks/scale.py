@@ -71,8 +71,7 @@ def step_seconds() -> dict[str, float]:
         def step(number: int) -> float:
             began = time.perf_counter()
             model.zero_grad()
-            for piece in objective.losses(model, number):
-                piece.backward()
+            list(objective.add_gradients(model, number))
             optimizer.update(number, STEPS)
             return time.perf_counter() - began
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from core.data.sources import load_corpus
 from core.data.store import write_corpus
 from core.data.synthetic import synthetic
 from core.errors import Unusable
+from core.learning import checkpoint
 from core.systems.loading import bundle, load_system
 from tests.support import weights
 
@@ -74,4 +76,15 @@ def test_a_bundled_checkpoint_is_within_rounding_of_its_run(run, town):
     assert compact.keys() == exact.keys()
     for name, weight in exact.items():
         assert compact[name].dtype == torch.float32
-        assert ((compact[name] - weight).abs() <= weight.abs().amax(1, True) / 250).all()
+        assert ((compact[name] - weight).abs() <= weight.abs().amax(1, True) / 126).all()
+
+
+def test_bundling_keeps_changes_smaller_than_its_rounding(run, tmp_path):
+    def compacted(weight):
+        checkpoint.write(tmp_path, replace(checkpoint.read(run), weights={"w": weight}), True)
+        return weights(tmp_path)["w"]
+
+    start = torch.zeros(100, 500)
+    start[:, 0] = 127  # so that the rounding is to whole numbers
+    moved = compacted(start + 0.1 * (start == 0)) - compacted(start)
+    assert moved.mean() == pytest.approx(0.1, abs=0.01)

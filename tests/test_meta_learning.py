@@ -1,17 +1,20 @@
 """The reference is held to finite differences, and the fast path to the reference."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
 import pytest
 import torch
+from scipy.sparse import csr_array
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from core.data.episodes import Sampler
 from core.data.graph import Neighbourhood
 from core.data.tokens import TrainingTokens, corpus_tokenizer
-from core.learning import fast, reference
+from core.learning import fast, lanes, reference, speaker_vectors
 from core.learning.config import configure
 from core.learning.task_embedding import episode_embedding
 from core.models import chunked_loss
@@ -100,6 +103,28 @@ def test_the_fast_path_equals_the_reference(system, second_order, inner_steps, t
 
 
 @pytest.mark.parametrize("second_order", [False, True], ids=["first", "second"])
+def test_two_lanes_find_the_reference_gradient(second_order, town, episodes, request):
+    model, config = build("pcm-ta", town), replace(CONFIG, second_order=second_order)
+    expected, shares = reference.meta_loss(model, episodes, config), []
+
+    def loss(some):
+        shares.append((len(some), torch.get_num_threads()))
+        return fast.meta_loss(model, some, config)
+
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    assert lanes.add_gradient(model, loss, episodes, torch.float64) == pytest.approx(
+        expected.item()
+    )
+    found = [weight.grad.to_dense() for weight in model.parameters()]
+    torch.testing.assert_close(found, gradients(model, expected), rtol=1e-7, atol=1e-9)
+    assert model.aggregator.vectors.grad.is_sparse
+    assert shares == [(2, 1), (2, 1)]
+    with ThreadPoolExecutor(1) as later:
+        assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
+
+
+@pytest.mark.parametrize("second_order", [False, True], ids=["first", "second"])
 def test_bf16_points_the_same_way(second_order, town, episodes):
     model = build("pcm-ta", town).float()
     config = replace(CONFIG, second_order=second_order, inner_lr=0.02)
@@ -151,13 +176,26 @@ def test_fitting_the_speaker_vector_lowers_the_support_loss(town, episodes):
     weights, losses = Weights(model.phi()), []
     for config in (replace(CONFIG, fit_step=0.0), replace(CONFIG, fit_step=0.1)):
         h, _ = episode_embedding(model, weights, support, episodes[1:2], config)
-        losses.append(model.transformer.loss(weights, support, h))
+        losses.append(model.transformer.loss(weights, support, model.prefix(h)))
     assert losses[1] < losses[0]
+
+
+def test_speaker_vectors_start_from_the_speakers_own_words(town):
+    tokenizer = corpus_tokenizer(town, 300)
+    tokens, speaker = TrainingTokens(town, tokenizer, 12), town.training_speakers[3]
+    wrote = np.concatenate(tokenizer.encode([pair.response for pair in town.history(speaker)]))
+    counts = tokens.word_counts(300).toarray()
+    assert counts[3].tolist() == np.bincount(wrote, minlength=300).tolist()
+
+    counts[7] = counts[3]
+    tokens.word_counts = lambda vocabulary: csr_array(counts)
+    vectors = speaker_vectors.from_words(tokens, build("paml", town).transformer.embedding.detach())
+    assert torch.cdist(vectors, vectors)[3].lt(0.01).nonzero().ravel().tolist() == [3, 7]
 
 
 def test_the_aggregator_and_equation_1_on_a_worked_example():
     aggregator = Aggregator(5, 1, torch.Generator())
-    for weight, value in zip(aggregator.maps(), [2.0, 3.0, 5.0, 7.0], strict=True):
+    for weight, value in zip(aggregator.maps(), [2.0, 3.0, 5.0, 7.0, 11.0], strict=True):
         weight.data.fill_(value)
     aggregator.vectors.data = torch.tensor([[0.1], [0.2], [-0.3], [0.4], [9.0]])
     around = aggregator.survey([Neighbourhood(np.array([0, 1]), (np.array([2, 3]), np.arange(0)))])

@@ -140,21 +140,21 @@ def test_a_damaged_state_is_not_resumed(home, town):
 @pytest.mark.parametrize("fault", ["full disk", "loss", "gradient"])
 def test_a_fault_stops_the_run_and_leaves_the_last_good_checkpoint(home, town, monkeypatch, fault):
     _, unbroken = train(town)
-    losses = Objective.losses
+    add_gradients = Objective.add_gradients
 
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def faulty(objective, model, step):
-        for piece in losses(objective, model, step):
+        for piece in add_gradients(objective, model, step):
             if step == 4 and fault == "full disk":
                 patch.setattr(os, "fsync", full)
             if step == 4 and fault == "gradient":
-                piece.register_hook(lambda gradient: gradient * torch.nan)
+                model.transformer.embedding.grad[0, 0] = torch.nan
             yield piece + (torch.inf if step == 4 and fault == "loss" else 0)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Objective, "losses", faulty)
+        patch.setattr(Objective, "add_gradients", faulty)
         with pytest.raises(UserError, match="No space" if fault == "full disk" else "finite"):
             train(town)
     folder = runs.run_folders("town", "pcm-ta")[0]

@@ -58,15 +58,17 @@ def textbook_logits(example, prefix):
     return F.layer_norm(y, [WIDTH]) @ MODEL.embedding.T
 
 
+@pytest.mark.parametrize("layout", [torch.float32, torch.bfloat16], ids=["tight", "tiled"])
 @given(st.lists(st.lists(examples, max_size=5), min_size=1, max_size=4))
-def test_a_packed_batch_scores_as_torchs_layers_score_each_pair(speakers):
+def test_a_packed_batch_scores_as_torchs_layers_score_each_pair(layout, speakers):
     expected = 0.0
     for theirs, prefix in zip(speakers, PREFIXES, strict=False):
         if theirs:
             logits = torch.cat([textbook_logits(example, prefix) for example in theirs])
             labels = torch.tensor(np.concatenate([example.target for example in theirs]))
             expected += F.cross_entropy(logits, labels).item()
-    assert MODEL.loss(WEIGHTS, pack(speakers), PREFIXES).item() == pytest.approx(expected, 1e-10)
+    batch = pack(speakers, dtype=layout)
+    assert MODEL.loss(WEIGHTS, batch, PREFIXES).item() == pytest.approx(expected, 1e-10)
 
 
 @given(st.lists(examples, min_size=1, max_size=4))

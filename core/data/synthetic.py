@@ -1,9 +1,11 @@
 """Generated communities, where it is known how much friends can tell about a speaker.
 
-Each community has a dialect: its own word for each topic. Ten replies can't cover the topics, so
-friends know things that a support set does not show. A speaker uses their community's dialect with
+Each community has a dialect: its own word for each topic. A speaker takes up their community's with
 probability `homophily`, and otherwise a random one, so the dial changes what friends reveal and
-nothing else. Speakers also have habits of their own. Queries are neutral and give nothing away.
+nothing else. They take it up only after their first replies: a few of its words would be enough to
+tell the whole dialect, and friends would then add nothing to a support set.
+
+Speakers also have habits of their own, from the start. Queries are neutral and give nothing away.
 """
 
 import random
@@ -22,6 +24,7 @@ _OPENERS = "well oh hmm look honestly so yes hey ah right wow okay".split()
 _CLOSERS = [".", "!", "...", " lol", " :)", " haha", ", no?", " tbh"]
 _SYLLABLES = [c + v for c, v in product("bdfgklmnprstvz", "aeiou")]
 _WORDS, _COMMUNITY, _FOLLOWS = 200, 100, 6
+_BEFORE_DIALECT = 10  # replies
 MAX_PAIRS = 20_000_000
 
 
@@ -73,11 +76,14 @@ def _talk(
     activity = [rng.lognormvariate(0, 0.5) for _ in people]
     # Everyone replies at least once; the rest goes by activity.
     turns = [*range(len(people)), *rng.choices(range(len(people)), activity, k=pairs - len(people))]
+    replies = [0] * len(people)
     for turn, n in enumerate(turns):
+        replies[n] += 1
+        in_dialect = replies[n] > _BEFORE_DIALECT and rng.random() < 0.9
         speaker, topic = people[n], rng.choice(_TOPICS)
         parts = [speaker.opener if rng.random() < 0.5 else rng.choice(_OPENERS)]
         parts.append(rng.choice(_FRAMES).format(topic))
-        parts.append(speaker.dialect[topic] if rng.random() < 0.9 else rng.choice(words))
+        parts.append(speaker.dialect[topic] if in_dialect else rng.choice(words))
         if rng.random() < 0.05:  # a tail of rare words, so that the vocabulary grows with size
             parts.append("".join(rng.choices(_SYLLABLES, k=4)))
         reply = " ".join(parts) + (speaker.closer if rng.random() < 0.5 else rng.choice(_CLOSERS))

@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
+from scipy.sparse import csr_array
 
 from core.data.corpus import Corpus
 from core.data.split import Ints
@@ -44,6 +45,19 @@ class TrainingTokens:
             Example.cut(self._message(query), self._message(response), self._max_tokens)
             for query, response in zip(pairs.query[rows], pairs.response[rows], strict=True)
         ]
+
+    def word_counts(self, vocabulary: int) -> csr_array:
+        """How often each training speaker's replies have each token: [speakers, vocabulary]."""
+
+        def rows(members: Ints, starts: Ints, columns: int) -> csr_array:
+            ones = np.ones(len(members), np.float32)
+            return csr_array((ones, members, starts), (len(starts) - 1, columns))
+
+        corpus = self.corpus
+        words = rows(self._ids, self._starts, vocabulary)
+        replies = corpus.pairs.response[: corpus.training_pairs]
+        starts = corpus.starts[: len(corpus.training_speakers) + 1]
+        return rows(replies, starts, words.shape[0]) @ words
 
     def _message(self, row: int) -> Ints:
         return self._ids[self._starts[row] : self._starts[row + 1]]

@@ -61,9 +61,12 @@ def write(folder: Path, checkpoint: Checkpoint, compact: bool = False) -> Card:
     tensors = {name: weight.detach().cpu() for name, weight in checkpoint.weights.items()}
     parameters = sum(tensor.numel() for tensor in tensors.values())
     if compact:
+        rng = torch.Generator().manual_seed(0)
         for name, weight in list(tensors.items()):
             scale = tensors[name + _SCALE] = weight.abs().amax(1, True).clamp(min=1e-12) / 127
-            tensors[name] = (weight / scale).round().to(torch.int8)
+            # Rounding to the nearest would undo a short run that began from compact weights.
+            rounded = (weight / scale + torch.rand(weight.shape, generator=rng)).floor()
+            tensors[name] = rounded.clamp(-127, 127).to(torch.int8)
     spec = bytearray(checkpoint.tokenizer.spec.encode())
     content = save(tensors | {"tokenizer": torch.frombuffer(spec, dtype=torch.uint8)})
     card = replace(checkpoint.card, parameters=parameters, digest=_digest(content))

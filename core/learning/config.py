@@ -35,24 +35,25 @@ class Config:
     pooled_decay: float = 0.2
 
     # Training on episodes
-    steps: int = 400
+    steps: int = 240
     speakers: int = 16  # in a step
     speakers_at_once: int = 16  # lower it to save memory; the update stays the same
-    lr: float = 2e-4  # β
-    inner_lr: float = 0.03  # α
+    lr: float = 3e-5  # β; low, as the pooled model has already seen these pairs many times
+    inner_lr: float = 0.1  # α
     inner_steps: int = 1
     second_order: bool = False
     dropout: float = 0.1  # on query sets; a support set is read as a newcomer's is, without
 
     # The task aggregator
-    aggregator_lr: float = 1e-3
-    vector_lr: float = 2e-2
-    fit_step: float = 0.3  # how far v_s moves when it is fitted to a support set
+    aggregator_lr: float = 3e-4
+    projection_lr: float = 3e-3
+    vector_lr: float = 2e-3
+    fit_step: float = 1.0  # how far v_s moves when it is fitted to a support set
     cold_share: float = 0.8  # of episodes, in which v_s starts as a newcomer's does
     ns_weight: float = 1.0  # λ
     negatives: int = 10  # K_ns
 
-    validations: int = 8  # in a run
+    validations: int = 6  # in a run
     tune: bool = True  # afterwards, choose α and the steps on validation newcomers
 
     def __post_init__(self) -> None:
@@ -98,8 +99,9 @@ PRESETS = {
         steps=300,
         speakers=8,
         lr=4e-3,
-        inner_lr=0.1,
         dropout=0.0,
+        aggregator_lr=3e-3,
+        fit_step=0.3,
         validations=4,
     ),
     "demo": Config(),
@@ -120,7 +122,7 @@ PRESETS = {
         lr=3e-4,
         inner_lr=0.01,
         second_order=True,
-        aggregator_lr=3e-4,
+        projection_lr=3e-4,
         vector_lr=3e-4,
         validations=100,
         tune=False,

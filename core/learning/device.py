@@ -44,6 +44,7 @@ def tune_process() -> None:
     # glibc hands large freed blocks back to the kernel, which zeroes them page by page when the
     # next step asks for the same again. These settings make it keep them.
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4  # from malloc.h
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
+        ctypes.CDLL(None).mallopt(arena_max, 1)  # a thread's own arena would not keep them
         ctypes.CDLL(None).mallopt(mmap_max, 0)
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)

@@ -22,7 +22,7 @@ def inner_loop(
     model: Model,
     phi: Tensors,
     support: Batch,
-    h: Tensor | None,
+    prefix: Tensor | None,
     alpha: float,
     second_order: bool = False,
 ) -> Iterator[SpeakerWeights]:
@@ -32,7 +32,7 @@ def inner_loop(
     support = replace(support, share=support.share * -alpha)
     if not second_order:
         phi = {key: value.detach() for key, value in phi.items()}
-        h = None if h is None else h.detach()
+        prefix = None if prefix is None else prefix.detach()
     stacks = {key: value.expand(speakers, -1, -1) for key, value in phi.items()}
     # A step is often smaller than bf16 can show beside a weight. So steps add up apart from the
     # weights, on top of what rounding took from them, and the sum is rounded once.
@@ -44,7 +44,7 @@ def inner_loop(
                 key: stack if second_order else stack.detach().requires_grad_()
                 for key, stack in stacks.items()
             }
-            loss = model.transformer.loss(SpeakerWeights(inputs), support, h)
+            loss = model.transformer.loss(SpeakerWeights(inputs), support, prefix)
             steps = torch.autograd.grad(loss, list(inputs.values()), create_graph=second_order)
         moved = {key: step.add_(moved[key]) for key, step in zip(inputs, steps, strict=True)}
         stacks = {key: moved[key] + phi[key] for key in phi}
@@ -58,16 +58,17 @@ def meta_loss(
     seed: int = 0,
 ) -> Tensor:
     """The same as `reference.meta_loss`."""
-    support = pack([episode.support for episode in episodes], model.device)
-    query = pack([episode.query for episode in episodes], model.device)
+    support = pack([episode.support for episode in episodes], model.device, dtype)
+    query = pack([episode.query for episode in episodes], model.device, dtype)
     phi = model.phi(dtype)
     h, ns_loss = episode_embedding(model, SharedWeights(phi), support, episodes, config)
-    steps = inner_loop(model, phi, support, h, config.inner_lr, config.second_order)
+    prefix = model.prefix(h)
+    steps = inner_loop(model, phi, support, prefix, config.inner_lr, config.second_order)
     adapted = next(islice(steps, config.inner_steps, None))
     del steps  # frees the inner loop's own copy of every speaker's step
     if not config.second_order:
         adapted = SpeakerWeights(adapted.values, leaves=phi)
-    query_loss = model.transformer.loss(adapted, query, h, Dropout(config.dropout, seed))
+    query_loss = model.transformer.loss(adapted, query, prefix, Dropout(config.dropout, seed))
     return query_loss + config.ns_weight * ns_loss
 
 
@@ -78,5 +79,5 @@ def supervised_loss(
     dropout: Dropout | None = None,
 ) -> Tensor:
     """No adaptation: the sum of each group's mean loss under the shared weights."""
-    batch = pack(groups, model.device)
+    batch = pack(groups, model.device, dtype)
     return model.transformer.loss(SharedWeights(model.phi(dtype)), batch, dropout=dropout)

@@ -1,5 +1,5 @@
-"""The three things that a run can minimise. Each yields one rank's part of a step's loss, in
-pieces that fit in memory; the pieces of all ranks add up to the batch's mean."""
+"""The three things that a run can minimise. Each finds one rank's part of a step's gradient, in
+pieces that fit in memory; the pieces of all ranks add up to that of the batch's mean loss."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from core.data.episodes import Episode, Sampler
-from core.learning import fast
+from core.learning import fast, lanes
 from core.learning.cluster import Cluster
 from core.learning.config import SHAPE, Config
 from core.learning.muon import Muon
@@ -46,19 +46,28 @@ class Objective:
         config = self.config
         parts = [_adam(model.transformer.parameters(), config.lr)]
         if aggregator := model.aggregator:
-            parts.append(_adam(aggregator.maps(), config.aggregator_lr))
+            *layers, projection = aggregator.maps()
+            parts += [
+                _adam(layers, config.aggregator_lr),
+                _adam([projection], config.projection_lr),
+            ]
             parts.append(torch.optim.SparseAdam([aggregator.vectors], config.vector_lr, _BETAS))
         return Optimizer(model, parts)
 
-    def losses(self, model: Model, step: int) -> Iterator[Tensor]:
+    def add_gradients(self, model: Model, step: int) -> Iterator[float]:
+        """Adds a piece to the weights' `.grad`, yields its loss, and so on."""
         config = self.config
+
+        def loss(episodes: list[Episode]) -> Tensor:
+            return self._loss(model, episodes, self._seed(step)) / config.speakers
+
         slots = range(self.cluster.rank, config.speakers, self.cluster.size)
         for start in range(0, len(slots), config.speakers_at_once):
             episodes = [
                 self.sampler.episode(step, slot, config.negatives, config.cold_share)
                 for slot in slots[start : start + config.speakers_at_once]
             ]
-            yield self._loss(model, episodes, self._seed(step)) / config.speakers
+            yield lanes.add_gradient(model, loss, episodes, self.dtype)
 
     def _loss(self, model: Model, episodes: list[Episode], seed: int) -> Tensor:
         return fast.meta_loss(model, episodes, self.config, self.dtype, seed)
@@ -96,10 +105,12 @@ class Pooled(Objective):
             model, [_adam([table], rate, decay), Muon(layers, rate, decay, self.dtype)]
         )
 
-    def losses(self, model: Model, step: int) -> Iterator[Tensor]:
+    def add_gradients(self, model: Model, step: int) -> Iterator[float]:
         config, cluster = self.config, self.cluster
         pairs = self.sampler.pairs(step, config.pooled_batch)
         mine = pairs[cluster.rank :: cluster.size]
         share = sum(len(p.target) for p in mine) / sum(len(p.target) for p in pairs)
         dropout = Dropout(config.pooled_dropout, self._seed(step))
-        yield fast.supervised_loss(model, [mine], self.dtype, dropout) * share
+        loss = fast.supervised_loss(model, [mine], self.dtype, dropout) * share
+        loss.backward()
+        yield loss.item()

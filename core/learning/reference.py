@@ -17,12 +17,12 @@ from core.models.pcm import Model
 from core.models.weights import Weights
 
 
-def inner_loop(model: Model, support: Batch, h: Tensor | None, config: Config) -> Weights:
+def inner_loop(model: Model, support: Batch, prefix: Tensor | None, config: Config) -> Weights:
     """Eq. 2. Only φ moves: the TA and its h_s stay as they are."""
     # Copies, so that the gradient below is the partial one even where h_s depends on φ.
     phi = {key: value.clone() for key, value in model.phi().items()}
     for _ in range(config.inner_steps):
-        loss = model.transformer.loss(Weights(phi), support, h)
+        loss = model.transformer.loss(Weights(phi), support, prefix)
         gradients = torch.autograd.grad(loss, list(phi.values()), create_graph=config.second_order)
         phi = {key: phi[key] - config.inner_lr * g for key, g in zip(phi, gradients, strict=True)}
     return Weights(phi)
@@ -34,7 +34,8 @@ def meta_loss(model: Model, episodes: Sequence[Episode], config: Config, seed: i
     for episode in episodes:
         support, query = pack([episode.support], model.device), pack([episode.query], model.device)
         h, ns_loss = episode_embedding(model, Weights(model.phi()), support, [episode], config)
-        phi_s = inner_loop(model, support, h, config)
-        query_loss = model.transformer.loss(phi_s, query, h, Dropout(config.dropout, seed))
+        prefix = model.prefix(h)
+        phi_s = inner_loop(model, support, prefix, config)
+        query_loss = model.transformer.loss(phi_s, query, prefix, Dropout(config.dropout, seed))
         losses.append(query_loss + config.ns_weight * ns_loss)
     return torch.stack(losses).sum()

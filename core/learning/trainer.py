@@ -70,9 +70,8 @@ class Trainer:
         """One update. If any rank was asked to stop, it is dropped whole, and this is False."""
         self._model.zero_grad()
         loss = 0.0
-        for piece in self._objective.losses(self._model, self.progress.step):
-            piece.backward()
-            loss += piece.item()
+        for piece in self._objective.add_gradients(self._model, self.progress.step):
+            loss += piece
             if stop and stop.is_set():
                 break
         loss, stopping = self._cluster.sum(loss, bool(stop and stop.is_set()))

@@ -33,16 +33,28 @@ class _Layer(nn.Module):
         return F.linear(own, self.own) + F.linear(neighbours, self.neighbours)
 
 
+class _Projection(nn.Module):
+    """From h_s to the encoder's input. Eq. 1 can then shape h_s without upsetting the model."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.matrix = nn.Parameter(torch.eye(width) * 0.05)  # a pooled model has never seen h_s
+
+    def forward(self, h: Tensor) -> Tensor:
+        return F.linear(h, self.matrix)
+
+
 class Aggregator(nn.Module):
     def __init__(self, speakers: int, width: int, rng: torch.Generator) -> None:
         super().__init__()
         # Only read through sparse lookups: a step costs the same however many speakers there are.
         self.vectors = nn.Parameter(torch.randn(speakers, width, generator=rng) * 0.02)
         self.first, self.second = _Layer(width), _Layer(width)
+        self.projection = _Projection(width)
 
     def maps(self) -> list[Tensor]:
-        """f^AG's own weights: all but the speaker vectors."""
-        return [*self.first.parameters(), *self.second.parameters()]
+        """All weights but the speaker vectors. The projection is the last."""
+        return [weight for layer in self.children() for weight in layer.parameters()]
 
     def lookup(self, speakers: Ints) -> Tensor:
         rows = F.embedding(torch.tensor(speakers), self.vectors, sparse=True)

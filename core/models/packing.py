@@ -47,7 +47,12 @@ class Batch:
     share: Tensor  # [N] 1 / the speaker's token count, or 0 for filler: a sum of speakers' means
 
 
-def pack(speakers: Sequence[Sequence[Example]], device: torch.device | str = "cpu") -> Batch:
+def pack(
+    speakers: Sequence[Sequence[Example]],
+    device: torch.device | str = "cpu",
+    dtype: torch.dtype | None = None,
+) -> Batch:
+    """`dtype` is that of the weights that will meet the batch."""
     examples = [example for theirs in speakers for example in theirs]
     owners = np.repeat(np.arange(len(speakers)), [len(theirs) for theirs in speakers])
     lengths = np.array([[len(e.source), len(e.target)] for e in examples], np.int64).reshape(-1, 2)
@@ -57,7 +62,8 @@ def pack(speakers: Sequence[Sequence[Example]], device: torch.device | str = "cp
 
     def side(index: int, tokens: list[Ints]) -> tuple[Side, Ints]:
         cells = lines * widths[index] + offsets[:, index]
-        return _side(tokens, owners, len(speakers), cells, (height, widths[index]), device)
+        grid, tiled = (height, widths[index]), dtype == torch.bfloat16
+        return _side(tokens, owners, len(speakers), cells, grid, tiled, device)
 
     source, _ = side(0, [e.source for e in examples])
     target, rows = side(1, [np.append(START, e.target[:-1]) for e in examples])
@@ -78,6 +84,7 @@ def _side(
     speakers: int,
     first_cells: Ints,
     grid: tuple[int, int],
+    tiled: bool,
     device: torch.device | str,
 ) -> tuple[Side, Ints]:
     """The side, and the rows of its real tokens."""
@@ -85,11 +92,10 @@ def _side(
     pair = np.repeat(np.arange(len(tokens)), lengths)
     position = np.arange(len(pair)) - (lengths.cumsum() - lengths)[pair]
     counts = np.bincount(owners[pair], minlength=speakers)
-    sizes = _round_up(counts, _TILE)
+    tile, big_tile = (_TILE, _BIG_TILE) if tiled else (1, 1)
+    sizes = _round_up(counts, tile)
     rows = np.arange(len(pair)) + (sizes.cumsum() - sizes - counts.cumsum() + counts)[owners[pair]]
-    total = int(
-        _round_up(max(sizes.sum(), len(pair) + 1), _BIG_TILE if sizes.sum() > 512 else _TILE)
-    )
+    total = int(_round_up(max(sizes.sum(), len(pair) + 1), big_tile if sizes.sum() > 512 else tile))
     sizes[-1] += total - sizes.sum()
     cells = first_cells[pair] + position
     filler, size = int(np.setdiff1d(np.arange(total), rows, True)[0]), grid[0] * grid[1]

@@ -26,6 +26,10 @@ class Model(nn.Module):
             weight: weight.to(dtype or weight.dtype) for weight in self.transformer.parameters()
         }
 
+    def prefix(self, h: Tensor | None) -> Tensor | None:
+        """What the conversation model is given of h_s."""
+        return self.aggregator.projection(h) if self.aggregator and h is not None else None
+
     def move(self, device: torch.device) -> None:
         """The speaker vectors stay on the CPU, the one device sure to have sparse updates."""
         self.transformer.to(device)

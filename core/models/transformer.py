@@ -93,7 +93,7 @@ class Transformer(nn.Module):
         prefix: Tensor | None = None,
         dropout: Dropout | None = None,
     ) -> Tensor:
-        """The decoder's last states. `prefix` is h_s, a row for each speaker."""
+        """The decoder's last states. `prefix` stands for h_s, with a row for each speaker."""
         source, target, dropout = batch.source, batch.target, dropout or Dropout()
         x, y = self._embed(weights, source, target)
         memories = self._encode(weights, source, x, prefix, dropout)

@@ -43,12 +43,13 @@ class Persona:
     _model: Transformer = field(repr=False)
     _tokenizer: Tokenizer = field(repr=False)
     _weights: Weights = field(repr=False)
-    _prefix: Tensor | None = field(repr=False)  # [1, width]
+    _h: Tensor | None = field(repr=False)  # [1, width]
+    _prefix: Tensor | None = field(repr=False)
 
     @property
     def embedding(self) -> NDArray[np.float32] | None:
         """The task embedding h_s, if the system has one."""
-        return None if self._prefix is None else self._prefix[0].float().cpu().numpy().copy()
+        return None if self._h is None else self._h[0].float().cpu().numpy().copy()
 
     def reply(self, query: str, *, seed: int = 0, top_k: int = 5, temperature: float = 1.0) -> str:
         """Sample a reply. The same seed gives the same one."""
@@ -83,7 +84,7 @@ class Persona:
         table = self._model.embedding
         for start in range(0, len(examples), _AT_ONCE):
             some = examples[start : start + _AT_ONCE]
-            batch = pack([some], table.device)
+            batch = pack([some], table.device, self._weights.values[table].dtype)
             states = self._model(self._weights, batch, self._prefix)
             losses = self._weights.token_losses(table, states, batch.labels)[batch.share > 0]
             if not losses.isfinite().all():

@@ -85,15 +85,17 @@ class System:
             raise UserError(f"A support set can have {MAX_SHOTS} pairs at most.")
         model, tokenizer = self._model, self._tokenizer
         examples = [encode(tokenizer, n.support, model.transformer.max_tokens) for n in newcomers]
-        support = pack(examples, model.device)
+        support = pack(examples, model.device, self._dtype)
         phi = {key: value.detach() for key, value in model.phi(self._dtype).items()}
         h = self._task_embedding(newcomers, support, SharedWeights(phi))
-        prefixes = [None] * len(newcomers) if h is None else h.split(1)
-        loop = fast.inner_loop(model, phi, support, h, alpha)
+        with torch.no_grad():
+            prefix = model.prefix(h)
+        own = [[None] * len(newcomers) if rows is None else rows.split(1) for rows in (h, prefix)]
+        loop = fast.inner_loop(model, phi, support, prefix, alpha)
         for step, weights in enumerate(islice(loop, steps + 1 if self.recipe.adapts else 1)):
             yield [
-                Persona(step, model.transformer, tokenizer, weights.of(speaker), prefix)
-                for speaker, prefix in enumerate(prefixes)
+                Persona(step, model.transformer, tokenizer, weights.of(speaker), *rows)
+                for speaker, rows in enumerate(zip(*own, strict=True))
             ]
 
     def _task_embedding(

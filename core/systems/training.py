@@ -14,7 +14,7 @@ from core.data.episodes import Sampler
 from core.data.tokenizer import Tokenizer
 from core.data.tokens import TrainingTokens, corpus_tokenizer
 from core.errors import Unusable, UserError
-from core.learning import checkpoint, runs
+from core.learning import checkpoint, runs, speaker_vectors
 from core.learning.checkpoint import BadCheckpoint, Card, Checkpoint
 from core.learning.cluster import Cluster
 from core.learning.config import SHAPE, configure
@@ -105,7 +105,15 @@ def _first_state(corpus: Corpus, system: str, run: Run, cluster: Cluster) -> Sta
         train(corpus, start, given, cluster, resume)
         state = cluster.from_leader(lambda: _state_from(corpus, start, changes))
     assert state
+    if recipe(system).aggregator:
+        vectors = cluster.from_leader(lambda: _speaker_vectors(corpus, run, state))
+        state.weights["aggregator.vectors"] = vectors
     return state
+
+
+def _speaker_vectors(corpus: Corpus, run: Run, start: State) -> torch.Tensor:
+    tokens = TrainingTokens(corpus, Tokenizer(start.tokenizer), run.config.max_tokens)
+    return speaker_vectors.from_words(tokens, start.weights["transformer.embedding"])
 
 
 def _state_from(corpus: Corpus, start: str, changes: dict[str, Any]) -> State | None:
@@ -137,7 +145,7 @@ def _system(corpus: Corpus, system: str, run: Run, state: State, device: torch.d
     """The system in training. It shares the model that the trainer updates."""
     config, tokenizer, how = run.config, Tokenizer(state.tokenizer), recipe(system)
     model: Model = how.build(config, tokenizer.size, len(corpus.training_speakers))
-    model.load_state_dict(state.weights, strict=False)  # a start has no aggregator
+    model.load_state_dict(state.weights, strict=False)  # a start has no maps of a TA
     model.move(device)
     card = Card(system, corpus.name, corpus.fingerprint, config, state.progress.start)
     if how.adapts:
