@@ -3,6 +3,8 @@ import json
 import pytest
 
 from core.cli import main
+from core.data.homophily import homophily
+from core.data.sources import load_corpus
 from tests.support import ROOT, start, train_flags
 
 
@@ -20,7 +22,9 @@ def test_from_a_new_corpus_to_a_reply(home, ask):
     report = ask("inspect", "--corpus", "town")
     assert report == made
     assert (report["speakers"], report["pairs"], len(report["newcomers"])) == (60, 2400, 11)
-    assert report["edges"] > 60 and report["homophily"] > 1
+    corpus = load_corpus("town")
+    assert report["edges"] == corpus.network().number_of_edges()
+    assert report["homophily"] == pytest.approx(homophily(corpus).ratio)
 
     assert ask("train", *train_flags())["finished"]
     speaker = report["newcomers"][1]

@@ -9,12 +9,12 @@ import torch
 from core.data.episodes import Sampler
 from core.errors import UserError
 from core.learning import checkpoint, device, runs
-from core.learning.config import configure
+from core.learning.config import PRESETS, configure, parse_setting
 from core.learning.objectives import Objective
 from core.systems import training
 from core.systems.loading import load_system
 from core.systems.validation import ALPHAS, validation_loss
-from tests.support import CPU, train, weights
+from tests.support import CPU, ROOT, train, weights
 
 
 class Crash(BaseException):
@@ -208,3 +208,11 @@ def test_a_gpu_trains_as_the_cpu_does(home, town, second_order):
     gpu = type(CPU)(device.pick_device())
     _, other = training.train(town, "pcm-ta", vars(card.config), gpu)
     assert other.validation_loss == pytest.approx(card.validation_loss, abs=0.01)
+
+
+def test_the_manual_lists_every_setting_with_its_presets_values():
+    manual = (ROOT / "docs/training.md").read_text("utf-8")
+    for name in vars(PRESETS["demo"]).keys() - {"preset", "seed"}:
+        (row,) = (line for line in manual.splitlines() if line.startswith(f"| `{name}` |"))
+        listed = [parse_setting(f"{name}={cell}")[1] for cell in row.split("|")[2:5]]
+        assert listed == [getattr(preset, name) for preset in PRESETS.values()], name
