@@ -74,6 +74,7 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command("evaluate", "systems:evaluate", "score a system on newcomers", *model, "friends")
     sub.add_argument("--against", type=str.lower, metavar="S[@FRIENDS]", help="add a paired test")
+    sub.add_argument("--quick", action="store_true", help="perplexity and bits per byte only")
     sub.add_argument("--validation", action="store_true", help="use the validation newcomers")
 
     command("bundle", "systems:bundle", "copy a finished run to checkpoints/", "corpus", "system")

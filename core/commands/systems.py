@@ -8,8 +8,8 @@ from typing import Any
 from core.commands import Report
 from core.data.corpus import Corpus
 from core.data.sources import load_corpus
-from core.evaluation.bootstrap import Floats, estimate
-from core.evaluation.likelihood import METRICS, statistics
+from core.evaluation import likelihood
+from core.evaluation.bootstrap import Measure, estimate
 from core.learning.cluster import join
 from core.learning.config import configure, parse_setting
 from core.learning.device import pick_device, tune_process
@@ -54,6 +54,8 @@ def reply(args: Namespace) -> Report:
 
 
 def evaluate(args: Namespace) -> Report:
+    from core.evaluation.scores import measure  # its libraries would slow `reply` down
+
     corpus = load_corpus(args.corpus)
     speakers = corpus.validation_newcomers if args.validation else corpus.newcomers
     wanted = [(args.system, args.friends)]
@@ -63,24 +65,32 @@ def evaluate(args: Namespace) -> Report:
         corpus.newcomer(speakers[0], friends=wanted[1][1])  # refuses a wrong word before any work
     systems = {name: _load(corpus, name, args.device) for name, _ in wanted}
     labels = [name if friends == "real" else f"{name}@{friends}" for name, friends in wanted]
-    found = [statistics(systems[name], speakers, friends) for name, friends in wanted]
+    found = [
+        likelihood.measures(likelihood.statistics(systems[name], speakers, friends))
+        if args.quick
+        else measure(systems[name], speakers, friends)
+        for name, friends in wanted
+    ]
 
-    def scores(*rows: Floats) -> dict[str, dict[str, float]]:
-        return {name: asdict(estimate(metric, *rows)) for name, metric in METRICS.items()}
+    def scores(*compared: dict[str, Measure]) -> dict[str, dict[str, float]]:
+        return {
+            name: asdict(estimate(each.score, *(one[name].rows for one in compared)))
+            for name, each in compared[0].items()
+        }
 
-    table = {label: scores(rows) for label, rows in zip(labels, found, strict=True)}
+    table = {label: scores(one) for label, one in zip(labels, found, strict=True)}
     data: dict[str, Any] = {"systems": table, "newcomers": len(speakers)}
     if args.against:
         data["difference"] = scores(*found)
         table = table | {"difference": data["difference"]}
     kind = "validation" if args.validation else "test"
-    lines = [f"{corpus.name}, {len(speakers)} {kind} newcomers, 95% intervals; lower is better"]
-    lines.append(f"{'':30}{'perplexity':30}bits per byte")
-    for label, row in table.items():
-        ppl = "{value:.3f} [{low:.3f}, {high:.3f}]".format_map(row["ppl"])
-        bpb = "{value:.4f} [{low:.4f}, {high:.4f}]".format_map(row["bpb"])
-        lines.append(f"{label:30}{ppl:30}{bpb}")
-    return Report("\n".join(lines), data)
+    title = f"{corpus.name}, {len(speakers)} {kind} newcomers, with 95% intervals"
+    rows = [["", *table]] + [
+        [name, *("{value:.4f} [{low:.4f}, {high:.4f}]".format_map(c[name]) for c in table.values())]
+        for name in found[0]
+    ]
+    lines = (f"{name:15}" + "".join(f"{cell:30}" for cell in cells) for name, *cells in rows)
+    return Report("\n".join([title, *map(str.rstrip, lines)]), data)
 
 
 def bundle(args: Namespace) -> Report:

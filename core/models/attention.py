@@ -78,11 +78,16 @@ class Cache:
         self._memory, self._bias = memory, bias  # [2, B, H, L, D]: the queries' keys and values
         _, replies, heads, _, width = memory.shape
         self._past = memory.new_empty(2, replies, heads, max_tokens, width)
-        self._shape = (replies, -1, heads, 1, width)
+        self._head = (heads, 1, width)
         self.length = 0
 
+    def keep(self, replies: Tensor) -> None:
+        """Forget the replies whose flag is not set."""
+        self._memory, self._past = self._memory[:, replies], self._past[:, replies]
+        self._bias = self._bias[replies]
+
     def attend_past(self, qkv: Tensor) -> Tensor:
-        parts = qkv.view(self._shape).transpose(0, 1)
+        parts = qkv.view(-1, 3, *self._head).transpose(0, 1)
         self._past[:, :, :, self.length] = parts[1:, :, :, 0]
         self.length += 1
         keys, values = self._past[:, :, :, : self.length]
@@ -90,4 +95,4 @@ class Cache:
 
     def attend_source(self, q: Tensor) -> Tensor:
         keys, values = self._memory
-        return attend(q.view(self._shape)[:, 0], keys, values, self._bias).flatten(1)
+        return attend(q.view(-1, *self._head), keys, values, self._bias).flatten(1)

@@ -34,14 +34,20 @@ def generate(
     """A reply for each query. Each has its own seed, so none depends on the rest of the batch."""
     caches = model.prefill(weights, source, prefix)
     generators = [torch.Generator().manual_seed(seed) for seed in seeds]
-    written = [torch.full((len(seeds),), START)]
+    written = torch.full((len(seeds), model.max_tokens), END)
+    unfinished, tokens = torch.arange(len(seeds)), torch.full((len(seeds),), START)
     for step in range(model.max_tokens):
-        logits = model.decode(weights, caches, written[-1].to(source.ids.device)).float().cpu()
-        if not logits.isfinite().all():
+        logits = model.decode(weights, caches, tokens.to(source.ids.device)).float().cpu()
+        if not logits.sum().isfinite():
             raise FloatingPointError
         logits[:, [START] if step else [START, END]] = -torch.inf  # a reply is never empty
-        noise = torch.stack([torch.rand(logits.shape[1], generator=g) for g in generators])
-        written.append(sample(logits, noise, top_k, temperature).where(written[-1] != END, END))
-        if (written[-1] == END).all():
+        noise = [torch.rand(logits.shape[1], generator=generators[n]) for n in unfinished.tolist()]
+        tokens = written[unfinished, step] = sample(logits, torch.stack(noise), top_k, temperature)
+        going_on = tokens != END
+        if not going_on.any():
             break
-    return torch.stack(written[1:], dim=1).tolist()
+        if not going_on.all():
+            unfinished, tokens = unfinished[going_on], tokens[going_on]
+            for cache in caches:
+                cache.keep(going_on.to(source.ids.device))
+    return written.tolist()

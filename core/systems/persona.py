@@ -53,17 +53,30 @@ class Persona:
 
     def reply(self, query: str, *, seed: int = 0, top_k: int = 5, temperature: float = 1.0) -> str:
         """Sample a reply. The same seed gives the same one."""
-        if not (top_k >= 1 and 0 <= temperature < math.inf and 0 <= seed < 2**63):
+        return self.replies([query], [seed], top_k=top_k, temperature=temperature)[0]
+
+    def replies(
+        self,
+        queries: Sequence[str],
+        seeds: Sequence[int],
+        *,
+        top_k: int = 5,
+        temperature: float = 1.0,
+    ) -> list[str]:
+        """`reply` for each query and its seed, but faster."""
+        if not (top_k >= 1 and 0 <= temperature < math.inf and all(0 <= s < 2**63 for s in seeds)):
             raise UserError("top-k starts at 1, and the temperature and the seed start at 0.")
-        examples = encode(self._tokenizer, [Pair(query, "")], self._model.max_tokens)
+        examples = encode(
+            self._tokenizer, [Pair(query, "") for query in queries], self._model.max_tokens
+        )
         source = pack([examples], self._model.embedding.device).source
         try:
-            (tokens,) = generate(
-                self._model, self._weights, source, self._prefix, [seed], top_k, temperature
+            written = generate(
+                self._model, self._weights, source, self._prefix, seeds, top_k, temperature
             )
         except FloatingPointError:
             raise Diverged from None
-        return self._tokenizer.decode(tokens).strip()
+        return [self._tokenizer.decode(tokens).strip() for tokens in written]
 
     def score(self, pairs: Sequence[Pair]) -> list[Score]:
         """Each response's loss, token by token, given its query."""

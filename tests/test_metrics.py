@@ -1,0 +1,135 @@
+"""The metrics against their reference implementations, and on worked examples."""
+
+import math
+
+import numpy as np
+import pytest
+import sacrebleu
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from nltk.translate.nist_score import corpus_nist
+
+from core.evaluation import likelihood, overlap, style
+from core.evaluation.bootstrap import Measure, estimate
+from core.evaluation.scores import measure
+from core.evaluation.words import ngrams, words
+from friendshot import Score, load_system
+from tests.support import train
+
+ENGLISH = (
+    ["I like to cook. What about you?", "Good, and you?", "haha yeah", "", "Yes"],
+    ["I like to ski, what about you?", "I am good, and you?", "No way!", "Hi", "Yes"],
+)
+CHINESE = (
+    ["我今天很开心。", "你吃饭了吗？", "好", "", "我也喜欢 NBA 啊"],  # noqa: RUF001
+    ["我今天不开心。", "你们吃饭了吗？", "好的", "谢谢", "我喜欢 NBA"],  # noqa: RUF001
+)
+texts = st.lists(st.sampled_from("abc"), max_size=8)
+test_sets = st.lists(st.tuples(texts, texts), min_size=1, max_size=6)
+
+
+def value(found):
+    return float(found.score(found.rows.sum(axis=0)))
+
+
+def split(*columns):
+    return [list(map(words, column)) for column in columns]
+
+
+def test_words_of_any_script():
+    assert words("It\u2019s 3.5, OK?我也是") == ["it's", "3.5", ",", "ok", "?", "我", "也", "是"]
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 4])
+@pytest.mark.parametrize(("sample", "tokenize"), [(ENGLISH, "13a"), (CHINESE, "zh")])
+def test_bleu_equals_sacrebleus_on_raw_text(sample, tokenize, n):
+    reference = sacrebleu.BLEU(lowercase=True, tokenize=tokenize, max_ngram_order=n)
+    expected = reference.corpus_score(sample[0], [sample[1]]).score
+    assert value(overlap.bleu(*split(*sample))[f"bleu{n}"]) == pytest.approx(expected)
+    assert expected > 10
+
+
+@given(test_sets)
+def test_nist_equals_nltks(pairs):
+    replies, real = zip(*pairs, strict=True)
+    assume(max(map(len, replies)) >= 4 and any(real))  # or NLTK divides by zero
+    expected = corpus_nist([[truth] for truth in real], replies, 4)
+    assert value(overlap.nist(replies, real)) == pytest.approx(expected)
+
+
+def test_nist_of_one_word_replies():
+    # "a" is one of the two real words: one bit, over two words of reply.
+    assert value(overlap.nist([["a"], ["c"]], [["a"], ["b"]])) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("sample", "expected"),
+    [
+        (ENGLISH, [4.840218, 7.339737, 0.0, 0.0, 2.5]),
+        (CHINESE, [4.771355, 7.160573, 1.743384, 0.0, 3.925993]),
+    ],
+)
+def test_cider_equals_pycocoevalcaps(sample, expected):
+    """The expected scores are from `Cider().compute_score` of pycocoevalcap 1.2."""
+    assert overlap.cider(*split(*sample)).rows[:, 0] == pytest.approx(expected, abs=1e-6)
+
+
+@given(test_sets)
+def test_every_score_is_finite_and_in_range_even_for_empty_replies(pairs):
+    replies, real = zip(*pairs, strict=True)
+    lexicon = style.Lexicon(real, stop_words=1)
+    shares = [
+        style.distinct(replies, 2),
+        style.copy_rate(replies, [ngrams(truth, style.COPIED_RUN).keys() for truth in real]),
+        lexicon.grounding_f1(replies, [[]] * len(real), real),
+        lexicon.token_similarity(replies, real),
+    ]
+    limits = [(found, 1) for found in shares] + [(overlap.cider(replies, real), 10)]
+    limits += [(found, 100) for found in overlap.bleu(replies, real).values()]
+    for found, limit in [*limits, (overlap.nist(replies, real), 30)]:
+        assert 0 <= value(found) <= limit + 1e-9
+
+
+def test_dist_counts_over_all_replies():
+    replies = [["a", "b", "a", "b"], ["a", "c"], ["c"], []]
+    assert value(style.distinct(replies, 1)) == pytest.approx(3 / 7)
+    assert value(style.distinct(replies, 2)) == pytest.approx(3 / 4)
+
+
+def test_copy_rate_counts_the_words_in_long_runs():
+    source = ngrams("abcdefg", style.COPIED_RUN).keys()
+    assert value(style.copy_rate(["xbcdefgx", "abcd"], [source] * 2)) == pytest.approx(6 / 12)
+
+
+def test_grounding_and_similarity_on_a_worked_example():
+    lexicon = style.Lexicon(split(["the cat", "the dog", "the cat!"])[0], stop_words=1)
+    reply, query, history = split(["The cat, dog and yak!"], ["a dog?"], ["the cat dog emu!"])
+    # "cat" matches; "dog" came from the query. The reply has four such words, the history three.
+    assert value(lexicon.grounding_f1(reply, query, history)) == pytest.approx(2 / 7)
+
+    cat, dog, emu = (1 + math.log(5 / (1 + holding)) for holding in (3, 2, 1))
+    cosine = math.hypot(cat, dog) / math.hypot(cat, dog, emu)
+    assert value(lexicon.token_similarity(reply, history)) == pytest.approx(cosine)
+
+
+def test_speaker_match_shares_ties():
+    losses = [[1.0, 2.0, 3.0], [2.0, 1.0, 3.0]]  # a win, a loss and a tie for the first persona
+    scores = [[[Score(("",), (loss,), 1) for loss in by_one] for by_one in losses]]
+    assert value(likelihood.speaker_match(scores)) == pytest.approx(1.5 / 3)
+
+
+def test_seeds_are_averaged_and_speakers_resampled_whole():
+    seeds = [Measure.ratio([1, 1, 4], [1, 1, 2]), Measure.ratio([0, 2, 1], [1, 1, 10])]
+    found = Measure.average(seeds).by_speaker(np.array([0, 0, 1]))
+    interval = estimate(found.score, found.rows)
+    assert interval.value == pytest.approx((6 / 4 + 3 / 12) / 2)
+    assert (interval.low, interval.high) == pytest.approx((0.875, 1.05))
+
+
+def test_a_system_that_ignores_the_speaker_matches_by_chance(home, town):
+    train(town, "transformer")
+    system = load_system(town, "transformer")
+    found = measure(system, town.newcomers)
+    assert value(found["speaker_match"]) == pytest.approx(1 / min(10, len(town.newcomers)))
+    assert found["ppl"].rows == pytest.approx(likelihood.statistics(system, town.newcomers))
+    assert {len(each.rows) for each in found.values()} == {len(town.newcomers)}
