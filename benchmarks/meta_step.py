@@ -51,7 +51,7 @@ def contenders(corpus: Corpus, config: Config, device: torch.device) -> dict[Nam
     )
     plain.move(device)
     with_ta.move(device)
-    stock = peers.Stock(plain.transformer)
+    stock = peers.Stock(plain.backbone)
 
     def add(name: Name, model: torch.nn.Module, find_gradient: Step) -> None:
         def step(episodes: list[Episode]) -> None:

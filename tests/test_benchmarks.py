@@ -23,12 +23,12 @@ def test_a_peer_finds_our_meta_gradient(town, peer, second_order):
     sampler = Sampler(TrainingTokens(town, corpus_tokenizer(town, 300), 30), seed=0)
     episodes = [sampler.episode(0, slot, 1, 1) for slot in range(3)]
     model = RECIPES["paml"].build(config, 300, 0).double()
-    stock = peers.Stock(model.transformer)
+    stock = peers.Stock(model.backbone)
 
     peer(stock, episodes, config.inner_lr, second_order, bf16=False)
     fast.meta_loss(model, episodes, config).backward()
-    torch.testing.assert_close(stock.embedding.grad, model.transformer.embedding.grad)
-    ours, theirs = model.transformer.encoder[0].up, stock.body.encoder.layers[0].linear1.weight
+    torch.testing.assert_close(stock.embedding.grad, model.backbone.embedding.grad)
+    ours, theirs = model.backbone.encoder[0].up, stock.body.encoder.layers[0].linear1.weight
     torch.testing.assert_close(theirs.grad, ours.grad)
 
 

@@ -82,7 +82,7 @@ def test_first_order_is_the_query_gradient_at_the_adapted_weights(town, episodes
     assert not torch.allclose(flat(found), flat(gradients(model, second)), atol=1e-3)
 
     def loss(examples):
-        return model.transformer.loss(Weights(model.phi()), pack([examples]))
+        return model.backbone.loss(Weights(model.phi()), pack([examples]))
 
     loss(episode.support).backward()
     torch.optim.SGD(model.parameters(), CONFIG.inner_lr).step()
@@ -152,7 +152,7 @@ def test_the_inner_loop_moves_all_of_phi_and_leaves_the_ta_alone(town, episodes)
     h_before = h.clone()
     _, quick = islice(fast.inner_loop(model, model.phi(), support, h, CONFIG.inner_lr), 2)
     for adapted in (quick.of(0), reference.inner_loop(model, support, h, CONFIG)):
-        assert set(adapted.values) == set(model.transformer.parameters())
+        assert set(adapted.values) == set(model.backbone.parameters())
         assert not any(torch.equal(key, value) for key, value in adapted.values.items())
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert torch.equal(h, h_before)
@@ -176,7 +176,7 @@ def test_fitting_the_speaker_vector_lowers_the_support_loss(town, episodes):
     weights, losses = Weights(model.phi()), []
     for config in (replace(CONFIG, fit_step=0.0), replace(CONFIG, fit_step=0.1)):
         h, _ = episode_embedding(model, weights, support, episodes[1:2], config)
-        losses.append(model.transformer.loss(weights, support, model.prefix(h)))
+        losses.append(model.backbone.loss(weights, support, model.prefix(h)))
     assert losses[1] < losses[0]
 
 
@@ -189,7 +189,7 @@ def test_speaker_vectors_start_from_the_speakers_own_words(town):
 
     counts[7] = counts[3]
     tokens.word_counts = lambda vocabulary: csr_array(counts)
-    vectors = speaker_vectors.from_words(tokens, build("paml", town).transformer.embedding.detach())
+    vectors = speaker_vectors.from_words(tokens, build("paml", town).backbone.embedding.detach())
     assert torch.cdist(vectors, vectors)[3].lt(0.01).nonzero().ravel().tolist() == [3, 7]
 
 

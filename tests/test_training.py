@@ -150,7 +150,7 @@ def test_a_fault_stops_the_run_and_leaves_the_last_good_checkpoint(home, town, m
             if step == 4 and fault == "full disk":
                 patch.setattr(os, "fsync", full)
             if step == 4 and fault == "gradient":
-                model.transformer.embedding.grad[0, 0] = torch.nan
+                model.backbone.embedding.grad[0, 0] = torch.nan
             yield piece + (torch.inf if step == 4 and fault == "loss" else 0)
 
     with monkeypatch.context() as patch:

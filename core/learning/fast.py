@@ -44,7 +44,7 @@ def inner_loop(
                 key: stack if second_order else stack.detach().requires_grad_()
                 for key, stack in stacks.items()
             }
-            loss = model.transformer.loss(SpeakerWeights(inputs), support, prefix)
+            loss = model.backbone.loss(SpeakerWeights(inputs), support, prefix)
             steps = torch.autograd.grad(loss, list(inputs.values()), create_graph=second_order)
         moved = {key: step.add_(moved[key]) for key, step in zip(inputs, steps, strict=True)}
         stacks = {key: moved[key] + phi[key] for key in phi}
@@ -68,7 +68,7 @@ def meta_loss(
     del steps  # frees the inner loop's own copy of every speaker's step
     if not config.second_order:
         adapted = SpeakerWeights(adapted.values, leaves=phi)
-    query_loss = model.transformer.loss(adapted, query, prefix, Dropout(config.dropout, seed))
+    query_loss = model.backbone.loss(adapted, query, prefix, Dropout(config.dropout, seed))
     return query_loss + config.ns_weight * ns_loss
 
 
@@ -80,4 +80,4 @@ def supervised_loss(
 ) -> Tensor:
     """No adaptation: the sum of each group's mean loss under the shared weights."""
     batch = pack(groups, model.device, dtype)
-    return model.transformer.loss(SharedWeights(model.phi(dtype)), batch, dropout=dropout)
+    return model.backbone.loss(SharedWeights(model.phi(dtype)), batch, dropout=dropout)

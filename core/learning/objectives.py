@@ -44,7 +44,7 @@ class Objective:
     def optimizer(self, model: Model) -> Optimizer:
         """Eq. 3 to 5, with Adam. A step touches only the speaker vectors that it used."""
         config = self.config
-        parts = [_adam(model.transformer.parameters(), config.lr)]
+        parts = [_adam(model.backbone.parameters(), config.lr)]
         if aggregator := model.aggregator:
             *layers, projection = aggregator.maps()
             parts += [
@@ -99,8 +99,8 @@ class Pooled(Objective):
 
     def optimizer(self, model: Model) -> Optimizer:
         rate, decay = self.config.pooled_lr, self.config.pooled_decay
-        table = model.transformer.embedding
-        layers = (weight for weight in model.transformer.parameters() if weight is not table)
+        table = model.backbone.embedding
+        layers = (weight for weight in model.backbone.parameters() if weight is not table)
         return Optimizer(
             model, [_adam([table], rate, decay), Muon(layers, rate, decay, self.dtype)]
         )

@@ -17,7 +17,7 @@ class Optimizer:
     def __init__(self, model: Model, parts: Sequence[torch.optim.Optimizer]) -> None:
         self._parts = parts
         # These are clipped apart, so that Eq. 1 can't shrink the conversation model's step.
-        self._clipped: list[list[Tensor]] = [list(model.transformer.parameters())]
+        self._clipped: list[list[Tensor]] = [list(model.backbone.parameters())]
         if model.aggregator:
             self._clipped.append(model.aggregator.maps())
 

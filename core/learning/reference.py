@@ -22,7 +22,7 @@ def inner_loop(model: Model, support: Batch, prefix: Tensor | None, config: Conf
     # Copies, so that the gradient below is the partial one even where h_s depends on φ.
     phi = {key: value.clone() for key, value in model.phi().items()}
     for _ in range(config.inner_steps):
-        loss = model.transformer.loss(Weights(phi), support, prefix)
+        loss = model.backbone.loss(Weights(phi), support, prefix)
         gradients = torch.autograd.grad(loss, list(phi.values()), create_graph=config.second_order)
         phi = {key: phi[key] - config.inner_lr * g for key, g in zip(phi, gradients, strict=True)}
     return Weights(phi)
@@ -36,6 +36,6 @@ def meta_loss(model: Model, episodes: Sequence[Episode], config: Config, seed: i
         h, ns_loss = episode_embedding(model, Weights(model.phi()), support, [episode], config)
         prefix = model.prefix(h)
         phi_s = inner_loop(model, support, prefix, config)
-        query_loss = model.transformer.loss(phi_s, query, prefix, Dropout(config.dropout, seed))
+        query_loss = model.backbone.loss(phi_s, query, prefix, Dropout(config.dropout, seed))
         losses.append(query_loss + config.ns_weight * ns_loss)
     return torch.stack(losses).sum()

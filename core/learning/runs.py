@@ -20,7 +20,8 @@ from core.errors import UserError
 from core.learning.config import Config
 
 FORMAT = 1
-_SETTINGS, _STATE, _LOG = "run.json", "resume.safetensors", "metrics.jsonl"
+LOG = "metrics.jsonl"
+_SETTINGS, _STATE = "run.json", "resume.safetensors"
 
 
 @dataclass
@@ -70,7 +71,7 @@ class Run:
         tensors |= {f"optimizer.{name}": t for name, t in state.optimizer.items()}
         notes = {"progress": json.dumps(asdict(state.progress)), "tokenizer": state.tokenizer}
         lines = "".join(json.dumps(line) + "\n" for line in state.progress.log)
-        workspace.write_file(self.folder / _LOG, lines.encode())
+        workspace.write_file(self.folder / LOG, lines.encode())
         workspace.write_file(self.folder / _STATE, save(tensors, notes))
 
     def read_state(self) -> State | None:

@@ -32,7 +32,7 @@ def task_embedding(
         if not second_order:
             weights = type(weights)({key: value.detach() for key, value in weights.values.items()})
         prefix = model.prefix(model.aggregator(probe, around))
-        loss = model.transformer.loss(weights, support, prefix)
+        loss = model.backbone.loss(weights, support, prefix)
         (gradient,) = torch.autograd.grad(loss, probe, create_graph=second_order)
         # A step of fixed length: the gradient's size grows many times over as training goes on.
         v = start - fit_step * F.normalize(gradient, dim=1)

@@ -12,7 +12,7 @@ from core.errors import Unusable
 from core.learning import checkpoint
 from core.learning.checkpoint import BadCheckpoint, Card, Checkpoint
 from core.learning.device import pick_device
-from core.learning.runs import run_folders
+from core.learning.runs import LOG, run_folders
 from core.systems.recipes import RECIPES, recipe
 from core.systems.system import System
 
@@ -75,6 +75,8 @@ def bundle(corpus: Corpus, system: str) -> Path:
     if folder == target or not saved.card.finished:
         raise Unusable(f"The workspace has no finished run of {system}.", corpus.name, system)
     checkpoint.write(target, saved, compact=True)
+    if (folder / LOG).exists():
+        workspace.write_file(target / LOG, (folder / LOG).read_bytes())
     return target
 
 

@@ -84,7 +84,7 @@ class System:
         if any(len(newcomer.support) > MAX_SHOTS for newcomer in newcomers):
             raise UserError(f"A support set can have {MAX_SHOTS} pairs at most.")
         model, tokenizer = self._model, self._tokenizer
-        examples = [encode(tokenizer, n.support, model.transformer.max_tokens) for n in newcomers]
+        examples = [encode(tokenizer, n.support, model.backbone.max_tokens) for n in newcomers]
         support = pack(examples, model.device, self._dtype)
         phi = {key: value.detach() for key, value in model.phi(self._dtype).items()}
         h = self._task_embedding(newcomers, support, SharedWeights(phi))
@@ -94,7 +94,7 @@ class System:
         loop = fast.inner_loop(model, phi, support, prefix, alpha)
         for step, weights in enumerate(islice(loop, steps + 1 if self.recipe.adapts else 1)):
             yield [
-                Persona(step, model.transformer, tokenizer, weights.of(speaker), *rows)
+                Persona(step, model.backbone, tokenizer, weights.of(speaker), *rows)
                 for speaker, rows in enumerate(zip(*own, strict=True))
             ]
 
@@ -106,7 +106,7 @@ class System:
             return None
         with torch.no_grad():
             around = model.aggregator.survey([self._around(n.friends) for n in newcomers])
-        blank = around.vectors.new_zeros(len(newcomers), model.transformer.width)
+        blank = around.vectors.new_zeros(len(newcomers), model.backbone.width)
         fit_step = self.card.config.fit_step
         return task_embedding(model, weights, support, blank, around, fit_step).detach()
 

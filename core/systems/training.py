@@ -113,7 +113,7 @@ def _first_state(corpus: Corpus, system: str, run: Run, cluster: Cluster) -> Sta
 
 def _speaker_vectors(corpus: Corpus, run: Run, start: State) -> torch.Tensor:
     tokens = TrainingTokens(corpus, Tokenizer(start.tokenizer), run.config.max_tokens)
-    return speaker_vectors.from_words(tokens, start.weights["transformer.embedding"])
+    return speaker_vectors.from_words(tokens, start.weights["backbone.embedding"])
 
 
 def _state_from(corpus: Corpus, start: str, changes: dict[str, Any]) -> State | None:
