@@ -25,6 +25,7 @@ from core.data.tokens import TrainingTokens, corpus_tokenizer
 from core.learning import fast, lanes
 from core.learning.config import Config
 from core.learning.device import pick_device, pick_dtype, tune_process
+from core.models.transformer import Transformer
 from core.systems.loading import load_system
 from core.systems.recipes import RECIPES
 
@@ -51,6 +52,7 @@ def contenders(corpus: Corpus, config: Config, device: torch.device) -> dict[Nam
     )
     plain.move(device)
     with_ta.move(device)
+    assert isinstance(plain.backbone, Transformer)
     stock = peers.Stock(plain.backbone)
 
     def add(name: Name, model: torch.nn.Module, find_gradient: Step) -> None:

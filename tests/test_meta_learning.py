@@ -13,25 +13,28 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from core.data.episodes import Sampler
 from core.data.graph import Neighbourhood
+from core.data.retrieval import Retriever
 from core.data.tokens import TrainingTokens, corpus_tokenizer
 from core.learning import fast, lanes, reference, speaker_vectors
 from core.learning.config import configure
-from core.learning.task_embedding import episode_embedding
+from core.learning.task_embedding import episode_task
 from core.models import chunked_loss
 from core.models.aggregator import Aggregator
 from core.models.packing import pack
+from core.models.pcm import prefix
 from core.models.weights import Weights
 from core.systems.recipes import RECIPES
 from tests.support import MICRO
 
 CONFIG = configure(MICRO | {"layers": 2, "inner_lr": 0.2})
-SYSTEMS = ["paml", "pcm-ta", "pcm-ta-no-selfemb"]
+SYSTEMS = ["paml", "pcm-ta", "pcm-ta-no-selfemb", "pcm-ta-rag", "pcm-ta-inner"]
 NOBODY = Neighbourhood(np.arange(0), ())
 
 
 @pytest.fixture(scope="module")
 def sampler(town):
-    return Sampler(TrainingTokens(town, corpus_tokenizer(town, 300), CONFIG.max_tokens), seed=0)
+    tokens = TrainingTokens(town, corpus_tokenizer(town, 300), CONFIG.max_tokens)
+    return Sampler(tokens, 0, Retriever(tokens))
 
 
 @pytest.fixture(scope="module")
@@ -148,23 +151,22 @@ def test_bf16_does_not_round_small_inner_steps_away(town, episodes):
 def test_the_inner_loop_moves_all_of_phi_and_leaves_the_ta_alone(town, episodes):
     model, support = build("pcm-ta", town), pack([episodes[0].support])
     before = {name: weight.clone() for name, weight in model.state_dict().items()}
-    h, _ = episode_embedding(model, Weights(model.phi()), support, episodes[:1], CONFIG)
-    h_before = h.clone()
-    _, quick = islice(fast.inner_loop(model, model.phi(), support, h, CONFIG.inner_lr), 2)
-    for adapted in (quick.of(0), reference.inner_loop(model, support, h, CONFIG)):
+    task, _ = episode_task(model, Weights(model.phi()), support, episodes[:1], CONFIG)
+    h = task.h()
+    _, quick = islice(fast.inner_loop(model, model.phi(), support, task, CONFIG.inner_lr), 2)
+    for adapted in (quick.of(0), reference.inner_loop(model, support, task, CONFIG)):
+        assert torch.equal(task.h(adapted), h)
         assert set(adapted.values) == set(model.backbone.parameters())
         assert not any(torch.equal(key, value) for key, value in adapted.values.items())
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-    assert torch.equal(h, h_before)
     assert all(weight.grad is None for weight in model.parameters())
 
 
 def test_only_self_embedding_reads_the_support_set(town, episodes):
     def h(system, support):
         model = build(system, town)
-        return episode_embedding(
-            model, Weights(model.phi()), pack([support]), episodes[:1], CONFIG
-        )[0]
+        task, _ = episode_task(model, Weights(model.phi()), pack([support]), episodes[:1], CONFIG)
+        return task.h()
 
     one, other = episodes[0].support, episodes[1].support
     assert torch.equal(h("pcm-ta-no-selfemb", one), h("pcm-ta-no-selfemb", other))
@@ -175,8 +177,8 @@ def test_fitting_the_speaker_vector_lowers_the_support_loss(town, episodes):
     model, support = build("pcm-ta", town), pack([episodes[1].support])
     weights, losses = Weights(model.phi()), []
     for config in (replace(CONFIG, fit_step=0.0), replace(CONFIG, fit_step=0.1)):
-        h, _ = episode_embedding(model, weights, support, episodes[1:2], config)
-        losses.append(model.backbone.loss(weights, support, model.prefix(h)))
+        task, _ = episode_task(model, weights, support, episodes[1:2], config)
+        losses.append(model.backbone.loss(weights, support, prefix(task, weights)))
     assert losses[1] < losses[0]
 
 
@@ -184,11 +186,11 @@ def test_speaker_vectors_start_from_the_speakers_own_words(town):
     tokenizer = corpus_tokenizer(town, 300)
     tokens, speaker = TrainingTokens(town, tokenizer, 12), town.training_speakers[3]
     wrote = np.concatenate(tokenizer.encode([pair.response for pair in town.history(speaker)]))
-    counts = tokens.word_counts(300).toarray()
+    counts = tokens.word_counts().toarray()
     assert counts[3].tolist() == np.bincount(wrote, minlength=300).tolist()
 
     counts[7] = counts[3]
-    tokens.word_counts = lambda vocabulary: csr_array(counts)
+    tokens.word_counts = lambda: csr_array(counts)
     vectors = speaker_vectors.from_words(tokens, build("paml", town).backbone.embedding.detach())
     assert torch.cdist(vectors, vectors)[3].lt(0.01).nonzero().ravel().tolist() == [3, 7]
 

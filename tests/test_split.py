@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from core.data.episodes import Sampler
 from core.data.messages import Message, Source
+from core.data.retrieval import Retriever
 from core.data.sources import load_corpus
 from core.data.store import write_corpus
 from core.data.tokenizer import Tokenizer
@@ -85,13 +86,15 @@ def test_neither_tokenizer_nor_batches_read_a_newcomers_words(source, shots):
     with built(source, shots) as corpus, pytest.MonkeyPatch.context() as patch:
         patch.setattr(Tokenizer, "train", spy)
         tokenizer = corpus_tokenizer(corpus, 300)
-        sampler = Sampler(TrainingTokens(corpus, tokenizer, 12), seed=0)
+        tokens = TrainingTokens(corpus, tokenizer, 24, context=True)
+        sampler = Sampler(tokens, 0, Retriever(tokens))
         episodes = [sampler.episode(0, slot, 5, 0.5) for slot in range(20)]
         examples = sampler.pairs(0, 10**6) + [x for e in episodes for x in e.support + e.query]
-        batched = {tokenizer.decode(side) for example in examples for side in example}
+        batched = {tokenizer.decode(side) for example in examples for side in example[:2]}
+        beside = {tokenizer.decode(text) for x in examples for text in x.context + x.retrieved}
 
         assert batched == set(read)
-        assert not batched & written_by(source, everyone_new(corpus))
+        assert not (batched | beside) & written_by(source, everyone_new(corpus))
         for e in episodes:
             met = [[e.speaker], e.negatives, e.neighbourhood.friends, *e.neighbourhood.second]
             assert np.concatenate(met).max() < len(corpus.training_speakers)

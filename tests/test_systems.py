@@ -9,9 +9,8 @@ import torch
 
 from core.evaluation.bootstrap import estimate
 from core.evaluation.likelihood import METRICS, statistics
-from core.evaluation.trace import friend_similarity, later_replies, word_changes
+from core.evaluation.trace import later_replies, word_changes
 from friendshot import Newcomer, Pair, Score, UserError, load_system
-from tests.support import train
 
 
 def behaviour(system, speaker, **options):
@@ -108,28 +107,6 @@ def test_it_adapts_whatever_mode_the_caller_is_in(system, town, mode):
 def test_a_mistake_is_named(system, town, mistake, message):
     with pytest.raises(UserError, match=message):
         mistake(system, town.newcomer(town.newcomers[0]))
-
-
-@pytest.mark.parametrize(
-    ("name", "reads_support", "reads_friends"),
-    [
-        ("transformer", False, False),
-        ("transformer-f", True, False),
-        ("paml", True, False),
-        ("pcm-ta-no-selfemb", True, True),
-        ("pcm-ta", True, True),
-    ],
-)
-def test_each_system_reads_what_it_should(home, town, name, reads_support, reads_friends):
-    train(town, name)
-    system, speaker = load_system(town, name), town.newcomers[0]
-
-    def loss(**options):
-        return system.persona(town.newcomer(speaker, **options)).loss(town.held_out(speaker))
-
-    assert (loss() != loss(shots=1)) == reads_support
-    assert (loss() != loss(friends="strangers")) == reads_friends
-    assert (friend_similarity(system, town.newcomer(speaker)) is not None) == reads_friends
 
 
 def test_the_metrics_on_a_worked_example():

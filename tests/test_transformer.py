@@ -74,19 +74,19 @@ def test_a_packed_batch_scores_as_torchs_layers_score_each_pair(layout, speakers
 @given(st.lists(examples, min_size=1, max_size=4))
 def test_cached_decoding_equals_uncached(batch):
     with torch.no_grad():
-        caches = MODEL.prefill(WEIGHTS, pack([batch]).source, PREFIXES)
+        caches = MODEL.prefill(WEIGHTS, pack([batch]), PREFIXES, ())
         fed = [np.append(START, np.resize(example.target, LENGTH - 1)) for example in batch]
         steps = [MODEL.decode(WEIGHTS, caches, step) for step in torch.tensor(np.array(fed)).T]
     for example, cached in zip(batch, torch.stack(steps, dim=1), strict=True):
         uncached = textbook_logits(example, PREFIXES[0])
-        torch.testing.assert_close(cached[: len(uncached)], uncached)
+        torch.testing.assert_close(cached[: len(uncached)] @ MODEL.embedding.T, uncached)
 
 
 def test_a_reply_depends_on_its_seed_and_not_on_the_rest_of_the_batch():
     batch = [Example.cut(np.arange(2, n), np.arange(0), LENGTH) for n in (2, 5, 19)]
 
     def replies(some, seeds):
-        written = generate(MODEL, WEIGHTS, pack([some]).source, None, seeds, 50, 3.0)
+        written = generate(MODEL, WEIGHTS, pack([some]), None, seeds, 50, 3.0)
         return [[token for token in reply if token != END] for reply in written]
 
     together = replies(batch, [1, 2, 3])

@@ -162,17 +162,35 @@ class Corpus:
         end = self.training_pairs
         return np.union1d(self.pairs.query[:end], self.pairs.response[:end])
 
+    def context(self, row: int) -> Ints:
+        """The rows of the messages before a pair's query, oldest first."""
+        chain = [self.pairs.query[row]]
+        for _ in range(self.pairs.turns[row]):
+            chain.append(self._parents[chain[-1]])
+        return np.array(chain[:0:-1], np.int64)
+
+    def training_context(self) -> Ints:
+        """The rows of every earlier turn that training may read."""
+        end = self.training_pairs
+        turn, left, found = self.pairs.query[:end], self.pairs.turns[:end], []
+        while len(turn):
+            turn, left = self._parents[turn[left > 0]], left[left > 0] - 1
+            found.append(turn)
+        return np.unique(np.concatenate(found))
+
+    @cached_property
+    def _parents(self) -> Ints:
+        parents: Ints = self._read("messages", ["parent"])["parent"].to_numpy()
+        return parents
+
     @cached_property
     def _messages(self) -> pa.Table:
         # Read on first use: training needs only token ids, and the text is most of the bytes.
-        return self._read("messages", ["text", "parent"])
+        return self._read("messages", ["text"])
 
     def _pair(self, row: int) -> Pair:
-        chain = [self.pairs.response[row], self.pairs.query[row]]
-        for _ in range(self.pairs.turns[row]):
-            chain.append(self._messages["parent"][chain[-1]].as_py())
-        response, query, *context = self.texts(np.array(chain))
-        return Pair(query, response, tuple(reversed(context)))
+        query, response = self.texts(np.array([self.pairs.query[row], self.pairs.response[row]]))
+        return Pair(query, response, tuple(self.texts(self.context(row))))
 
     def _with_role(self, role: str) -> tuple[str, ...]:
         return tuple(s for s, its in zip(self.speakers, self._roles, strict=True) if its == role)

@@ -1,6 +1,7 @@
 """What each training step sees. A pure function of seed and step, so resuming needs no state."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from core.data.split import Ints
 from core.data.tokenizer import Example
 from core.data.tokens import TrainingTokens
 from core.errors import UserError
+
+if TYPE_CHECKING:  # scikit-learn takes a second to import
+    from core.data.retrieval import Retriever
 
 _WINDOW = 8  # an episode spans at most 8 K consecutive replies
 
@@ -26,8 +30,10 @@ class Episode:
 
 
 class Sampler:
-    def __init__(self, tokens: TrainingTokens, seed: int) -> None:
-        self._tokens = tokens
+    def __init__(
+        self, tokens: TrainingTokens, seed: int, retriever: "Retriever | None" = None
+    ) -> None:
+        self._tokens, self._retriever = tokens, retriever
         self._corpus = corpus = tokens.corpus
         self._seed = seed
         counts = np.diff(corpus.starts)[: len(corpus.training_speakers)]
@@ -66,11 +72,11 @@ class Sampler:
         # Newcomers have few friends, so a cold episode keeps 1 to 25 of them, mostly few.
         cold = bool(rng.random() < cold_share)
         few = round(FAN_OUT[0] ** rng.random())
-        return Episode(
-            speaker,
-            self._tokens.examples(support),
-            self._tokens.examples(query),
-            corpus.graph.sample(speaker, few if cold else FAN_OUT[0], rng),
-            rng.integers(len(corpus.training_speakers), size=negatives),
-            cold,
-        )
+        around = corpus.graph.sample(speaker, few if cold else FAN_OUT[0], rng)
+
+        def examples(rows: Ints) -> list[Example]:
+            found = self._tokens.examples(rows)
+            return self._retriever(found, around.friends, speaker) if self._retriever else found
+
+        others = rng.integers(len(corpus.training_speakers), size=negatives)
+        return Episode(speaker, examples(support), examples(query), around, others, cold)

@@ -17,6 +17,12 @@ class Neighbourhood:
     friends: Ints  # [F]
     second: tuple[Ints, ...]  # some friends of each friend
 
+    def without(self, speaker: int) -> "Neighbourhood":
+        """As if that speaker were at neither hop."""
+        kept = np.flatnonzero(self.friends != speaker)
+        second = (self.second[n] for n in kept)
+        return Neighbourhood(self.friends[kept], tuple(s[s != speaker] for s in second))
+
 
 class Graph:
     """Adjacency lists in one array, as networkx takes seconds to open a large graph."""
@@ -28,10 +34,17 @@ class Graph:
         arcs = arcs[np.lexsort((arcs[:, 1], arcs[:, 0]))]
         self._targets = np.ascontiguousarray(arcs[:, 1])
         self._starts = np.searchsorted(arcs[:, 0], np.arange(speakers + 1))
-        self._degree = np.diff(self._starts)[:training]
+        self.degree = np.diff(self._starts)[:training]
 
     def friends(self, speaker: int) -> Ints:
         return self._targets[self._starts[speaker] : self._starts[speaker + 1]]
+
+    def random_friends(self, speakers: Ints, rng: np.random.Generator) -> Ints:
+        """A friend of each of these training speakers, or the speaker if they have none."""
+        picked, some = speakers.copy(), self.degree[speakers] > 0
+        offsets = rng.integers(self.degree[speakers[some]])
+        picked[some] = self._targets[self._starts[speakers[some]] + offsets]
+        return picked
 
     def sample(self, speaker: int, count: int, rng: np.random.Generator) -> Neighbourhood:
         """Up to `count` friends of a training speaker, and some of theirs."""
@@ -48,7 +61,7 @@ class Graph:
 
     def stranger(self, like: int, avoid: Ints, rng: np.random.Generator) -> int | None:
         """A training speaker outside `avoid` with about as many friends as `like` has."""
-        distance = np.abs(self._degree - self._degree[like]) + rng.random(len(self._degree))
+        distance = np.abs(self.degree - self.degree[like]) + rng.random(len(self.degree))
         distance[avoid[avoid < len(distance)]] = np.inf
         nearest = int(distance.argmin())
         return nearest if np.isfinite(distance[nearest]) else None

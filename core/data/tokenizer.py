@@ -21,12 +21,17 @@ class Example(NamedTuple):
 
     source: Ints
     target: Ints
+    context: tuple[Ints, ...] = ()  # the turns before the query, oldest first
+    retrieved: tuple[Ints, ...] = ()  # friends' replies to similar queries
 
     @classmethod
-    def cut(cls, query: Ints, response: Ints, max_tokens: int) -> "Example":
+    def cut(
+        cls, query: Ints, response: Ints, max_tokens: int, context: Sequence[Ints] = ()
+    ) -> "Example":
         """Keep the end of a long query, which is what gets answered, and a response's start."""
         source = np.concatenate([[START], query[-(max_tokens - 1) :]])
-        return cls(source, np.concatenate([response[:max_tokens], [END]])[:max_tokens])
+        target = np.concatenate([response[:max_tokens], [END]])[:max_tokens]
+        return cls(source, target, tuple(turn[-(max_tokens // 2) :] for turn in context))
 
 
 class Tokenizer:

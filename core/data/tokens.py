@@ -1,6 +1,6 @@
 """The training pairs as token ids, cached beside the corpus."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -28,43 +28,59 @@ def corpus_tokenizer(corpus: Corpus, size: int) -> Tokenizer:
 class TrainingTokens:
     """The only text that training can reach: newcomers' messages are never encoded here."""
 
-    def __init__(self, corpus: Corpus, tokenizer: Tokenizer, max_tokens: int) -> None:
-        self.corpus = corpus
-        self._max_tokens = max_tokens
-        path = corpus.folder / "cache" / f"tokens-{tokenizer.digest}.safetensors"
+    def __init__(
+        self, corpus: Corpus, tokenizer: Tokenizer, max_tokens: int, context: bool = False
+    ) -> None:
+        self.corpus, self.max_tokens = corpus, max_tokens
+        self._vocabulary, self._context = tokenizer.size, context
+        name = f"{'turns' if context else 'tokens'}-{tokenizer.digest}.safetensors"
+        path = corpus.folder / "cache" / name
         try:
             arrays = load_file(path)
         except (OSError, SafetensorError):
-            arrays = _encode(corpus, tokenizer)
+            rows = corpus.training_messages()
+            rows = np.union1d(rows, corpus.training_context()) if context else rows
+            arrays = _encode(corpus, tokenizer, rows)
             write_file(path, save(arrays))
         self._ids, self._starts = arrays["ids"], arrays["starts"]
 
     def examples(self, rows: Ints) -> list[Example]:
-        pairs = self.corpus.pairs
-        return [
-            Example.cut(self._message(query), self._message(response), self._max_tokens)
-            for query, response in zip(pairs.query[rows], pairs.response[rows], strict=True)
-        ]
+        return list(map(self._example, rows))
 
-    def word_counts(self, vocabulary: int) -> csr_array:
-        """How often each training speaker's replies have each token: [speakers, vocabulary]."""
-
-        def rows(members: Ints, starts: Ints, columns: int) -> csr_array:
-            ones = np.ones(len(members), np.float32)
-            return csr_array((ones, members, starts), (len(starts) - 1, columns))
-
-        corpus = self.corpus
-        words = rows(self._ids, self._starts, vocabulary)
-        replies = corpus.pairs.response[: corpus.training_pairs]
-        starts = corpus.starts[: len(corpus.training_speakers) + 1]
-        return rows(replies, starts, words.shape[0]) @ words
-
-    def _message(self, row: int) -> Ints:
+    def message(self, row: int) -> Ints:
         return self._ids[self._starts[row] : self._starts[row + 1]]
 
+    def message_counts(self) -> csr_array:
+        """How often each message has each token: [messages, vocabulary]."""
+        return _counts(self._ids, self._starts, self._vocabulary)
 
-def _encode(corpus: Corpus, tokenizer: Tokenizer) -> dict[str, np.ndarray]:
-    rows = corpus.training_messages()
+    def word_counts(self) -> csr_array:
+        """How often each training speaker's replies have each token: [speakers, vocabulary]."""
+        corpus, words = self.corpus, self.message_counts()
+        replies = corpus.pairs.response[: corpus.training_pairs]
+        starts = corpus.starts[: len(corpus.training_speakers) + 1]
+        return _counts(replies, starts, words.shape[0]) @ words
+
+    def _example(self, row: int) -> Example:
+        pairs = self.corpus.pairs
+        context = list(map(self.message, self.corpus.context(row))) if self._context else ()
+        query, response = self.message(pairs.query[row]), self.message(pairs.response[row])
+        return Example.cut(query, response, self.max_tokens, context)
+
+
+def counted(texts: Sequence[Ints], vocabulary: int) -> csr_array:
+    """How often each text has each token."""
+    return _counts(np.concatenate(texts), np.cumsum([0, *map(len, texts)]), vocabulary)
+
+
+def _counts(members: Ints, starts: Ints, columns: int) -> csr_array:
+    ones = np.ones(len(members), np.float32)
+    counts = csr_array((ones, members, starts), (len(starts) - 1, columns), copy=True)
+    counts.sum_duplicates()
+    return counts
+
+
+def _encode(corpus: Corpus, tokenizer: Tokenizer, rows: Ints) -> dict[str, np.ndarray]:
     ids, lengths = [], []
     for chunk in _chunks(corpus, rows):
         encoded = tokenizer.encode(chunk)

@@ -36,7 +36,7 @@ def measure(
         for offset in range(rivals + 1):
             other = (number + offset) % len(speakers)
             scores[other][offset] = persona.score(held_out[other])
-        queries = [pair.query for pair in held_out[number]]
+        queries = list(held_out[number])
         for replies, more in zip(written, _write(persona, speakers[number], queries), strict=True):
             replies += more
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,11 +11,11 @@ from torch import Tensor
 from core.data.episodes import Episode
 from core.data.tokenizer import Example
 from core.learning.config import Config
-from core.learning.task_embedding import episode_embedding
+from core.learning.task_embedding import episode_task
 from core.models.batched import SharedWeights, SpeakerWeights
 from core.models.dropout import Dropout
 from core.models.packing import Batch, pack
-from core.models.pcm import Model
+from core.models.pcm import Model, Task, prefix
 from core.models.weights import Tensors
 
 
@@ -22,7 +23,7 @@ def inner_loop(
     model: Model,
     phi: Tensors,
     support: Batch,
-    prefix: Tensor | None,
+    task: Task | None,
     alpha: float,
     second_order: bool = False,
 ) -> Iterator[SpeakerWeights]:
@@ -32,7 +33,6 @@ def inner_loop(
     support = replace(support, share=support.share * -alpha)
     if not second_order:
         phi = {key: value.detach() for key, value in phi.items()}
-        prefix = None if prefix is None else prefix.detach()
     stacks = {key: value.expand(speakers, -1, -1) for key, value in phi.items()}
     # A step is often smaller than bf16 can show beside a weight. So steps add up apart from the
     # weights, on top of what rounding took from them, and the sum is rounded once.
@@ -44,7 +44,8 @@ def inner_loop(
                 key: stack if second_order else stack.detach().requires_grad_()
                 for key, stack in stacks.items()
             }
-            loss = model.backbone.loss(SpeakerWeights(inputs), support, prefix)
+            weights = SpeakerWeights(inputs)
+            loss = model.backbone.loss(weights, support, prefix(task, weights))
             steps = torch.autograd.grad(loss, list(inputs.values()), create_graph=second_order)
         moved = {key: step.add_(moved[key]) for key, step in zip(inputs, steps, strict=True)}
         stacks = {key: moved[key] + phi[key] for key in phi}
@@ -61,14 +62,14 @@ def meta_loss(
     support = pack([episode.support for episode in episodes], model.device, dtype)
     query = pack([episode.query for episode in episodes], model.device, dtype)
     phi = model.phi(dtype)
-    h, ns_loss = episode_embedding(model, SharedWeights(phi), support, episodes, config)
-    prefix = model.prefix(h)
-    steps = inner_loop(model, phi, support, prefix, config.inner_lr, config.second_order)
+    task, ns_loss = episode_task(model, SharedWeights(phi), support, episodes, config)
+    steps = inner_loop(model, phi, support, task, config.inner_lr, config.second_order)
     adapted = next(islice(steps, config.inner_steps, None))
     del steps  # frees the inner loop's own copy of every speaker's step
     if not config.second_order:
         adapted = SpeakerWeights(adapted.values, leaves=phi)
-    query_loss = model.backbone.loss(adapted, query, prefix, Dropout(config.dropout, seed))
+    dropout = Dropout(config.dropout, seed)
+    query_loss = model.backbone.loss(adapted, query, prefix(task, adapted), dropout)
     return query_loss + config.ns_weight * ns_loss
 
 
@@ -76,8 +77,8 @@ def supervised_loss(
     model: Model,
     groups: Sequence[Sequence[Example]],
     dtype: torch.dtype | None = None,
-    dropout: Dropout | None = None,
+    **options: Any,
 ) -> Tensor:
-    """No adaptation: the sum of each group's mean loss under the shared weights."""
+    """No adaptation: the sum of each group's mean loss. `options` go to the backbone's `loss`."""
     batch = pack(groups, model.device, dtype)
-    return model.backbone.loss(SharedWeights(model.phi(dtype)), batch, dropout=dropout)
+    return model.backbone.loss(SharedWeights(model.phi(dtype)), batch, **options)

@@ -1,9 +1,11 @@
-"""The three things that a run can minimise. Each finds one rank's part of a step's gradient, in
+"""The things that a run can minimise. Each finds one rank's part of a step's gradient, in
 pieces that fit in memory; the pieces of all ranks add up to that of the batch's mean loss."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -43,15 +45,16 @@ class Objective:
 
     def optimizer(self, model: Model) -> Optimizer:
         """Eq. 3 to 5, with Adam. A step touches only the speaker vectors that it used."""
-        config = self.config
-        parts = [_adam(model.backbone.parameters(), config.lr)]
-        if aggregator := model.aggregator:
-            *layers, projection = aggregator.maps()
-            parts += [
-                _adam(layers, config.aggregator_lr),
-                _adam([projection], config.projection_lr),
-            ]
-            parts.append(torch.optim.SparseAdam([aggregator.vectors], config.vector_lr, _BETAS))
+        config, added = self.config, model.backbone.added_weights()
+        inherited: list[Tensor] = [w for w in model.backbone.parameters() if w not in set(added)]
+        groups = [(inherited, getattr(config, self.lr)), (added, config.added_lr)]
+        if model.aggregator:
+            *layers, projection = model.aggregator.maps()
+            groups += [(layers, config.aggregator_lr), ([projection], config.projection_lr)]
+        parts = [_adam(weights, rate) for weights, rate in groups if weights]
+        if model.aggregator:
+            vectors = [model.aggregator.vectors]
+            parts.append(torch.optim.SparseAdam(vectors, config.vector_lr, _BETAS))
         return Optimizer(model, parts)
 
     def add_gradients(self, model: Model, step: int) -> Iterator[float]:
@@ -59,7 +62,7 @@ class Objective:
         config = self.config
 
         def loss(episodes: list[Episode]) -> Tensor:
-            return self._loss(model, episodes, self._seed(step)) / config.speakers
+            return self._loss(model, episodes, step) / config.speakers
 
         slots = range(self.cluster.rank, config.speakers, self.cluster.size)
         for start in range(0, len(slots), config.speakers_at_once):
@@ -69,8 +72,8 @@ class Objective:
             ]
             yield lanes.add_gradient(model, loss, episodes, self.dtype)
 
-    def _loss(self, model: Model, episodes: list[Episode], seed: int) -> Tensor:
-        return fast.meta_loss(model, episodes, self.config, self.dtype, seed)
+    def _loss(self, model: Model, episodes: list[Episode], step: int) -> Tensor:
+        return fast.meta_loss(model, episodes, self.config, self.dtype, self._seed(step))
 
     def _seed(self, step: int) -> int:
         """For dropout. One for each step spares a resumed run from restoring a generator."""
@@ -80,9 +83,29 @@ class Objective:
 class Supervised(Objective):
     """The very pairs that meta-training sees, without adaptation: a baseline's equal budget."""
 
-    def _loss(self, model: Model, episodes: list[Episode], seed: int) -> Tensor:
+    def _loss(self, model: Model, episodes: list[Episode], step: int) -> Tensor:
         groups = [episode.support + episode.query for episode in episodes]
-        return fast.supervised_loss(model, groups, self.dtype, Dropout(self.config.dropout, seed))
+        options = self._options(step)
+        if table := model.aggregator:
+            speakers = np.array([episode.speaker for episode in episodes])
+            options["prefix"] = table.projection(table.lookup(speakers))
+        return fast.supervised_loss(model, groups, self.dtype, **options)
+
+    def _options(self, step: int) -> dict[str, Any]:
+        return {"dropout": Dropout(self.config.dropout, self._seed(step))}
+
+
+class Annealed(Supervised):
+    """The KL term's weight rises to 1 over half the run, so that a latent gets used at all."""
+
+    def _options(self, step: int) -> dict[str, Any]:
+        return super()._options(step) | {"kl_weight": min(1.0, 2 * step / self.config.steps)}
+
+
+class Rewired(Supervised):
+    """For a decoder that has lost the encoder it was pooled with, and so has more to relearn."""
+
+    lr = "context_lr"
 
 
 class Pooled(Objective):
@@ -111,6 +134,6 @@ class Pooled(Objective):
         mine = pairs[cluster.rank :: cluster.size]
         share = sum(len(p.target) for p in mine) / sum(len(p.target) for p in pairs)
         dropout = Dropout(config.pooled_dropout, self._seed(step))
-        loss = fast.supervised_loss(model, [mine], self.dtype, dropout) * share
+        loss = fast.supervised_loss(model, [mine], self.dtype, dropout=dropout) * share
         loss.backward()
         yield loss.item()

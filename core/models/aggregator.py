@@ -1,7 +1,8 @@
-"""The task aggregator (TA): speaker vectors v, the two-layer aggregator f^AG, and Eq. 1."""
+"""The task aggregator (TA): speaker vectors v, the aggregator f^AG, and Eq. 1."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -10,15 +11,27 @@ from torch import Tensor, nn
 
 from core.data.graph import Neighbourhood
 from core.data.split import Ints
+from core.models.packing import Spans
+from core.models.weights import Weights
 
 
 @dataclass(frozen=True)
 class Surroundings:
-    """All that f^AG needs of S speakers' F friends. It does not depend on the speakers' own v_s."""
+    """All that f^AG needs of S speakers' F friends."""
 
     vectors: Tensor  # [F, width]
+    theirs: Tensor  # [F, width]: the mean vector of each friend's own friends
     mean: Tensor  # [S, F]: multiplying by it averages over each speaker's friends
-    first_layer: Tensor  # [F, width]
+    counts: Ints  # [S]
+
+
+def _map(weights: Weights | None, matrix: Tensor, x: Tensor, counts: Ints | None = None) -> Tensor:
+    """Uses the matrix's stand-in if the inner loop adapts it. `counts` are each speaker's rows."""
+    if weights is None or matrix not in weights.values:
+        return F.linear(x, matrix)
+    ends = range(len(x) + 1) if counts is None else [0, *counts.cumsum().tolist()]
+    spans: Spans = tuple(slice(*pair) for pair in pairwise(ends))
+    return weights.linear(matrix, x.to(weights.values[matrix].dtype), spans).to(x.dtype)
 
 
 class _Layer(nn.Module):
@@ -29,28 +42,36 @@ class _Layer(nn.Module):
         self.own = nn.Parameter(torch.eye(width))
         self.neighbours = nn.Parameter(torch.eye(width))
 
-    def forward(self, own: Tensor, neighbours: Tensor) -> Tensor:
-        return F.linear(own, self.own) + F.linear(neighbours, self.neighbours)
+    def forward(
+        self, weights: Weights | None, own: Tensor, neighbours: Tensor, counts: Ints | None = None
+    ) -> Tensor:
+        mine = _map(weights, self.own, own, counts)
+        return mine + _map(weights, self.neighbours, neighbours, counts)
 
 
 class _Projection(nn.Module):
-    """From h_s to the encoder's input. Eq. 1 can then shape h_s without upsetting the model."""
+    """From h_s to the model's input. Eq. 1 can then shape h_s without upsetting the model."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.matrix = nn.Parameter(torch.eye(width) * 0.05)  # a pooled model has never seen h_s
 
-    def forward(self, h: Tensor) -> Tensor:
-        return F.linear(h, self.matrix)
+    def forward(self, h: Tensor, weights: Weights | None = None) -> Tensor:
+        return _map(weights, self.matrix, h)
 
 
-class Aggregator(nn.Module):
+class SpeakerTable(nn.Module):
+    """A vector for each training speaker, and no aggregation: h_s is v_s."""
+
     def __init__(self, speakers: int, width: int, rng: torch.Generator) -> None:
         super().__init__()
         # Only read through sparse lookups: a step costs the same however many speakers there are.
         self.vectors = nn.Parameter(torch.randn(speakers, width, generator=rng) * 0.02)
-        self.first, self.second = _Layer(width), _Layer(width)
+        self._build(width)
         self.projection = _Projection(width)
+
+    def _build(self, width: int) -> None:
+        """Add the layers, if there are any."""
 
     def maps(self) -> list[Tensor]:
         """All weights but the speaker vectors. The projection is the last."""
@@ -58,7 +79,7 @@ class Aggregator(nn.Module):
 
     def lookup(self, speakers: Ints) -> Tensor:
         rows = F.embedding(torch.tensor(speakers), self.vectors, sparse=True)
-        return rows.to(self.first.own.device)
+        return rows.to(self.projection.matrix.device)
 
     def survey(self, neighbourhoods: Sequence[Neighbourhood]) -> Surroundings:
         friends = self.lookup(np.concatenate([n.friends for n in neighbourhoods]))
@@ -69,16 +90,40 @@ class Aggregator(nn.Module):
         counts = torch.tensor([len(n.friends) for n in neighbourhoods])
         mean = torch.eye(len(counts)).to(self.vectors.dtype) / counts.clamp(min=1)
         mean = mean.repeat_interleave(counts, dim=1).to(friends.device)
-        return Surroundings(friends, mean, self.first(friends, theirs.to(friends.device)).tanh())
+        return Surroundings(friends, theirs.to(friends.device), mean, counts.numpy())
 
-    def forward(self, own: Tensor, around: Surroundings) -> Tensor:
-        """h_s = f^AG(v_s, G). Without friends, both means are zero."""
-        first = self.first(own, around.mean @ around.vectors).tanh()
-        h: Tensor = self.second(first, around.mean @ around.first_layer)
-        return h
+    def newcomer_start(self, around: Surroundings) -> Tensor:
+        """Where v_s starts for speakers who have no trained one."""
+        return around.mean @ around.vectors
+
+    def forward(self, own: Tensor, around: Surroundings, weights: Weights | None = None) -> Tensor:
+        return own
 
     def negative_sampling_loss(self, h: Tensor, around: Surroundings, negatives: Ints) -> Tensor:
         """Eq. 1, summed over speakers. Each of its sums is a mean here, or hubs would swamp it."""
         near = (around.mean * F.logsigmoid(h @ around.vectors.T)).sum()
         far = F.logsigmoid(-torch.einsum("skd,sd->sk", self.lookup(negatives), h)).mean(1).sum()
         return -(near + far)
+
+
+class MeanAggregator(SpeakerTable):
+    """The paper's -GCN: h_s is the plain mean of v_s and the friends' vectors."""
+
+    def newcomer_start(self, around: Surroundings) -> Tensor:
+        return around.vectors.new_zeros(len(around.counts), around.vectors.shape[1])
+
+    def forward(self, own: Tensor, around: Surroundings, weights: Weights | None = None) -> Tensor:
+        counts = own.new_tensor(around.counts)[:, None]
+        return (own + counts * (around.mean @ around.vectors)) / (counts + 1)
+
+
+class Aggregator(MeanAggregator):
+    def _build(self, width: int) -> None:
+        self.first, self.second = _Layer(width), _Layer(width)
+
+    def forward(self, own: Tensor, around: Surroundings, weights: Weights | None = None) -> Tensor:
+        """h_s = f^AG(v_s, G). Without friends, both means are zero."""
+        first = self.first(weights, own, around.mean @ around.vectors).tanh()
+        friends = self.first(weights, around.vectors, around.theirs, around.counts).tanh()
+        h: Tensor = self.second(weights, first, around.mean @ friends)
+        return h

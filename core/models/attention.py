@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from core.models.packing import Side
+from core.models.packing import Batch, Side
 
 # Finite, so that an empty cell, which may attend to nothing, yields no NaN.
 _BLOCKED = -1e9
@@ -55,6 +55,34 @@ class Grid:
         return moved.view(-1, self._heads * x.shape[-1])
 
 
+class Within:
+    """Self-attention, inside each pair."""
+
+    def __init__(self, side: Side, heads: int, dtype: torch.dtype, causal: bool) -> None:
+        self.grid, allowed = Grid(side, heads), same_pair(side, side)
+        self._bias = blocking(allowed.tril() if causal else allowed, dtype)
+
+    def __call__(self, qkv: Tensor) -> Tensor:
+        q, k, v = self.grid.split(qkv, 3)
+        return self.grid.join(attend(q, k, v, self._bias))
+
+
+class Across:
+    """Attention from each response to its own query. `grid` is the responses', if it is at hand."""
+
+    def __init__(
+        self, batch: Batch, heads: int, dtype: torch.dtype, grid: Grid | None = None
+    ) -> None:
+        self._source, self._target = Grid(batch.source, heads), grid or Grid(batch.target, heads)
+        self._bias = blocking(same_pair(batch.target, batch.source), dtype)
+
+    def __call__(self, memory: Tensor, q: Tensor) -> Tensor:
+        """`memory` has a key and a value for each row of the queries."""
+        keys, values = self._source.split(memory, 2)
+        found = attend(self._target.split(q, 1).squeeze(0), keys, values, self._bias)
+        return self._target.join(found)
+
+
 class _Move(torch.autograd.Function):
     """A gather whose gradient is the gather back, which is several times faster than a scatter.
 
@@ -74,9 +102,14 @@ class _Move(torch.autograd.Function):
 class Cache:
     """What one decoder layer remembers while it writes B replies."""
 
-    def __init__(self, memory: Tensor, bias: Tensor, max_tokens: int) -> None:
-        self._memory, self._bias = memory, bias  # [2, B, H, L, D]: the queries' keys and values
-        _, replies, heads, _, width = memory.shape
+    def __init__(self, memory: Tensor, source: Side, heads: int, max_tokens: int = 0) -> None:
+        lines = source.cell_of_row[source.firsts] // source.row_in_cell.shape[1]
+        pairs = torch.arange(len(lines), device=lines.device)
+        self._bias = blocking(
+            source.pair_in_cell[lines, None] == pairs[:, None, None], memory.dtype
+        )
+        self._memory = Grid(source, heads).split(memory, 2)[:, lines]  # [2, B, H, L, D]
+        _, replies, _, _, width = self._memory.shape
         self._past = memory.new_empty(2, replies, heads, max_tokens, width)
         self._head = (heads, 1, width)
         self.length = 0

@@ -25,3 +25,8 @@ class Dropout:
         kept = torch.rand(_MASKS, x.shape[1], generator=self._rng) >= self._rate
         masks = (kept / (1 - self._rate)).to(x)
         return x * masks.index_select(0, (side.checksums + side.positions) % _MASKS)
+
+    def normal(self, side: Side, width: int) -> Tensor:
+        """Standard normal noise, a row for each pair, picked in the same way."""
+        table = torch.randn(_MASKS, width, generator=self._rng).to(side.ids.device)
+        return table[side.checksums[side.firsts] % _MASKS]

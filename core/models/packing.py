@@ -5,7 +5,7 @@ needs a rectangle, so it gathers them into a grid in which each line holds as ma
 fit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from zlib import crc32
@@ -31,12 +31,29 @@ class Side:
     ids: Tensor  # [N] the input tokens
     positions: Tensor  # [N]
     owner: Tensor  # [N] the speaker
+    pair: Tensor  # [N]; one past the last pair for a filler row
     checksums: Tensor  # [N] of the pair's tokens on this side
     spans: Spans
     firsts: Tensor  # [pairs] the row at which each pair starts
+    lengths: Ints  # [pairs]
     row_in_cell: Tensor  # [R, L]; a filler row where empty
     pair_in_cell: Tensor  # [R, L]; -1 where empty
     cell_of_row: Tensor  # [N] into the flattened grid; an empty cell for a filler row
+
+    @property
+    def runs(self) -> tuple[Ints, Ints]:
+        """Each pair's first row, and its length."""
+        return self.firsts.cpu().numpy(), self.lengths
+
+    def mean(self, x: Tensor) -> Tensor:
+        """From rows to their mean in each pair."""
+        precise = x.to(torch.promote_types(x.dtype, torch.float32))
+        sums = precise.new_zeros(len(self.lengths) + 1, x.shape[1]).index_add(0, self.pair, precise)
+        return (sums[:-1] / sums.new_tensor(self.lengths)[:, None]).to(x.dtype)
+
+    def each(self, x: Tensor) -> Tensor:
+        """From a value for each pair to that value in each of its rows."""
+        return torch.cat([x, x.new_zeros(1, *x.shape[1:])]).index_select(0, self.pair)
 
 
 @dataclass(frozen=True)
@@ -45,6 +62,19 @@ class Batch:
     target: Side
     labels: Tensor  # [N] the token to predict at each target row
     share: Tensor  # [N] 1 / the speaker's token count, or 0 for filler: a sum of speakers' means
+    examples: Sequence[Sequence[Example]]
+    dtype: torch.dtype | None
+
+    def asking(
+        self, texts: Callable[[Example], Sequence[Ints]], max_tokens: int | None = None
+    ) -> "Batch":
+        """The same responses, in the same rows. Each query is START and then these texts."""
+
+        def asked(example: Example) -> Example:
+            return Example(np.concatenate([[START], *texts(example)])[:max_tokens], example.target)
+
+        examples = [list(map(asked, theirs)) for theirs in self.examples]
+        return pack(examples, self.labels.device, self.dtype)
 
 
 def pack(
@@ -73,9 +103,8 @@ def pack(
     share[rows] = 1 / np.bincount(owner)[owner]
     # Apple's GPUs have no float64, and only tests on the CPU need it.
     exact = torch.float64 if source.ids.is_cpu else torch.float32
-    return Batch(
-        source, target, torch.tensor(labels, device=device), torch.tensor(share).to(device, exact)
-    )
+    tensors = torch.tensor(labels, device=device), torch.tensor(share).to(device, exact)
+    return Batch(source, target, *tensors, speakers, dtype)
 
 
 def _side(
@@ -109,9 +138,11 @@ def _side(
         ids=spread(_joined(tokens), rows, total),
         positions=spread(position, rows, total),
         owner=torch.from_numpy(np.repeat(np.arange(speakers), sizes)).to(device),
+        pair=spread(pair, rows, total, blank=len(tokens)),
         checksums=spread(np.array([crc32(t.tobytes()) for t in tokens])[pair], rows, total),
         spans=tuple(slice(*ends) for ends in pairwise([0, *sizes.cumsum().tolist()])),
         firsts=torch.from_numpy(rows[position == 0]).to(device),
+        lengths=lengths,
         row_in_cell=spread(rows, cells, size, blank=filler).view(grid),
         pair_in_cell=spread(pair, cells, size, blank=-1).view(grid),
         cell_of_row=spread(cells, rows, total, blank=size - 1),

@@ -1,32 +1,38 @@
-"""The personalized conversation model: a Transformer and, if the recipe has one, a TA."""
+"""The personalized conversation model: a backbone and, if the recipe has one, a TA."""
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from core.models.aggregator import Aggregator
-from core.models.transformer import Transformer
+from core.models.aggregator import SpeakerTable, Surroundings
+from core.models.backbone import Backbone
+from core.models.weights import Weights
 
 
 class Model(nn.Module):
     def __init__(
-        self, backbone: Transformer, aggregator: Aggregator | None, self_embedding: bool
-    ):
+        self,
+        backbone: Backbone,
+        aggregator: SpeakerTable | None,
+        self_embedding: bool,
+        adapts_ta: bool,
+    ) -> None:
         super().__init__()
         self.backbone = backbone
         self.aggregator = aggregator
         self.self_embedding = self_embedding  # False is the paper's -SelfEmb: v_s stays zero
+        self.adapts_ta = adapts_ta  # True is the paper's "TA as MAML's base"
 
     @property
     def device(self) -> torch.device:
         return self.backbone.embedding.device
 
     def phi(self, dtype: torch.dtype | None = None) -> dict[Tensor, Tensor]:
-        """The conversation model's weights: all that the inner loop adapts."""
-        return {weight: weight.to(dtype or weight.dtype) for weight in self.backbone.parameters()}
-
-    def prefix(self, h: Tensor | None) -> Tensor | None:
-        """What the conversation model is given of h_s."""
-        return self.aggregator.projection(h) if self.aggregator and h is not None else None
+        """All that the inner loop adapts: as a rule, the conversation model's weights."""
+        maps = self.aggregator.maps() if self.aggregator and self.adapts_ta else []
+        weights = [*self.backbone.parameters(), *maps]
+        return {weight: weight.to(dtype or weight.dtype) for weight in weights}
 
     def move(self, device: torch.device) -> None:
         """The speaker vectors stay on the CPU, the one device sure to have sparse updates."""
@@ -34,3 +40,21 @@ class Model(nn.Module):
         if self.aggregator:
             for layer in self.aggregator.children():
                 layer.to(device)
+
+
+@dataclass(frozen=True)
+class Task:
+    """What the TA knows of a batch's speakers. It takes weights, as φ may include the TA's maps."""
+
+    aggregator: SpeakerTable
+    v: Tensor
+    around: Surroundings
+
+    def h(self, weights: Weights | None = None) -> Tensor:
+        h: Tensor = self.aggregator(self.v, self.around, weights)
+        return h
+
+
+def prefix(task: Task | None, weights: Weights) -> Tensor | None:
+    """What the conversation model is given of h_s."""
+    return task.aggregator.projection(task.h(weights), weights) if task else None

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from core.data.tokenizer import END, START
-from core.models.packing import Side
-from core.models.transformer import Transformer
+from core.models.backbone import Backbone
+from core.models.packing import Batch
 from core.models.weights import Weights
 
 
@@ -23,21 +23,22 @@ def sample(logits: Tensor, noise: Tensor, top_k: int, temperature: float) -> Ten
 
 @torch.no_grad()
 def generate(
-    model: Transformer,
+    model: Backbone,
     weights: Weights,
-    source: Side,
+    batch: Batch,
     prefix: Tensor | None,
     seeds: Sequence[int],
     top_k: int,
     temperature: float,
 ) -> list[list[int]]:
     """A reply for each query. Each has its own seed, so none depends on the rest of the batch."""
-    caches = model.prefill(weights, source, prefix)
+    decoding, device = model.prefill(weights, batch, prefix, seeds), batch.labels.device
     generators = [torch.Generator().manual_seed(seed) for seed in seeds]
     written = torch.full((len(seeds), model.max_tokens), END)
     unfinished, tokens = torch.arange(len(seeds)), torch.full((len(seeds),), START)
     for step in range(model.max_tokens):
-        logits = model.decode(weights, caches, tokens.to(source.ids.device)).float().cpu()
+        states = model.decode(weights, decoding, tokens.to(device))
+        logits = weights.linear(model.embedding, states).float().cpu()
         if not logits.sum().isfinite():
             raise FloatingPointError
         logits[:, [START] if step else [START, END]] = -torch.inf  # a reply is never empty
@@ -48,6 +49,5 @@ def generate(
             break
         if not going_on.all():
             unfinished, tokens = unfinished[going_on], tokens[going_on]
-            for cache in caches:
-                cache.keep(going_on.to(source.ids.device))
+            decoding.keep(going_on.to(device))
     return written.tolist()

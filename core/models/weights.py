@@ -20,6 +20,9 @@ class Weights:
     def __init__(self, values: Tensors) -> None:
         self.values = values
 
+    def of(self, speaker: int) -> "Weights":
+        return self
+
     def embed(self, table: Tensor, ids: Tensor, owner: Tensor) -> Tensor:
         return F.embedding(ids, self.values[table])
 

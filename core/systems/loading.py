@@ -1,8 +1,9 @@
 """Finds the checkpoint that stands for a system, and opens it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -11,6 +12,7 @@ from core.data.corpus import Corpus
 from core.errors import Unusable
 from core.learning import checkpoint
 from core.learning.checkpoint import BadCheckpoint, Card, Checkpoint
+from core.learning.config import SHAPE, configure
 from core.learning.device import pick_device
 from core.learning.runs import LOG, run_folders
 from core.systems.recipes import RECIPES, recipe
@@ -20,7 +22,10 @@ from core.systems.system import System
 @torch.inference_mode(False)
 def load_system(corpus: Corpus, system: str = "pcm-ta", *, device: str = "auto") -> System:
     """The latest finished run in the workspace, else the bundled one, else an unfinished run."""
-    folder = locate(corpus, system)
+    return open_system(corpus, system, locate(corpus, system), device)
+
+
+def open_system(corpus: Corpus, system: str, folder: Path, device: str) -> System:
     saved = read(corpus, system, folder)
     speakers = len(corpus.training_speakers)
     model = recipe(system).build(saved.card.config, saved.tokenizer.size, speakers)
@@ -59,6 +64,18 @@ def locate(corpus: Corpus, system: str) -> Path:
                 return folder
             fitting.append(folder)
     return (fitting or candidates)[0]
+
+
+def matching(corpus: Corpus, system: str, changes: Mapping[str, Any]) -> Path | None:
+    """The latest sound and finished checkpoint that has these settings."""
+    wanted, names = configure(changes), ("preset", *SHAPE, *changes)
+    for folder in folders(corpus, system):
+        with suppress(BadCheckpoint, Unusable):
+            card = checkpoint.read_card(folder)
+            if card.finished and all(getattr(card.config, n) == getattr(wanted, n) for n in names):
+                read(corpus, system, folder)
+                return folder
+    return None
 
 
 def read(corpus: Corpus, system: str, folder: Path) -> Checkpoint:

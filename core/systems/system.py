@@ -4,28 +4,36 @@ import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from core.data.corpus import Corpus, Newcomer
+from core.data.corpus import Corpus, Newcomer, Pair
 from core.data.graph import Neighbourhood
-from core.data.tokenizer import Tokenizer
+from core.data.split import Ints
+from core.data.tokenizer import Example, Tokenizer
+from core.data.tokens import TrainingTokens
 from core.errors import UserError
-from core.learning import fast
+from core.learning import fast, speaker_vectors
 from core.learning.checkpoint import Card
-from core.learning.task_embedding import task_embedding
+from core.learning.task_embedding import fit_vector
 from core.models.batched import SharedWeights
 from core.models.packing import Batch, pack
-from core.models.pcm import Model
+from core.models.pcm import Model, Task, prefix
+from core.models.weights import Weights
 from core.systems.persona import Persona, encode
 from core.systems.recipes import RECIPES, Recipe
 
+if TYPE_CHECKING:  # scikit-learn takes a second to import
+    from core.data.retrieval import Retriever
+
 MAX_STEPS = 1000
 MAX_SHOTS = 500
+_AT_ONCE = 256  # speakers in the aggregator, whose cost grows with the square of that
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,25 +65,52 @@ class System:
 
     def personas(self, newcomers: Sequence[Newcomer]) -> Iterator[Persona]:
         """`persona` for each newcomer, but faster, as several adapt at once."""
-        size = self.card.config.speakers_at_once
-        for start in range(0, len(newcomers), size):
-            yield from deque(self._adapt(newcomers[start : start + size]), maxlen=1)[0]
+        return self._personas(newcomers, (), None)
 
-    @torch.no_grad()
     def embeddings(self, speakers: Sequence[str]) -> NDArray[np.float32] | None:
         """Training speakers' h_s, a row for each, if the system has any."""
-        aggregator = self._model.aggregator
-        if not aggregator or not speakers:
+        if not self._model.aggregator or not speakers:
             return None
-        own = aggregator.lookup(np.array(self._training_numbers(speakers)))
-        around = aggregator.survey([self._around(self.corpus.friends(s)) for s in speakers])
-        h: Tensor = aggregator(own * self._model.self_embedding, around)
-        return h.cpu().numpy()
+        around = [self.neighbourhood(self.corpus.friends(speaker)) for speaker in speakers]
+        return self.trained_embeddings(speakers, around)
+
+    def neighbourhood(self, friends: Sequence[str]) -> Neighbourhood:
+        return self.corpus.graph.around(self._training_numbers(friends))
+
+    @torch.no_grad()
+    def trained_embeddings(
+        self, speakers: Sequence[str], around: Sequence[Neighbourhood]
+    ) -> NDArray[np.float32]:
+        """`embeddings`, with these neighbourhoods for the speakers' own."""
+        table = self._model.aggregator
+        assert table
+        own = table.lookup(np.array(self._training_numbers(speakers))) * self._model.self_embedding
+        parts = (slice(start, start + _AT_ONCE) for start in range(0, len(speakers), _AT_ONCE))
+        return torch.cat([table(own[p], table.survey(around[p])) for p in parts]).cpu().numpy()
+
+    def newcomer_embeddings(
+        self, newcomers: Sequence[Newcomer], around: Sequence[Neighbourhood]
+    ) -> NDArray[np.float32]:
+        """Their personas' embeddings, with these neighbourhoods for their own."""
+        steps = 0 if self.recipe.adapts == "model" else None  # such steps leave h_s alone
+        found = [persona.embedding for persona in self._personas(newcomers, around, steps)]
+        return np.array(found, np.float32)
+
+    def _personas(
+        self, newcomers: Sequence[Newcomer], around: Sequence[Neighbourhood], steps: int | None
+    ) -> Iterator[Persona]:
+        size = self.card.config.speakers_at_once
+        for part in (slice(start, start + size) for start in range(0, len(newcomers), size)):
+            yield from deque(self._adapt(newcomers[part], steps, None, around[part]), maxlen=1)[0]
 
     @torch.inference_mode(False)  # adapting needs gradients, whatever mode the caller is in
     @torch.enable_grad()
     def _adapt(
-        self, newcomers: Sequence[Newcomer], steps: int | None = None, alpha: float | None = None
+        self,
+        newcomers: Sequence[Newcomer],
+        steps: int | None = None,
+        alpha: float | None = None,
+        around: Sequence[Neighbourhood] = (),
     ) -> Iterator[list[Persona]]:
         steps = self.card.inner_steps if steps is None else steps
         alpha = self.card.alpha if alpha is None else alpha
@@ -83,35 +118,51 @@ class System:
             raise UserError(f"steps runs from 0 to {MAX_STEPS}, and alpha starts at 0.")
         if any(len(newcomer.support) > MAX_SHOTS for newcomer in newcomers):
             raise UserError(f"A support set can have {MAX_SHOTS} pairs at most.")
-        model, tokenizer = self._model, self._tokenizer
-        examples = [encode(tokenizer, n.support, model.backbone.max_tokens) for n in newcomers]
-        support = pack(examples, model.device, self._dtype)
-        phi = {key: value.detach() for key, value in model.phi(self._dtype).items()}
-        h = self._task_embedding(newcomers, support, SharedWeights(phi))
-        with torch.no_grad():
-            prefix = model.prefix(h)
-        own = [[None] * len(newcomers) if rows is None else rows.split(1) for rows in (h, prefix)]
-        loop = fast.inner_loop(model, phi, support, prefix, alpha)
-        for step, weights in enumerate(islice(loop, steps + 1 if self.recipe.adapts else 1)):
+        model = self._model
+        around = around or [self.neighbourhood(newcomer.friends) for newcomer in newcomers]
+        encoders = [partial(self._encode, theirs.friends) for theirs in around]
+        examples = [read(n.support) for read, n in zip(encoders, newcomers, strict=True)]
+        loop = self._steps(pack(examples, model.device, self._dtype), around, alpha)
+        for step, (weights, task) in enumerate(
+            islice(loop, steps + 1 if self.recipe.adapts else 1)
+        ):
+            with torch.no_grad():
+                both = task.h(weights) if task else None, prefix(task, weights)
+            own = [[None] * len(newcomers) if rows is None else rows.split(1) for rows in both]
             yield [
-                Persona(step, model.backbone, tokenizer, weights.of(speaker), *rows)
-                for speaker, rows in enumerate(zip(*own, strict=True))
+                Persona(step, model.backbone, self._tokenizer, read, weights.of(speaker), *rows)
+                for speaker, (read, *rows) in enumerate(zip(encoders, *own, strict=True))
             ]
 
-    def _task_embedding(
-        self, newcomers: Sequence[Newcomer], support: Batch, weights: SharedWeights
-    ) -> Tensor | None:
-        model = self._model
-        if not model.aggregator:
-            return None
-        with torch.no_grad():
-            around = model.aggregator.survey([self._around(n.friends) for n in newcomers])
-        blank = around.vectors.new_zeros(len(newcomers), model.backbone.width)
-        fit_step = self.card.config.fit_step
-        return task_embedding(model, weights, support, blank, around, fit_step).detach()
+    def _steps(
+        self, support: Batch, around: Sequence[Neighbourhood], alpha: float
+    ) -> Iterator[tuple[Weights, Task | None]]:
+        """The weights and the task before the first step, and after each one."""
+        model, task = self._model, None
+        phi = {key: value.detach() for key, value in model.phi(self._dtype).items()}
+        fit = partial(fit_vector, model, SharedWeights(phi), support)
+        if table := model.aggregator:
+            with torch.no_grad():
+                friends = table.survey(around)
+            task = Task(table, table.newcomer_start(friends), friends)
+            while self.recipe.adapts == "vector":
+                yield Weights(phi), task
+                task = fit(task, alpha * speaker_vectors.LENGTH)
+            task = fit(task, self.card.config.fit_step * model.self_embedding)
+        for weights in fast.inner_loop(model, phi, support, task, alpha):
+            yield weights, task
 
-    def _around(self, friends: Sequence[str]) -> Neighbourhood:
-        return self.corpus.graph.around(self._training_numbers(friends))
+    def _encode(self, friends: Ints, pairs: Sequence[Pair]) -> list[Example]:
+        examples = encode(self._tokenizer, pairs, self._model.backbone)
+        return self.retriever(examples, friends) if self.retriever else examples
+
+    @cached_property
+    def retriever(self) -> "Retriever | None":
+        if not self._model.backbone.reads_retrieved:
+            return None
+        from core.data.retrieval import Retriever
+
+        return Retriever(TrainingTokens(self.corpus, self._tokenizer, self.card.config.max_tokens))
 
     def _training_numbers(self, speakers: Sequence[str]) -> list[int]:
         for speaker in speakers:

@@ -13,11 +13,11 @@ from core.data.corpus import Corpus
 from core.data.episodes import Sampler
 from core.data.tokenizer import Tokenizer
 from core.data.tokens import TrainingTokens, corpus_tokenizer
-from core.errors import Unusable, UserError
+from core.errors import UserError
 from core.learning import checkpoint, runs, speaker_vectors
 from core.learning.checkpoint import BadCheckpoint, Card, Checkpoint
 from core.learning.cluster import Cluster
-from core.learning.config import SHAPE, configure
+from core.learning.config import configure
 from core.learning.device import pick_dtype
 from core.learning.objectives import Objective
 from core.learning.runs import Progress, Run, State
@@ -37,9 +37,9 @@ def train(
     corpus: Corpus, system: str, changes: Mapping[str, Any], cluster: Cluster, resume: bool = False
 ) -> tuple[Path, Card]:
     """`changes` are the settings that differ from the preset's. Gives the run's folder and card."""
-    recipe(system)
+    changes = {**changes, **recipe(system).settings}
     with runs.only_writer(corpus.name, system) if cluster.leads else nullcontext():
-        run = cluster.from_leader(lambda: _open_run(corpus, system, dict(changes), resume))
+        run = cluster.from_leader(lambda: _open_run(corpus, system, changes, resume))
         state = cluster.from_leader(run.read_state) or _first_state(corpus, system, run, cluster)
         current = _system(corpus, system, run, state, cluster.device)
         if current.recipe.objective:
@@ -52,9 +52,9 @@ def train(
 def _trainer(run: Run, state: State, system: System, cluster: Cluster) -> Trainer:
     config, kind = run.config, system.recipe.objective
     assert kind
-    sampler = Sampler(
-        TrainingTokens(system.corpus, system._tokenizer, config.max_tokens), config.seed
-    )
+    context = system.recipe.backbone.reads_context
+    tokens = TrainingTokens(system.corpus, system._tokenizer, config.max_tokens, context)
+    sampler = Sampler(tokens, config.seed, system.retriever)
     return Trainer(
         run,
         state,
@@ -90,53 +90,54 @@ def _resumed(run: Run, corpus: Corpus, system: str, changes: dict[str, Any]) -> 
 
 
 def _first_state(corpus: Corpus, system: str, run: Run, cluster: Cluster) -> State:
-    start = recipe(system).starts_from(run.config)
-    if not start:
-        spec = cluster.from_leader(lambda: corpus_tokenizer(corpus, run.config.vocabulary).spec)
-        return State(Progress(), spec, {}, {})
+    config, how = run.config, recipe(system)
+    if start := how.starts_from(config):
+        state = _start(corpus, start, run, cluster)
+    else:
+        spec = cluster.from_leader(lambda: corpus_tokenizer(corpus, config.vocabulary).spec)
+        state = State(Progress(), spec, {}, {})
 
-    reads = (recipe(start).objective or Objective).reads
-    changes = {name: value for name, value in run.changes.items() if reads(name)}
-    state = cluster.from_leader(lambda: _state_from(corpus, start, changes))
-    if not state:
-        log.info("%s starts from %s, which is not trained yet.", system, start)
-        given = changes | {name: run.changes[name] for name in _MANNER if name in run.changes}
-        resume = cluster.from_leader(lambda: _was_begun(corpus, start, given))
-        train(corpus, start, given, cluster, resume)
-        state = cluster.from_leader(lambda: _state_from(corpus, start, changes))
-    assert state
-    if recipe(system).aggregator:
-        vectors = cluster.from_leader(lambda: _speaker_vectors(corpus, run, state))
-        state.weights["aggregator.vectors"] = vectors
+    def vectors() -> torch.Tensor:
+        if how.node2vec:
+            return speaker_vectors.from_graph(corpus.graph, config)
+        tokens = TrainingTokens(corpus, Tokenizer(state.tokenizer), config.max_tokens)
+        return speaker_vectors.from_words(tokens, state.weights["backbone.embedding"])
+
+    if how.aggregator and (how.node2vec or start):
+        state.weights["aggregator.vectors"] = cluster.from_leader(vectors)
     return state
 
 
-def _speaker_vectors(corpus: Corpus, run: Run, start: State) -> torch.Tensor:
-    tokens = TrainingTokens(corpus, Tokenizer(start.tokenizer), run.config.max_tokens)
-    return speaker_vectors.from_words(tokens, start.weights["backbone.embedding"])
+def _start(corpus: Corpus, start: str, run: Run, cluster: Cluster) -> State:
+    """The state that the weights of `start` give. They are trained first, if need be."""
+    reads = (recipe(start).objective or Objective).reads
+    changes = {name: value for name, value in run.changes.items() if reads(name)}
+    folder = cluster.from_leader(lambda: loading.matching(corpus, start, changes))
+    if not folder:
+        log.info("This starts from %s, which is not trained yet.", start)
+        given = changes | {name: run.changes[name] for name in _MANNER if name in run.changes}
+        folder = train_missing(corpus, start, given, cluster)
+    log.info("Starting from %s.", folder)
+    saved = cluster.from_leader(lambda: loading.read(corpus, start, folder))
+    return State(Progress(saved.card.digest), saved.tokenizer.spec, dict(saved.weights), {})
 
 
-def _state_from(corpus: Corpus, start: str, changes: dict[str, Any]) -> State | None:
-    """From the latest sound and finished checkpoint of `start` that has these settings."""
-    wanted = configure(changes)
-    for folder in loading.folders(corpus, start):
-        with suppress(BadCheckpoint, Unusable):
-            card = checkpoint.read_card(folder)
-            names = ("preset", *SHAPE, *changes)
-            if card.finished and all(getattr(card.config, n) == getattr(wanted, n) for n in names):
-                saved = loading.read(corpus, start, folder)
-                log.info("Starting from %s.", folder)
-                return State(Progress(card.digest), saved.tokenizer.spec, dict(saved.weights), {})
-    return None
+def train_missing(
+    corpus: Corpus, system: str, changes: Mapping[str, Any], cluster: Cluster
+) -> Path:
+    """`train`, going on with the latest run if it has these settings and was cut short."""
+    resume = cluster.from_leader(lambda: _was_begun(corpus, system, changes))
+    return train(corpus, system, changes, cluster, resume)[0]
 
 
-def _was_begun(corpus: Corpus, system: str, changes: dict[str, Any]) -> bool:
-    """Whether the latest run has these settings and was cut short."""
+def _was_begun(corpus: Corpus, system: str, changes: Mapping[str, Any]) -> bool:
     with suppress(IndexError, UserError, BadCheckpoint):
         run = Run.open(runs.run_folders(corpus.name, system)[0])
         kept = (run.folder / checkpoint.CARD).exists()
         finished = kept and checkpoint.read_card(run.folder).finished
-        same = run.config == configure(changes, corpus.training_pairs)
+        same = run.config == configure(
+            {**changes, **recipe(system).settings}, corpus.training_pairs
+        )
         return same and run.fingerprint == corpus.fingerprint and not finished
     return False
 
@@ -145,7 +146,7 @@ def _system(corpus: Corpus, system: str, run: Run, state: State, device: torch.d
     """The system in training. It shares the model that the trainer updates."""
     config, tokenizer, how = run.config, Tokenizer(state.tokenizer), recipe(system)
     model: Model = how.build(config, tokenizer.size, len(corpus.training_speakers))
-    model.load_state_dict(state.weights, strict=False)  # a start has no maps of a TA
+    model.load_state_dict(state.weights, strict=False)  # a start lacks what a system adds
     model.move(device)
     card = Card(system, corpus.name, corpus.fingerprint, config, state.progress.start)
     if how.adapts:

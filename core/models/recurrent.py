@@ -1,0 +1,185 @@
+"""Recurrent conversation models: one GRU language model, and five ways to tell it what was said.
+
+RLM, RLMT and the DCGMs are from Sordoni et al. 2015, and SDEN is from Bapna et al. 2017.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from core.data.split import Ints
+from core.data.tokenizer import START, Example
+from core.models.attention import Across, Cache
+from core.models.backbone import Added, Backbone, Decoding, matrix, norm
+from core.models.dropout import Dropout
+from core.models.gru import BiGru, Gru
+from core.models.packing import Batch, Side, pack
+from core.models.weights import Weights
+
+
+class Rlm(Backbone):
+    """Reads the response alone."""
+
+    def _build(self, layers: int, rng: torch.Generator) -> None:
+        self.decoder = Gru(self.width, 2 * self.width, rng)
+        self.out = matrix(rng, self.width, self.decoder.size)
+
+    def _read(self, weights: Weights, batch: Batch, dropout: Dropout) -> Decoding:
+        """What the decoder starts from."""
+        return Decoding()
+
+    def forward(
+        self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout
+    ) -> Tensor:
+        return norm(weights.linear(self.out, self._states(weights, batch, dropout)))
+
+    def prefill(
+        self, weights: Weights, batch: Batch, prefix: Tensor | None, seeds: Sequence[int]
+    ) -> Decoding:
+        return self._read(weights, batch, Dropout())
+
+    def decode(self, weights: Weights, decoding: Decoding, tokens: Tensor) -> Tensor:
+        return norm(weights.linear(self.out, self._step(weights, decoding, tokens)))
+
+    def _words(self, weights: Weights, ids: Tensor) -> Tensor:
+        return F.embedding(ids, weights.values[self.embedding]) * self.width**0.5
+
+    def _inputs(self, weights: Weights, side: Side, dropout: Dropout) -> Tensor:
+        return dropout(side, self._words(weights, side.ids))
+
+    def _states(self, weights: Weights, batch: Batch, dropout: Dropout) -> Tensor:
+        target, given = batch.target, self._read(weights, batch, dropout)
+        gates = weights.linear(self.decoder.input, self._inputs(weights, target, dropout))
+        if given.steer is not None:
+            gates = gates + target.each(given.steer)
+        return dropout(target, self.decoder(weights, gates, *target.runs, given.state)[0])
+
+    def _step(self, weights: Weights, decoding: Decoding, tokens: Tensor) -> Tensor:
+        gates = weights.linear(self.decoder.input, self._words(weights, tokens))
+        if decoding.steer is not None:
+            gates = gates + decoding.steer
+        if decoding.state is None:
+            decoding.state = gates.new_zeros(len(tokens), self.decoder.size)
+        decoding.state = self.decoder.step(weights, gates, decoding.state)
+        return decoding.state
+
+
+class Seq2Seq(Rlm):
+    """Attends to a BiGRU's reading of the query, as in Luong et al. 2015."""
+
+    def _build(self, layers: int, rng: torch.Generator) -> None:
+        super()._build(layers, rng)
+        new, width = partial(matrix, rng), self.width
+        self.encoder = BiGru(width, width, rng)
+        self.cross_q, self.cross_kv = new(width, 2 * width), new(2 * width, 2 * width)
+        self.cross_out = new(width, width)
+
+    def forward(
+        self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout
+    ) -> Tensor:
+        states = self._states(weights, batch, dropout)
+        memory, q = self._memory(weights, batch, dropout), weights.linear(self.cross_q, states)
+        return self._join(weights, states, Across(batch, self.heads, q.dtype)(memory, q))
+
+    def prefill(
+        self, weights: Weights, batch: Batch, prefix: Tensor | None, seeds: Sequence[int]
+    ) -> Decoding:
+        return Decoding([Cache(self._memory(weights, batch, Dropout()), batch.source, self.heads)])
+
+    def decode(self, weights: Weights, decoding: Decoding, tokens: Tensor) -> Tensor:
+        states = self._step(weights, decoding, tokens)
+        found = decoding.caches[0].attend_source(weights.linear(self.cross_q, states))
+        return self._join(weights, states, found)
+
+    def _memory(self, weights: Weights, batch: Batch, dropout: Dropout) -> Tensor:
+        source = batch.source
+        encoded, _ = self.encoder(weights, self._inputs(weights, source, dropout), *source.runs)
+        return weights.linear(self.cross_kv, dropout(source, encoded))
+
+    def _join(self, weights: Weights, states: Tensor, found: Tensor) -> Tensor:
+        return norm(weights.linear(self.out, states) + weights.linear(self.cross_out, found))
+
+
+class Rlmt(Rlm):
+    """Reads context, message and response in a row. Each turn opens with START."""
+
+    reads_context = True
+
+    def _read(self, weights: Weights, batch: Batch, dropout: Dropout) -> Decoding:
+        def turns(example: Example) -> list[Ints]:
+            return [*(np.append(turn, START) for turn in example.context), example.source[1:]]
+
+        side = batch.asking(turns).source
+        gates = weights.linear(self.decoder.input, self._inputs(weights, side, dropout))
+        return Decoding(state=self.decoder(weights, gates, *side.runs)[1])
+
+
+class Dcgm1(Rlm):
+    """One bag of words goes through a feed-forward net, whose first matrix is the embedding."""
+
+    reads_context = True
+    _bags = 1
+
+    def _build(self, layers: int, rng: torch.Generator) -> None:
+        super()._build(layers, rng)
+        size = self.decoder.size
+        hidden, steer = (
+            matrix(rng, size, self._bags * self.width),
+            matrix(rng, 3 * size, size, 0.01),
+        )
+        self.net = Added(hidden=hidden, steer=steer)
+
+    def _sides(self, batch: Batch) -> list[Side]:
+        return [batch.asking(lambda example: [*example.context, example.source[1:]]).source]
+
+    def _read(self, weights: Weights, batch: Batch, dropout: Dropout) -> Decoding:
+        bags = [norm(s.mean(self._inputs(weights, s, dropout))) for s in self._sides(batch)]
+        hidden = weights.linear(self.net["hidden"], torch.cat(bags, 1)).tanh()
+        return Decoding(steer=weights.linear(self.net["steer"], hidden))
+
+
+class Dcgm2(Dcgm1):
+    """Context and message are two bags, which share the first matrix."""
+
+    _bags = 2
+
+    def _sides(self, batch: Batch) -> list[Side]:
+        return [batch.asking(lambda example: example.context).source, batch.source]
+
+
+class Sden(Rlm):
+    """Encodes each past turn, joins it with the message, and runs a BiGRU over the dialogue."""
+
+    reads_context = True
+
+    def _build(self, layers: int, rng: torch.Generator) -> None:
+        super()._build(layers, rng)
+        width = self.width
+        self.encoder = BiGru(width, width, rng)
+        join, steer = matrix(rng, 2 * width, 4 * width), matrix(rng, 6 * width, 2 * width, 0.01)
+        self.session = Added(join=join, steer=steer)
+        self.session.add_module("gru", BiGru(2 * width, width, rng))
+
+    def _read(self, weights: Weights, batch: Batch, dropout: Dropout) -> Decoding:
+        def encode(side: Side) -> Tensor:
+            last: Tensor = self.encoder(weights, self._inputs(weights, side, dropout), *side.runs)[
+                1
+            ]
+            return norm(last)
+
+        # Without a past, one empty turn carries the message through.
+        pasts = [e.context or (e.source[:0],) for theirs in batch.examples for e in theirs]
+        turns = [Example.cut(turn, turn[:0], self.max_tokens) for past in pasts for turn in past]
+        counts, device = np.array(list(map(len, pasts))), batch.labels.device
+        messages = encode(batch.source).repeat_interleave(torch.tensor(counts, device=device), 0)
+        both = torch.cat([encode(pack([turns], device, batch.dtype).source), messages], 1)
+        # Centred, as a GRU without biases could not take the half away itself.
+        joined = 4 * (weights.linear(self.session["join"], both).sigmoid() - 0.5)
+        _, last = self.session.get_submodule("gru")(
+            weights, joined, counts.cumsum() - counts, counts
+        )
+        return Decoding(steer=weights.linear(self.session["steer"], last))

@@ -1,0 +1,137 @@
+"""Every system trains and answers, and differs from the others as its recipe says."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from core.data.graph import Graph, Neighbourhood
+from core.data.retrieval import Retriever
+from core.data.tokens import TrainingTokens, corpus_tokenizer
+from core.evaluation.trace import friend_similarity
+from core.learning import node2vec, speaker_vectors
+from core.learning.config import Config, configure
+from core.learning.objectives import Annealed
+from core.systems import loading
+from core.systems.recipes import RECIPES
+from friendshot import load_system
+from tests.support import CPU, MICRO, train
+
+pytestmark = pytest.mark.xdist_group("recipes")
+READS = {
+    "": "rlm",
+    "query": "transformer seq2seq pooled pooled-rnn",
+    "query context": "rlmt dcgm-1 dcgm-2 sden",
+    "query support": "transformer-f transformer-wide-f paml",
+    "query support friends": """speaker-f-sn vhucm-f-sn pcm-ta pcm-ta-no-selfemb pcm-ta-no-ns
+        pcm-ta-no-gcn pcm-ta-no-ns-gcn pcm-ta-rag pcm-ta-inner""",
+}
+EXPECTED = {name: set(what.split()) for what, who in READS.items() for name in who.split()}
+
+
+def counts(name):
+    model = RECIPES[name].build(Config(), 4096, 1000)
+    return sum(weight.numel() for weight in model.parameters())
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_each_system_trains_and_reads_what_it_should(home, town, name):
+    train(town, name, tune=False)
+    system, speaker = load_system(town, name), town.newcomers[0]
+
+    def loss(change=None, **options):
+        pairs = [replace(pair, **change or {}) for pair in town.held_out(speaker)]
+        return system.persona(town.newcomer(speaker, **options)).loss(pairs)
+
+    changed = {
+        "query": loss({"query": "what?"}),
+        "context": loss({"context": ("hello", "the train was late")}),
+        "support": loss(shots=1),
+        "friends": loss(friends="strangers"),
+    }
+    assert {what for what, value in changed.items() if value != loss()} == EXPECTED[name]
+    has_embeddings = friend_similarity(system, town.newcomer(speaker)) is not None
+    assert has_embeddings == ("friends" in EXPECTED[name])
+    bare = system.persona(town.newcomer(speaker, shots=0, friends="none"))
+    assert bare.reply("", context=["hi"], seed=1) == bare.reply("", context="hi", seed=1)
+
+
+@pytest.mark.parametrize("name", ["speaker-f-sn", "vhucm-f-sn"])
+def test_a_newcomers_vector_starts_at_the_friends_mean_and_alone_is_tuned(home, town, name):
+    train(town, name, tune=False)
+    system, newcomer = load_system(town, name), town.newcomer(town.newcomers[0])
+    first, second = system.adapt(newcomer, steps=1, alpha=0.1)
+    assert first.embedding == pytest.approx(system.embeddings(newcomer.friends).mean(0), abs=1e-6)
+    assert second.loss(newcomer.support) < first.loss(newcomer.support)
+    assert all(torch.equal(key, value) for key, value in second._weights.values.items())
+
+
+@pytest.mark.parametrize(("name", "moves"), [("pcm-ta", False), ("pcm-ta-inner", True)])
+def test_only_one_ablation_adapts_the_ta(home, town, name, moves):
+    train(town, name, tune=False)
+    first, second = load_system(town, name).adapt(town.newcomer(town.newcomers[0]), steps=1)
+    assert (first.embedding != second.embedding).any() == moves
+
+
+def test_without_the_ns_loss_no_stranger_is_pushed_away(home, town):
+    def moved(name):
+        folder, card = train(town, name, steps=1, speakers=1, negatives=200, tune=False)
+        start = loading.read(town, "pooled", loading.locate(town, "pooled"))
+        tokens = TrainingTokens(town, start.tokenizer, card.config.max_tokens)
+        before = speaker_vectors.from_words(tokens, start.weights["backbone.embedding"])
+        after = loading.read(town, name, folder).weights["aggregator.vectors"]
+        return (after != before).any(1).float().mean()
+
+    assert moved("pcm-ta-no-gcn") > 0.9 and 0 < moved("pcm-ta-no-ns-gcn") < 0.5
+
+
+def test_without_the_gcn_it_is_a_plain_mean():
+    table = RECIPES["pcm-ta-no-gcn"].build(configure(MICRO), 300, 5).aggregator
+    around = table.survey([Neighbourhood(np.array([1, 3]), (np.array([2]), np.array([4])))])
+    torch.testing.assert_close(
+        table(table.vectors[:1], around)[0], table.vectors[[0, 1, 3]].mean(0)
+    )
+
+
+def test_the_wide_transformer_has_pcm_tas_parameter_count():
+    assert counts("transformer-wide-f") == pytest.approx(counts("pcm-ta"), rel=0.001)
+    assert counts("transformer-wide-f") > 1.1 * counts("transformer")
+
+
+def test_retrieval_finds_a_friends_answer_to_the_same_query_but_none_to_the_speaker(town):
+    tokens = TrainingTokens(town, corpus_tokenizer(town, 300), 200)
+    retrieve, row = Retriever(tokens), town.rows(town.training_speakers[2])[0]
+    (example,) = tokens.examples([row])
+
+    def found(friends, speaker=None):
+        (result,) = retrieve([example], np.array(friends, int), speaker)
+        return [reply.tolist() for reply in result.retrieved]
+
+    answer = example.target[:-1].tolist()
+    assert found([2, 5])[0] == answer
+    assert answer not in found([5]) + found([2, 5], town.pairs.addressee[row])
+    assert found([]) == []
+
+
+def test_the_kl_weight_rises_to_one():
+    objective = Annealed(Config(steps=100), None, CPU, torch.float32)
+    assert [objective._options(step)["kl_weight"] for step in (0, 25, 50, 99)] == [0, 0.5, 1, 1]
+
+
+def test_node2vec_puts_communities_together(town):
+    vectors = speaker_vectors.from_graph(town.graph, configure(MICRO))
+    community = torch.tensor([int(speaker[1:]) % 2 for speaker in town.training_speakers])
+    cosines = F.cosine_similarity(vectors, vectors[:, None], dim=2).fill_diagonal_(-1)
+    assert (community[cosines.argmax(1)] == community).float().mean() > 0.9
+    assert cosines[community == community[:, None]].mean() > 0.3
+
+
+def test_walks_follow_edges_with_node2vecs_odds():
+    # From 0 to 1, a walk may go back to 0, to 2, which is beside 0, or out to 3. 4 is alone.
+    graph = Graph(np.array([[0, 1], [1, 2], [0, 2], [1, 3]]), 5, 5)
+    paths = node2vec.walks(graph, np.array([0] * 4000 + [4]), np.random.default_rng(0))
+    third = paths[paths[:, 1] == 1, 2]
+    assert np.bincount(third) / len(third) == pytest.approx([0.25, 0, 0.25, 0.5], abs=0.03)
+    assert set(paths[-1]) == {4}
