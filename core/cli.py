@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from core.errors import Stopped, UserError
+from core.errors import UserError
 
 
 class _Parser(argparse.ArgumentParser):
@@ -43,41 +43,64 @@ def _parser() -> argparse.ArgumentParser:
             "choices": ["real", "strangers", "none"],
             "help": "strangers and none are controls",
         },
+        "set": {
+            "action": "append",
+            "default": [],
+            "metavar": "NAME=VALUE",
+            "help": "change a setting, as in --set second_order=true; docs/training.md lists them",
+        },
+        "tables": {
+            "type": Path,
+            "metavar": "FOLDER",
+            "help": "write the tables there, as Markdown, CSV and LaTeX",
+        },
         "name": {"required": True, "help": "what to call the corpus"},
         "shots": {"type": int, "default": 10, "help": "size of a support set (default: 10)"},
         "replace": {"action": "store_true", "help": "replace a corpus of that name"},
     }
     model, new = ("corpus", "system", "device"), ("name", "shots", "replace")
+    presets = ["tiny", "demo", "paper"]
 
     sub = command("app", "app:serve", "open the app in a browser")
     sub.add_argument("--port", type=int, help="default: 8501, or the next free one")
 
-    sub = command("train", "systems:train", "train a system, and what it starts from", *model)
-    sub.add_argument("--preset", choices=["tiny", "demo", "paper"], help="default: demo")
+    sub = command("train", "systems:train", "train a system, and its start", *model, "set")
+    sub.add_argument("--preset", choices=presets, help="default: demo")
     sub.add_argument("--steps", type=int, help="default: the preset's")
     sub.add_argument("--seed", type=int, help="default: 0")
     sub.add_argument("--resume", action="store_true", help="go on with the latest run")
-    sub.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="change a setting, as in --set second_order=true; docs/training.md lists them",
-    )
 
     sub = command("reply", "systems:reply", "reply as a newcomer would", *model, "friends")
     sub.add_argument("text", metavar="TEXT", help="the message to answer")
     sub.add_argument("--speaker", help="an id or a handle (default: the first newcomer)")
+    sub.add_argument(
+        "--context",
+        action="append",
+        default=[],
+        metavar="TURN",
+        help="an earlier turn, for the context models; repeat it, oldest first",
+    )
     sub.add_argument("--seed", type=int, default=0, help="default: 0")
     sub.add_argument("--top-k", type=int, default=5, help="default: 5")
     sub.add_argument("--temperature", type=float, default=1.0, help="default: 1")
 
-    sub = command("evaluate", "systems:evaluate", "score a system on newcomers", *model, "friends")
+    sub = command("evaluate", "evaluation:evaluate", "score a system now", *model, "friends")
     sub.add_argument("--against", type=str.lower, metavar="S[@FRIENDS]", help="add a paired test")
     sub.add_argument("--quick", action="store_true", help="perplexity and bits per byte only")
     sub.add_argument("--validation", action="store_true", help="use the validation newcomers")
 
-    command("bundle", "systems:bundle", "copy a finished run to checkpoints/", "corpus", "system")
+    sub = command("results", "results:results", "show stored scores as tables", "corpus", "tables")
+    sub.add_argument(
+        "--compare", nargs=2, type=str.lower, metavar="S[@CONTROL]", help="a paired test of two"
+    )
+
+    about = "train and evaluate what is missing, and write the tables"
+    sub = command("reproduce", "evaluation:reproduce", about, "corpus", "device", "set", "tables")
+    sub.add_argument("--systems", nargs="+", type=str.lower, metavar="S", help="default: all")
+    sub.add_argument("--preset", choices=presets, help="default: that of pcm-ta, else demo")
+
+    sub = command("bundle", "systems:bundle", "copy a run to checkpoints/", "corpus", "system")
+    sub.add_argument("--results", action="store_true", help="copy the corpus's results instead")
 
     sub = command("inspect", "corpora:inspect", "describe a corpus", "corpus")
     sub.add_argument("--newcomers", action="store_true", help="list the test newcomers")
@@ -108,12 +131,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"Error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt as stop:
-        saved = (
-            f" {stop} Add --resume to the same command to go on."
-            if isinstance(stop, Stopped)
-            else ""
-        )
-        print(f"\nStopped.{saved}", file=sys.stderr)
+        print(f"\nStopped. {stop}".rstrip(), file=sys.stderr)
         return 130
     if report:
         print(json.dumps(report.data) if args.json else report.text)

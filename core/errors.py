@@ -18,4 +18,4 @@ class Unusable(UserError):
 
 
 class Stopped(KeyboardInterrupt):
-    """Training was interrupted, and saved what it had."""
+    """A long job was interrupted, and saved what it had."""

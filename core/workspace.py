@@ -32,6 +32,10 @@ def runs_folder(corpus: str, system: str) -> Path:
     return home() / "runs" / corpus_name(corpus) / system
 
 
+def results_folder(corpus: str) -> Path:
+    return home() / "results" / corpus_name(corpus)
+
+
 def write_file(path: Path, content: bytes) -> None:
     """Write, then rename: a crash or a full disk leaves the old file as it was."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")

@@ -1,11 +1,14 @@
+import json
 import os
 import shutil
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the workers, and the processes they start, share the cores
+os.environ["NUMBA_DISABLE_JIT"] = "1"  # UMAP takes minutes to compile, and tests have few points
 
 import pytest
 from hypothesis import settings
 
+from core.cli import main
 from core.data.sources import load_corpus
 from core.data.store import write_corpus
 from core.data.synthetic import synthetic
@@ -48,3 +51,14 @@ def home(tmp_path, monkeypatch, town):
     shutil.copytree(town.folder, path / "corpora" / "town")
     monkeypatch.setenv("FRIENDSHOT_HOME", str(path))
     return path
+
+
+@pytest.fixture
+def ask(capsys):
+    """Runs a command, and gives its JSON."""
+
+    def ask(*arguments):
+        assert main([*arguments, "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return ask

@@ -1,20 +1,9 @@
-import json
-
 import pytest
 
 from core.cli import main
 from core.data.homophily import homophily
 from core.data.sources import load_corpus
-from tests.support import ROOT, start, train_flags
-
-
-@pytest.fixture
-def ask(capsys):
-    def ask(*arguments):
-        assert main([*arguments, "--json"]) == 0
-        return json.loads(capsys.readouterr().out)
-
-    return ask
+from tests.support import ROOT, start, train, train_flags
 
 
 def test_from_a_new_corpus_to_a_reply(home, ask):
@@ -34,7 +23,8 @@ def test_from_a_new_corpus_to_a_reply(home, ask):
     assert replies[0]["speaker"] == speaker
 
 
-def test_evaluate_labels_controls_and_pairs_them(trained_run, ask):
+def test_evaluate_labels_controls_and_pairs_them(home, town, ask):
+    train(town, tune=False)
     report = ask("evaluate", "--corpus", "town", "--against", "pcm-ta@strangers")
     real, strangers = (report["systems"][name]["bpb"] for name in ("pcm-ta", "pcm-ta@strangers"))
     assert real["low"] < real["value"] < real["high"]
@@ -70,6 +60,10 @@ def test_inspect_lists_newcomers_for_people(town, capsys):
         ("train --corpus town --set speed=1", "Choose from"),
         ("train --corpus town --set heads=5", "multiple of twice the heads"),
         ("bundle --corpus town", "has not been trained"),
+        ("bundle --corpus town --results", "friendshot reproduce --corpus town"),
+        ("results --corpus town", "friendshot reproduce --corpus town"),
+        ("results --compare pcm-ta gpt", "Choose from: "),
+        ("reproduce --corpus town --systems paml,gpt", "Choose from: pcm-ta"),
     ],
 )
 def test_a_mistake_gives_one_line_with_the_remedy(home, capsys, command, remedy):
@@ -85,10 +79,11 @@ def test_a_wrong_flag_gives_one_line(capsys):
     assert capsys.readouterr().err.count("\n") == 1
 
 
-def test_the_api_imports_no_streamlit_and_inspect_no_torch(town):
+def test_the_api_imports_no_streamlit_and_reports_no_torch(town):
     code = """if True:
         import sys, core.cli
         core.cli.main(["inspect", "--corpus", "town"])
+        assert core.cli.main(["results", "--corpus", "plays"]) == 0
         assert "torch" not in sys.modules
         import friendshot
         assert "streamlit" not in sys.modules"""

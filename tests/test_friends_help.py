@@ -3,8 +3,7 @@
 import pytest
 
 from core.data.sources import load_corpus
-from core.evaluation.bootstrap import estimate
-from core.evaluation.likelihood import METRICS, statistics
+from core.evaluation.scores import likelihood
 from core.systems import training
 from core.systems.loading import load_system
 from tests.support import CPU
@@ -19,15 +18,15 @@ def scores():
     for name in (*BASELINES, "pcm-ta"):
         training.train(corpus, name, {"preset": "tiny"}, CPU)
         system = load_system(corpus, name, device="cpu")
-        found[name] = statistics(system, corpus.newcomers)
-    return found | {"strangers": statistics(system, corpus.newcomers, "strangers")}
+        found[name] = likelihood(system, corpus.newcomers)
+    return found | {"strangers": likelihood(system, corpus.newcomers, "strangers")}
 
 
 @pytest.mark.parametrize("baseline", BASELINES)
 def test_friends_give_a_lead_beyond_noise(scores, baseline):
-    assert estimate(METRICS["ppl"], scores["pcm-ta"], scores[baseline]).high < 0
+    assert scores["pcm-ta"].minus(scores[baseline], "ppl").high < 0
 
 
 @pytest.mark.parametrize("baseline", BASELINES)
 def test_strangers_take_the_lead_away(scores, baseline):
-    assert estimate(METRICS["ppl"], scores["strangers"], scores[baseline]).high > 0
+    assert scores["strangers"].minus(scores[baseline], "ppl").high > 0

@@ -9,11 +9,13 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from nltk.translate.nist_score import corpus_nist
 
-from core.evaluation import likelihood, overlap, style
-from core.evaluation.bootstrap import Measure, estimate
-from core.evaluation.scores import measure
+from core.evaluation import overlap, style
+from core.evaluation.embeddings import MARGINS, margin_shares
+from core.evaluation.metrics import METRICS, ratios
+from core.evaluation.result import Result
+from core.evaluation.scores import likelihood, measure, speaker_match
 from core.evaluation.words import ngrams, words
-from friendshot import Score, load_system
+from friendshot import UserError, load_system
 from tests.support import train
 
 ENGLISH = (
@@ -28,8 +30,13 @@ texts = st.lists(st.sampled_from("abc"), max_size=8)
 test_sets = st.lists(st.tuples(texts, texts), min_size=1, max_size=6)
 
 
-def value(found):
-    return float(found.score(found.rows.sum(axis=0)))
+def value(rows, metric="length"):
+    """By default, as a plain ratio."""
+    return float(METRICS[metric].of_run(rows.sum(axis=0)))
+
+
+def result(speakers, **statistics):
+    return Result(np.array(speakers), np.ones(len(speakers)), statistics, [()] * len(speakers))
 
 
 def split(*columns):
@@ -45,8 +52,15 @@ def test_words_of_any_script():
 def test_bleu_equals_sacrebleus_on_raw_text(sample, tokenize, n):
     reference = sacrebleu.BLEU(lowercase=True, tokenize=tokenize, max_ngram_order=n)
     expected = reference.corpus_score(sample[0], [sample[1]]).score
-    assert value(overlap.bleu(*split(*sample))[f"bleu{n}"]) == pytest.approx(expected)
+    assert value(overlap.bleu(*split(*sample)), f"bleu{n}") == pytest.approx(expected)
     assert expected > 10
+
+
+@given(test_sets, st.integers(1, 4))
+def test_bleu_equals_sacrebleus_where_orders_have_no_match(pairs, n):
+    replies, real = ([" ".join(text) for text in column] for column in zip(*pairs, strict=True))
+    expected = sacrebleu.BLEU(max_ngram_order=n).corpus_score(replies, [real]).score
+    assert value(overlap.bleu(*split(replies, real)), f"bleu{n}") == pytest.approx(expected)
 
 
 @given(test_sets)
@@ -54,12 +68,12 @@ def test_nist_equals_nltks(pairs):
     replies, real = zip(*pairs, strict=True)
     assume(max(map(len, replies)) >= 4 and any(real))  # or NLTK divides by zero
     expected = corpus_nist([[truth] for truth in real], replies, 4)
-    assert value(overlap.nist(replies, real)) == pytest.approx(expected)
+    assert value(overlap.nist(replies, real), "nist") == pytest.approx(expected)
 
 
 def test_nist_of_one_word_replies():
     # "a" is one of the two real words: one bit, over two words of reply.
-    assert value(overlap.nist([["a"], ["c"]], [["a"], ["b"]])) == pytest.approx(0.5)
+    assert value(overlap.nist([["a"], ["c"]], [["a"], ["b"]]), "nist") == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +85,7 @@ def test_nist_of_one_word_replies():
 )
 def test_cider_equals_pycocoevalcaps(sample, expected):
     """The expected scores are from `Cider().compute_score` of pycocoevalcap 1.2."""
-    assert overlap.cider(*split(*sample)).rows[:, 0] == pytest.approx(expected, abs=1e-6)
+    assert overlap.cider(*split(*sample))[:, 0] == pytest.approx(expected, abs=1e-6)
 
 
 @given(test_sets)
@@ -84,10 +98,9 @@ def test_every_score_is_finite_and_in_range_even_for_empty_replies(pairs):
         lexicon.grounding_f1(replies, [[]] * len(real), real),
         lexicon.token_similarity(replies, real),
     ]
-    limits = [(found, 1) for found in shares] + [(overlap.cider(replies, real), 10)]
-    limits += [(found, 100) for found in overlap.bleu(replies, real).values()]
-    for found, limit in [*limits, (overlap.nist(replies, real), 30)]:
-        assert 0 <= value(found) <= limit + 1e-9
+    assert all(0 <= value(rows) <= 1 + 1e-9 for rows in shares)
+    assert 0 <= value(overlap.cider(replies, real)) <= 10 + 1e-9
+    assert 0 <= value(overlap.nist(replies, real), "nist") <= 30
 
 
 def test_dist_counts_over_all_replies():
@@ -114,22 +127,42 @@ def test_grounding_and_similarity_on_a_worked_example():
 
 def test_speaker_match_shares_ties():
     losses = [[1.0, 2.0, 3.0], [2.0, 1.0, 3.0]]  # a win, a loss and a tie for the first persona
-    scores = [[[Score(("",), (loss,), 1) for loss in by_one] for by_one in losses]]
-    assert value(likelihood.speaker_match(scores)) == pytest.approx(1.5 / 3)
+    assert value(speaker_match(np.array(losses))) == pytest.approx(1.5 / 3)
+
+
+def test_gamma_counts_the_pairs_that_clear_the_margin():
+    shares = margin_shares(friends=np.array([0.92, 0.33]), strangers=np.array([0.5, 0.0, 0.25]))
+    by_margin = dict(zip(MARGINS, shares, strict=True))
+    assert [by_margin[c] for c in (0, 0.1, 0.5, 1)] == pytest.approx([5 / 6, 4 / 6, 2 / 6, 0])
 
 
 def test_seeds_are_averaged_and_speakers_resampled_whole():
-    seeds = [Measure.ratio([1, 1, 4], [1, 1, 2]), Measure.ratio([0, 2, 1], [1, 1, 10])]
-    found = Measure.average(seeds).by_speaker(np.array([0, 0, 1]))
-    interval = estimate(found.score, found.rows)
+    seeds = np.stack([ratios([1, 1, 4], [1, 1, 2]), ratios([0, 2, 1], [1, 1, 10])], axis=1)
+    interval = result(["b", "b", "a"], length=seeds).estimate("length")
     assert interval.value == pytest.approx((6 / 4 + 3 / 12) / 2)
     assert (interval.low, interval.high) == pytest.approx((0.875, 1.05))
+
+
+def test_pairing_shows_a_gap_that_separate_intervals_hide():
+    rng, speakers = np.random.default_rng(0), [f"s{n}" for n in range(60)]
+    nats, noise = rng.normal(4, 0.5, 60), rng.normal(0, 0.01, 60)
+    worse, better, same = (
+        result(speakers, likelihood=np.stack([each, np.ones(60), np.ones(60)], axis=1)[:, None])
+        for each in (nats, nats + noise - noise.mean() - 0.02, nats + noise - noise.mean())
+    )
+    assert better.estimate("ppl").high > worse.estimate("ppl").value
+    assert better.minus(worse, "ppl").high < 0 and better.minus(worse, "ppl").p < 0.01
+    gain = better.gain(worse)
+    assert 0 < gain.low < gain.value == pytest.approx(100 * (1 - math.exp(-0.02)))
+    assert not same.minus(worse, "ppl").beyond_noise and same.minus(worse, "ppl").p > 0.5
+    with pytest.raises(UserError, match="different newcomers"):
+        better.minus(worse.where(worse.speakers != "s0"), "ppl")
 
 
 def test_a_system_that_ignores_the_speaker_matches_by_chance(home, town):
     train(town, "transformer")
     system = load_system(town, "transformer")
     found = measure(system, town.newcomers)
-    assert value(found["speaker_match"]) == pytest.approx(1 / min(10, len(town.newcomers)))
-    assert found["ppl"].rows == pytest.approx(likelihood.statistics(system, town.newcomers))
-    assert {len(each.rows) for each in found.values()} == {len(town.newcomers)}
+    assert found.estimate("speaker_match").value == pytest.approx(1 / min(10, len(town.newcomers)))
+    assert found.estimate("ppl") == likelihood(system, town.newcomers).estimate("ppl")
+    assert found.whole and {len(replies) for replies in found.written} == {3}

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from core.evaluation.bootstrap import estimate
-from core.evaluation.likelihood import METRICS, statistics
+from core.evaluation.bootstrap import difference, estimate
+from core.evaluation.metrics import METRICS
+from core.evaluation.scores import likelihood
 from core.evaluation.trace import later_replies, word_changes
 from friendshot import Newcomer, Pair, Score, UserError, load_system
 
@@ -111,8 +112,8 @@ def test_a_mistake_is_named(system, town, mistake, message):
 
 def test_the_metrics_on_a_worked_example():
     totals = np.array([4 * math.log(8), 4, 6])  # four tokens of three bits, over six bytes
-    assert METRICS["ppl"](totals) == pytest.approx(8)
-    assert METRICS["bpb"](totals) == pytest.approx(2)
+    assert METRICS["ppl"].of_run(totals) == pytest.approx(8)
+    assert METRICS["bpb"].of_run(totals) == pytest.approx(2)
 
 
 def test_statistics_count_the_bytes_that_were_scored(system, town):
@@ -120,7 +121,8 @@ def test_statistics_count_the_bytes_that_were_scored(system, town):
     scores = system.persona(town.newcomer(speaker)).score(town.held_out(speaker))
     read = ["".join(score.tokens).removeprefix(" ") for score in scores]
     assert all(map(str.startswith, (pair.response for pair in town.held_out(speaker)), read))
-    assert statistics(system, [speaker])[0, 2] == len("".join(read).encode())
+    counted = likelihood(system, [speaker]).statistics["likelihood"][:, 0, 2]
+    assert counted.tolist() == [len(text.encode()) for text in read]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -134,8 +136,8 @@ def test_intervals_have_the_textbook_width_and_pairing_cancels_the_speakers_spre
     alone = estimate(mean, rows)
     assert alone.value == pytest.approx(values.mean())
     assert alone.high - alone.low == pytest.approx(2 * 1.96 * values.std() / 20, rel=0.1)
-    paired = estimate(mean, rows + np.array([0.01, 0]), rows)
-    assert dataclasses.astuple(paired) == pytest.approx((0.01, 0.01, 0.01))
+    paired = difference(mean, rows + np.array([0.01, 0]), rows)
+    assert dataclasses.astuple(paired) == pytest.approx((0.01, 0.01, 0.01, 2 / 2001))
 
 
 def test_tokens_join_into_words_and_their_gains_add_up():

@@ -1,15 +1,14 @@
 """Intervals that resample speakers, as one speaker's replies are not independent of each other."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-
-from core.data.split import Ints
+from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
-Metric = Callable[[Floats], Floats]  # from [..., statistic] totals to [...] scores
+Scorer = Callable[[Floats], Floats]  # from each resample's totals to its score
 
 _RESAMPLES = 2000
 
@@ -24,47 +23,38 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Measure:
-    """Statistics that add up, kept apart from the score they give, so that resampling is cheap."""
+class Difference(Estimate):
+    p: float  # two-sided
 
-    rows: Floats  # for each reply, or each speaker
-    score: Metric
-
-    @classmethod
-    def ratio(cls, above: ArrayLike, below: ArrayLike) -> "Measure":
-        """The sum of `above` over the sum of `below`, which are counts."""
-        rows = np.column_stack([above, below]).astype(float)
-        return cls(rows, lambda totals: totals[..., 0] / totals[..., 1].clip(1))
-
-    @classmethod
-    def mean(cls, values: ArrayLike) -> "Measure":
-        return cls.ratio(values, np.ones_like(values))
-
-    @classmethod
-    def average(cls, runs: Sequence["Measure"]) -> "Measure":
-        """The mean score of several runs of one metric."""
-
-        def score(totals: Floats) -> Floats:
-            mean: Floats = runs[0].score(np.stack(np.split(totals, len(runs), -1))).mean(axis=0)
-            return mean
-
-        return cls(np.hstack([run.rows for run in runs]), score)
-
-    def by_speaker(self, owners: Ints) -> "Measure":
-        rows = np.zeros((owners.max() + 1, self.rows.shape[1]))
-        np.add.at(rows, owners, self.rows)
-        return Measure(rows, self.score)
+    @property
+    def beyond_noise(self) -> bool:
+        return self.low > 0 or self.high < 0
 
 
-def estimate(metric: Metric, statistics: Floats, baseline: Floats | None = None) -> Estimate:
-    """`statistics` has a row for each speaker. With a `baseline`, this is the paired difference."""
-    speakers = len(statistics)
-    draws = np.random.default_rng(0).multinomial(
-        speakers, np.full(speakers, 1 / speakers), _RESAMPLES
-    )
-    counts = np.vstack([np.ones(speakers), draws])
-    scores = metric(counts @ statistics)
-    if baseline is not None:
-        scores = scores - metric(counts @ baseline)
+def estimate(score: Scorer, statistics: Floats) -> Estimate:
+    """`statistics` has a row for each speaker. They add up, which makes resampling cheap."""
+    return Estimate(*_interval(_resampled(score, statistics)))
+
+
+def difference(score: Scorer, statistics: Floats, baseline: Floats) -> Difference:
+    """The paired test: both are scored on the same resamples."""
+    gaps = _resampled(score, statistics) - _resampled(score, baseline)
+    rarer = min((gaps[1:] <= 0).sum(), (gaps[1:] >= 0).sum())
+    return Difference(*_interval(gaps), p=min(1.0, 2 * float(rarer + 1) / (_RESAMPLES + 1)))
+
+
+def _resampled(score: Scorer, statistics: Floats) -> Floats:
+    return score(np.tensordot(_draws(len(statistics)), statistics, 1))
+
+
+@lru_cache(8)
+def _draws(speakers: int) -> Floats:
+    """How often each resample draws each speaker. The first row is the sample itself."""
+    odds = np.full(speakers, 1 / speakers)
+    draws = np.random.default_rng(0).multinomial(speakers, odds, _RESAMPLES)
+    return np.vstack([np.ones(speakers), draws])
+
+
+def _interval(scores: Floats) -> tuple[float, float, float]:
     low, high = np.percentile(scores[1:], [2.5, 97.5])
-    return Estimate(float(scores[0]), float(low), float(high))
+    return float(scores[0]), float(low), float(high)

@@ -1,16 +1,20 @@
-"""Every metric of a system on some newcomers."""
+"""Runs a system on some newcomers, and gathers the statistics of every metric."""
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, lru_cache
 from itertools import chain
 
 import numpy as np
 from tqdm import tqdm
 
-from core.data.corpus import Corpus, Friends, Newcomer
+from core.data.corpus import Corpus, Friends, Newcomer, Pair
 from core.data.handles import stable_hash
-from core.evaluation import likelihood, overlap, style
-from core.evaluation.bootstrap import Measure
+from core.evaluation import overlap, style
+from core.evaluation.bootstrap import Floats
+from core.evaluation.metrics import means
+from core.evaluation.result import Result
+from core.evaluation.store import Origin
 from core.evaluation.words import Ngram, Words, ngrams, words
 from core.systems.persona import Persona, Score
 from core.systems.system import System
@@ -20,49 +24,91 @@ _RIVALS = 9
 _LEXICON_TEXTS = 20_000
 
 
-def measure(
-    system: System, speakers: Sequence[str], friends: Friends = "real"
-) -> dict[str, Measure]:
-    """Each metric by name, with a row of statistics for each speaker."""
+def origin(system: System) -> Origin:
+    card, recipe = system.card, system.recipe
+    weights = card.fingerprint, card.digest, card.config.preset, card.parameters
+    adaptation = card.alpha, card.inner_steps
+    return Origin(card.system, recipe.name, *weights, *adaptation, recipe.backbone.bound)
+
+
+def likelihood(
+    system: System, speakers: Sequence[str], friends: Friends = "real", shots: int | None = None
+) -> Result:
+    """Perplexity and bits per byte alone, which need no sampling."""
+    corpus, card = system.corpus, system.card
+    if shots is not None:
+        # The support loss is a mean, so one reply would else move the weights as far as ten do.
+        system = replace(system, card=replace(card, alpha=card.alpha * shots / corpus.shots))
+    newcomers = [corpus.newcomer(speaker, shots=shots, friends=friends) for speaker in speakers]
+    pairs = zip(_personas(system, newcomers), speakers, strict=True)
+    return _result(corpus, speakers, [persona.score(corpus.held_out(s)) for persona, s in pairs])
+
+
+def measure(system: System, speakers: Sequence[str], friends: Friends = "real") -> Result:
+    """Every metric."""
     corpus = system.corpus
     newcomers = [corpus.newcomer(speaker, friends=friends) for speaker in speakers]
     held_out = [corpus.held_out(speaker) for speaker in speakers]
+    # For each speaker, their replies' losses under their own persona and then under the rivals'.
+    # Where nothing adapts, all personas are one and the same, and the rivals' rows just repeat.
     rivals = min(_RIVALS, len(speakers) - 1)
-    # For each speaker, their replies' scores under their own persona and then under the rivals'.
-    scores: list[dict[int, list[Score]]] = [{} for _ in speakers]
-    written: list[list[Words]] = [[] for _ in range(SEEDS)]
-    personas = tqdm(system.personas(newcomers), system.card.system, len(speakers), disable=None)
-    for number, persona in enumerate(personas):
-        for offset in range(rivals + 1):
+    losses = [np.zeros((rivals + 1, len(pairs))) for pairs in held_out]
+    scores: list[list[Score]] = []
+    written: list[tuple[str, ...]] = []
+    for number, persona in enumerate(_personas(system, newcomers)):
+        scores.append(persona.score(held_out[number]))
+        written += _write(persona, speakers[number], held_out[number])
+        losses[number][0 if system.recipe.adapts else slice(None)] = _nats(scores[-1])
+        for offset in range(1, rivals + 1) if system.recipe.adapts else ():
             other = (number + offset) % len(speakers)
-            scores[other][offset] = persona.score(held_out[other])
-        queries = list(held_out[number])
-        for replies, more in zip(written, _write(persona, speakers[number], queries), strict=True):
-            replies += more
+            losses[other][offset] = _nats(persona.score(held_out[other]))
 
-    owners = np.repeat(np.arange(len(speakers)), [len(pairs) for pairs in held_out])
-    found = _on_text(corpus, speakers, newcomers, written)
-    found["speaker_match"] = likelihood.speaker_match(
-        [[theirs[offset] for offset in range(rivals + 1)] for theirs in scores]
-    )
-    by_speaker = {name: each.by_speaker(owners) for name, each in found.items()}
-    return likelihood.measures(np.array([likelihood.totals(s[0]) for s in scores])) | by_speaker
+    result = _result(corpus, speakers, scores)
+    statistics = {**result.statistics, "speaker_match": speaker_match(np.hstack(losses))[:, None]}
+    statistics |= _on_text(corpus, speakers, newcomers, written)
+    return replace(result, statistics=statistics, written=written)
 
 
-def _write(persona: Persona, speaker: str, queries: list[str]) -> list[list[Words]]:
+def speaker_match(losses: Floats) -> Floats:
+    """`losses` is [persona, reply], with the reply's own speaker's persona first.
+
+    A tie is shared, so a system that ignores the speaker scores what guessing does.
+    """
+    best = losses <= losses.min(axis=0) + 1e-4  # a batch's rounding must not break a tie
+    return means(best[0] / best.sum(axis=0))
+
+
+def _personas(system: System, newcomers: Sequence[Newcomer]) -> Iterator[Persona]:
+    personas, title = system.personas(newcomers), system.card.system
+    yield from tqdm(personas, title, len(newcomers), leave=False, disable=None, unit="newcomer")
+
+
+def _nats(scores: Sequence[Score]) -> list[float]:
+    return [sum(score.losses) for score in scores]
+
+
+def _result(corpus: Corpus, speakers: Sequence[str], scores: Sequence[Sequence[Score]]) -> Result:
+    rows = [[(sum(s.losses), len(s.losses), s.bytes)] for s in chain.from_iterable(scores)]
+    counts = list(map(len, scores))
+    friends = np.repeat([len(corpus.friends(speaker)) for speaker in speakers], counts)
+    statistics = {"likelihood": np.array(rows)}
+    return Result(np.repeat(speakers, counts), friends, statistics, [()] * len(rows))
+
+
+def _write(persona: Persona, speaker: str, pairs: Sequence[Pair]) -> list[tuple[str, ...]]:
     """SEEDS replies to each query. No two share a seed, or all would lean to the same words."""
-    seeds = [stable_hash(f"{speaker} {n}") % 2**32 for n in range(SEEDS * len(queries))]
-    replies = list(map(words, persona.replies(queries * SEEDS, seeds)))
-    return [replies[start : start + len(queries)] for start in range(0, len(seeds), len(queries))]
+    seeds = [stable_hash(f"{speaker} {n}") % 2**32 for n in range(SEEDS * len(pairs))]
+    replies = persona.replies([*pairs] * SEEDS, seeds)
+    return [tuple(replies[row :: len(pairs)]) for row in range(len(pairs))]
 
 
 def _on_text(
     corpus: Corpus,
     speakers: Sequence[str],
     newcomers: Sequence[Newcomer],
-    written: Sequence[Sequence[Words]],
-) -> dict[str, Measure]:
-    """The metrics on sampled replies, averaged over the seeds, with a row for each query."""
+    written: Sequence[Sequence[str]],
+) -> dict[str, Floats]:
+    """The statistics of the metrics on sampled replies."""
 
     @cache
     def said(speaker: str) -> list[Words]:
@@ -79,22 +125,28 @@ def _on_text(
         queries += [words(pair.query) for pair in pairs]
         histories += [list(chain.from_iterable(said(speaker)))] * len(pairs)
         sources += [runs(speaker).union(*map(runs, newcomer.friends))] * len(pairs)
-    stride = max(1, corpus.training_pairs // _LEXICON_TEXTS)
-    sample = corpus.texts(corpus.pairs.response[: corpus.training_pairs : stride])
-    lexicon = style.Lexicon(list(map(words, sample)))
+    lexicon = _lexicon(corpus)
 
+    runs_of_replies = [list(map(words, texts)) for texts in zip(*written, strict=True)]
     by_seed = [
-        overlap.bleu(replies, real)
-        | {
+        {
+            "bleu": overlap.bleu(replies, real),
             "nist": overlap.nist(replies, real),
             "cider": overlap.cider(replies, real),
             "dist1": style.distinct(replies, 1),
             "dist2": style.distinct(replies, 2),
-            "length": Measure.mean([len(reply) for reply in replies]),
+            "length": means([len(reply) for reply in replies]),
             "grd_f1": lexicon.grounding_f1(replies, queries, histories),
             "toksim": lexicon.token_similarity(replies, histories),
             "copy_rate": style.copy_rate(replies, sources),
         }
-        for replies in written
+        for replies in runs_of_replies
     ]
-    return {name: Measure.average([seed[name] for seed in by_seed]) for name in by_seed[0]}
+    return {name: np.stack([seed[name] for seed in by_seed], axis=1) for name in by_seed[0]}
+
+
+@lru_cache(1)
+def _lexicon(corpus: Corpus) -> style.Lexicon:
+    stride = max(1, corpus.training_pairs // _LEXICON_TEXTS)
+    sample = corpus.texts(corpus.pairs.response[: corpus.training_pairs : stride])
+    return style.Lexicon(list(map(words, sample)))

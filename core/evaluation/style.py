@@ -7,24 +7,25 @@ from itertools import chain
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from core.evaluation.bootstrap import Measure
+from core.evaluation.bootstrap import Floats
+from core.evaluation.metrics import means, ratios
 from core.evaluation.words import Ngram, Words, ngrams
 
 STOP_WORDS = 100
 COPIED_RUN = 5  # words; shorter runs are mostly stock phrases
 
 
-def distinct(replies: Sequence[Words], n: int) -> Measure:
+def distinct(replies: Sequence[Words], n: int) -> Floats:
     """Dist-n: the share of all the replies' n-grams that differ."""
     grams = [ngrams(reply, n) for reply in replies]
     uses = Counter(chain.from_iterable(counts.elements() for counts in grams))
     # Each n-gram's one point is shared out among its uses. The score is then a sum over replies,
     # and a resample that draws a speaker twice does not count them as repeating themselves.
     points = [sum(k / uses[gram] for gram, k in counts.items()) for counts in grams]
-    return Measure.ratio(points, [counts.total() for counts in grams])
+    return ratios(points, [counts.total() for counts in grams])
 
 
-def copy_rate(replies: Sequence[Words], sources: Sequence[Set[Ngram]]) -> Measure:
+def copy_rate(replies: Sequence[Words], sources: Sequence[Set[Ngram]]) -> Floats:
     """The share of words that lie in a run of COPIED_RUN found among that reply's `sources`."""
 
     def copied(reply: Words, runs: Set[Ngram]) -> int:
@@ -32,35 +33,39 @@ def copy_rate(replies: Sequence[Words], sources: Sequence[Set[Ngram]]) -> Measur
         return len({at + offset for at in starts for offset in range(COPIED_RUN)})
 
     counts = [copied(*pair) for pair in zip(replies, sources, strict=True)]
-    return Measure.ratio(counts, [len(reply) for reply in replies])
+    return ratios(counts, [len(reply) for reply in replies])
 
 
 class Lexicon:
     """A corpus's stop words and word weights. They come from its text, so any language has them."""
 
     def __init__(self, texts: Sequence[Words], stop_words: int = STOP_WORDS) -> None:
-        counts = Counter(word for text in texts for word in text if any(map(str.isalnum, word)))
+        counts = Counter(filter(_is_word, chain.from_iterable(texts)))
         self._stop = {word for word, _ in counts.most_common(stop_words)}
         self._texts = texts
 
     def content(self, text: Words) -> Words:
-        return [word for word in text if word not in self._stop and any(map(str.isalnum, word))]
+        return [word for word in text if word not in self._stop and _is_word(word)]
 
     def grounding_f1(
         self, replies: Sequence[Words], queries: Sequence[Words], histories: Sequence[Words]
-    ) -> Measure:
+    ) -> Floats:
         """Grd-F1. A match is a word of the reply that is in the history and not in the query."""
 
         def one(reply: Words, query: Words, history: Words) -> float:
             said, known = set(self.content(reply)), set(self.content(history))
             return 2 * len((said & known) - set(query)) / max(1, len(said) + len(known))
 
-        return Measure.mean([one(*row) for row in zip(replies, queries, histories, strict=True)])
+        return means([one(*row) for row in zip(replies, queries, histories, strict=True)])
 
-    def token_similarity(self, replies: Sequence[Words], histories: Sequence[Words]) -> Measure:
+    def token_similarity(self, replies: Sequence[Words], histories: Sequence[Words]) -> Floats:
         """TokSim: the TF-IDF cosine between a reply and its speaker's history."""
         texts = [*self._texts, *histories]  # so that a word which only a newcomer uses counts too
         if not any(map(self.content, texts)):
-            return Measure.mean([0.0] * len(replies))
+            return means([0.0] * len(replies))
         weigh = TfidfVectorizer(analyzer=self.content).fit(texts).transform
-        return Measure.mean(np.ravel(weigh(replies).multiply(weigh(histories)).sum(axis=1)))
+        return means(np.ravel(weigh(replies).multiply(weigh(histories)).sum(axis=1)))
+
+
+def _is_word(word: str) -> bool:
+    return word.isalnum() or any(map(str.isalnum, word))

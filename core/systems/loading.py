@@ -19,12 +19,12 @@ from core.systems.recipes import RECIPES, recipe
 from core.systems.system import System
 
 
-@torch.inference_mode(False)
 def load_system(corpus: Corpus, system: str = "pcm-ta", *, device: str = "auto") -> System:
     """The latest finished run in the workspace, else the bundled one, else an unfinished run."""
     return open_system(corpus, system, locate(corpus, system), device)
 
 
+@torch.inference_mode(False)
 def open_system(corpus: Corpus, system: str, folder: Path, device: str) -> System:
     saved = read(corpus, system, folder)
     speakers = len(corpus.training_speakers)

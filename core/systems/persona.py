@@ -14,7 +14,7 @@ from core.data.split import CONTEXT_TURNS
 from core.data.tokenizer import Example, Tokenizer
 from core.errors import UserError
 from core.models.backbone import Backbone
-from core.models.packing import pack
+from core.models.packing import Batch, pack
 from core.models.sampling import generate
 from core.models.weights import Weights
 
@@ -78,7 +78,7 @@ class Persona:
         if not (top_k >= 1 and 0 <= temperature < math.inf and all(0 <= s < 2**63 for s in seeds)):
             raise UserError("top-k starts at 1, and the temperature and the seed start at 0.")
         examples = self._encode([replace(pair, response="") for pair in pairs])
-        batch = pack([examples], self._model.embedding.device)
+        batch = self._pack(examples)
         try:
             written = generate(
                 self._model, self._weights, batch, self._prefix, seeds, top_k, temperature
@@ -103,15 +103,18 @@ class Persona:
     @torch.no_grad()
     def _losses(self, examples: list[Example]) -> list[list[float]]:
         found = []
-        table = self._model.embedding
         for start in range(0, len(examples), _AT_ONCE):
             some = examples[start : start + _AT_ONCE]
-            batch = pack([some], table.device, self._weights.values[table].dtype)
+            batch = self._pack(some)
             losses = self._model.token_losses(self._weights, batch, self._prefix)[batch.share > 0]
             if not losses.isfinite().all():
                 raise Diverged
             found += [part.tolist() for part in losses.split([len(e.target) for e in some])]
         return found
+
+    def _pack(self, examples: list[Example]) -> Batch:
+        table = self._weights.values[self._model.embedding]
+        return pack([examples], table.device, table.dtype)
 
 
 def mean_loss(scores: Sequence[Score]) -> float:

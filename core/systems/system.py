@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -20,6 +20,7 @@ from core.data.tokens import TrainingTokens
 from core.errors import UserError
 from core.learning import fast, speaker_vectors
 from core.learning.checkpoint import Card
+from core.learning.device import pick_dtype
 from core.learning.task_embedding import fit_vector
 from core.models.batched import SharedWeights
 from core.models.packing import Batch, pack
@@ -50,6 +51,13 @@ class System:
     @property
     def recipe(self) -> Recipe:
         return RECIPES[self.card.system]
+
+    def for_batches(self) -> "System":
+        """The same in the precision of its training, if this machine is fast in it.
+
+        bf16 compiles a kernel for each new shape, which pays only over many newcomers.
+        """
+        return replace(self, _dtype=pick_dtype(self.card.config.precision, self._model.device))
 
     def persona(
         self, newcomer: Newcomer, *, steps: int | None = None, alpha: float | None = None

@@ -151,7 +151,7 @@ def _system(corpus: Corpus, system: str, run: Run, state: State, device: torch.d
     card = Card(system, corpus.name, corpus.fingerprint, config, state.progress.start)
     if how.adapts:
         card = replace(card, alpha=config.inner_lr, inner_steps=config.inner_steps)
-    return System(card, corpus, model, tokenizer, _dtype=pick_dtype(config.precision, device))
+    return System(card, corpus, model, tokenizer).for_batches()
 
 
 def _keep(run: Run, system: System, progress: Progress) -> Card:

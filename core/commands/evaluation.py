@@ -1,0 +1,63 @@
+"""The commands that measure systems."""
+
+from argparse import Namespace
+from typing import cast
+
+from core import workspace
+from core.commands import Report
+from core.commands.results import all_tables, side_by_side
+from core.commands.systems import load
+from core.data.corpus import Friends
+from core.data.sources import load_corpus
+from core.errors import Stopped
+from core.evaluation import embeddings, plan, scores, store
+from core.evaluation import reproduce as reproduction
+from core.learning.cluster import Cluster
+from core.learning.config import configure, parse_setting
+from core.learning.device import pick_device, tune_process
+from core.systems.recipes import recipe
+
+
+def evaluate(args: Namespace) -> Report:
+    tune_process()
+    corpus = load_corpus(args.corpus)
+    speakers = corpus.validation_newcomers if args.validation else corpus.newcomers
+    wanted: list[tuple[str, Friends]] = [(args.system, args.friends)]
+    if args.against:
+        other, _, control = args.against.partition("@")
+        wanted.append((other, cast(Friends, control or "real")))
+        corpus.newcomer(speakers[0], friends=wanted[1][1])  # refuses a wrong word before any work
+    systems = {name: load(corpus, name, args.device).for_batches() for name, _ in wanted}
+    found = store.Results(corpus.name, {name: scores.origin(s) for name, s in systems.items()})
+    for name, friends in wanted:
+        system, label = systems[name], name if friends == "real" else f"{name}@{friends}"
+        measure = scores.likelihood if args.quick else scores.measure
+        found.replies[label] = measure(system, speakers, friends)
+        if system.recipe.aggregator and friends == "real" and not args.quick:
+            found.gamma[label] = embeddings.gamma(system, speakers)
+        if system.card.finished and not (args.quick or args.validation):
+            store.write(
+                corpus.name, "replies", label, found.origins[name], found.replies[label].table()
+            )
+            if label in found.gamma:
+                store.write(corpus.name, "gamma", label, found.origins[name], found.gamma[label])
+    return side_by_side(found, "validation" if args.validation else "test")
+
+
+def reproduce(args: Namespace) -> Report:
+    systems = [name for names in args.systems or () for name in names.split(",") if name]
+    for name in systems:
+        recipe(name)  # a mistake should not have to wait for hours of training
+    changes = dict(map(parse_setting, args.set))
+    configure(changes)
+    tune_process()
+    corpus, cluster = load_corpus(args.corpus), Cluster(pick_device(args.device))
+    changes.setdefault("preset", args.preset or reproduction.usual_preset(corpus))
+    try:
+        reproduction.reproduce(corpus, systems or plan.SYSTEMS, changes, cluster)
+        if corpus.name == plan.DIAL_OF and not systems:
+            reproduction.turn_dial(changes, cluster)
+    except KeyboardInterrupt:
+        raise Stopped("Run the same command to go on.") from None
+    folder = args.tables or workspace.results_folder(corpus.name) / "tables"
+    return all_tables(store.load(corpus.name), folder)

@@ -1,0 +1,120 @@
+"""The quality of task embeddings: the paper's γ-c, and a map of them in two dimensions."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from sklearn.preprocessing import normalize
+
+from core.data.corpus import Corpus
+from core.data.graph import Neighbourhood
+from core.data.handles import stable_hash
+from core.data.split import Ints
+from core.evaluation.bootstrap import Floats, estimate
+from core.evaluation.metrics import means, ratio
+from core.systems.system import System
+
+MARGINS = np.arange(21) / 20  # c
+_MOST_SPEAKERS = 3000  # in a map, or in γ's row for training speakers
+
+
+def gamma(system: System, speakers: Sequence[str], shots: int | None = None) -> pa.Table:
+    """A row for each c, with and without the compared friend hidden from the aggregator.
+
+    `speakers` are all newcomers, who get `shots` replies, or all training speakers.
+    """
+    corpus = system.corpus
+    speakers = [speaker for speaker in speakers if corpus.friends(speaker)]
+    numbers = [corpus.number(speaker) for speaker in speakers]
+    around = [system.neighbourhood(corpus.friends(speaker)) for speaker in speakers]
+    everyone = _training_embeddings(system, corpus.training_speakers)
+
+    def embed(neighbourhoods: Sequence[Neighbourhood]) -> Floats:
+        if corpus.role(speakers[0]) == "training":
+            return _unit(system.trained_embeddings(speakers, neighbourhoods))
+        newcomers = [corpus.newcomer(speaker, shots=shots) for speaker in speakers]
+        return _unit(system.newcomer_embeddings(newcomers, neighbourhoods))
+
+    def shares(number: int, h: Floats, friends: Floats) -> Floats:
+        strangers = np.delete(everyone @ h, _known_to(corpus, number))
+        return margin_shares(friends @ h, strangers)
+
+    if not speakers:
+        return pa.table({})
+    seen = [
+        shares(number, h, everyone[corpus.graph.friends(number)])
+        for number, h in zip(numbers, embed(around), strict=True)
+    ]
+    # One friend of each speaker is hidden, as every hiding means adapting anew. A training
+    # speaker is also hidden from that friend, whose embedding would else be built from theirs.
+    picks = [
+        a.friends[stable_hash(s) % len(a.friends)] for s, a in zip(speakers, around, strict=True)
+    ]
+    picked = [corpus.speakers[pick] for pick in picks]
+    theirs = (system.neighbourhood(corpus.friends(friend)) for friend in picked)
+    friends = system.trained_embeddings(picked, list(map(Neighbourhood.without, theirs, numbers)))
+    blind = embed(list(map(Neighbourhood.without, around, picks)))
+    hidden = list(map(shares, numbers, blind, _unit(friends)[:, None]))
+    return pa.Table.from_pylist(
+        [
+            {"hidden": is_hidden, "c": c, "speakers": len(speakers)}
+            | vars(estimate(ratio, means(column)))
+            for is_hidden, rows in ((False, seen), (True, hidden))
+            for c, column in zip(MARGINS.tolist(), np.transpose(rows), strict=True)
+        ]
+    )
+
+
+def margin_shares(friends: Floats, strangers: Floats) -> Floats:
+    """For each c, the share of (friend, stranger) pairs in which the friend is nearer by over c.
+
+    The paper draws one such pair for each speaker. All pairs give its expectation without the luck.
+    """
+    beaten = np.searchsorted(np.sort(strangers), friends[:, None] - MARGINS)
+    shares: Floats = beaten.mean(axis=0) / max(1, len(strangers))
+    return shares
+
+
+def some_training_speakers(corpus: Corpus) -> Sequence[str]:
+    return corpus.training_speakers[:: 1 + len(corpus.training_speakers) // _MOST_SPEAKERS]
+
+
+def projection(system: System) -> pa.Table:
+    """Training speakers and test newcomers, laid out by UMAP."""
+    corpus = system.corpus
+    trained = some_training_speakers(corpus)
+    newcomers = [corpus.newcomer(speaker) for speaker in corpus.newcomers]
+    around = [system.neighbourhood(newcomer.friends) for newcomer in newcomers]
+    parts = _training_embeddings(system, trained), system.newcomer_embeddings(newcomers, around)
+    x, y = _umap(_unit(np.vstack(parts))).T
+    newcomer = np.arange(len(x)) >= len(trained)
+    return pa.table(
+        {"speaker": [*trained, *corpus.newcomers], "newcomer": newcomer, "x": x, "y": y}
+    )
+
+
+def _umap(points: Floats) -> Floats:
+    with warnings.catch_warnings(action="ignore"):  # of a seed costing threads, and of TensorFlow
+        from umap import UMAP  # takes many seconds
+
+        # Its spectral start fails on a handful of points. Between unit vectors, the default
+        # distance orders neighbours as the cosine does.
+        umap = UMAP(min(15, len(points) - 1), init="pca", random_state=0)
+        laid_out: Floats = umap.fit_transform(points)
+    return laid_out
+
+
+def _training_embeddings(system: System, speakers: Sequence[str]) -> Floats:
+    return _unit(system.embeddings(speakers))
+
+
+def _unit(rows: object) -> Floats:
+    unit: Floats = normalize(np.array(rows, float))
+    return unit
+
+
+def _known_to(corpus: Corpus, number: int) -> Ints:
+    """The training speakers who are not strangers to this speaker."""
+    known = np.append(corpus.graph.friends(number), number)
+    return known[known < len(corpus.training_speakers)]

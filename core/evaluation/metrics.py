@@ -1,0 +1,79 @@
+"""The table of metrics. Each turns sums of per-reply statistics into a score."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from core.evaluation.bootstrap import Floats, Scorer
+
+
+def ratios(above: ArrayLike, below: ArrayLike) -> Floats:
+    """Statistics whose score is the sum of `above` over the sum of `below`, which are counts."""
+    return np.column_stack([above, below]).astype(float)
+
+
+def means(values: ArrayLike) -> Floats:
+    return ratios(values, np.ones_like(values))
+
+
+def ratio(totals: Floats) -> Floats:
+    return totals[..., 0] / totals[..., 1].clip(1)
+
+
+def _perplexity(totals: Floats) -> Floats:
+    return np.exp(ratio(totals))
+
+
+def _bits_per_byte(totals: Floats) -> Floats:
+    bits: Floats = totals[..., 0] / np.log(2)
+    return bits / totals[..., 2].clip(1)
+
+
+def _bleu(order: int, totals: Floats) -> Floats:
+    """sacrebleu's `compute_bleu` with its default smoothing, for thousands of resamples at once."""
+    hits, grams = totals[..., :order], totals[..., 4 : 4 + order]
+    smoothed = np.where(hits > 0, hits, 0.5 ** np.cumsum(hits == 0, axis=-1))
+    precision = np.exp(np.log(smoothed / grams.clip(1)).mean(-1))
+    brevity = np.exp((1 - totals[..., 9] / totals[..., 8].clip(1)).clip(max=0))
+    score: Floats = 100 * precision * brevity * (hits.any(-1) & grams.all(-1))
+    return score
+
+
+def _nist(totals: Floats) -> Floats:
+    precision = (totals[..., :4] / totals[..., 4:8].clip(1)).sum(-1)
+    length = (totals[..., 4] / totals[..., 8].clip(1)).clip(1e-9, 1)
+    # Replies two thirds as long as the real ones lose half their score.
+    score: Floats = precision * 0.5 ** (np.log(length) / np.log(1.5)) ** 2
+    return score
+
+
+@dataclass(frozen=True)
+class Metric:
+    title: str
+    statistics: str  # the name of those that it reads
+    digits: int
+    of_run: Scorer = ratio
+
+    def score(self, totals: Floats) -> Floats:
+        """`totals` is [..., run, statistic], with a run for each decoding seed."""
+        mean: Floats = self.of_run(totals).mean(axis=-1)
+        return mean
+
+
+IN_PAPER = {f"bleu{n}": Metric(f"BLEU-{n}", "bleu", 2, partial(_bleu, n)) for n in (1, 2, 3, 4)} | {
+    "nist": Metric("NIST", "nist", 3, _nist),
+    "cider": Metric("CIDEr", "cider", 3),
+    "dist1": Metric("Dist-1", "dist1", 3),
+    "dist2": Metric("Dist-2", "dist2", 3),
+    "grd_f1": Metric("Grd-F1", "grd_f1", 4),
+    "toksim": Metric("TokSim", "toksim", 4),
+}
+METRICS = IN_PAPER | {
+    "ppl": Metric("Perplexity", "likelihood", 2, _perplexity),
+    "bpb": Metric("Bits per byte", "likelihood", 4, _bits_per_byte),
+    "speaker_match": Metric("Speaker match", "speaker_match", 3),
+    "copy_rate": Metric("Copy rate", "copy_rate", 3),
+    "length": Metric("Length", "length", 1),
+}

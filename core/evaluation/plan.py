@@ -1,0 +1,48 @@
+"""Which systems stand in which table, and what is measured of each."""
+
+from core.evaluation.store import Kind
+
+OURS = "pcm-ta"
+PLAIN = "transformer"  # gains by number of shots are over it
+RIVAL = "paml"  # OURS without friends; gains from friends are over it
+
+OVERALL = (
+    "seq2seq",
+    "transformer",
+    "transformer-f",
+    "transformer-wide-f",
+    "paml",
+    "speaker-f-sn",
+    "vhucm-f-sn",
+    "pcm-ta-no-selfemb",
+    "pcm-ta",
+)
+ABLATIONS = ("pcm-ta-no-ns", "pcm-ta-no-gcn", "pcm-ta-no-ns-gcn", "pcm-ta-rag", "pcm-ta-inner")
+CONTEXT = ("rlm", "rlmt", "dcgm-1", "dcgm-2", "sden")
+SYSTEMS = (*OVERALL, *ABLATIONS, *CONTEXT)
+
+CONTROLS = ("strangers", "none")
+SHOTS = (0, 1, 3, 5)
+BY_SHOTS = ("transformer-f", RIVAL, OURS)
+RICH = 60  # shots
+GAMMA = (f"{OURS}@training", f"{OURS}@{RICH}shots", OURS, "vhucm-f-sn", "speaker-f-sn")
+
+DIAL_OF = "synthetic"
+DIAL = {f"{DIAL_OF}-{percent}": percent / 100 for percent in (0, 25, 50, 75, 100)}  # corpora
+
+
+def jobs(system: str, has_embeddings: bool, shots: int) -> list[tuple[Kind, str]]:
+    """What to measure of a system, on a corpus whose support sets have that many shots."""
+    found: list[tuple[Kind, str]] = [("replies", system)]
+    if has_embeddings:
+        found += [("replies", f"{system}@{control}") for control in CONTROLS]
+        found += [("gamma", system), ("projection", system)]
+        found += [("gamma", label) for label in GAMMA if label.startswith(f"{system}@")]
+    if system in BY_SHOTS:
+        found += [("replies", f"{system}@{count}shots") for count in SHOTS if count < shots]
+    return found
+
+
+def in_full(label: str) -> bool:
+    """Whether it gets every metric. The other controls get the likelihoods, a tenth of the work."""
+    return "@" not in label or label in (f"{OURS}@{control}" for control in CONTROLS)

@@ -1,0 +1,82 @@
+"""What an evaluation found, reply by reply, so that it can be sliced without computing it again."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from core.data.split import Ints
+from core.errors import UserError
+from core.evaluation.bootstrap import Difference, Estimate, Floats, difference, estimate
+from core.evaluation.metrics import METRICS, ratio
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """Everything has a row for each held-out reply, in the order of `Corpus.held_out`."""
+
+    speakers: NDArray[np.str_]
+    friends: Ints  # how many the speaker really has
+    statistics: Mapping[str, Floats]  # each is [reply, run, statistic]
+    written: Sequence[Sequence[str]]  # what the system replied under each seed, if it was asked
+
+    @property
+    def metrics(self) -> list[str]:
+        return [name for name, metric in METRICS.items() if metric.statistics in self.statistics]
+
+    @property
+    def whole(self) -> bool:
+        """False if only likelihoods were measured."""
+        return len(self.metrics) == len(METRICS)
+
+    @property
+    def newcomers(self) -> int:
+        return len(np.unique(self.speakers))
+
+    def where(self, chosen: NDArray[np.bool_]) -> "Result":
+        statistics = {name: rows[chosen] for name, rows in self.statistics.items()}
+        written = [self.written[row] for row in np.flatnonzero(chosen)]
+        return Result(self.speakers[chosen], self.friends[chosen], statistics, written)
+
+    def estimate(self, metric: str) -> Estimate:
+        return estimate(METRICS[metric].score, self._by_speaker(metric))
+
+    def minus(self, other: "Result", metric: str) -> Difference:
+        return difference(METRICS[metric].score, *self._paired(other, metric))
+
+    def gain(self, baseline: "Result") -> Difference:
+        """By how many percent its perplexity is lower than the baseline's."""
+        nats = difference(lambda totals: ratio(totals[:, 0]), *self._paired(baseline, "ppl"))
+        value, low, high = (-100 * math.expm1(x) for x in (nats.value, nats.high, nats.low))
+        return Difference(value, low, high, nats.p)
+
+    def _paired(self, other: "Result", metric: str) -> tuple[Floats, Floats]:
+        if not np.array_equal(self.speakers, other.speakers):
+            raise UserError("Those results are for different newcomers. Evaluate both again.")
+        return self._by_speaker(metric), other._by_speaker(metric)
+
+    def _by_speaker(self, metric: str) -> Floats:
+        starts = np.flatnonzero(np.append(True, self.speakers[1:] != self.speakers[:-1]))
+        return np.add.reduceat(self.statistics[METRICS[metric].statistics], starts)
+
+    def table(self) -> pa.Table:
+        columns = {
+            "speaker": self.speakers,
+            "friends": self.friends,
+            "written": pa.array(self.written, pa.list_(pa.string())),
+        }
+        tensor = pa.FixedShapeTensorArray.from_numpy_ndarray
+        statistics = {k: np.ascontiguousarray(v, np.float32) for k, v in self.statistics.items()}
+        return pa.table(columns | {name: tensor(rows) for name, rows in statistics.items()})
+
+    @classmethod
+    def from_table(cls, table: pa.Table) -> "Result":
+        statistics = {
+            name: table[name].combine_chunks().to_numpy_ndarray().astype(float)
+            for name in table.column_names[3:]
+        }
+        speakers = np.array(table["speaker"].to_pylist())
+        return cls(speakers, table["friends"].to_numpy(), statistics, table["written"].to_pylist())
