@@ -97,7 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     about = "train and evaluate what is missing, and write the tables"
     sub = command("reproduce", "evaluation:reproduce", about, "corpus", "device", "set", "tables")
     sub.add_argument("--systems", nargs="+", type=str.lower, metavar="S", help="default: all")
-    sub.add_argument("--preset", choices=presets, help="default: that of pcm-ta, else demo")
+    sub.add_argument("--preset", choices=presets, help="default: the settings of pcm-ta, else demo")
 
     sub = command("bundle", "systems:bundle", "copy a run to checkpoints/", "corpus", "system")
     sub.add_argument("--results", action="store_true", help="copy the corpus's results instead")

@@ -3,6 +3,7 @@ import os
 import shutil
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the workers, and the processes they start, share the cores
+os.environ["TOKENIZERS_PARALLELISM"] = "false"
 os.environ["NUMBA_DISABLE_JIT"] = "1"  # UMAP takes minutes to compile, and tests have few points
 
 import pytest

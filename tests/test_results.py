@@ -140,6 +140,11 @@ def test_an_interrupted_reproduction_does_only_what_is_left(done, monkeypatch, c
     assert [path.read_bytes() for path in lost] == before
 
 
+def test_a_missing_system_gets_the_settings_that_pcm_ta_had(done, town, ask):
+    ask("reproduce", "--corpus", "town", "--systems", "rlm")
+    assert load_system(town, "rlm").card.config == load_system(town, "pcm-ta").card.config
+
+
 def test_new_weights_hide_the_controls_of_the_old(done, town, ask):
     train(town, seed=1, tune=False)
     ask("evaluate", "--corpus", "town")

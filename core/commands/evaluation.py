@@ -45,17 +45,18 @@ def evaluate(args: Namespace) -> Report:
 
 
 def reproduce(args: Namespace) -> Report:
-    systems = [name for names in args.systems or () for name in names.split(",") if name]
+    systems = [name for names in args.systems or plan.SYSTEMS for name in names.split(",") if name]
     for name in systems:
         recipe(name)  # a mistake should not have to wait for hours of training
     changes = dict(map(parse_setting, args.set))
     configure(changes)
     tune_process()
     corpus, cluster = load_corpus(args.corpus), Cluster(pick_device(args.device))
-    changes.setdefault("preset", args.preset or reproduction.usual_preset(corpus))
+    usual = {"preset": args.preset} if args.preset else reproduction.usual_settings(corpus)
+    changes = usual | changes
     try:
-        reproduction.reproduce(corpus, systems or plan.SYSTEMS, changes, cluster)
-        if corpus.name == plan.DIAL_OF and not systems:
+        reproduction.reproduce(corpus, systems, changes, cluster)
+        if corpus.name == plan.DIAL_OF and {plan.OURS, plan.RIVAL} <= {*systems}:
             reproduction.turn_dial(changes, cluster)
     except KeyboardInterrupt:
         raise Stopped("Run the same command to go on.") from None

@@ -59,7 +59,7 @@ def reply(args: Namespace) -> Report:
 def bundle(args: Namespace) -> Report:
     corpus = load_corpus(args.corpus)
     if args.results:
-        dial = plan.DIAL if corpus.name == plan.DIAL_OF else ()
+        dial = filter(store.has_own, plan.DIAL if corpus.name == plan.DIAL_OF else ())
         folder, *_ = [store.bundle(name) for name in (corpus.name, *dial)]
     else:
         folder = loading.bundle(corpus, args.system)

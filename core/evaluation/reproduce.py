@@ -13,6 +13,7 @@ from core.data.synthetic import synthetic
 from core.evaluation import embeddings, plan, scores, store
 from core.learning import checkpoint
 from core.learning.cluster import Cluster
+from core.learning.config import configure
 from core.systems import loading, training
 from core.systems.recipes import recipe
 from core.systems.system import System
@@ -20,11 +21,16 @@ from core.systems.system import System
 log = logging.getLogger("friendshot")
 
 
-def usual_preset(corpus: Corpus) -> str:
-    """The preset that this corpus's systems already have, so that budgets stay equal."""
-    if loading.folders(corpus, plan.OURS):
-        return checkpoint.read_card(loading.locate(corpus, plan.OURS)).config.preset
-    return next((file.origin.preset for file in store.standing(corpus.name)), "demo")
+def usual_settings(corpus: Corpus) -> dict[str, Any]:
+    """Those that PCM+TA was trained with on this corpus, so that the others get the same."""
+    if not loading.folders(corpus, plan.OURS):
+        return {"preset": next((f.origin.preset for f in store.standing(corpus.name)), "demo")}
+    config = checkpoint.read_card(loading.locate(corpus, plan.OURS)).config
+    preset = {"preset": config.preset}
+    unchanged = vars(configure(preset, corpus.training_pairs))
+    return preset | {
+        name: value for name, value in vars(config).items() if value != unchanged[name]
+    }
 
 
 def reproduce(

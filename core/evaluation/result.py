@@ -38,7 +38,7 @@ class Result:
 
     def where(self, chosen: NDArray[np.bool_]) -> "Result":
         statistics = {name: rows[chosen] for name, rows in self.statistics.items()}
-        written = [self.written[row] for row in np.flatnonzero(chosen)]
+        written = [self.written[row] for row in np.flatnonzero(chosen).tolist()]
         return Result(self.speakers[chosen], self.friends[chosen], statistics, written)
 
     def estimate(self, metric: str) -> Estimate:

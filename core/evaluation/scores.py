@@ -65,7 +65,7 @@ def measure(system: System, speakers: Sequence[str], friends: Friends = "real") 
 
     result = _result(corpus, speakers, scores)
     statistics = {**result.statistics, "speaker_match": speaker_match(np.hstack(losses))[:, None]}
-    statistics |= _on_text(corpus, speakers, newcomers, written)
+    statistics |= on_text(corpus, speakers, newcomers, written)
     return replace(result, statistics=statistics, written=written)
 
 
@@ -102,7 +102,7 @@ def _write(persona: Persona, speaker: str, pairs: Sequence[Pair]) -> list[tuple[
     return [tuple(replies[row :: len(pairs)]) for row in range(len(pairs))]
 
 
-def _on_text(
+def on_text(
     corpus: Corpus,
     speakers: Sequence[str],
     newcomers: Sequence[Newcomer],

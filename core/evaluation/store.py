@@ -110,15 +110,18 @@ def standing(corpus: str) -> list[File]:
     return list({(file.kind, file.label): file for file in reversed(fitting)}.values())
 
 
+def has_own(corpus: str) -> bool:
+    return any(not file.bundled for file in standing(corpus))
+
+
 def bundle(corpus: str) -> Path:
     """Copy the workspace's results into `checkpoints/`."""
-    files = standing(corpus)
-    if all(file.bundled for file in files):
+    if not has_own(corpus):
         raise UserError(
             f"The workspace has no results on {corpus}. "
             f"Make them with `friendshot reproduce --corpus {corpus}`."
         )
-    for file in files:
+    for file in standing(corpus):
         workspace.write_file(_bundled(corpus) / file.kind / file.path.name, file.path.read_bytes())
     return _bundled(corpus)
 

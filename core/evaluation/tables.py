@@ -113,7 +113,7 @@ def _paired(results: Results) -> Table:
         "toksim",
     ]
     others = (system for system in plan.SYSTEMS if system != plan.OURS)
-    rows = [
+    rows: list[list[Cell]] = [
         [_name(results, label), *(Score(ours.minus(result, m), METRICS[m].digits) for m in metrics)]
         for _, ours in _whole(results, [plan.OURS])
         for label, result in _whole(results, others)

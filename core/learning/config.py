@@ -39,7 +39,7 @@ class Config:
     speakers: int = 16  # in a step
     speakers_at_once: int = 16  # lower it to save memory; the update stays the same
     lr: float = 3e-5  # β; low, as the pooled model has already seen these pairs many times
-    context_lr: float = 5e-4  # β for the context models
+    context_lr: float = 2e-4  # β for the context models
     added_lr: float = 1e-3  # for the weights of a conversation model that its start lacks
     inner_lr: float = 0.1  # α
     inner_steps: int = 1
