@@ -45,6 +45,7 @@ def split(*columns):
 
 def test_words_of_any_script():
     assert words("It\u2019s 3.5, OK?我也是") == ["it's", "3.5", ",", "ok", "?", "我", "也", "是"]
+    assert words("At 5. Or at 6.") == ["at", "5", ".", "or", "at", "6", "."]
 
 
 @pytest.mark.parametrize("n", [1, 2, 3, 4])

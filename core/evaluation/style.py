@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence, Set
+from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -41,11 +42,12 @@ class Lexicon:
 
     def __init__(self, texts: Sequence[Words], stop_words: int = STOP_WORDS) -> None:
         counts = Counter(filter(_is_word, chain.from_iterable(texts)))
-        self._stop = {word for word, _ in counts.most_common(stop_words)}
-        self._texts = texts
+        stop = {word for word, _ in counts.most_common(stop_words)}
+        self._is_content = cache(lambda word: word not in stop and _is_word(word))
+        self._texts = list(map(self.content, texts))
 
     def content(self, text: Words) -> Words:
-        return [word for word in text if word not in self._stop and _is_word(word)]
+        return list(filter(self._is_content, text))
 
     def grounding_f1(
         self, replies: Sequence[Words], queries: Sequence[Words], histories: Sequence[Words]

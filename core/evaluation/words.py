@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 from sacrebleu.tokenizers.tokenizer_zh import TokenizerZh
 
@@ -14,8 +15,15 @@ _tokenize = TokenizerZh()
 
 def words(text: str) -> Words:
     """In lower case, with each punctuation mark as a word."""
-    found: str = _tokenize(text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
-    return found.split()
+    pieces = text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").split()
+    return [word for piece in pieces for word in _split(piece)]
+
+
+@lru_cache(2**17)  # the tokenizer is slow, and most of what stands between spaces recurs
+def _split(piece: str) -> Words:
+    # Its rules look at both neighbours of a mark, so that "at 5." needs something after it.
+    found: str = _tokenize(f"_ {piece} _")
+    return found.split()[1:-1]
 
 
 def ngrams(text: Words, n: int) -> Counter[Ngram]:
