@@ -34,8 +34,9 @@ DIAL = {f"{DIAL_OF}-{percent}": percent / 100 for percent in (0, 25, 50, 75, 100
 def jobs(system: str, has_embeddings: bool, shots: int) -> list[tuple[Kind, str]]:
     """What to measure of a system, on a corpus whose support sets have that many shots."""
     found: list[tuple[Kind, str]] = [("replies", system)]
-    if has_embeddings:
+    if has_embeddings and system in OVERALL:
         found += [("replies", f"{system}@{control}") for control in CONTROLS]
+    if has_embeddings:
         found += [("gamma", system), ("projection", system)]
         found += [("gamma", label) for label in GAMMA if label.startswith(f"{system}@")]
     if system in BY_SHOTS:
