@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import torch
 from sklearn.preprocessing import normalize
 
 from core.data.corpus import Corpus
@@ -95,6 +96,7 @@ def projection(system: System) -> pa.Table:
 
 
 def _umap(points: Floats) -> Floats:
+    threads = torch.get_num_threads()
     with warnings.catch_warnings(action="ignore"):  # of a seed costing threads, and of TensorFlow
         from umap import UMAP  # takes many seconds
 
@@ -102,6 +104,8 @@ def _umap(points: Floats) -> Floats:
         # distance orders neighbours as the cosine does.
         umap = UMAP(min(15, len(points) - 1), init="pca", random_state=0)
         laid_out: Floats = umap.fit_transform(points)
+    # Numba shares OpenMP with torch and claims every core, whatever OMP_NUM_THREADS says.
+    torch.set_num_threads(threads)
     return laid_out
 
 
