@@ -37,7 +37,7 @@ def town(shared_home):
 
 @pytest.fixture(scope="session")
 def trained_run(town):
-    return train(town)[0]
+    return train(town, tune=True)[0]
 
 
 @pytest.fixture(scope="session")

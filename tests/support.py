@@ -26,6 +26,7 @@ MICRO = {
     "steps": 6,
     "speakers": 4,
     "validations": 2,
+    "tune": False,
     "dropout": 0.1,
     "pooled_dropout": 0.1,
 }

@@ -24,7 +24,7 @@ def test_from_a_new_corpus_to_a_reply(home, ask):
 
 
 def test_evaluate_labels_controls_and_pairs_them(home, town, ask):
-    train(town, tune=False)
+    train(town)
     report = ask("evaluate", "--corpus", "town", "--against", "pcm-ta@strangers")
     real, strangers = (report["systems"][name]["bpb"] for name in ("pcm-ta", "pcm-ta@strangers"))
     assert real["low"] < real["value"] < real["high"]

@@ -72,7 +72,8 @@ def test_pieces_keep_characters_whole():
 
 def test_a_cut_keeps_the_querys_end_and_does_not_fake_the_replys():
     long, short = list(range(10, 20)), [7]
-    assert [side.tolist() for side in Example.cut(long, long, 3)] == [[START, 18, 19], [10, 11, 12]]
+    cut = Example.cut(long, long, 3)
+    assert (cut.source.tolist(), cut.target.tolist()) == ([START, 18, 19], [10, 11, 12])
     assert Example.cut(short, short, 3).target.tolist() == [7, END]
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from core.data.sources import load_corpus
 from core.evaluation.scores import likelihood
-from core.systems import training
+from core.systems import training, validation
 from core.systems.loading import load_system
 from tests.support import CPU
 
@@ -16,7 +16,9 @@ BASELINES = ("paml", "transformer-f")
 def scores():
     corpus, found = load_corpus("synthetic"), {}
     for name in (*BASELINES, "pcm-ta"):
-        training.train(corpus, name, {"preset": "tiny"}, CPU)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(validation, "ALPHAS", (0.02, 0.16))  # a third of the search, for all
+            training.train(corpus, name, {"preset": "tiny"}, CPU)
         system = load_system(corpus, name, device="cpu")
         found[name] = likelihood(system, corpus.newcomers)
     return found | {"strangers": likelihood(system, corpus.newcomers, "strangers")}

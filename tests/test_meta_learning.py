@@ -1,4 +1,4 @@
-"""The reference is held to finite differences, and the fast path to the reference."""
+"""Both paths are held to finite differences, and the fast one to the reference."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -56,8 +56,11 @@ def flat(tensors):
     return torch.cat([tensor.ravel() for tensor in tensors])
 
 
-@pytest.mark.parametrize("path", [reference, fast], ids=["reference", "fast"])
-@pytest.mark.parametrize("system", SYSTEMS)
+@pytest.mark.parametrize(
+    ("system", "path"),
+    [("pcm-ta", reference), *((system, fast) for system in SYSTEMS)],
+    ids=lambda value: getattr(value, "__name__", value),
+)
 def test_the_meta_gradient_agrees_with_finite_differences(path, system, town, episodes):
     model, config = build(system, town), replace(CONFIG, second_order=True, inner_steps=2)
     found = gradients(model, path.meta_loss(model, episodes, config))

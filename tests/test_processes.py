@@ -17,8 +17,8 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX sig
 SCRIPT = ROOT / "core" / "train.py"
 
 
-def wait_for(path, process):
-    while not path.exists():
+def wait_for(happened, process):
+    while not happened():
         assert process.poll() is None, process.communicate()
         time.sleep(0.005)
 
@@ -29,23 +29,28 @@ def finish(process):
     return json.loads(out)
 
 
-@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill -9"])
-def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(home, town, blow):
-    settings = {"steps": 120, "validations": 6}
+def test_after_ctrl_c_and_kill_9_a_run_resumes_to_the_weights_of_an_unbroken_one(home, town):
+    settings = {"steps": 120, "validations": 12}
     _, unbroken = train(town, **settings)
     folder = home / "runs/town/pcm-ta/2"
+    state = folder / "resume.safetensors"
+    resume = [SCRIPT, "--corpus", "town", "--device", "cpu", "--resume", "--json"]
 
     process = start(SCRIPT, *train_flags(**settings), cwd=home)
-    wait_for(folder / "resume.safetensors", process)
-    process.send_signal(blow)
+    wait_for(state.exists, process)
+    process.send_signal(signal.SIGINT)
     _, errors = process.communicate(timeout=60)
     step = Run.open(folder).read_state().progress.step
-    assert 20 <= step < 120
-    if blow == signal.SIGINT:
-        assert process.returncode == 130
-        assert f"Saved at step {step} of 120" in errors and "Traceback" not in errors
+    assert process.returncode == 130
+    assert f"Saved at step {step} of 120" in errors and "Traceback" not in errors
 
-    resumed = finish(start(SCRIPT, "--corpus", "town", "--device", "cpu", "--resume", "--json"))
+    saved, process = state.stat().st_mtime_ns, start(*resume)
+    wait_for(lambda: state.stat().st_mtime_ns != saved, process)
+    process.kill()
+    process.communicate(timeout=60)
+    assert 10 <= step < Run.open(folder).read_state().progress.step < 120
+
+    resumed = finish(start(*resume))
     assert (resumed["folder"], resumed["digest"]) == (str(folder), unbroken.digest)
 
 

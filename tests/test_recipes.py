@@ -38,7 +38,7 @@ def counts(name):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_each_system_trains_and_reads_what_it_should(home, town, name):
-    train(town, name, tune=False)
+    train(town, name)
     system, speaker = load_system(town, name), town.newcomers[0]
 
     def loss(change=None, **options):
@@ -60,7 +60,7 @@ def test_each_system_trains_and_reads_what_it_should(home, town, name):
 
 @pytest.mark.parametrize("name", ["speaker-f-sn", "vhucm-f-sn"])
 def test_a_newcomers_vector_starts_at_the_friends_mean_and_alone_is_tuned(home, town, name):
-    train(town, name, tune=False)
+    train(town, name)
     system, newcomer = load_system(town, name), town.newcomer(town.newcomers[0])
     first, second = system.adapt(newcomer, steps=1, alpha=0.1)
     assert first.embedding == pytest.approx(system.embeddings(newcomer.friends).mean(0), abs=1e-6)
@@ -70,14 +70,14 @@ def test_a_newcomers_vector_starts_at_the_friends_mean_and_alone_is_tuned(home, 
 
 @pytest.mark.parametrize(("name", "moves"), [("pcm-ta", False), ("pcm-ta-inner", True)])
 def test_only_one_ablation_adapts_the_ta(home, town, name, moves):
-    train(town, name, tune=False)
+    train(town, name)
     first, second = load_system(town, name).adapt(town.newcomer(town.newcomers[0]), steps=1)
     assert (first.embedding != second.embedding).any() == moves
 
 
 def test_without_the_ns_loss_no_stranger_is_pushed_away(home, town):
     def moved(name):
-        folder, card = train(town, name, steps=1, speakers=1, negatives=200, tune=False)
+        folder, card = train(town, name, steps=1, speakers=1, negatives=200)
         start = loading.read(town, "pooled", loading.locate(town, "pooled"))
         tokens = TrainingTokens(town, start.tokenizer, card.config.max_tokens)
         before = speaker_vectors.from_words(tokens, start.weights["backbone.embedding"])

@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 from core import workspace
 from core.cli import main
@@ -20,7 +21,7 @@ from friendshot import load_system
 from tests.support import MICRO, train
 
 pytestmark = pytest.mark.xdist_group("results")
-SETTINGS = [f"--set={name}={value}" for name, value in (MICRO | {"tune": False}).items()]
+SETTINGS = [f"--set={name}={value}" for name, value in MICRO.items()]
 REPRODUCE = ["reproduce", "--corpus", "town", "--systems", "transformer,paml", "pcm-ta", *SETTINGS]
 
 
@@ -89,6 +90,11 @@ def test_the_projection_keeps_neighbours_together(done, town):
     assert np.corrcoef(apart.ravel(), (h @ h.T).ravel())[0, 1] < -0.5
 
 
+def test_projecting_leaves_torch_its_threads(done, town):
+    embeddings.projection(load_system(town))
+    assert torch.get_num_threads() == 1
+
+
 def test_gamma_equals_the_papers_count_over_all_draws(done, town):
     system = load_system(town)
     h = dict(zip(town.training_speakers, system.embeddings(town.training_speakers), strict=True))
@@ -146,7 +152,7 @@ def test_a_missing_system_gets_the_settings_that_pcm_ta_had(done, town, ask):
 
 
 def test_new_weights_hide_the_controls_of_the_old(done, town, ask):
-    train(town, seed=1, tune=False)
+    train(town, seed=1)
     ask("evaluate", "--corpus", "town")
     report = ask("results", "--corpus", "town")
     labels = [*report["systems"], *report["controls"], *report["gamma"]]
@@ -171,12 +177,12 @@ def test_bundled_results_stand_in_until_the_workspace_has_its_own(done, tmp_path
 
 def test_the_dial_trains_on_a_corpus_for_each_homophily(home, ask, monkeypatch):
     made = []
-    monkeypatch.setattr(plan, "SYSTEMS", ("transformer",))
+    monkeypatch.setattr(plan, "jobs", lambda *_: [("replies", "paml")])
     monkeypatch.setattr(plan, "DIAL_OF", "town")
     monkeypatch.setattr(plan, "DIAL", {"town-0": 0.0, "town-100": 1.0})
     monkeypatch.setattr(
         reproduce, "synthetic", lambda homophily: made.append(homophily) or synthetic(48, 2400)
     )
-    ask("reproduce", "--corpus", "town", *SETTINGS)
+    ask("reproduce", "--corpus", "town", "--systems", "paml", "pcm-ta", *SETTINGS)
     rows = (home / "results" / "town" / "tables" / "dial.csv").read_text("utf-8").splitlines()
     assert made == [0, 1] and [row.split(",")[0] for row in rows[1:]] == ["0", "1"]

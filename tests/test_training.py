@@ -90,7 +90,7 @@ def test_the_card_has_the_tuned_adaptation_and_its_loss(system):
 def test_training_never_reads_a_test_newcomer(home, town, monkeypatch):
     asked, rows = set(), type(town).rows
     monkeypatch.setattr(type(town), "rows", lambda c, s, **k: asked.add(s) or rows(c, s, **k))
-    train(town)
+    train(town, tune=True)
     assert asked == set(town.validation_newcomers)
 
 
@@ -105,7 +105,7 @@ def test_a_crash_at_any_write_resumes_to_the_same_weights(home, town, monkeypatc
         return rename(draft, target)
 
     monkeypatch.setattr(Path, "replace", counted)
-    settings = {"pooled_steps": 4, "steps": 4, "tune": False}
+    settings = {"pooled_steps": 4, "steps": 4}
     folder, unbroken = train(town, **settings)
     expected = [line | {"seconds": 0} for line in log(folder)]
     for moment in range(10**6 - left[0]):
