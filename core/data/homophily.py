@@ -29,7 +29,7 @@ class Homophily:
     def verdict(self) -> str:
         if self.ratio < 1.1:
             return "Friends here talk hardly more alike than strangers, so expect little from them."
-        return "Friends here talk more alike than strangers, so they are likely to help."
+        return "Friends here talk more alike than strangers: there is something to learn from them."
 
 
 def homophily(corpus: Corpus) -> Homophily | None:
