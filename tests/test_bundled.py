@@ -1,0 +1,96 @@
+"""The checkpoints and results that ship, and the pages of the manual that use them."""
+
+import re
+
+import numpy as np
+import pytest
+
+from core import workspace
+from core.data.sources import load_corpus
+from core.evaluation import plan, scores, store, tables
+from core.learning import checkpoint
+from core.systems.loading import load_system
+from core.systems.recipes import RECIPES
+from tests.support import ROOT
+
+pytestmark = pytest.mark.xdist_group("bundled")
+WEIGHTS = {
+    "chitchat": (*plan.OVERALL, *plan.CONTEXT),
+    "plays": ("transformer", "paml", "pcm-ta"),
+}
+SCORED = {"chitchat": plan.SYSTEMS, "plays": plan.OVERALL}
+
+
+@pytest.fixture(scope="module")
+def chitchat():
+    return load_corpus("chitchat")
+
+
+@pytest.fixture(scope="module")
+def results():
+    return {corpus: store.load(corpus) for corpus in (*WEIGHTS, "synthetic")}
+
+
+@pytest.mark.parametrize("name", WEIGHTS["chitchat"])
+def test_the_weights_still_give_the_bundled_statistics(chitchat, results, name):
+    """This fails if a change to the data or the model silently outdates the weights."""
+    system, speakers = load_system(chitchat, name), chitchat.newcomers[:3]
+    stored = results["chitchat"].replies[name]
+    stored = stored.where(np.isin(stored.speakers, speakers)).statistics["likelihood"][:, 0]
+    now = scores.likelihood(system, speakers).statistics["likelihood"][:, 0]
+    assert system.bundled and (now[:, 1:] == stored[:, 1:]).all()
+    # Loose enough for statistics that were stored on a processor with bf16.
+    assert now[:, 0] == pytest.approx(stored[:, 0], abs=0.4)
+    assert now[:, 0].sum() == pytest.approx(stored[:, 0].sum(), rel=0.001)
+
+
+def test_the_bundled_replies_give_the_bundled_statistics(chitchat, results):
+    stored = results["chitchat"].replies["pcm-ta"]
+    newcomers = list(map(chitchat.newcomer, chitchat.newcomers))
+    now = scores.on_text(chitchat, chitchat.newcomers, newcomers, stored.written)
+    for name, rows in now.items():
+        np.testing.assert_allclose(rows, stored.statistics[name], atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("corpus", WEIGHTS)
+def test_every_system_has_all_its_results(results, corpus):
+    found = results[corpus]
+    for name in SCORED[corpus]:
+        for kind, label in plan.jobs(name, bool(RECIPES[name].aggregator), shots=10):
+            assert label in getattr(found, kind)
+        assert found.replies[name].whole and found.replies[name].newcomers == 150
+
+
+@pytest.mark.parametrize("corpus", WEIGHTS)
+def test_the_scored_weights_had_the_same_start_and_settings(results, corpus):
+    def card(name):
+        return checkpoint.read(workspace.BUNDLED / corpus / name).card
+
+    for name in WEIGHTS[corpus]:
+        assert card(name).digest == results[corpus].origins[name].digest
+        assert card(name).start == card(RECIPES[name].start).digest
+        assert card(name).config == card("pcm-ta").config
+
+
+def test_the_transformer_reaches_its_bits_per_byte(results):
+    assert 1 < results["chitchat"].replies["transformer"].estimate("bpb").value <= 1.65
+
+
+def test_the_folder_is_within_its_limit():
+    assert sum(file.stat().st_size for file in workspace.BUNDLED.rglob("*")) < 90e6
+
+
+def test_the_tables_in_the_manual_are_those_of_the_bundled_results(results):
+    page = (ROOT / "docs" / "results.md").read_text("utf-8")
+    shown = re.findall(r"<!-- (\w+) ([\w-]+) -->\n\n((?:\|.*\n)+)", page)
+    made = {(c, t.key): t.markdown() for c, found in results.items() for t in tables.tables(found)}
+    assert len(shown) == page.count("<!--") > 0
+    for corpus, key, text in shown:
+        assert text == made[corpus, key]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/usage.md"])
+def test_the_python_example_runs(page, capsys):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    exec(example, {})
+    assert re.search(r"[a-z]{2,}", capsys.readouterr().out)
