@@ -124,10 +124,13 @@ def measure(device: torch.device) -> dict[str, Any]:
         return [draw(number, slot) for slot in range(config.speakers)]
 
     # Warming up compiles kernels. It uses other episodes than are timed, as training would.
-    memory = {}
+    memory, threads = {}, torch.get_num_threads()
     for name, step in steps.items():
         until, number = time.monotonic() + WARM_UP_SECONDS, 1000
+        # The profiler sees only this thread's tensors, so ours must not be dealt out to lanes.
+        torch.set_num_threads(threads if name[1] in PEERS else 1)
         memory[name] = peak_megabytes(partial(step, batch(number)), device)
+        torch.set_num_threads(threads)
         while time.monotonic() < until:
             step(batch(number := number + 1))
 
@@ -150,7 +153,7 @@ def measure(device: torch.device) -> dict[str, Any]:
         "peak_megabytes": nested(memory),
         "rounds": len(rounds),
         "device": str(device),
-        "threads": torch.get_num_threads(),
+        "threads": threads,
         "dtype": str(pick_dtype("auto", device)).removeprefix("torch."),
     }
 
