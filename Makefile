@@ -14,15 +14,14 @@ lint: .venv/test-ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Most of what is installed is never imported, so compiling it all would waste minutes.
 .venv/app-ready: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile -r requirements.txt -e .
+	$(BIN)/pip install -r requirements.txt -e .
 	touch $@
 
 # Without a browser the other tests still run, and pytest says which it skipped.
 .venv/test-ready: .venv/app-ready requirements-dev.txt
-	$(BIN)/pip install --no-compile -r requirements-dev.txt
+	$(BIN)/pip install -r requirements-dev.txt
 	-command -v chromium || command -v chromium-browser || command -v google-chrome \
 		|| $(BIN)/playwright install chromium
 	touch $@

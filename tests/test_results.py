@@ -90,8 +90,7 @@ def test_the_projection_keeps_neighbours_together(done, town):
     assert np.corrcoef(apart.ravel(), (h @ h.T).ravel())[0, 1] < -0.5
 
 
-def test_projecting_leaves_torch_its_threads(done, town):
-    embeddings.projection(load_system(town))
+def test_projecting_has_left_torch_its_one_thread(done):
     assert torch.get_num_threads() == 1
 
 
@@ -177,7 +176,7 @@ def test_bundled_results_stand_in_until_the_workspace_has_its_own(done, tmp_path
 
 def test_the_dial_trains_on_a_corpus_for_each_homophily(home, ask, monkeypatch):
     made = []
-    monkeypatch.setattr(plan, "jobs", lambda *_: [("replies", "paml")])
+    monkeypatch.setattr(plan, "jobs", lambda system, *_: [("replies", system)])
     monkeypatch.setattr(plan, "DIAL_OF", "town")
     monkeypatch.setattr(plan, "DIAL", {"town-0": 0.0, "town-100": 1.0})
     monkeypatch.setattr(
