@@ -4,6 +4,7 @@ import argparse
 import io
 import json
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -134,7 +135,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"\nStopped. {stop}".rstrip(), file=sys.stderr)
         return 130
     if report:
-        print(json.dumps(report.data) if args.json else report.text)
+        try:
+            print(json.dumps(report.data) if args.json else report.text, flush=True)
+        except BrokenPipeError:  # `head` has seen enough; Python must not flush again at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
 
 
