@@ -11,16 +11,19 @@ print(persona.reply("What are you studying?", seed=0))
 from core.data.corpus import Corpus, Newcomer, Pair
 from core.data.sources import load_corpus
 from core.errors import UserError
+from core.systems.attribution import Attribution, Share
 from core.systems.loading import load_system
 from core.systems.persona import Persona, Score
 from core.systems.system import System
 
 __all__ = [
+    "Attribution",
     "Corpus",
     "Newcomer",
     "Pair",
     "Persona",
     "Score",
+    "Share",
     "System",
     "UserError",
     "load_corpus",

@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
+from core.download import DEFAULT_MODEL
 from core.errors import UserError
 
 
@@ -84,6 +85,18 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--seed", type=int, default=0, help="default: 0")
     sub.add_argument("--top-k", type=int, default=5, help="default: 5")
     sub.add_argument("--temperature", type=float, default=1.0, help="default: 1")
+    sub.add_argument(
+        "--copy-limit",
+        type=int,
+        default=8,
+        metavar="N",
+        help="most tokens in a row that a memory repeats from one message (default: 8; 0 lifts it)",
+    )
+    sub.add_argument("--explain", action="store_true", help="say where each token came from")
+
+    sub = command("download", "download:download", "get the pretrained language model")
+    sub.add_argument("model", nargs="?", metavar="MODEL", help=f"default: {DEFAULT_MODEL}")
+    sub.add_argument("--yes", action="store_true", help="do not ask first")
 
     sub = command("evaluate", "evaluation:evaluate", "score a system now", *model, "friends")
     sub.add_argument("--against", type=str.lower, metavar="S[@FRIENDS]", help="add a paired test")

@@ -17,5 +17,14 @@ class Unusable(UserError):
         return f"{self.problem} Train it with `{self.command}`."
 
 
+class NotDownloaded(UserError):
+    def __init__(self, model: str) -> None:
+        super().__init__(model)
+        self.model = model
+
+    def __str__(self) -> str:
+        return f"{self.model} is not here yet. Get it with `friendshot download {self.model}`."
+
+
 class Stopped(KeyboardInterrupt):
     """A long job was interrupted, and saved what it had."""

@@ -13,6 +13,7 @@ from core.cli import main
 from core.data.sources import load_corpus
 from core.data.store import write_corpus
 from core.data.synthetic import synthetic
+from core.data.tokens import corpus_tokenizer
 from core.systems.loading import load_system
 from tests.support import train
 
@@ -43,6 +44,25 @@ def trained_run(town):
 @pytest.fixture(scope="session")
 def system(town, trained_run):
     return load_system(town, "pcm-ta", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def tiny_lm(town, tmp_path_factory):
+    """The folder of a randomly initialised language model, which reads 200 tokens."""
+    import torch
+    from tokenizers import Tokenizer
+    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+    folder = tmp_path_factory.mktemp("lm")
+    bpe = Tokenizer.from_str(corpus_tokenizer(town, 400).spec)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=bpe, eos_token="<|end|>")
+    tokenizer.save_pretrained(folder)
+    shape = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    limits = {"vocab_size": len(tokenizer) + 3, "max_position_embeddings": 200}
+    torch.manual_seed(0)
+    config = LlamaConfig(num_hidden_layers=2, initializer_range=0.3, **shape, **limits)
+    LlamaForCausalLM(config).save_pretrained(folder)
+    return str(folder)
 
 
 @pytest.fixture

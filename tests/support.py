@@ -25,6 +25,7 @@ MICRO = {
     "pooled_batch": 16,
     "steps": 6,
     "speakers": 4,
+    "lm_steps": 2,
     "validations": 2,
     "tune": False,
     "dropout": 0.1,

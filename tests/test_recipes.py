@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 from core.data.graph import Graph, Neighbourhood
 from core.data.retrieval import Retriever
+from core.data.tokenizer import Tokenizer
 from core.data.tokens import TrainingTokens, corpus_tokenizer
 from core.evaluation.trace import friend_similarity
 from core.learning import node2vec, speaker_vectors
@@ -79,7 +80,7 @@ def test_without_the_ns_loss_no_stranger_is_pushed_away(home, town):
     def moved(name):
         folder, card = train(town, name, steps=1, speakers=1, negatives=200)
         start = loading.read(town, "pooled", loading.locate(town, "pooled"))
-        tokens = TrainingTokens(town, start.tokenizer, card.config.max_tokens)
+        tokens = TrainingTokens(town, Tokenizer(start.tokenizer), card.config.max_tokens)
         before = speaker_vectors.from_words(tokens, start.weights["backbone.embedding"])
         after = loading.read(town, name, folder).weights["aggregator.vectors"]
         return (after != before).any(1).float().mean()

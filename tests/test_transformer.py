@@ -86,7 +86,7 @@ def test_a_reply_depends_on_its_seed_and_not_on_the_rest_of_the_batch():
     batch = [Example.cut(np.arange(2, n), np.arange(0), LENGTH) for n in (2, 5, 19)]
 
     def replies(some, seeds):
-        written = generate(MODEL, WEIGHTS, pack([some]), None, seeds, 50, 3.0)
+        written = [*generate(MODEL, WEIGHTS, pack([some]), None, seeds, 50, 3.0)][-1].tolist()
         return [[token for token in reply if token != END] for reply in written]
 
     together = replies(batch, [1, 2, 3])

@@ -1,9 +1,10 @@
 """The commands that measure systems."""
 
+import logging
 from argparse import Namespace
 from typing import cast
 
-from core import workspace
+from core import download, workspace
 from core.commands import Report
 from core.commands.results import all_tables, side_by_side
 from core.commands.systems import load
@@ -16,6 +17,8 @@ from core.learning.cluster import Cluster
 from core.learning.config import configure, parse_setting
 from core.learning.device import pick_device, tune_process
 from core.systems.recipes import recipe
+
+log = logging.getLogger("friendshot")
 
 
 def evaluate(args: Namespace) -> Report:
@@ -54,6 +57,10 @@ def reproduce(args: Namespace) -> Report:
     corpus, cluster = load_corpus(args.corpus), Cluster(pick_device(args.device))
     usual = {"preset": args.preset} if args.preset else reproduction.usual_settings(corpus)
     changes = usual | changes
+    model = configure(changes).lm
+    if not (args.systems or download.is_here(model)):
+        log.info("Leaving out the pretrained systems: they need `friendshot download %s`.", model)
+        systems = [name for name in systems if not recipe(name).backbone.pretrained]
     try:
         reproduction.reproduce(corpus, systems, changes, cluster)
         if corpus.name == plan.DIAL_OF and {plan.OURS, plan.RIVAL} <= {*systems}:

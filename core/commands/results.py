@@ -79,7 +79,11 @@ def _data(found: Results, listed: bool = False) -> dict[str, Any]:
     for label in sorted(sorted(found.replies), key=lambda s: order.index(s.partition("@")[0])):
         result = found.replies[label]
         scores = {metric: asdict(result.estimate(metric)) for metric in result.metrics}
-        data["systems" if listed or result.whole else "controls"][label] = scores
+        system, _, control = label.partition("@")
+        headline = system in plan.BEYOND and control in ("", *plan.CONTROLS)
+        data["systems" if listed or headline or result.whole else "controls"][label] = scores
+        if "longest_run" in result.statistics:
+            data.setdefault("longest_run", {})[label] = result.longest_run
         data["newcomers"] = result.newcomers
     measured = {label: table for label, table in found.gamma.items() if len(table)}
     for key, hidden in (("gamma", False), ("gamma_hidden", True)):

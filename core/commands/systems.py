@@ -1,8 +1,10 @@
 """The commands that train and use systems."""
 
 import logging
+import textwrap
 from argparse import Namespace
 from dataclasses import asdict
+from typing import Any
 
 from core.commands import Report
 from core.data.corpus import Corpus
@@ -14,6 +16,7 @@ from core.learning.config import configure, parse_setting
 from core.learning.device import pick_device, tune_process
 from core.learning.objectives import Objective
 from core.systems import loading, training
+from core.systems.attribution import Attribution, Share
 from core.systems.recipes import recipe
 from core.systems.system import System
 
@@ -51,9 +54,26 @@ def reply(args: Namespace) -> Report:
         corpus.newcomer(speaker, friends=args.friends)
     )
     sampling = {"seed": args.seed, "top_k": args.top_k, "temperature": args.temperature}
-    text = persona.reply(args.text, context=args.context, **sampling)
+    limit = args.copy_limit or None
+    text = persona.reply(args.text, context=args.context, copy_limit=limit, **sampling)
     handle = corpus.handle(speaker)
-    return Report(f"{handle}: {text}", {"reply": text, "speaker": speaker, "handle": handle})
+    lines = [f"{handle}: {text}"]
+    data: dict[str, Any] = {"reply": text, "speaker": speaker, "handle": handle}
+    if args.explain:
+        found = persona.explain(args.text, text)
+        data["attribution"] = list(map(asdict, found))
+        data["friend_weights"] = persona.friend_weights
+        lines += ["", *(_sources(corpus, each) for each in found if each.token)]
+    return Report("\n".join(lines), data)
+
+
+def _sources(corpus: Corpus, found: Attribution) -> str:
+    def source(share: Share) -> str:
+        who = f" {corpus.handle(share.speaker)}" if share.speaker else ""
+        quote = f" {textwrap.shorten(share.message, 40)!r}" if share.message else ""
+        return f"{share.share:.0%} {share.source}{who}{quote}"
+
+    return f"{found.token!r:14} " + ", ".join(source(s) for s in found.shares if s.share >= 0.1)
 
 
 def bundle(args: Namespace) -> Report:

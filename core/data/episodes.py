@@ -33,7 +33,7 @@ class Sampler:
     def __init__(
         self, tokens: TrainingTokens, seed: int, retriever: "Retriever | None" = None
     ) -> None:
-        self._tokens, self._retriever = tokens, retriever
+        self.tokens, self._retriever = tokens, retriever
         self._corpus = corpus = tokens.corpus
         self._seed = seed
         counts = np.diff(corpus.starts)[: len(corpus.training_speakers)]
@@ -55,7 +55,7 @@ class Sampler:
         if epoch != self._epoch:
             self._epoch = epoch
             self._order = np.random.default_rng([self._seed, 0, epoch]).permutation(size)
-        return self._tokens.examples(self._order[batch * count : (batch + 1) * count])
+        return self.tokens.examples(self._order[batch * count : (batch + 1) * count])
 
     def episode(self, step: int, slot: int, negatives: int, cold_share: float) -> Episode:
         """Each slot of a batch has its own stream, so a rank draws its share and no more."""
@@ -75,7 +75,7 @@ class Sampler:
         around = corpus.graph.sample(speaker, few if cold else FAN_OUT[0], rng)
 
         def examples(rows: Ints) -> list[Example]:
-            found = self._tokens.examples(rows)
+            found = self.tokens.examples(rows)
             return self._retriever(found, around.friends, speaker) if self._retriever else found
 
         others = rng.integers(len(corpus.training_speakers), size=negatives)

@@ -53,7 +53,7 @@ class Graph:
         second = (_some(self.friends(friend), FAN_OUT[1] + 1, rng) for friend in friends)
         return Neighbourhood(friends, tuple(s[s != speaker][: FAN_OUT[1]] for s in second))
 
-    def around(self, friends: Sequence[int]) -> Neighbourhood:
+    def around(self, friends: Sequence[int] | Ints) -> Neighbourhood:
         """A newcomer's sample. It is fixed, and dropping one friend leaves the others' alone."""
         first = _some(np.unique(np.array(friends, np.int64)), FAN_OUT[0], np.random.default_rng(0))
         second = (_some(self.friends(f), FAN_OUT[1], np.random.default_rng(f)) for f in first)

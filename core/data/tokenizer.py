@@ -26,15 +26,22 @@ class Example(NamedTuple):
 
     @classmethod
     def cut(
-        cls, query: Ints, response: Ints, max_tokens: int, context: Sequence[Ints] = ()
+        cls,
+        query: Ints,
+        response: Ints,
+        max_tokens: int,
+        context: Sequence[Ints] = (),
+        end: int = END,
     ) -> "Example":
         """Keep the end of a long query, which is what gets answered, and a response's start."""
         source = np.concatenate([[START], query[-(max_tokens - 1) :]])
-        target = np.concatenate([response[:max_tokens], [END]])[:max_tokens]
+        target = np.concatenate([response[:max_tokens], [end]])[:max_tokens]
         return cls(source, target, tuple(turn[-(max_tokens // 2) :] for turn in context))
 
 
 class Tokenizer:
+    end = END
+
     def __init__(self, spec: str) -> None:
         self.spec = spec
         self.digest = hashlib.sha256(spec.encode()).hexdigest()[:12]

@@ -31,8 +31,8 @@ class TrainingTokens:
     def __init__(
         self, corpus: Corpus, tokenizer: Tokenizer, max_tokens: int, context: bool = False
     ) -> None:
-        self.corpus, self.max_tokens = corpus, max_tokens
-        self._vocabulary, self._context = tokenizer.size, context
+        self.corpus, self.tokenizer, self.max_tokens = corpus, tokenizer, max_tokens
+        self._context = context
         name = f"{'turns' if context else 'tokens'}-{tokenizer.digest}.safetensors"
         path = corpus.folder / "cache" / name
         try:
@@ -50,9 +50,18 @@ class TrainingTokens:
     def message(self, row: int) -> Ints:
         return self._ids[self._starts[row] : self._starts[row + 1]]
 
+    def joined(self, rows: Ints) -> tuple[Ints, Ints]:
+        """Those messages as targets, end to end, and the length of each."""
+        firsts = self._starts[rows]
+        sizes = self._starts[rows + 1] - firsts
+        lengths = np.minimum(sizes + 1, self.max_tokens)
+        tokens = self._ids.take(ranges(firsts, lengths), mode="clip").astype(np.int64)
+        tokens[lengths.cumsum()[lengths > sizes] - 1] = self.tokenizer.end
+        return tokens, lengths
+
     def message_counts(self) -> csr_array:
         """How often each message has each token: [messages, vocabulary]."""
-        return _counts(self._ids, self._starts, self._vocabulary)
+        return _counts(self._ids, self._starts, self.tokenizer.size)
 
     def word_counts(self) -> csr_array:
         """How often each training speaker's replies have each token: [speakers, vocabulary]."""
@@ -65,7 +74,12 @@ class TrainingTokens:
         pairs = self.corpus.pairs
         context = list(map(self.message, self.corpus.context(row))) if self._context else ()
         query, response = self.message(pairs.query[row]), self.message(pairs.response[row])
-        return Example.cut(query, response, self.max_tokens, context)
+        return Example.cut(query, response, self.max_tokens, context, self.tokenizer.end)
+
+
+def ranges(firsts: Ints, lengths: Ints) -> Ints:
+    """`arange(first, first + length)` for each, end to end."""
+    return np.arange(lengths.sum()) + np.repeat(firsts - lengths.cumsum() + lengths, lengths)
 
 
 def counted(texts: Sequence[Ints], vocabulary: int) -> csr_array:

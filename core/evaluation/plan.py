@@ -5,6 +5,7 @@ from core.evaluation.store import Kind
 OURS = "pcm-ta"
 PLAIN = "transformer"  # gains by number of shots are over it
 RIVAL = "paml"  # OURS without friends; gains from friends are over it
+PROMPT = "lm-prompt"  # the baseline on a pretrained model
 
 OVERALL = (
     "seq2seq",
@@ -19,11 +20,20 @@ OVERALL = (
 )
 ABLATIONS = ("pcm-ta-no-ns", "pcm-ta-no-gcn", "pcm-ta-no-ns-gcn", "pcm-ta-rag", "pcm-ta-inner")
 CONTEXT = ("rlm", "rlmt", "dcgm-1", "dcgm-2", "sden")
-SYSTEMS = (*OVERALL, *ABLATIONS, *CONTEXT)
+PRETRAINED = ("lm-prompt", "lm-pcm-ta", "lm-friends")
+BEYOND = ("friend-memory", *PRETRAINED)
+SYSTEMS = (*OVERALL, *ABLATIONS, *CONTEXT, *BEYOND)
+GROUPS = {
+    "Table 1": OVERALL,
+    "Ablations": ABLATIONS,
+    "Context models": CONTEXT,
+    "Past the paper": BEYOND,
+}
+WITH_MEMORY = ("friend-memory", "lm-friends")
 
 CONTROLS = ("strangers", "none")
 SHOTS = (0, 1, 3, 5)
-BY_SHOTS = ("transformer-f", RIVAL, OURS)
+BY_SHOTS = ("transformer-f", RIVAL, OURS, "friend-memory")
 RICH = 60  # shots
 GAMMA = (f"{OURS}@training", f"{OURS}@{RICH}shots", OURS, "vhucm-f-sn", "speaker-f-sn")
 
@@ -34,7 +44,7 @@ DIAL = {f"{DIAL_OF}-{percent}": percent / 100 for percent in (0, 25, 50, 75, 100
 def jobs(system: str, has_embeddings: bool, shots: int) -> list[tuple[Kind, str]]:
     """What to measure of a system, on a corpus whose support sets have that many shots."""
     found: list[tuple[Kind, str]] = [("replies", system)]
-    if has_embeddings and system in OVERALL:
+    if (has_embeddings and system in OVERALL) or system in WITH_MEMORY:
         found += [("replies", f"{system}@{control}") for control in CONTROLS]
     if has_embeddings:
         found += [("gamma", system), ("projection", system)]
@@ -46,4 +56,5 @@ def jobs(system: str, has_embeddings: bool, shots: int) -> list[tuple[Kind, str]
 
 def in_full(label: str) -> bool:
     """Whether it gets every metric. The other controls get the likelihoods, a tenth of the work."""
-    return "@" not in label or label in (f"{OURS}@{control}" for control in CONTROLS)
+    system, _, control = label.partition("@")
+    return not control or (control in CONTROLS and system in (OURS, "friend-memory"))

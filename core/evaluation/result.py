@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from core.data.split import Ints
 from core.errors import UserError
 from core.evaluation.bootstrap import Difference, Estimate, Floats, difference, estimate
-from core.evaluation.metrics import METRICS, ratio
+from core.evaluation.metrics import METRICS
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,11 @@ class Result:
     def newcomers(self) -> int:
         return len(np.unique(self.speakers))
 
+    @property
+    def longest_run(self) -> int:
+        """The most words in a row that any reply shares with a message of a friend."""
+        return int(self.statistics["longest_run"][..., 0].max())
+
     def where(self, chosen: NDArray[np.bool_]) -> "Result":
         statistics = {name: rows[chosen] for name, rows in self.statistics.items()}
         written = [self.written[row] for row in np.flatnonzero(chosen).tolist()]
@@ -47,9 +52,10 @@ class Result:
     def minus(self, other: "Result", metric: str) -> Difference:
         return difference(METRICS[metric].score, *self._paired(other, metric))
 
-    def gain(self, baseline: "Result") -> Difference:
-        """By how many percent its perplexity is lower than the baseline's."""
-        nats = difference(lambda totals: ratio(totals[:, 0]), *self._paired(baseline, "ppl"))
+    def gain(self, baseline: "Result", metric: str = "ppl") -> Difference:
+        """By how many percent its perplexity, or its `bpb`, is lower than the baseline's."""
+        score = METRICS[metric].score
+        nats = difference(lambda totals: np.log(score(totals)), *self._paired(baseline, metric))
         value, low, high = (-100 * math.expm1(x) for x in (nats.value, nats.high, nats.low))
         return Difference(value, low, high, nats.p)
 

@@ -21,14 +21,17 @@ from core.systems.system import System
 
 SEEDS = 3  # replies sampled for each query
 _RIVALS = 9
+_MATCHED = 2  # of a speaker's replies, for a pretrained model: each is read ten times
 _LEXICON_TEXTS = 20_000
 
 
 def origin(system: System) -> Origin:
     card, recipe = system.card, system.recipe
-    weights = card.fingerprint, card.digest, card.config.preset, card.parameters
-    adaptation = card.alpha, card.inner_steps
-    return Origin(card.system, recipe.name, *weights, *adaptation, recipe.backbone.bound)
+    parameters = card.parameters + system._model.backbone.frozen
+    weights = card.fingerprint, card.digest, card.config.preset, parameters
+    tuned = card.alpha, card.inner_steps, recipe.backbone.bound, card.habits, card.sharpness
+    fields = card.system, recipe.name, *weights, *tuned
+    return Origin(*fields)
 
 
 def likelihood(
@@ -52,19 +55,24 @@ def measure(system: System, speakers: Sequence[str], friends: Friends = "real") 
     # For each speaker, their replies' losses under their own persona and then under the rivals'.
     # Where nothing adapts, all personas are one and the same, and the rivals' rows just repeat.
     rivals = min(_RIVALS, len(speakers) - 1)
+    matched = _MATCHED if system.recipe.backbone.pretrained else corpus.shots
     losses = [np.zeros((rivals + 1, len(pairs))) for pairs in held_out]
     scores: list[list[Score]] = []
     written: list[tuple[str, ...]] = []
     for number, persona in enumerate(_personas(system, newcomers)):
         scores.append(persona.score(held_out[number]))
         written += _write(persona, speakers[number], held_out[number])
-        losses[number][0 if system.recipe.adapts else slice(None)] = _nats(scores[-1])
-        for offset in range(1, rivals + 1) if system.recipe.adapts else ():
-            other = (number + offset) % len(speakers)
-            losses[other][offset] = _nats(persona.score(held_out[other]))
+        losses[number][0 if system.recipe.personal else slice(None)] = _nats(scores[-1])
+        others = [(number + n) % len(speakers) for n in range(1, rivals + 1)]
+        if system.recipe.personal and others:
+            nats = iter(_nats(persona.score([p for n in others for p in held_out[n][:matched]])))
+            for offset, other in enumerate(others, start=1):
+                losses[other][offset, :matched] = [next(nats) for _ in held_out[other][:matched]]
 
     result = _result(corpus, speakers, scores)
-    statistics = {**result.statistics, "speaker_match": speaker_match(np.hstack(losses))[:, None]}
+    counted = np.concatenate([np.arange(len(pairs)) < matched for pairs in held_out])
+    match = speaker_match(np.hstack(losses)) * counted[:, None]
+    statistics = {**result.statistics, "speaker_match": match[:, None]}
     statistics |= on_text(corpus, speakers, newcomers, written)
     return replace(result, statistics=statistics, written=written)
 
@@ -118,13 +126,18 @@ def on_text(
     def runs(speaker: str) -> set[Ngram]:
         return {run for text in said(speaker) for run in ngrams(text, style.COPIED_RUN)}
 
-    real, queries, histories, sources = [], [], [], []
+    @cache
+    def lines(speaker: str) -> str:
+        return style.searchable(said(speaker))
+
+    real, queries, histories, sources, friends = [], [], [], [], []
     for speaker, newcomer in zip(speakers, newcomers, strict=True):
         pairs = corpus.held_out(speaker)
         real += [words(pair.response) for pair in pairs]
         queries += [words(pair.query) for pair in pairs]
         histories += [list(chain.from_iterable(said(speaker)))] * len(pairs)
         sources += [runs(speaker).union(*map(runs, newcomer.friends))] * len(pairs)
+        friends += [list(map(lines, newcomer.friends))] * len(pairs)
     lexicon = _lexicon(corpus)
 
     runs_of_replies = [list(map(words, texts)) for texts in zip(*written, strict=True)]
@@ -139,6 +152,7 @@ def on_text(
             "grd_f1": lexicon.grounding_f1(replies, queries, histories),
             "toksim": lexicon.token_similarity(replies, histories),
             "copy_rate": style.copy_rate(replies, sources),
+            "longest_run": style.longest_runs(replies, friends),
         }
         for replies in runs_of_replies
     ]

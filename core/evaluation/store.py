@@ -14,7 +14,7 @@ from core.data.sources import load_corpus, stored_corpora
 from core.errors import UserError
 from core.evaluation.result import Result
 
-FORMAT = 1
+FORMAT = 2  # 1 lacks `habits` and `sharpness`, whose defaults stand in
 Kind = Literal["replies", "gamma", "projection"]
 KINDS: tuple[Kind, ...] = ("replies", "gamma", "projection")
 _KEY = b"friendshot"
@@ -33,6 +33,8 @@ class Origin:
     alpha: float
     inner_steps: int
     bound: bool  # its perplexity is an upper bound
+    habits: float = 0.0
+    sharpness: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,27 @@ def copy_rate(replies: Sequence[Words], sources: Sequence[Set[Ngram]]) -> Floats
     return ratios(counts, [len(reply) for reply in replies])
 
 
+def searchable(texts: Sequence[Words]) -> str:
+    """A line for each text, with a space on both sides of every word."""
+    return "".join(f" {' '.join(text)} \n" for text in texts)
+
+
+def longest_runs(replies: Sequence[Words], sources: Sequence[Sequence[str]]) -> Floats:
+    """The most words in a row that each reply shares with a line of its `searchable` sources."""
+
+    def longest(reply: Words, texts: Sequence[str]) -> int:
+        best = start = 0
+        while start + best < len(reply):
+            run = f" {' '.join(reply[start : start + best + 1])} "
+            if any(run in text for text in texts):
+                best += 1
+            else:
+                start += 1
+        return best
+
+    return means([longest(*pair) for pair in zip(replies, sources, strict=True)])
+
+
 class Lexicon:
     """A corpus's stop words and word weights. They come from its text, so any language has them."""
 

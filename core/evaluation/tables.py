@@ -23,6 +23,8 @@ def tables(results: Results) -> list[Table]:
         _scores(results, "ablations", "Table 2: ablations", (plan.OURS, *plan.ABLATIONS)),
         _gamma(results),
         _scores(results, "context", "The context models", plan.CONTEXT),
+        _scores(results, "beyond", "Past the paper", (plan.OURS, *plan.BEYOND)),
+        _beyond_gains(results),
         _likelihood(results),
         _paired(results),
         _friends(results),
@@ -112,7 +114,7 @@ def _paired(results: Results) -> Table:
         "grd_f1",
         "toksim",
     ]
-    others = (system for system in plan.SYSTEMS if system != plan.OURS)
+    others = (system for system in plan.SYSTEMS if system not in (plan.OURS, *plan.BEYOND))
     rows: list[list[Cell]] = [
         [_name(results, label), *(Score(ours.minus(result, m), METRICS[m].digits) for m in metrics)]
         for _, ours in _whole(results, [plan.OURS])
@@ -122,10 +124,37 @@ def _paired(results: Results) -> Table:
     return Table("paired", title, ["Minus", *_titles(metrics)], rows)
 
 
-def _gain(results: Results, label: str, baseline: str) -> Cell:
+def _gain(results: Results, label: str, baseline: str, metric: str = "ppl") -> Cell:
     if {label, baseline} <= results.replies.keys():
-        return Score(results.replies[label].gain(results.replies[baseline]), 2)
+        return Score(results.replies[label].gain(results.replies[baseline], metric), 2)
     return ""
+
+
+def _beyond_gains(results: Results) -> Table:
+    """Perplexity is per token, so it compares only systems that share a tokenizer."""
+    scored = [system for system in plan.OVERALL if system in results.replies]
+    best = min(scored, key=lambda s: results.replies[s].estimate("ppl").value, default="")
+    rows: list[list[Cell]] = []
+    for system in (system for system in plan.BEYOND if system in results.replies):
+        result, small = results.replies[system], system not in plan.PRETRAINED
+        rows.append([_name(results, system), _gain(results, system, best) if small else ""])
+        rows[-1] += [_gain(results, system, other, "bpb") for other in (plan.OURS, plan.PROMPT)]
+        for metric in ("speaker_match", "dist2"):
+            both = result.whole and any(_whole(results, [plan.OURS]))
+            rows[-1].append(
+                Score(result.minus(results.replies[plan.OURS], metric), 3) if both else ""
+            )
+        rows[-1].append(str(result.longest_run) if result.whole else "")
+    columns = [
+        "System",
+        f"Perplexity, % below {_name(results, best) if best else 'Table 1'}",
+        "Bits per byte, % below PCM+TA",
+        "Bits per byte, % below LM prompt",
+        "Speaker match minus PCM+TA",
+        "Dist-2 minus PCM+TA",
+        "Longest run from a friend",
+    ]
+    return Table("beyond-gains", "Past the paper, by the paired test", columns, rows)
 
 
 def _filled(rows: Iterable[list[Cell]]) -> list[list[Cell]]:

@@ -11,16 +11,16 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from core.data.tokenizer import Tokenizer
 from core.errors import UserError
 from core.learning.config import Config
 from core.workspace import write_file
 
-FORMAT = 1
+FORMAT = 2  # 1 lacks the later settings and card fields, whose defaults stand in
 CARD = "card.json"
 _SCALE = ".scale"
 
@@ -43,6 +43,8 @@ class Card:
     inner_steps: int = 0
     finished: bool = False
     digest: str = ""
+    habits: float = 0.0  # how strongly h_s biases the logits
+    sharpness: float = 1.0  # times the logits under a memory
 
     @property
     def weights_file(self) -> str:
@@ -52,7 +54,7 @@ class Card:
 @dataclass(frozen=True)
 class Checkpoint:
     card: Card
-    tokenizer: Tokenizer
+    tokenizer: str  # its spec; empty for a pretrained model, which has its own
     weights: Mapping[str, Tensor]
 
 
@@ -63,12 +65,14 @@ def write(folder: Path, checkpoint: Checkpoint, compact: bool = False) -> Card:
     if compact:
         rng = torch.Generator().manual_seed(0)
         for name, weight in list(tensors.items()):
+            if name.startswith("memory."):  # a few kilobytes, and each weight matters
+                continue
             scale = tensors[name + _SCALE] = weight.abs().amax(1, True).clamp(min=1e-12) / 127
             # Rounding to the nearest would undo a short run that began from compact weights.
             rounded = (weight / scale + torch.rand(weight.shape, generator=rng)).floor()
             tensors[name] = rounded.clamp(-127, 127).to(torch.int8)
-    spec = bytearray(checkpoint.tokenizer.spec.encode())
-    content = save(tensors | {"tokenizer": torch.frombuffer(spec, dtype=torch.uint8)})
+    spec = torch.tensor(np.frombuffer(checkpoint.tokenizer.encode(), np.uint8))
+    content = save(tensors | {"tokenizer": spec})
     card = replace(checkpoint.card, parameters=parameters, digest=_digest(content))
     write_file(folder / card.weights_file, content)
     write_card(folder, card)
@@ -105,7 +109,7 @@ def read(folder: Path) -> Checkpoint:
     if _digest(content) != card.digest:
         raise BadCheckpoint("has damaged weights")
     tensors = load(content)
-    tokenizer = Tokenizer(tensors.pop("tokenizer").numpy().tobytes().decode())
+    tokenizer = tensors.pop("tokenizer").numpy().tobytes().decode()
     weights = {
         name: tensor * tensors.get(name + _SCALE, 1.0)
         for name, tensor in tensors.items()

@@ -52,7 +52,7 @@ class Cluster:
     def sum_gradients(self, weights: Iterable[Tensor]) -> None:
         """Sparse gradients stay sparse: only the rows that some rank touched are sent."""
         if self.size > 1:
-            gradients = [weight.grad for weight in weights]
+            gradients = [weight.grad for weight in weights if weight.requires_grad]
             for transfer in [dist.all_reduce(g, async_op=True) for g in gradients]:
                 transfer.wait()
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from core.download import DEFAULT_MODEL
 from core.errors import UserError
 
 SHAPE = ("vocabulary", "width", "layers", "heads", "max_tokens")
@@ -55,6 +56,21 @@ class Config:
     ns_weight: float = 1.0  # λ
     negatives: int = 10  # K_ns
 
+    # The memory
+    memory_lr: float = 3e-2
+    memory_dropout: float = 0.25  # in the frozen model under it
+
+    # The pretrained systems
+    lm: str = DEFAULT_MODEL  # a name on the Hugging Face hub, or a folder
+    lm_rank: int = 4  # of LoRA
+    lm_steps: int = 60
+    lm_speakers: int = 2
+    lm_speakers_at_once: int = 1
+    lm_lr: float = 1e-3
+    lm_validations: int = 2
+    prompt_tokens: int = 768  # for examples, if the model's context has that much room
+    prompt_replies: int = 10  # of friends
+
     validations: int = 6  # in a run
     tune: bool = True  # afterwards, choose α and the steps on validation newcomers
 
@@ -67,6 +83,8 @@ class Config:
             "fit_step",
             "cold_share",
             "ns_weight",
+            "memory_dropout",
+            "prompt_replies",
         }
         for name, value in vars(self).items():
             if type(value) in (int, float):
@@ -77,7 +95,8 @@ class Config:
         _require(self.width % (2 * self.heads) == 0, "width must be a multiple of twice the heads")
         _require(self.vocabulary >= 258, "vocabulary must be at least 258")
         _require(self.max_tokens >= 2, "max_tokens must be at least 2")
-        _require(max(self.dropout, self.pooled_dropout) < 1, "dropout must be below 1")
+        dropouts = self.dropout, self.pooled_dropout, self.memory_dropout
+        _require(max(dropouts) < 1, "dropout must be below 1")
         _require(self.cold_share <= 1, "cold_share can't be above 1")
 
 
@@ -106,6 +125,8 @@ PRESETS = {
         dropout=0.0,
         aggregator_lr=3e-3,
         fit_step=0.3,
+        memory_dropout=0.0,
+        lm_steps=10,
         validations=4,
     ),
     "demo": Config(),
@@ -130,6 +151,11 @@ PRESETS = {
         second_order=True,
         projection_lr=3e-4,
         vector_lr=3e-4,
+        lm_rank=16,
+        lm_steps=2000,
+        lm_speakers=16,
+        lm_lr=3e-4,
+        lm_validations=20,
         validations=100,
         tune=False,
     ),

@@ -33,7 +33,7 @@ def add_gradient(
         whole.backward()
         return whole.item()
 
-    weights = list(model.parameters())
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
 
     def work(share: list[Episode]) -> tuple[float, Sequence[Tensor]]:
         part = loss(share)

@@ -21,7 +21,7 @@ from core.models.pcm import Model
 _BETAS = (0.9, 0.98)
 
 
-def _adam(weights: Iterable[Tensor], lr: float, decay: float = 0.0) -> torch.optim.Optimizer:
+def adam(weights: Iterable[Tensor], lr: float, decay: float = 0.0) -> torch.optim.Optimizer:
     return torch.optim.AdamW(weights, lr, _BETAS, weight_decay=decay, fused=True)
 
 
@@ -37,11 +37,13 @@ class Objective:
     # The names of the settings that it goes by
     steps = "steps"
     batch = "speakers"
+    at_once = "speakers_at_once"
+    validations = "validations"
     lr = "lr"
 
     @staticmethod
     def reads(setting: str) -> bool:
-        return True
+        return not setting.startswith(("lm", "prompt_"))
 
     def optimizer(self, model: Model) -> Optimizer:
         """Eq. 3 to 5, with Adam. A step touches only the speaker vectors that it used."""
@@ -51,7 +53,7 @@ class Objective:
         if model.aggregator:
             *layers, projection = model.aggregator.maps()
             groups += [(layers, config.aggregator_lr), ([projection], config.projection_lr)]
-        parts = [_adam(weights, rate) for weights, rate in groups if weights]
+        parts = [adam(weights, rate) for weights, rate in groups if weights]
         if model.aggregator:
             vectors = [model.aggregator.vectors]
             parts.append(torch.optim.SparseAdam(vectors, config.vector_lr, _BETAS))
@@ -60,15 +62,17 @@ class Objective:
     def add_gradients(self, model: Model, step: int) -> Iterator[float]:
         """Adds a piece to the weights' `.grad`, yields its loss, and so on."""
         config = self.config
+        speakers, at_once = getattr(config, self.batch), getattr(config, self.at_once)
 
         def loss(episodes: list[Episode]) -> Tensor:
-            return self._loss(model, episodes, step) / config.speakers
+            mean: Tensor = self._loss(model, episodes, step) / speakers
+            return mean
 
-        slots = range(self.cluster.rank, config.speakers, self.cluster.size)
-        for start in range(0, len(slots), config.speakers_at_once):
+        slots = range(self.cluster.rank, speakers, self.cluster.size)
+        for start in range(0, len(slots), at_once):
             episodes = [
                 self.sampler.episode(step, slot, config.negatives, config.cold_share)
-                for slot in slots[start : start + config.speakers_at_once]
+                for slot in slots[start : start + at_once]
             ]
             yield lanes.add_gradient(model, loss, episodes, self.dtype)
 
@@ -124,9 +128,7 @@ class Pooled(Objective):
         rate, decay = self.config.pooled_lr, self.config.pooled_decay
         table = model.backbone.embedding
         layers = (weight for weight in model.backbone.parameters() if weight is not table)
-        return Optimizer(
-            model, [_adam([table], rate, decay), Muon(layers, rate, decay, self.dtype)]
-        )
+        return Optimizer(model, [adam([table], rate, decay), Muon(layers, rate, decay, self.dtype)])
 
     def add_gradients(self, model: Model, step: int) -> Iterator[float]:
         config, cluster = self.config, self.cluster

@@ -20,6 +20,8 @@ class Optimizer:
         self._clipped: list[list[Tensor]] = [list(model.backbone.parameters())]
         if model.aggregator:
             self._clipped.append(model.aggregator.maps())
+        if model.memory:
+            self._clipped.append(list(model.memory.parameters()))
 
     def update(self, step: int, steps: int) -> None:
         """Apply the gradients, or raise FloatingPointError and leave the weights as they are."""

@@ -19,7 +19,7 @@ from core import workspace
 from core.errors import UserError
 from core.learning.config import Config
 
-FORMAT = 1
+FORMAT = 2  # 1 lacks the later settings, whose defaults stand in
 LOG = "metrics.jsonl"
 _SETTINGS, _STATE = "run.json", "resume.safetensors"
 

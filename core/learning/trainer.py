@@ -87,7 +87,7 @@ class Trainer:
 
     def _after_step(self) -> None:
         progress = self.progress
-        validating = self._due(self._run.config.validations)
+        validating = self._due(getattr(self._run.config, self._objective.validations))
         if validating or self._due(_LOG_LINES):
             line = {"step": progress.step, "train_loss": fmean(progress.unlogged)}
             if validating:

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from core.data.split import Ints
+from core.data.tokenizer import END, START, Example
 from core.models.attention import Cache
 from core.models.dropout import Dropout
 from core.models.packing import Batch
@@ -54,6 +56,10 @@ class Backbone(nn.Module):
     reads_context = False  # the turns before the query
     reads_retrieved = False  # replies that friends gave to similar queries
     bound = False  # its loss is an upper bound on the negative log-likelihood
+    pretrained = False
+    frozen = 0  # how many weights it uses beyond its own
+    end = END
+    unsaid: Sequence[int] = (START,)  # tokens that no reply has
 
     def __init__(
         self,
@@ -87,6 +93,15 @@ class Backbone(nn.Module):
     def decode(self, weights: Weights, decoding: Decoding, tokens: Tensor) -> Tensor:
         """Take one more token of each reply, and give the state that the output layer reads."""
         raise NotImplementedError
+
+    def logits(self, weights: Weights, states: Tensor) -> Tensor:
+        return weights.logits(self.embedding, states)
+
+    def read(
+        self, weights: Weights, support: Sequence[Example], retrieved: Sequence[Ints]
+    ) -> Weights:
+        """The weights once they have read these as a prompt, if the model can read one."""
+        return weights
 
     def loss(
         self,

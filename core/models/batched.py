@@ -25,6 +25,13 @@ class SpeakerWeights(Weights):
     def of(self, speaker: int) -> Weights:
         return Weights({key: stack.detach()[speaker] for key, stack in self.values.items()})
 
+    def trainable(self, speaker: int) -> Weights:
+        def own(key: Tensor) -> Tensor:
+            value, leaf = self.values[key][speaker], self.leaves[key]
+            return value if leaf is self.values[key] else value.detach() + (leaf - leaf.detach())
+
+        return Weights({key: own(key) for key in self.values})
+
     def embed(self, table: Tensor, ids: Tensor, owner: Tensor) -> Tensor:
         return grouped.lookup(self.values[table], self.leaves[table], ids, owner)
 

@@ -1,4 +1,4 @@
-"""The personalized conversation model: a backbone and, if the recipe has one, a TA."""
+"""The personalized conversation model: a backbone and, as the recipe says, a TA or a memory."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from core.models.aggregator import SpeakerTable, Surroundings
 from core.models.backbone import Backbone
+from core.models.memory import MemoryHead
 from core.models.weights import Weights
 
 
@@ -17,16 +18,18 @@ class Model(nn.Module):
         aggregator: SpeakerTable | None,
         self_embedding: bool,
         adapts_ta: bool,
+        memory: MemoryHead | None = None,
     ) -> None:
         super().__init__()
         self.backbone = backbone
         self.aggregator = aggregator
+        self.memory = memory
         self.self_embedding = self_embedding  # False is the paper's -SelfEmb: v_s stays zero
         self.adapts_ta = adapts_ta  # True is the paper's "TA as MAML's base"
 
     @property
     def device(self) -> torch.device:
-        return self.backbone.embedding.device
+        return next(self.backbone.parameters()).device
 
     def phi(self, dtype: torch.dtype | None = None) -> dict[Tensor, Tensor]:
         """All that the inner loop adapts: as a rule, the conversation model's weights."""
@@ -37,6 +40,8 @@ class Model(nn.Module):
     def move(self, device: torch.device) -> None:
         """The speaker vectors stay on the CPU, the one device sure to have sparse updates."""
         self.backbone.to(device)
+        if self.memory:
+            self.memory.to(device)
         if self.aggregator:
             for layer in self.aggregator.children():
                 layer.to(device)

@@ -1,14 +1,17 @@
 """Top-k sampling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from core.data.tokenizer import END, START
+from core.data.tokenizer import START
 from core.models.backbone import Backbone
 from core.models.packing import Batch
 from core.models.weights import Weights
+
+# From the logits of the unfinished replies, their numbers and their tokens so far, to new logits.
+Adjust = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def sample(logits: Tensor, noise: Tensor, top_k: int, temperature: float) -> Tensor:
@@ -30,24 +33,30 @@ def generate(
     seeds: Sequence[int],
     top_k: int,
     temperature: float,
-) -> list[list[int]]:
-    """A reply for each query. Each has its own seed, so none depends on the rest of the batch."""
+    adjust: Adjust | None = None,
+) -> Iterator[Tensor]:
+    """A reply for each query, as far as it is written after each step, filled up with `model.end`.
+
+    Each has its own seed, so none depends on the rest of the batch.
+    """
     decoding, device = model.prefill(weights, batch, prefix, seeds), batch.labels.device
     generators = [torch.Generator().manual_seed(seed) for seed in seeds]
-    written = torch.full((len(seeds), model.max_tokens), END)
+    written = torch.full((len(seeds), model.max_tokens), model.end)
     unfinished, tokens = torch.arange(len(seeds)), torch.full((len(seeds),), START)
     for step in range(model.max_tokens):
-        states = model.decode(weights, decoding, tokens.to(device))
-        logits = weights.linear(model.embedding, states).float().cpu()
+        logits = model.logits(weights, model.decode(weights, decoding, tokens.to(device))).float()
         if not logits.sum().isfinite():
             raise FloatingPointError
-        logits[:, [START] if step else [START, END]] = -torch.inf  # a reply is never empty
+        if adjust:
+            logits = adjust(logits, unfinished, written[unfinished, :step])
+        logits = logits.cpu()
+        logits[:, [*model.unsaid, *([] if step else [model.end])]] = -torch.inf  # never empty
         noise = [torch.rand(logits.shape[1], generator=generators[n]) for n in unfinished.tolist()]
         tokens = written[unfinished, step] = sample(logits, torch.stack(noise), top_k, temperature)
-        going_on = tokens != END
+        yield written
+        going_on = tokens != model.end
         if not going_on.any():
             break
         if not going_on.all():
             unfinished, tokens = unfinished[going_on], tokens[going_on]
             decoding.keep(going_on.to(device))
-    return written.tolist()

@@ -17,10 +17,15 @@ Tensors = Mapping[Tensor, Tensor]  # from a module's parameter to the value that
 class Weights:
     """One set of weights for every row, applied in the textbook way."""
 
-    def __init__(self, values: Tensors) -> None:
+    def __init__(self, values: Tensors, bias: Tensor | None = None) -> None:
         self.values = values
+        self.bias = bias  # added to the logits
 
     def of(self, speaker: int) -> "Weights":
+        return self
+
+    def trainable(self, speaker: int) -> "Weights":
+        """`of`, but gradients flow through it."""
         return self
 
     def embed(self, table: Tensor, ids: Tensor, owner: Tensor) -> Tensor:
@@ -29,8 +34,12 @@ class Weights:
     def linear(self, matrix: Tensor, x: Tensor, spans: Spans = ()) -> Tensor:
         return F.linear(x, self.values[matrix])
 
-    def token_losses(self, table: Tensor, x: Tensor, labels: Tensor) -> Tensor:
+    def logits(self, table: Tensor, x: Tensor) -> Tensor:
         logits = self.linear(table, x)
+        return logits if self.bias is None else logits + self.bias
+
+    def token_losses(self, table: Tensor, x: Tensor, labels: Tensor) -> Tensor:
+        logits = self.logits(table, x)
         precise = torch.promote_types(logits.dtype, torch.float32)
         return F.cross_entropy(logits.to(precise), labels, reduction="none")
 

@@ -27,15 +27,16 @@ def load_system(corpus: Corpus, system: str = "pcm-ta", *, device: str = "auto")
 @torch.inference_mode(False)
 def open_system(corpus: Corpus, system: str, folder: Path, device: str) -> System:
     saved = read(corpus, system, folder)
-    speakers = len(corpus.training_speakers)
-    model = recipe(system).build(saved.card.config, saved.tokenizer.size, speakers)
+    how, config = recipe(system), saved.card.config
+    tokenizer = how.tokenizer(config, saved.tokenizer)
+    model = how.build(config, tokenizer.size, len(corpus.training_speakers))
     try:
-        model.load_state_dict(saved.weights)
+        model.load_state_dict(saved.weights, strict=how.trained)
     except RuntimeError as error:
         problem = f"The checkpoint in {folder} has weights that don't fit its card."
         raise Unusable(problem, corpus.name, system) from error
     model.move(pick_device(device))
-    return System(saved.card, corpus, model, saved.tokenizer, folder == _bundled(corpus, system))
+    return System(saved.card, corpus, model, tokenizer, folder == _bundled(corpus, system))
 
 
 def trained_systems(corpus: Corpus) -> list[str]:

@@ -6,13 +6,18 @@ from typing import Any, Literal
 
 import torch
 
+from core.data.pretrained_tokenizer import open_tokenizer
+from core.data.tokenizer import Tokenizer
 from core.errors import UserError
 from core.learning.config import Config
 from core.learning.objectives import Annealed, Objective, Pooled, Rewired, Supervised
+from core.learning.remembering import LmMeta, LmRemembered, Remembered
 from core.models import recurrent
 from core.models.aggregator import Aggregator, MeanAggregator, SpeakerTable
 from core.models.backbone import Backbone
+from core.models.memory import MemoryHead
 from core.models.pcm import Model
+from core.models.pretrained import Pretrained
 from core.models.retrieval_model import RetrievalModel
 from core.models.speaker_models import SpeakerModel, Vhucm
 from core.models.transformer import Transformer
@@ -32,22 +37,44 @@ class Recipe:
     aggregator: type[SpeakerTable] | None = None
     self_embedding: bool = True  # False keeps a speaker's own vector at zero
     node2vec: bool = False  # speaker vectors start from the graph, and not from words
+    reads: bool = False  # it takes in the support set as text, with no gradient step
+    memory: bool = False  # of the speaker's and the friends' replies
+
+    @property
+    def personal(self) -> bool:
+        return bool(self.adapts or self.reads)
+
+    @property
+    def trained(self) -> bool:
+        """False if its checkpoint needs no weights."""
+        return bool(self.objective or self.start)
+
+    @property
+    def uses_friends(self) -> bool:
+        return bool(self.aggregator or self.memory)
+
+    def tokenizer(self, config: Config, spec: str) -> Tokenizer:
+        return open_tokenizer(config.lm) if self.backbone.pretrained else Tokenizer(spec)
 
     def starts_from(self, config: Config) -> str | None:
         """None is a random start."""
-        return self.start if config.from_pooled or not self.objective else None
+        return self.start if config.from_pooled or self.memory or not self.objective else None
 
     def build(self, config: Config, vocabulary: int, speakers: int) -> Model:
         """A model with random weights, the same for the same seed."""
         rng = torch.Generator().manual_seed(config.seed)
         shape = config.width, config.layers, config.heads, config.max_tokens
-        backbone = self.backbone(vocabulary, *shape, rng)
+        if self.backbone.pretrained:
+            backbone: Backbone = Pretrained(config, bool(self.aggregator), rng)
+        else:
+            backbone = self.backbone(vocabulary, *shape, rng).requires_grad_(not self.memory)
         if self.wide:
             assert isinstance(backbone, Transformer)
             ta = Aggregator(speakers, config.width, rng)
             backbone.widen(sum(weight.numel() for weight in ta.parameters()), rng)
         aggregator = self.aggregator(speakers, config.width, rng) if self.aggregator else None
-        return Model(backbone, aggregator, self.self_embedding, self.adapts == "model and TA")
+        memory, adapts_ta = MemoryHead(rng) if self.memory else None, self.adapts == "model and TA"
+        return Model(backbone, aggregator, self.self_embedding, adapts_ta, memory)
 
 
 _OURS = Recipe(
@@ -138,6 +165,42 @@ RECIPES = {
     "dcgm-1": _recurrent("DCGM-I", "Reads context and message as one bag.", recurrent.Dcgm1),
     "dcgm-2": _recurrent("DCGM-II", "Reads context and message as two bags.", recurrent.Dcgm2),
     "sden": _recurrent("SDEN", "Reads the earlier turns one by one, in order.", recurrent.Sden),
+    # Past the paper
+    "friend-memory": Recipe(
+        "Friend memory",
+        "The pooled Transformer, with a memory of the speaker's and their friends' replies.",
+        objective=Remembered,
+        adapts=None,
+        reads=True,
+        memory=True,
+    ),
+    "lm-prompt": Recipe(
+        "LM prompt",
+        "A frozen pretrained model, with the support set in its prompt. It ignores friends.",
+        Pretrained,
+        start=None,
+        objective=None,
+        adapts=None,
+        reads=True,
+    ),
+    "lm-pcm-ta": Recipe(
+        "LM PCM+TA",
+        "PCM+TA on a pretrained model: a soft prefix from friends, and MAML over LoRA weights.",
+        Pretrained,
+        start=None,
+        objective=LmMeta,
+        aggregator=Aggregator,
+    ),
+    "lm-friends": Recipe(
+        "LM friends",
+        "A pretrained model that is trained to read the speaker's and their friends' replies.",
+        Pretrained,
+        start="friend-memory",
+        objective=LmRemembered,
+        adapts=None,
+        reads=True,
+        memory=True,
+    ),
     # What the others start from
     "pooled": Recipe(
         "Pooled start",

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
@@ -14,13 +14,15 @@ from numpy.typing import NDArray
 
 from core.data.corpus import Corpus, Newcomer, Pair
 from core.data.graph import Neighbourhood
+from core.data.memories import Archive
 from core.data.split import Ints
 from core.data.tokenizer import Example, Tokenizer
 from core.data.tokens import TrainingTokens
 from core.errors import UserError
-from core.learning import fast, speaker_vectors
+from core.learning import fast, habits, speaker_vectors
 from core.learning.checkpoint import Card
 from core.learning.device import pick_dtype
+from core.learning.objectives import Objective
 from core.learning.task_embedding import fit_vector
 from core.models.batched import SharedWeights
 from core.models.packing import Batch, pack
@@ -104,10 +106,14 @@ class System:
         found = [persona.embedding for persona in self._personas(newcomers, around, steps)]
         return np.array(found, np.float32)
 
+    @property
+    def _at_once(self) -> int:
+        return int(getattr(self.card.config, (self.recipe.objective or Objective).at_once))
+
     def _personas(
         self, newcomers: Sequence[Newcomer], around: Sequence[Neighbourhood], steps: int | None
     ) -> Iterator[Persona]:
-        size = self.card.config.speakers_at_once
+        size = self._at_once
         for part in (slice(start, start + size) for start in range(0, len(newcomers), size)):
             yield from deque(self._adapt(newcomers[part], steps, None, around[part]), maxlen=1)[0]
 
@@ -130,6 +136,9 @@ class System:
         around = around or [self.neighbourhood(newcomer.friends) for newcomer in newcomers]
         encoders = [partial(self._encode, theirs.friends) for theirs in around]
         examples = [read(n.support) for read, n in zip(encoders, newcomers, strict=True)]
+        if self.recipe.reads:
+            yield list(map(self._reader, newcomers, encoders, examples, around))
+            return
         loop = self._steps(pack(examples, model.device, self._dtype), around, alpha)
         for step, (weights, task) in enumerate(
             islice(loop, steps + 1 if self.recipe.adapts else 1)
@@ -137,10 +146,54 @@ class System:
             with torch.no_grad():
                 both = task.h(weights) if task else None, prefix(task, weights)
             own = [[None] * len(newcomers) if rows is None else rows.split(1) for rows in both]
-            yield [
-                Persona(step, model.backbone, self._tokenizer, read, weights.of(speaker), *rows)
-                for speaker, (read, *rows) in enumerate(zip(encoders, *own, strict=True))
-            ]
+            personas = (
+                Persona(step, model.backbone, self._tokenizer, read, weights.of(speaker), h, given)
+                for speaker, (read, h, given) in enumerate(zip(encoders, *own, strict=True))
+            )
+            yield [self._with_habits(persona, self.card.habits) for persona in personas]
+
+    @torch.no_grad()
+    def _reader(
+        self,
+        newcomer: Newcomer,
+        encoder: Callable[[Sequence[Pair]], list[Example]],
+        support: list[Example],
+        around: Neighbourhood,
+    ) -> Persona:
+        """A persona that has read the support set, and taken no step."""
+        model, memory, cite, retrieved = self._model, None, None, []
+        if model.memory:
+            memories = self._archive.memories(support, around)
+            memory = replace(model.memory(memories), sharpness=self.card.sharpness)
+            cite = partial(self._archive.cite, memories, newcomer.support)
+            wanted = self.card.config.prompt_replies * model.backbone.pretrained
+            retrieved = memories.most_like_own(wanted)
+        weights = model.backbone.read(Weights(model.phi(self._dtype)), support, retrieved)
+        return Persona(
+            0, model.backbone, self._tokenizer, encoder, weights, None, None, memory, cite
+        )
+
+    def _with_habits(self, persona: Persona, strength: float) -> Persona:
+        if not strength or persona._h is None:
+            return persona
+        bias = strength * persona._h.float() @ self._habits
+        return replace(persona, _weights=Weights(persona._weights.values, bias))
+
+    @cached_property
+    def _habits(self) -> torch.Tensor:
+        counts = self._tokens.word_counts()
+        busiest = np.argsort(-counts.sum(1), kind="stable")[: habits.MOST_SPEAKERS]
+        h = self.embeddings([self.corpus.speakers[number] for number in busiest])
+        assert h is not None
+        return habits.fit(h, counts[busiest]).to(self._model.device)
+
+    @cached_property
+    def _tokens(self) -> TrainingTokens:
+        return TrainingTokens(self.corpus, self._tokenizer, self.card.config.max_tokens)
+
+    @cached_property
+    def _archive(self) -> Archive:
+        return Archive(self._tokens)
 
     def _steps(
         self, support: Batch, around: Sequence[Neighbourhood], alpha: float
@@ -170,7 +223,7 @@ class System:
             return None
         from core.data.retrieval import Retriever
 
-        return Retriever(TrainingTokens(self.corpus, self._tokenizer, self.card.config.max_tokens))
+        return Retriever(self._tokens)
 
     def _training_numbers(self, speakers: Sequence[str]) -> list[int]:
         for speaker in speakers:

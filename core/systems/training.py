@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
+from core import download
 from core.data.corpus import Corpus
 from core.data.episodes import Sampler
-from core.data.tokenizer import Tokenizer
 from core.data.tokens import TrainingTokens, corpus_tokenizer
 from core.errors import UserError
 from core.learning import checkpoint, runs, speaker_vectors
@@ -23,6 +23,7 @@ from core.learning.objectives import Objective
 from core.learning.runs import Progress, Run, State
 from core.learning.trainer import Trainer
 from core.models.pcm import Model
+from core.models.pretrained import Pretrained
 from core.systems import loading
 from core.systems.recipes import recipe
 from core.systems.system import System
@@ -38,6 +39,8 @@ def train(
 ) -> tuple[Path, Card]:
     """`changes` are the settings that differ from the preset's. Gives the run's folder and card."""
     changes = {**changes, **recipe(system).settings}
+    if recipe(system).backbone.pretrained:
+        download.folder(configure(changes).lm)  # say so now, not after training its start
     with runs.only_writer(corpus.name, system) if cluster.leads else nullcontext():
         run = cluster.from_leader(lambda: _open_run(corpus, system, changes, resume))
         state = cluster.from_leader(run.read_state) or _first_state(corpus, system, run, cluster)
@@ -84,15 +87,18 @@ def _resumed(run: Run, corpus: Corpus, system: str, changes: dict[str, Any]) -> 
     length = (recipe(system).objective or Objective).steps
     for name, value in changes.items():
         had = getattr(run.config, name)
-        if value != had and name != "speakers_at_once" and not (name == length and value > had):
+        if value != had and not name.endswith("_at_once") and not (name == length and value > had):
             raise UserError(f"Can't resume with {name} {value}: that run has {had}. {again}")
     return replace(run, changes=run.changes | changes, config=replace(run.config, **changes))
 
 
 def _first_state(corpus: Corpus, system: str, run: Run, cluster: Cluster) -> State:
     config, how = run.config, recipe(system)
+    pretrained = how.backbone.pretrained
     if start := how.starts_from(config):
         state = _start(corpus, start, run, cluster)
+    elif pretrained:
+        state = State(Progress(), "", {}, {})
     else:
         spec = cluster.from_leader(lambda: corpus_tokenizer(corpus, config.vocabulary).spec)
         state = State(Progress(), spec, {}, {})
@@ -100,10 +106,13 @@ def _first_state(corpus: Corpus, system: str, run: Run, cluster: Cluster) -> Sta
     def vectors() -> torch.Tensor:
         if how.node2vec:
             return speaker_vectors.from_graph(corpus.graph, config)
-        tokens = TrainingTokens(corpus, Tokenizer(state.tokenizer), config.max_tokens)
+        tokens = TrainingTokens(corpus, how.tokenizer(config, state.tokenizer), config.max_tokens)
+        if pretrained:
+            table = Pretrained(config, False, torch.Generator()).word_vectors()
+            return speaker_vectors.from_words(tokens, table)
         return speaker_vectors.from_words(tokens, state.weights["backbone.embedding"])
 
-    if how.aggregator and (how.node2vec or start):
+    if how.aggregator and (how.node2vec or start or pretrained):
         state.weights["aggregator.vectors"] = cluster.from_leader(vectors)
     return state
 
@@ -119,7 +128,7 @@ def _start(corpus: Corpus, start: str, run: Run, cluster: Cluster) -> State:
         folder = train_missing(corpus, start, given, cluster)
     log.info("Starting from %s.", folder)
     saved = cluster.from_leader(lambda: loading.read(corpus, start, folder))
-    return State(Progress(saved.card.digest), saved.tokenizer.spec, dict(saved.weights), {})
+    return State(Progress(saved.card.digest), saved.tokenizer, dict(saved.weights), {})
 
 
 def train_missing(
@@ -144,7 +153,8 @@ def _was_begun(corpus: Corpus, system: str, changes: Mapping[str, Any]) -> bool:
 
 def _system(corpus: Corpus, system: str, run: Run, state: State, device: torch.device) -> System:
     """The system in training. It shares the model that the trainer updates."""
-    config, tokenizer, how = run.config, Tokenizer(state.tokenizer), recipe(system)
+    config, how = run.config, recipe(system)
+    tokenizer = how.tokenizer(config, state.tokenizer)
     model: Model = how.build(config, tokenizer.size, len(corpus.training_speakers))
     model.load_state_dict(state.weights, strict=False)  # a start lacks what a system adds
     model.move(device)
@@ -156,8 +166,8 @@ def _system(corpus: Corpus, system: str, run: Run, state: State, device: torch.d
 
 def _keep(run: Run, system: System, progress: Progress) -> Card:
     card = replace(system.card, step=progress.step, validation_loss=progress.best)
-    weights = system._model.state_dict()
-    return checkpoint.write(run.folder, Checkpoint(card, system._tokenizer, weights))
+    weights = system._model.state_dict() if system.recipe.trained else {}
+    return checkpoint.write(run.folder, Checkpoint(card, system._tokenizer.spec, weights))
 
 
 def _finish(run: Run, system: System) -> Card:
@@ -165,11 +175,11 @@ def _finish(run: Run, system: System) -> Card:
     best = loading.read(system.corpus, system.card.system, run.folder)
     if best.card.finished:
         return best.card
-    system._model.load_state_dict(best.weights)
+    system._model.load_state_dict(best.weights, strict=system.recipe.trained)
     card = replace(best.card, config=run.config)
-    if system.recipe.adapts and run.config.tune:
+    if run.config.tune:
         card = tune(replace(system, card=card))
-    elif card.validation_loss is None:  # it took no steps of its own
+    if card.validation_loss is None:  # it took no steps of its own
         card = replace(card, validation_loss=validation_loss(system))
     card = replace(card, finished=True)
     checkpoint.write_card(run.folder, card)

@@ -1,6 +1,6 @@
 """Measures a system on validation newcomers, and tunes its adaptation on them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,36 +12,77 @@ from core.systems.system import System
 
 ALPHAS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
 STEPS = 5
+HABITS = (0.0, 0.25, 0.5, 0.75, 1.0)
+SHARPNESS = (1.0, 0.96, 0.92, 0.88, 0.84)
+_NOISE = 0.001  # nats per token: a smaller gain does not switch an option on
+_FEW = 16  # newcomers, for a pretrained model, whose every pass costs fifty of a small one's
 
 
 def validation_loss(system: System) -> float:
     """Nats per token of the held-out replies. Raises FloatingPointError if that is not finite."""
-    corpus = system.corpus
-    speakers = corpus.validation_newcomers
-    personas = system.personas([corpus.newcomer(speaker) for speaker in speakers])
     try:
-        nats, tokens = sum(map(_totals, [system] * len(speakers), personas, speakers), np.zeros(2))
+        return _losses(system, [0.0], lambda persona, _: persona)[0]
     except Diverged:
         raise FloatingPointError from None
-    return float(nats / tokens)
 
 
 def tune(system: System) -> Card:
-    """The card, with the α and the number of steps that do best. Every system gets one grid."""
-    alphas = tqdm(ALPHAS, "Tuning adaptation on validation newcomers", unit="alpha")
+    """The card, with the options that do best. All systems that have an option get one grid."""
+    card = tune_steps(system) if system.recipe.adapts else system.card
+    return tune_output(replace(system, card=card))
+
+
+def tune_steps(system: System) -> Card:
+    grid, most = (ALPHAS[1::2], 2) if system.recipe.backbone.pretrained else (ALPHAS, STEPS)
+    alphas = tqdm(grid, "Tuning adaptation on validation newcomers", unit="alpha")
     loss, steps, alpha = min(
-        (loss, steps, alpha) for alpha in alphas for steps, loss in _curve(system, alpha)
+        (loss, steps, alpha) for alpha in alphas for steps, loss in _curve(system, alpha, most)
     )
     return replace(system.card, validation_loss=loss, alpha=alpha, inner_steps=steps)
 
 
-def _curve(system: System, alpha: float) -> Iterator[tuple[int, float]]:
+def tune_output(system: System) -> Card:
+    """How strongly h_s biases the logits, or how much a memory softens them."""
+
+    def softened(persona: Persona, sharpness: float) -> Persona:
+        assert persona._memory
+        return replace(persona, _memory=replace(persona._memory, sharpness=sharpness))
+
+    if system.recipe.backbone.pretrained:
+        return system.card
+    if system.recipe.memory:
+        loss, sharpness = _best(SHARPNESS, _losses(system, SHARPNESS, softened))
+        return replace(system.card, validation_loss=loss, sharpness=sharpness)
+    if system.recipe.aggregator:
+        loss, habits = _best(HABITS, _losses(system, HABITS, system._with_habits))
+        return replace(system.card, validation_loss=loss, habits=habits)
+    return system.card
+
+
+def _best(options: Sequence[float], losses: Sequence[float]) -> tuple[float, float]:
+    """The first option is the one that changes nothing."""
+    best = min(zip(losses, options, strict=True))
+    return best if best[0] < losses[0] - _NOISE else (losses[0], options[0])
+
+
+def _losses(
+    system: System, options: Sequence[float], change: Callable[[Persona, float], Persona]
+) -> list[float]:
+    speakers, totals = _speakers(system), np.zeros((len(options), 2))
+    personas = system.personas([system.corpus.newcomer(speaker) for speaker in speakers])
+    for persona, speaker in zip(personas, speakers, strict=True):
+        totals += [_totals(system, change(persona, option), speaker) for option in options]
+    losses: list[float] = (totals[:, 0] / totals[:, 1]).tolist()
+    return losses
+
+
+def _curve(system: System, alpha: float, most: int) -> Iterator[tuple[int, float]]:
     """The loss after 1, 2, ... steps."""
-    corpus, size = system.corpus, system.card.config.speakers_at_once
-    totals = np.zeros((STEPS, 2))
-    for start in range(0, len(corpus.validation_newcomers), size):
-        speakers = corpus.validation_newcomers[start : start + size]
-        steps = system._adapt([corpus.newcomer(s) for s in speakers], STEPS, alpha)
+    corpus, everyone, size = system.corpus, _speakers(system), system._at_once
+    totals = np.zeros((most, 2))
+    for start in range(0, len(everyone), size):
+        speakers = everyone[start : start + size]
+        steps = system._adapt([corpus.newcomer(s) for s in speakers], most, alpha)
         next(steps)
         for total, personas in zip(totals, steps, strict=True):
             try:
@@ -49,6 +90,10 @@ def _curve(system: System, alpha: float) -> Iterator[tuple[int, float]]:
             except Diverged:
                 total += (np.inf, 1)
     return enumerate((totals[:, 0] / totals[:, 1]).tolist(), start=1)
+
+
+def _speakers(system: System) -> Sequence[str]:
+    return system.corpus.validation_newcomers[: _FEW if system.recipe.backbone.pretrained else None]
 
 
 def _totals(system: System, persona: Persona, speaker: str) -> np.ndarray:

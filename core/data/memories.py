@@ -1,0 +1,142 @@
+"""Gathers the messages that a memory reads: the support set's, and those of nearby speakers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from core.data.corpus import Pair
+from core.data.graph import Neighbourhood
+from core.data.split import Ints
+from core.data.tokenizer import Example
+from core.data.tokens import TrainingTokens, ranges
+
+# The kinds of author. HEARD wrote the support set's queries, and SECOND is a friend's friend.
+OWN, HEARD, FRIEND, SECOND, QUERY = range(5)
+BLANK = -1  # stands before a message's first token
+_REPLIES = {FRIEND: 1000, SECOND: 600}  # in all, so that the cost does not depend on the graph
+_MOST_SECOND = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Memories:
+    """N tokens of M messages by A authors. The first two authors are OWN and HEARD."""
+
+    tokens: Ints  # [N]
+    lengths: Ints  # [M]
+    author: Ints  # [M]
+    rows: Ints  # [M] in the corpus's messages, or for OWN and HEARD in the support set
+    kinds: Ints  # [A]
+    speakers: Ints  # [A]; -1 for OWN and HEARD
+    usual: NDArray[np.float32]  # [vocabulary] each token's share of everyone's replies
+
+    @cached_property
+    def message(self) -> Ints:
+        """[N]"""
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @cached_property
+    def before(self) -> Ints:
+        """[N, 3]"""
+        return preceding(self.tokens, self.lengths)
+
+    def after(self, previous: Ints) -> tuple[Ints, Ints]:
+        """Every (i, j) such that the token j follows a token equal to `previous[i]`."""
+        order, keys = self._by_previous
+        firsts, ends = (np.searchsorted(keys, previous, side) for side in ("left", "right"))
+        asked = np.repeat(np.arange(len(previous)), ends - firsts)
+        return asked, order[ranges(firsts, ends - firsts)]
+
+    def continuations(self, runs: Ints) -> Ints:
+        """[2, K]: rows of `runs`, each with a token that follows that run in some message."""
+        rows, slots = self.after(runs[:, -1])
+        for back in range(2, runs.shape[1] + 1):
+            earlier = (slots - back).clip(0)
+            same = (slots >= back) & (self.message[earlier] == self.message[slots])
+            same &= self.tokens[earlier] == runs[rows, -back]
+            rows, slots = rows[same], slots[same]
+        return np.stack([rows, self.tokens[slots]])
+
+    def most_like_own(self, count: int) -> list[Ints]:
+        """The friends' replies that share the rarest words with the support set, best first."""
+        theirs = np.flatnonzero(self.kinds[self.author] == FRIEND)
+        if not (count and len(theirs)):
+            return []
+        own = np.isin(self.tokens, self.tokens[self.author[self.message] <= HEARD])
+        _, once = np.unique(self.message * len(self.usual) + self.tokens, return_index=True)
+        rare = (-np.log(self.usual[self.tokens] * 300)).clip(0)  # nothing for the commonest
+        shared = np.bincount(self.message[once], (own * rare)[once], len(self.lengths))
+        scores = (shared / (self.lengths + 8))[theirs]  # a prompt pays by the token
+        ends = self.lengths.cumsum()
+        best = theirs[np.argsort(-scores, kind="stable")[:count]]
+        return [self.tokens[ends[m] - self.lengths[m] : ends[m]] for m in best]
+
+    @cached_property
+    def _by_previous(self) -> tuple[Ints, Ints]:
+        order = np.argsort(self.before[:, 0], kind="stable")
+        return order, self.before[order, 0]
+
+
+class Archive:
+    """Holds training speakers' replies only, so no newcomer's can reach a memory."""
+
+    def __init__(self, tokens: TrainingTokens) -> None:
+        self._tokens, self._corpus = tokens, tokens.corpus
+        self._counts = self._count(np.arange(self._corpus.training_pairs))
+
+    def memories(
+        self, support: Sequence[Example], around: Neighbourhood, speaker: int | None = None
+    ) -> Memories:
+        """`speaker` is the training speaker who poses as a newcomer, if one does."""
+        second = np.concatenate([np.zeros(0, np.int64), *around.second])
+        second, ties = np.unique(second[~np.isin(second, around.friends)], return_counts=True)
+        second = second[np.argsort(-ties, kind="stable")[:_MOST_SECOND]]
+        groups = {FRIEND: around.friends, SECOND: second}
+        theirs = [
+            self._replies(other, speaker)[-(_REPLIES[kind] // len(others)) :]
+            for kind, others in groups.items()
+            for other in others
+        ]
+        own = [e.target for e in support] + [e.source[1:] for e in support]
+        rows = np.concatenate([np.zeros(0, np.int64), *theirs])
+        tokens, lengths = self._tokens.joined(rows)
+        counts = self._counts
+        if speaker is not None:  # a newcomer's replies are in no count
+            counts = counts - self._count(np.arange(*self._corpus.starts[speaker : speaker + 2]))
+        return Memories(
+            tokens=np.concatenate([*own, tokens]),
+            lengths=np.array([*map(len, own), *lengths], np.int64),
+            author=np.repeat(np.arange(2 + len(theirs)), [len(support)] * 2 + [*map(len, theirs)]),
+            rows=np.concatenate([np.tile(np.arange(len(support)), 2), rows]),
+            kinds=np.repeat([OWN, HEARD, FRIEND, SECOND], [1, 1, *map(len, groups.values())]),
+            speakers=np.concatenate([[-1, -1], *groups.values()]),
+            usual=((counts + 1) / (counts + 1).sum()).astype(np.float32),
+        )
+
+    def cite(
+        self, memories: Memories, support: Sequence[Pair], message: int
+    ) -> tuple[str | None, str]:
+        """A remembered message's author, if a training speaker, and its text."""
+        author, row = memories.author[message], memories.rows[message]
+        if author <= HEARD:
+            return None, support[row].response if author == OWN else support[row].query
+        corpus = self._corpus
+        return corpus.speakers[memories.speakers[author]], corpus.texts(np.array([row]))[0]
+
+    def _replies(self, author: int, speaker: int | None = None) -> Ints:
+        """Message rows. No reply answers a newcomer, so none may answer one who poses as one."""
+        pairs, span = self._corpus.pairs, slice(*self._corpus.starts[author : author + 2])
+        return pairs.response[span][pairs.addressee[span] != speaker]
+
+    def _count(self, pairs: Ints) -> Ints:
+        tokens, _ = self._tokens.joined(self._corpus.pairs.response[pairs])
+        return np.bincount(tokens, minlength=self._tokens.tokenizer.size)
+
+
+def preceding(tokens: Ints, lengths: Ints) -> Ints:
+    """For each token of some messages laid end to end, the three before it, nearest first."""
+    position = ranges(np.zeros_like(lengths), lengths)
+    columns = [np.where(position >= back, np.roll(tokens, back), BLANK) for back in (1, 2, 3)]
+    return np.stack(columns, axis=1)

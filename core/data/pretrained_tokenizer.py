@@ -1,0 +1,60 @@
+"""A pretrained language model's tokenizer, behind the interface of our own."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+import numpy as np
+from tokenizers import decoders
+
+from core import download
+from core.data.split import Ints
+from core.data.tokenizer import Tokenizer
+from core.errors import UserError
+
+
+class PretrainedTokenizer(Tokenizer):
+    """A message is one line, so the end of the line is the end of a reply."""
+
+    spec = ""  # a checkpoint names the model instead
+
+    def __init__(self, model: str) -> None:
+        folder = download.folder(model)
+        from transformers import AutoConfig, AutoTokenizer
+
+        try:
+            theirs = AutoTokenizer.from_pretrained(folder)
+            self.size = AutoConfig.from_pretrained(folder).get_text_config().vocab_size
+        except (OSError, ValueError) as error:
+            raise UserError(f"{model} is not a language model that can be read: {error}") from error
+        self._bpe = theirs.backend_tokenizer
+        self._bpe.encode_special_tokens = True  # so that a message can't spell one
+        self.digest = hashlib.sha256(self._bpe.to_str().encode()).hexdigest()[:12]
+        self.end = int(self.exactly("\n")[-1])
+        first = theirs.bos_token_id if theirs.bos_token_id is not None else theirs.eos_token_id
+        self.first = self.end if first is None else first
+        texts = self._bpe.decode_batch([[n] for n in range(self.size)], skip_special_tokens=True)
+        self.unsaid = [n for n, text in enumerate(texts) if not text and n != self.end]
+        self.breaks = [n for n, text in enumerate(texts) if "\n" in text]
+
+    def exactly(self, text: str) -> Ints:
+        return np.array(self._bpe.encode(text, add_special_tokens=False).ids, np.int64)
+
+    def encode(self, texts: Sequence[str]) -> list[Ints]:
+        lines = [" " + " ".join(text.splitlines()) if text else "" for text in texts]
+        encoded = self._bpe.encode_batch_fast(lines, add_special_tokens=False)
+        return [np.array(line.ids, np.int64) for line in encoded]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        text: str = self._bpe.decode([int(i) for i in ids if i != self.end])
+        return text.removeprefix(" ")
+
+    def pieces(self, ids: Iterable[int]) -> list[str]:
+        stream = decoders.DecodeStream(skip_special_tokens=False)
+        return ["" if i == self.end else stream.step(self._bpe, i) or "" for i in ids]
+
+    def byte_count(self, ids: Ints) -> int:
+        return len(self.decode(ids).encode())
+
+
+open_tokenizer = cache(PretrainedTokenizer)

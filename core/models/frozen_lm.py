@@ -1,0 +1,98 @@
+"""A Hugging Face causal language model, which all systems and threads share."""
+
+import inspect
+import threading
+import warnings
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from typing import Any
+
+import torch
+from peft import LoraConfig, inject_adapter_in_model
+from torch import Tensor
+from torch.func import functional_call
+from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache
+from transformers.utils import logging
+
+from core import download
+from core.errors import UserError
+
+Past = tuple[tuple[Tensor, Tensor], ...]  # each layer's keys and values
+_LOADING = threading.Lock()
+
+
+class FrozenLm:
+    """It has slots for LoRA weights, which each call fills with its own."""
+
+    def __init__(self, module: Any, rank: int) -> None:
+        self.size: int = module.num_parameters()
+        self.context: int = getattr(module.config, "max_position_embeddings", 2**31)
+        self.embed = module.get_input_embeddings()
+        self.table: Tensor = self.embed.weight
+        lora = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+        with warnings.catch_warnings(action="ignore"):  # of GPT-2's transposed layers
+            self._module = inject_adapter_in_model(lora, module).requires_grad_(False).eval()
+        self.slots = {n: w.shape for n, w in self._module.named_parameters() if "lora_" in n}
+        self._in_use = threading.Lock()  # `functional_call` swaps tensors inside the module
+
+    def __call__(
+        self,
+        lora: Mapping[str, Tensor],
+        past: Past,
+        inputs: Tensor,
+        positions: Tensor,
+        visible: Tensor,
+        wanted: Tensor,
+    ) -> tuple[Tensor, Past]:
+        """The logits at the `wanted` rows of `inputs`, which are embeddings, and the longer past.
+
+        `visible` is [inputs, past and inputs]. The past that is passed in stays as it is.
+        """
+        cache = DynamicCache()
+        for layer, (keys, values) in enumerate(past):
+            cache.update(keys, values, layer)
+        mask = inputs.new_zeros(visible.shape).masked_fill(~visible, torch.finfo(inputs.dtype).min)
+        arguments = {
+            "inputs_embeds": inputs[None],
+            "position_ids": positions[None],
+            "attention_mask": mask[None, None],
+            "cache": cache,
+            "use_cache": True,
+            "logits_to_keep": wanted,
+        }
+        with self._in_use:
+            output = functional_call(self._module, dict(lora), (), arguments, tie_weights=False)
+        layers: Any = cache.layers
+        return output.logits[0], tuple((layer.keys, layer.values) for layer in layers)
+
+
+@cache
+def outline(model: str, rank: int) -> FrozenLm:
+    """Its shapes, without its weights."""
+    folder = download.folder(model)
+    try:
+        with _LOADING, torch.device("meta"):
+            module = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
+    except (OSError, ValueError) as error:
+        raise UserError(f"{model} is not a causal language model. Choose another.") from error
+    takes = inspect.signature(module.forward).parameters
+    if not {"position_ids", "cache", "logits_to_keep"} <= {*takes}:
+        raise UserError(f"{model} has no attention cache with given positions. Choose another.")
+    return FrozenLm(module, rank)
+
+
+def load(model: str, rank: int, dtype: torch.dtype, device: torch.device) -> FrozenLm:
+    with _LOADING:  # two visitors would else each load a copy
+        return _load(model, rank, dtype, device)
+
+
+@lru_cache(2)
+@torch.inference_mode(False)
+def _load(model: str, rank: int, dtype: torch.dtype, device: torch.device) -> FrozenLm:
+    logging.disable_progress_bar()
+    options = {"dtype": dtype, "use_safetensors": True}
+    try:
+        module: Any = AutoModelForCausalLM.from_pretrained(download.folder(model), **options)
+    except OSError as error:
+        raise UserError(f"Can't read the weights of {model}: {error}") from error
+    return FrozenLm(module.to(device), rank)

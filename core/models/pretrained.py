@@ -1,0 +1,213 @@
+"""A pretrained language model as the conversation model. Only its LoRA weights are ours.
+
+All of a speaker's pairs go through it as one sequence, in which each sees the opening and itself.
+So the opening is read once, and nothing is padded.
+"""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from core.data.pretrained_tokenizer import open_tokenizer
+from core.data.split import Ints
+from core.data.tokenizer import Example
+from core.data.tokens import ranges
+from core.errors import UserError
+from core.models.backbone import Added, Backbone, Decoding, matrix
+from core.models.dropout import Dropout
+from core.models.packing import Batch
+from core.models.weights import Weights
+
+if TYPE_CHECKING:  # transformers is an extra, and takes seconds to import
+    from core.learning.config import Config
+    from core.models.frozen_lm import FrozenLm, Past
+
+_TITLE, _THEM, _ME, _FRIEND = "A chat.\n", "Them:", "Me:", "Friend:"
+
+
+class Prompted(Weights):
+    """Weights that have read a prompt. Every query of a persona goes on from there."""
+
+    def __init__(self, weights: Weights, past: "Past") -> None:
+        super().__init__(weights.values)
+        self.past = past
+
+
+@dataclass
+class _Writing(Decoding):
+    past: "Past" = ()
+    seen_by: Tensor = field(default_factory=Tensor)  # for each token of the past: a reply, or -1
+    replies: Tensor = field(default_factory=Tensor)  # those that are unfinished
+    positions: Tensor = field(default_factory=Tensor)  # of their next tokens
+    first: Tensor | None = None  # the logits of their first tokens, until those are asked for
+
+    def keep(self, replies: Tensor) -> None:
+        self.replies, self.positions = self.replies[replies], self.positions[replies]
+
+
+class Pretrained(Backbone):
+    """Its states are the logits themselves."""
+
+    pretrained = True
+
+    def __init__(self, config: "Config", soft_prefix: bool, rng: torch.Generator) -> None:
+        self.tokenizer = tokenizer = open_tokenizer(config.lm)
+        from core.models.frozen_lm import outline
+
+        nn.Module.__init__(self)
+        shapes = outline(config.lm, config.lm_rank)
+        self._config, self._slots = config, list(shapes.slots)
+        self.width, self.max_tokens, self.frozen = config.width, config.max_tokens, shapes.size
+        self.end, self.unsaid = tokenizer.end, tokenizer.unsaid
+        self._them, self._me, self._friend = map(tokenizer.exactly, (_THEM, _ME, _FRIEND))
+        self._title = np.append(tokenizer.first, tokenizer.exactly(_TITLE))
+        needed = len(self._title) + len(self._them) + len(self._me) + 2 * self.max_tokens + 1
+        self.room = min(config.prompt_tokens, shapes.context - needed)  # for examples
+        if self.room < 0:
+            raise UserError(f"{config.lm} reads only {shapes.context} tokens. Lower max_tokens.")
+        gains = {name: float("lora_A" in name) for name in shapes.slots}  # at first, no change
+        self.lora = nn.ParameterList(
+            matrix(rng, rows, columns, gains[n]) for n, (rows, columns) in shapes.slots.items()
+        )
+        if soft_prefix:
+            self.soft = Added(matrix=matrix(rng, shapes.table.shape[1], config.width))
+
+    def word_vectors(self) -> Tensor:
+        table = self._lm(torch.float32).table.cpu()
+        rng = torch.Generator().manual_seed(0)
+        return table @ torch.randn(table.shape[1], self.width, generator=rng)
+
+    def prompt(self, support: Sequence[Example], retrieved: Sequence[Ints]) -> Ints:
+        """`retrieved` is most useful first. They are the first to go, and then the oldest pairs."""
+        lines = [np.append(self._friend, reply) for reply in reversed(retrieved)]
+        lines += [np.append(self._asked(example), example.target) for example in support]
+        lines = [line if line[-1] == self.end else np.append(line, self.end) for line in lines]
+        fitting = int((np.cumsum([len(line) for line in reversed(lines)]) <= self.room).sum())
+        return np.concatenate([self._title, *lines[len(lines) - fitting :]])
+
+    def read(
+        self, weights: Weights, support: Sequence[Example], retrieved: Sequence[Ints]
+    ) -> Weights:
+        return Prompted(weights, self._open(weights, self.prompt(support, retrieved), None))
+
+    def forward(
+        self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout
+    ) -> Tensor:
+        parts = []
+        for speaker, examples in enumerate(batch.examples):
+            own = weights.trainable(speaker)
+            if examples:
+                lines = [np.append(self._asked(e), e.target[:-1]) for e in examples]
+                past = self._opening(own, None if prefix is None else prefix[speaker])
+                parts.append(self._go_on(own, past, lines, [len(e.target) for e in examples])[0])
+        rows = batch.share.nonzero()[:, 0]
+        logits = self.lora[0].new_zeros(len(batch.share), self.tokenizer.size)
+        if parts:
+            return logits.index_copy(0, rows, torch.cat(parts).to(logits))
+        # A speaker with no pairs still needs a gradient, of zero, for every weight.
+        used = [*weights.values.values(), *([] if prefix is None else [prefix])]
+        return logits + sum((tensor * 0).sum() for tensor in used)
+
+    def logits(self, weights: Weights, states: Tensor) -> Tensor:
+        return states
+
+    def token_losses(self, weights: Weights, batch: Batch, prefix: Tensor | None) -> Tensor:
+        logits = self(weights, batch, prefix, Dropout())
+        return F.cross_entropy(logits, batch.labels, reduction="none")
+
+    def loss(
+        self,
+        weights: Weights,
+        batch: Batch,
+        prefix: Tensor | None = None,
+        dropout: Dropout | None = None,
+    ) -> Tensor:
+        losses = self.token_losses(weights, batch, prefix)
+        return losses @ batch.share.to(losses.dtype)
+
+    def prefill(
+        self, weights: Weights, batch: Batch, prefix: Tensor | None, seeds: Sequence[int]
+    ) -> Decoding:
+        lines = list(map(self._asked, batch.examples[0]))
+        opening = self._opening(weights, None if prefix is None else prefix[0])
+        first, past = self._go_on(weights, opening, lines, [1] * len(lines))
+        lengths = torch.tensor([len(line) for line in lines], device=first.device)
+        replies, shared = torch.arange(len(lines), device=first.device), _length(opening)
+        seen_by = F.pad(replies.repeat_interleave(lengths), (shared, 0), value=-1)
+        return _Writing([], None, None, past, seen_by, replies, shared + lengths, first)
+
+    def decode(self, weights: Weights, decoding: Decoding, tokens: Tensor) -> Tensor:
+        assert isinstance(decoding, _Writing)
+        logits, decoding.first = decoding.first, None
+        if logits is None:
+            seen_by = decoding.seen_by = torch.cat([decoding.seen_by, decoding.replies])
+            visible = (seen_by == decoding.replies[:, None]) | (seen_by < 0)
+            inputs, every = self._embed(weights, tokens), torch.arange(len(tokens))
+            logits, decoding.past = self._run(
+                weights, decoding.past, inputs, decoding.positions, visible, every
+            )
+            decoding.positions = decoding.positions + 1
+        return logits
+
+    def _asked(self, example: Example) -> Ints:
+        return np.concatenate([self._them, example.source[1:], [self.end], self._me])
+
+    def _opening(self, weights: Weights, h: Tensor | None) -> "Past":
+        if isinstance(weights, Prompted):
+            return weights.past
+        return self._open(weights, self._title, h)
+
+    def _open(self, weights: Weights, tokens: Ints, h: Tensor | None) -> "Past":
+        inputs = self._embed(weights, torch.tensor(tokens))
+        if h is not None:
+            # Added to the title's last word, as the model has never seen a token of its own there.
+            soft = weights.linear(self.soft["matrix"], h.to(inputs.dtype))
+            inputs = torch.cat([inputs[:-1], inputs[-1:] + soft])
+        positions = torch.arange(len(tokens), device=inputs.device)
+        visible = positions[:, None] >= positions
+        return self._run(weights, (), inputs, positions, visible, positions[-1:])[1]
+
+    def _go_on(
+        self, weights: Weights, past: "Past", lines: Sequence[Ints], wanted: Sequence[int]
+    ) -> tuple[Tensor, "Past"]:
+        """Reads each line as if it alone followed `past`. Its `wanted` last rows get logits."""
+        lengths, counts = np.array([len(line) for line in lines]), np.array(wanted)
+        inputs = self._embed(weights, torch.tensor(np.concatenate(lines)))
+        line = torch.tensor(np.repeat(np.arange(len(lines)), lengths), device=inputs.device)
+        visible = F.pad((line[:, None] == line).tril(), (_length(past), 0), value=True)
+        positions = torch.tensor(ranges(np.full(len(lines), _length(past)), lengths)).to(line)
+        rows = torch.tensor(ranges(lengths.cumsum() - counts, counts))
+        return self._run(weights, past, inputs, positions, visible, rows)
+
+    def _run(self, weights: Weights, past: "Past", *inputs: Tensor) -> tuple[Tensor, "Past"]:
+        lora = {name: weights.values[key] for name, key in zip(self._slots, self.lora, strict=True)}
+        twice = self._config.second_order and torch.is_grad_enabled()
+        with sdpa_kernel(SDPBackend.MATH) if twice else nullcontext():  # fused has one derivative
+            logits, past = self._lm(inputs[0].dtype)(lora, past, *inputs)
+        # Whichever token holds the line break, the reply ends there.
+        breaks = torch.tensor(self.tokenizer.breaks, device=logits.device)
+        ending = logits.index_select(1, breaks).float().logsumexp(1)
+        logits = logits.float().index_fill(1, breaks, -1e4)
+        logits[:, self.end] = ending
+        return logits, past
+
+    def _embed(self, weights: Weights, tokens: Tensor) -> Tensor:
+        embed = self._lm(weights.values[self.lora[0]].dtype).embed
+        embedded: Tensor = embed(tokens.to(self.lora[0].device))
+        return embedded
+
+    def _lm(self, dtype: torch.dtype) -> "FrozenLm":
+        from core.models.frozen_lm import load
+
+        return load(self._config.lm, self._config.lm_rank, dtype, self.lora[0].device)
+
+
+def _length(past: "Past") -> int:
+    return past[0][0].shape[2]

@@ -1,0 +1,157 @@
+"""The pretrained systems: on a tiny random model, and once on the real one."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from core import download
+from core.cli import main
+from core.data.episodes import Sampler
+from core.data.sources import load_corpus
+from core.errors import UserError
+from core.evaluation import plan, scores
+from core.learning import fast
+from core.learning.config import configure
+from core.models import frozen_lm
+from core.systems.recipes import RECIPES
+from friendshot import Newcomer, Pair, load_system
+from tests.support import MICRO, train, train_flags
+
+pytestmark = pytest.mark.xdist_group("memory")
+
+
+@pytest.fixture(scope="module")
+def systems(town, tiny_lm):
+    for name in plan.PRETRAINED:
+        train(town, name, lm=tiny_lm, lm_lr=0.02, tune=True)
+    return {name: load_system(town, name, device="cpu") for name in plan.PRETRAINED}
+
+
+def first(system, **known):
+    return system.persona(system.corpus.newcomer(system.corpus.newcomers[0], **known))
+
+
+def test_packed_scores_are_those_of_the_plain_model_on_the_whole_text(systems, town, tiny_lm):
+    from transformers import AutoModelForCausalLM
+
+    plain, persona = AutoModelForCausalLM.from_pretrained(tiny_lm), first(systems["lm-prompt"])
+    backbone, pairs = persona._model, town.held_out(town.newcomers[0])
+    prompt = backbone.prompt(persona._encode(town.newcomer(town.newcomers[0]).support), [])
+    for example, score in zip(persona._encode(pairs), persona.score(pairs), strict=True):
+        text = torch.tensor(np.concatenate([prompt, backbone._asked(example), example.target]))
+        logits = plain(text[None]).logits[0, -len(example.target) - 1 : -1]
+        losses = torch.nn.functional.cross_entropy(logits, text[-len(logits) :], reduction="none")
+        assert score.losses == pytest.approx(losses.tolist(), abs=1e-3)
+
+
+@pytest.mark.parametrize("name", plan.PRETRAINED)
+def test_replies_are_the_same_alone_together_streamed_and_in_threads(systems, name):
+    persona, queries = first(systems[name]), ["hi", "how was the film?", "", "<|end|>\n你好"]
+    alone = [persona.reply(query, seed=n) for n, query in enumerate(queries)]
+    assert persona.replies([Pair(query, "") for query in queries], range(4)) == alone
+    assert len(set(alone)) > 1 and not any("\n" in reply for reply in alone)
+    with ThreadPoolExecutor(2) as pool:
+        streams = list(pool.map(lambda n: [*persona.stream(queries[n], seed=n)], range(4)))
+    assert [stream[-1] for stream in streams] == alone and len(streams[0]) > 1
+
+
+@pytest.mark.parametrize("name", plan.PRETRAINED)
+def test_each_reads_the_support_set_and_only_two_read_friends(systems, town, name):
+    known = [{}, {"shots": 0}, {"friends": "none"}]
+    full, unread, alone = (
+        first(systems[name], **k).loss(town.held_out(town.newcomers[0])) for k in known
+    )
+    assert math.isfinite(unread) and full != unread
+    assert (full != alone) == (name != "lm-prompt")
+
+
+def test_a_personas_prompt_is_read_once(systems, monkeypatch):
+    persona, lengths, run = first(systems["lm-friends"]), [], frozen_lm.FrozenLm.__call__
+
+    def counted(self, lora, past, inputs, *rest):
+        lengths.append(len(inputs))
+        return run(self, lora, past, inputs, *rest)
+
+    monkeypatch.setattr(frozen_lm.FrozenLm, "__call__", counted)
+    persona.reply("hi")
+    assert max(lengths) < 20 < persona._weights.past[0][0].shape[2]
+
+
+def test_a_long_prompt_drops_friends_and_then_the_oldest_pairs_but_never_the_query(systems):
+    persona = first(systems["lm-friends"])
+    backbone, tokenizer = persona._model, persona._tokenizer
+    friends = tokenizer.encode(["best friend", "worst friend"])
+    pairs = [Pair(f"q{n}", f"r{n}") for n in range(60)]
+
+    def shown(count):
+        prompt = backbone.prompt(persona._encode(pairs[:count]), friends)
+        assert len(prompt) + 2 * backbone.max_tokens < 200
+        return tokenizer.decode(prompt)
+
+    prompts = list(map(shown, range(20)))
+    states = [("worst" in p, "best" in p, " r0" in p) for p in prompts[1:]]
+    assert states[0] == (True,) * 3 and states[-1] == (False,) * 3
+    assert all(state == tuple(sorted(state)) for state in states) and " r18" in prompts[-1]
+    crowded = systems["lm-friends"].persona(Newcomer(tuple(pairs)))
+    assert crowded.loss([Pair("one", "yes")]) != crowded.loss([Pair("two", "yes")])
+
+
+def test_the_meta_gradient_over_lora_agrees_with_finite_differences(systems, town, tiny_lm):
+    system = systems["lm-pcm-ta"]
+    config = configure(MICRO | {"lm": tiny_lm, "second_order": True, "inner_lr": 0.3})
+    model = RECIPES["lm-pcm-ta"].build(config, 0, len(town.training_speakers))
+    model.load_state_dict(system._model.state_dict())
+    episodes = [Sampler(system._tokens, 0).episode(0, slot, 2, 0.5) for slot in range(2)]
+    weight = model.backbone.lora[1]
+    (gradient,) = torch.autograd.grad(fast.meta_loss(model, episodes, config), weight)
+    ends = []
+    for step in (2e-3, -4e-3):
+        weight.data += step * gradient / gradient.norm()
+        ends.append(fast.meta_loss(model, episodes, config).item())
+    assert (ends[0] - ends[1]) / 4e-3 == pytest.approx(gradient.norm().item(), rel=0.03)
+
+
+def test_training_moves_the_adapters_and_an_evaluation_has_every_metric(systems, town):
+    for name in ("lm-pcm-ta", "lm-friends"):
+        assert systems[name]._model.backbone.lora[1].abs().max() > 0
+    result = scores.measure(systems["lm-friends"], town.newcomers[:3])
+    assert result.whole and result.statistics["speaker_match"][:, 0, 1].sum() == 3 * 2
+    assert (
+        scores.origin(systems["lm-prompt"]).parameters > systems["lm-prompt"].card.parameters == 0
+    )
+
+
+def test_nothing_downloads_unasked_and_the_size_comes_first(home, monkeypatch, capsys):
+    monkeypatch.setattr(download, "download", lambda model: pytest.fail("it downloaded"))
+    monkeypatch.setattr(download, "size", lambda model: 269_000_000)
+    assert main(["train", *train_flags("lm-friends", lm="nobody/nothing")]) == 1
+    assert "`friendshot download nobody/nothing`" in capsys.readouterr().err
+    assert main(["download", "nobody/nothing"]) == 1
+    assert "269 MB" in capsys.readouterr().err
+    assert not (home / "runs").exists()
+
+
+def test_a_folder_that_is_no_model_is_named(town, home, tmp_path):
+    with pytest.raises(UserError, match="not a language model"):
+        train(town, "lm-prompt", lm=str(tmp_path))
+
+
+def test_the_real_model_beats_the_small_one_and_writes_a_reply():
+    try:
+        assert download.is_here(download.DEFAULT_MODEL) or download.download(download.DEFAULT_MODEL)
+    except UserError as error:
+        pytest.skip(str(error))
+    corpus = load_corpus("chitchat")
+    speaker = corpus.newcomers[0]
+    newcomer, pairs = corpus.newcomer(speaker, shots=3), corpus.held_out(speaker)[:4]
+    large, small = (load_system(corpus, name).persona(newcomer) for name in ("lm-prompt", "pcm-ta"))
+
+    def nats_per_byte(persona):
+        found = persona.score(pairs)
+        return sum(sum(score.losses) for score in found) / sum(score.bytes for score in found)
+
+    assert nats_per_byte(large) < nats_per_byte(small)
+    assert large.reply("What are you studying?").strip()
