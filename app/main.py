@@ -11,13 +11,21 @@ if str(ROOT) not in sys.path:
 
 import streamlit as st
 
-from app import navigation
+from app import access, navigation, rating
 from app.widgets import text
 
 st.set_page_config("Friendshot", ROOT / "assets" / "icon.svg", layout="wide")
 st.logo(ROOT / "assets" / "icon.svg")
 text.load_styles()
-with st.spinner("Starting Friendshot"):
-    import_module("app.resources")  # brings in torch, which would leave the first page blank
-with text.explained():
-    st.navigation([navigation.explore(), navigation.adapt()], position="top").run()
+if "rater" in st.query_params:
+    st.navigation([st.Page(rating.page, title="Rate replies")], position="hidden").run()
+elif not access.is_owner():
+    st.navigation(navigation.menu(), position="hidden")  # not run: it only keeps the address
+    access.ask()
+else:
+    current = st.navigation(navigation.menu(), position="top")
+    with st.spinner("Starting Friendshot"):
+        import_module("app.resources")  # brings in torch, which would leave the first page blank
+    st.html(f"<style>{import_module('core.analysis.figure').STYLE}</style>")
+    with text.explained():
+        current.run()

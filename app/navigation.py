@@ -3,10 +3,28 @@
 import streamlit as st
 from streamlit.navigation.page import Page
 
+_TITLES = {
+    "explore": "Explore",
+    "adapt": "Adapt",
+    "compare": "Compare",
+    "what_if": "What if",
+    "cases": "Cases",
+    "embeddings": "Embeddings",
+    "results": "Results",
+    "studies": "Studies",
+    "data": "Data",
+}
 
-def explore() -> Page:
-    return st.Page("views/explore.py", title="Explore", icon=":material/hub:", default=True)
+
+def page(name: str) -> Page:
+    return st.Page(f"views/{name}.py", title=_TITLES[name], default=name == "explore")
 
 
-def adapt() -> Page:
-    return st.Page("views/adapt.py", title="Adapt", icon=":material/trending_down:")
+def menu() -> list[Page]:
+    return list(map(page, _TITLES))
+
+
+def go(name: str, label: str, **view: object) -> None:
+    """A link to a view of another page."""
+    query = {key: str(value) for key, value in view.items()}
+    st.page_link(page(name), label=label, icon=":material/arrow_forward:", query_params=query)

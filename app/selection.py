@@ -1,72 +1,78 @@
-"""The chosen corpus and speaker. They live in the URL, and follow the visitor across pages."""
-
-from collections.abc import Callable, Sequence
+"""The top of a page: its title, and the chosen corpus and speaker."""
 
 import streamlit as st
 
-from app import resources
+from app import link, resources
 from app.widgets import text
+from core.data import plays, sources
 from core.data.corpus import Corpus
-from core.data.sources import stored_corpora
-from core.errors import UserError
+
+_PLAYS = "plays"
 
 
 def header(title: str, sentence: str) -> tuple[Corpus, str]:
-    """Draws the top of a page, and gives the corpus and the speaker's id."""
-    left, middle, right = st.columns([6, 1.6, 3.4], vertical_alignment="bottom")
+    """Gives the corpus and the speaker's id."""
+    left, middle, right = st.columns([5.4, 2.2, 3.4], vertical_alignment="bottom")
     with left:
         text.intro(title, sentence)
     with middle:
-        # `plays` is a download, so it is offered only once the user has asked for it.
-        names = sorted({"chitchat", "synthetic", *stored_corpora()})
-        corpus = resources.corpus(in_url("corpus", "Corpus", names, "chitchat"))
+        name = _switcher()
+    corpus = opened(name)
     with right:
-        new = sorted(map(corpus.handle, corpus.newcomers + corpus.validation_newcomers))
-        handles = new + sorted(map(corpus.handle, corpus.training_speakers))
-        # One with about five friends gives a first picture that is neither bare nor crowded.
-        first = min(corpus.newcomers, key=lambda s: abs(len(corpus.friends(s)) - 5))
-        handle = in_url(
+        handles, first = resources.handles(corpus)
+        handle = link.select(
             "speaker",
             "Speaker (type to search)",
             handles,
-            corpus.handle(first),
+            first,
             lambda h: h if corpus.role(h) == "training" else f"{h} · newcomer",
             corpus.handle,
+            always=True,
         )
     return corpus, corpus.speakers[corpus.number(handle)]
 
 
+def corpus_header(title: str, sentence: str) -> str:
+    """For a page that is about no one speaker. Gives the corpus's name."""
+    left, right = st.columns([8.8, 2.2], vertical_alignment="bottom")
+    with left:
+        text.intro(title, sentence)
+    with right:
+        return _switcher()
+
+
+def opened(name: str) -> Corpus:
+    """If it has yet to be downloaded, the page ends with that offer."""
+    if name == _PLAYS and name not in sources.stored_corpora():
+        _offer_plays()
+    return resources.corpus(name)
+
+
 def pick(handle: str) -> None:
-    """Call it from a callback, which runs before the search box is drawn."""
-    st.session_state["speaker"] = handle
+    link.put(speaker=handle)
 
 
-def in_url(
-    key: str,
-    label: str,
-    options: Sequence[str],
-    default: str,
-    describe: Callable[[str], str] = str,
-    spell: Callable[[str], str] = str.lower,
-) -> str:
-    """A select box kept in the URL. `spell` turns what a link may say into an option.
+def _switcher() -> str:
+    stored = sources.stored_corpora()
+    plays_label = f"{_PLAYS} · friends matter most" + " (download)" * (_PLAYS not in stored)
+    names = sorted({*sources.BUILT_IN, *stored})
 
-    Streamlit's own binding writes labels into the URL, and drops a wrong value without a word.
-    """
-    state, last = st.session_state, f"{key} in the URL"
-    wanted = state.get(key, state.get(last))
-    asked = st.query_params.get(key)
-    if asked is not None and asked != state.get(last):  # a link, or the browser's back button
-        try:
-            wanted = spell(asked)
-        except UserError:
-            wanted = None
-        if wanted not in options:
-            st.toast(
-                f"The link names an unknown {key}, so this is the default one.", duration="long"
-            )
-    state[key] = wanted if wanted in options else default
-    value = state[last] = st.selectbox(label, options, key=key, format_func=describe)
-    if asked != value:
-        st.query_params[key] = value
-    return value
+    def describe(name: str) -> str:
+        return plays_label if name == _PLAYS else name
+
+    return link.select("corpus", "Corpus", names, "chitchat", describe, str.lower, always=True)
+
+
+def _offer_plays() -> None:
+    with st.container(border=True):
+        text.heading(
+            "Friends matter most in the plays",
+            "Characters of a Victorian play share names, topics and a manner of speaking, which "
+            "students in a chat hardly do. The trained models are already here. The text, from "
+            f"the Digital Lacy Project (CC0), is a {plays.MEGABYTES} MB download from GitHub.",
+        )
+        if st.button("Download the plays", type="primary", icon=":material/download:"):
+            with text.explained(), st.spinner("Downloading and preparing", show_time=True):
+                sources.load_corpus(_PLAYS)
+                st.rerun()
+    st.stop()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from pathlib import Path
 
 import platformdirs
@@ -18,9 +19,15 @@ def home() -> Path:
 
 
 def corpus_name(name: str) -> str:
+    return plain_name(name, "corpus")
+
+
+def plain_name(name: str, of: str) -> str:
     """Names become folders and appear in commands, so they must be plain."""
     if not re.fullmatch(r"\w[\w-]{0,63}", name):
-        raise UserError(f"{name!r} can't name a corpus. Use up to 64 letters, digits, '-' and '_'.")
+        raise UserError(
+            f"{name[:80]!r} can't name a {of}. Use up to 64 letters, digits, '-' and '_'."
+        )
     return name.lower()  # some file systems ignore case; behave the same on all
 
 
@@ -36,11 +43,12 @@ def results_folder(corpus: str) -> Path:
     return home() / "results" / corpus_name(corpus)
 
 
-def write_file(path: Path, content: bytes) -> None:
+def write_file(path: Path, content: bytes, mode: int = 0o666) -> None:
     """Write, then rename: a crash or a full disk leaves the old file as it was."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    draft = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch(mode)
         with draft.open("wb") as file:
             file.write(content)
             file.flush()

@@ -52,3 +52,28 @@ def start(*arguments, **options):
 
 def weights(folder):
     return dict(checkpoint.read(folder).weights)
+
+
+def invented_study(name, systems, mode="scales", *, speakers, raters, per_item=None):
+    """`systems` has the first word of each one's replies. There are two samples for a speaker."""
+    from core.data.corpus import Pair
+    from core.study import design, store
+    from core.study.protocol import Protocol
+
+    def block(n):
+        replies = {
+            system: [
+                design.Reply(f"{word} is in order {n}.{k}", 0, {"length": rank}) for k in range(2)
+            ]
+            for rank, (system, word) in enumerate(systems.items())
+        }
+        check = Pair("and this?", "check this is in order all the way through")
+        return design.Block(
+            str(n), [Pair("你好", f"<b>history</b> {n}")], ["one?", "two?"], replies, check
+        )
+
+    protocol = Protocol(
+        "town", list(systems), mode, speakers, 2 * speakers, raters, per_item or raters
+    )
+    names = {system: {"name": system} for system in systems}
+    return store.create(name, protocol, list(map(block, range(speakers))), names, "")

@@ -52,7 +52,7 @@ def test_inspect_lists_newcomers_for_people(town, capsys):
         ("reply --corpus town --system paml hi", "core/train.py --corpus town --system paml"),
         ("evaluate --corpus town --against paml@foes", "real, strangers, none"),
         ("import missing.xml --name x", "does not exist"),
-        ("import . --name x --format csv", "Choose from: tei"),
+        ("import . --name x --format doc", "Choose from: table"),
         ("synthesize --name x --homophily 2", "from 0 to 1"),
         ("synthesize --name town", "--replace"),
         ("train --corpus town --steps 0", "steps must be above 0"),

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import streamlit as st
 
-from app import resources, selection
-from app.widgets import charts, text
-from core.data.corpus import Corpus, Newcomer, Pair
+from app import link, resources, selection
+from app.widgets import charts, controls, text
+from core.data.corpus import Newcomer, Pair
 from core.data.graph import FAN_OUT
 from core.errors import Unusable
+from core.evaluation import plan
 from core.evaluation.trace import Probe, Snapshot, later_replies, word_changes
-from core.systems.loading import trained_systems
 from core.systems.recipes import RECIPES
 from core.systems.system import System
 from core.systems.validation import ALPHAS
@@ -29,65 +29,44 @@ class _Settings:
     alpha: float
 
 
-def _choose_system(corpus: Corpus) -> System:
-    trained = trained_systems(corpus)
-    name = selection.in_url(
-        "system",
-        "System",
-        [name for name, recipe in RECIPES.items() if recipe.adapts],
-        "pcm-ta",
-        lambda name: RECIPES[name].name + ("" if name in trained else " (not trained)"),
-    )
-    system = resources.system(corpus, name)
-    origin = "Bundled checkpoint." if system.bundled else "Your checkpoint, from the workspace."
-    if not system.card.finished:
-        origin = f"Step {system.card.step} of your unfinished run."
-    st.caption(f"{system.recipe.summary} {origin}")
-    return system
-
-
 def _controls(system: System, speaker: str, earlier: int) -> _Settings:
-    corpus, card = system.corpus, system.card
+    corpus, card, fixed = system.corpus, system.card, not system.recipe.adapts
     tuned = f"Validation newcomers did best with α {card.alpha} and steps {card.inner_steps}."
-    steps = st.slider("Steps", 0, 20, 8, help=tuned)
-    alphas = sorted({*ALPHAS, card.alpha, 1.0})
-    alpha = st.select_slider("Step size α", alphas, card.alpha, help=tuned)
+    steps, alpha = 0, 0.0
+    if not fixed:
+        link.number("steps", 2 if system.recipe.backbone.pretrained else 8, 0, 20, card.system)
+        steps = st.slider("Steps", 0, 20, key="steps", help=tuned)
+        alphas = sorted({*ALPHAS, card.alpha, 1.0})
+        link.keep("alpha", card.alpha, lambda a: alphas[alphas.index(float(a))], scope=card.system)
+        alpha = st.select_slider("Step size α", alphas, key="alpha", help=tuned)
     most = min(earlier, _MAX_SHOTS)
-    shots = most and st.slider(
-        "Shots",
-        0,
-        most,
-        min(most, corpus.shots),
-        help="How many of their earliest replies it sees.",
-    )
+    link.number("shots", min(most, corpus.shots), 0, most, speaker)
+    about = "How many of their earliest replies it sees."
+    shots = most and st.slider("Shots", 0, most, key="shots", help=about)
     everyone = corpus.friends(speaker)
+    usual = corpus.graph.around(list(map(corpus.number, everyone))).friends
+    link.texts(
+        "with", [corpus.speakers[n] for n in usual], speaker, everyone.__contains__, FAN_OUT[0]
+    )
     friends = st.multiselect(
         "Friends who take part",
         everyone,
-        [
-            corpus.speakers[n]
-            for n in corpus.graph.around(list(map(corpus.number, everyone))).friends
-        ],
+        key="with",
         format_func=corpus.handle,
         max_selections=FAN_OUT[0],
         placeholder="Nobody",
-        disabled=not system.recipe.aggregator,
+        disabled=not system.recipe.uses_friends,
         select_all=False,
     )
     return _Settings(Newcomer(corpus.history(speaker, shots), tuple(friends)), steps, alpha)
 
 
-def _message(held_out: Sequence[Pair]) -> tuple[str, int]:
+def _message(held_out: Sequence[Pair], speaker: str) -> tuple[str, int]:
     left, right = st.columns([4, 1])
-    queries = list(dict.fromkeys(pair.query for pair in held_out))
-    query = left.selectbox(
-        "Message to answer (pick one they got, or type your own)",
-        queries,
-        # A short question reads best, and many turns of a real chat are neither.
-        min(range(len(queries)), key=lambda n: ("?" not in queries[n], abs(len(queries[n]) - 50))),
-        accept_new_options=True,
-    )
-    return query, right.number_input("Seed", 0, 10**9)
+    with left:
+        query = controls.query(held_out, speaker)
+    with right:
+        return query, controls.seed()
 
 
 def _verdict(blank: Snapshot, snapshots: Sequence[Snapshot]) -> str:
@@ -122,13 +101,13 @@ def _words(probe: Probe, blank: Snapshot, snapshots: Sequence[Snapshot], step: i
         st.html(f'<div class="fs-marked">{"".join(parts)}</div>')
 
 
-def _stream(system: System, settings: _Settings, held_out: Sequence[Pair]) -> None:
+def _stream(system: System, speaker: str, settings: _Settings, held_out: Sequence[Pair]) -> None:
     verdict = st.empty()
     support_chart, held_out_chart = (column.empty() for column in st.columns(2, gap="medium"))
     left, right = st.columns(2, gap="medium")
     with left:
         text.heading("Its reply at each step", "The seed is fixed, so only the weights change it.")
-        probe = Probe(settings.newcomer.support, held_out, *_message(held_out))
+        probe = Probe(settings.newcomer.support, held_out, *_message(held_out, speaker))
         table = st.empty()
 
     rows = [("Real reply", p.response, True) for p in held_out if p.query == probe.query][:1]
@@ -169,10 +148,11 @@ def page() -> None:
     held_out, earlier = later_replies(corpus, speaker)
     left, right = st.columns([1, 3.4], gap="medium")
     with left.container(border=True):
-        system = _choose_system(corpus)
+        personal = [name for name in plan.SYSTEMS if RECIPES[name].personal]
+        system = controls.system(corpus, personal, plan.OURS)
         settings = _controls(system, speaker, earlier)
     with right:
-        _stream(system, settings, held_out)
+        _stream(system, speaker, settings, held_out)
 
 
 page()

@@ -6,6 +6,7 @@ from app import navigation, resources, selection
 from app.widgets import graph, text
 from core.data.corpus import Corpus, Newcomer
 from core.data.ego import ego_network
+from core.data.homophily import verdict
 from core.evaluation.trace import friend_similarity
 
 _FRIENDS = 25
@@ -34,7 +35,7 @@ def _support(corpus: Corpus, speaker: str, newcomer: Newcomer) -> None:
         text.heading("Support set", f"The {count} replies that the model may learn from.")
     with st.container(height=_HEIGHT, key="support"):
         st.html(text.exchanges(newcomer.support))
-    st.page_link(navigation.adapt(), label="Watch the model adapt", icon=":material/arrow_forward:")
+    navigation.go("adapt", "Watch the model adapt")
 
 
 def _friends(corpus: Corpus, newcomer: Newcomer) -> None:
@@ -82,10 +83,9 @@ def page() -> None:
         _support(corpus, speaker, newcomer)
     with right:
         _friends(corpus, newcomer)
-    if alike := resources.likeness(corpus):
-        left.caption(
-            f"{alike.verdict} (Word similarity, friends over strangers: {alike.ratio:.2f}.)"
-        )
+    alike = resources.likeness(corpus)
+    ratio = f" (Word similarity, friends over strangers: {alike.ratio:.2f}.)" if alike else ""
+    left.caption(verdict(corpus, alike) + ratio)
 
 
 page()

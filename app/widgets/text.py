@@ -1,10 +1,11 @@
 """Shows messages. Users' text is escaped here, and never passes through Markdown."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html import escape
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
@@ -16,6 +17,18 @@ _NOTICED = 0.05  # nats: a smaller change in a word's likelihood is not marked
 
 def load_styles() -> None:
     st.html(Path(__file__).with_name("styles.css"))
+
+
+def download(label: str, content: str, name: str, key: str) -> None:
+    options: dict[str, Any] = {"icon": ":material/download:", "type": "tertiary"}
+    st.download_button(label, content, name, key=f"{key} {name}", on_click="ignore", **options)
+
+
+def figures(values: Mapping[str, str]) -> None:
+    cells = (
+        f"<div><b>{escape(v)}</b><span>{escape(name)}</span></div>" for name, v in values.items()
+    )
+    st.html(f'<div class="fs-figures">{"".join(cells)}</div>')
 
 
 @contextmanager
@@ -39,7 +52,7 @@ def intro(title: str, sentence: str) -> None:
 
 
 def heading(title: str, note: str = "") -> None:
-    st.html(f'<div class="fs-heading"><h2>{said(title)}</h2><p>{escape(note)}</p></div>')
+    st.html(f'<div class="fs-heading"><h2>{said(title)}</h2><p>{said(note)}</p></div>')
 
 
 def said(message: str) -> str:

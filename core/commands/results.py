@@ -10,6 +10,8 @@ from core.errors import UserError
 from core.evaluation import formats, plan, store, tables
 from core.evaluation.store import Results
 
+_CURVE = ["hidden", "c", "speakers", "value", "low", "high"]
+
 
 def results(args: Namespace) -> Report:
     found = store.load(args.corpus)
@@ -47,7 +49,11 @@ def side_by_side(found: Results, split: str) -> Report:
     data = _data(found, listed=True)
     first, *others = found.replies.values()
     for other in others:
-        shared = (metric for metric in first.metrics if metric in other.metrics)
+        shared = (
+            metric
+            for metric in first.metrics
+            if metric in other.metrics and plan.comparable(metric, *found.replies)
+        )
         data["difference"] = {metric: asdict(first.minus(other, metric)) for metric in shared}
     lines = [table.text()]
     for label, gamma in data["gamma"].items():
@@ -92,6 +98,8 @@ def _data(found: Results, listed: bool = False) -> dict[str, Any]:
             label: {f"{c:g}": points[c].value for c in tables.PAPER_MARGINS}
             for label, points in curves.items()
         }
-    data["gamma_curves"] = {label: table.to_pylist() for label, table in measured.items()}
+    data["gamma_curves"] = {
+        label: table.select(_CURVE).to_pylist() for label, table in measured.items()
+    }
     data["checkpoints"] = {system: asdict(origin) for system, origin in found.origins.items()}
     return data

@@ -2,17 +2,17 @@
 
 import difflib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from core.data.graph import Graph
-from core.data.handles import stable_hash
+from core.data.handles import hidden_id, stable_hash
 from core.data.split import Ints
 from core.data.store import FORMAT
 from core.errors import UserError
@@ -20,6 +20,7 @@ from core.errors import UserError
 if TYPE_CHECKING:
     import networkx as nx
 
+MEMBERS, MEMBERS_FORMAT = "members.json", 1
 Friends = Literal["real", "strangers", "none"]
 
 
@@ -67,6 +68,11 @@ class Corpus:
             raise self._damaged(error) from error
 
         speakers = self._read("speakers").to_pydict()
+        self.members = self._read_members()  # who joined later; they come after everyone else
+        joined = range(len(speakers["id"]), len(speakers["id"]) + len(self.members))
+        for column in ("id", "handle"):
+            speakers[column] += [member["name"] for member in self.members]
+        speakers["role"] += ["added"] * len(joined)
         self.speakers: tuple[str, ...] = tuple(speakers["id"])
         self._handles: list[str] = speakers["handle"]
         self._roles: list[str] = speakers["role"]
@@ -77,16 +83,21 @@ class Corpus:
         self.newcomers = self._with_role("test")
 
         pairs = self._read("pairs")
+        if self.members:
+            pairs = pa.concat_tables([pairs, self._members_pairs(joined).cast(pairs.schema)])
         self.pairs = PairTable(**{name: pairs[name].to_numpy() for name in pairs.column_names})
         self.starts: Ints = np.searchsorted(self.pairs.speaker, np.arange(len(self.speakers) + 1))
         self.training_pairs = int(self.starts[len(self.training_speakers)])
         edges = np.stack([column.to_numpy() for column in self._read("edges").columns], axis=1)
+        added = [
+            (self.number(f), self.number(m["name"])) for m in self.members for f in m["friends"]
+        ]
+        edges = np.vstack([edges, np.array(added, np.int64).reshape(-1, 2)])
         self.graph = Graph(edges, len(self.speakers), len(self.training_speakers))
 
     def number(self, speaker: str) -> int:
         """A speaker's row in the tables."""
-        number = self._numbers.get(speaker, self._numbers.get(speaker.strip().casefold()))
-        if number is None:
+        if (number := self._find(speaker)) is None:
             close = difflib.get_close_matches(speaker[:200], self._handles, n=1)
             raise UserError(
                 f"{self.name} has no speaker {speaker!r}. "
@@ -95,11 +106,14 @@ class Corpus:
             )
         return number
 
+    def has(self, speaker: str) -> bool:
+        return self._find(speaker) is not None
+
     def handle(self, speaker: str) -> str:
         return self._handles[self.number(speaker)]
 
     def role(self, speaker: str) -> str:
-        """`training`, `validation`, `test` or `unused`."""
+        """`training`, `validation`, `test`, `unused`, or `added` for a later member."""
         return self._roles[self.number(speaker)]
 
     def friends(self, speaker: str) -> tuple[str, ...]:
@@ -186,7 +200,43 @@ class Corpus:
     @cached_property
     def _messages(self) -> pa.Table:
         # Read on first use: training needs only token ids, and the text is most of the bytes.
-        return self._read("messages", ["text"])
+        texts = self._read("messages", ["text"])
+        added = [
+            pair[part]
+            for m in self.members
+            for pair in m["replies"]
+            for part in ("query", "response")
+        ]
+        return pa.concat_tables([texts, pa.table([added], schema=texts.schema)])
+
+    def _find(self, speaker: str) -> int | None:
+        """Also by the id that a speaker had before they were given a pseudonym."""
+        if speaker in self._numbers:
+            return self._numbers[speaker]
+        return self._numbers.get(speaker.strip().casefold(), self._numbers.get(hidden_id(speaker)))
+
+    def _read_members(self) -> list[dict[str, Any]]:
+        path = self.folder / MEMBERS
+        try:
+            if not path.exists():
+                return []
+            saved = json.loads(path.read_bytes())
+            if saved["format"] > MEMBERS_FORMAT:
+                raise UserError(f"{path} was made by a newer Friendshot. Upgrade it.")
+            return [
+                {k: member[k] for k in ("name", "replies", "friends")}
+                for member in saved["members"]
+            ]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"{path} is damaged. Delete it, and add those members again."
+            ) from error
+
+    def _members_pairs(self, numbers: range) -> pa.Table:
+        speaker = np.repeat(numbers, [len(member["replies"]) for member in self.members])
+        query, zero = len(self._parents) + 2 * np.arange(len(speaker)), np.zeros_like(speaker)
+        columns = [speaker, zero - 1, query + 1, query, zero, zero > 0]
+        return pa.table(columns, [field.name for field in fields(PairTable)])
 
     def _pair(self, row: int) -> Pair:
         query, response = self.texts(np.array([self.pairs.query[row], self.pairs.response[row]]))

@@ -18,6 +18,11 @@ def stable_hash(text: str) -> int:
     return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:8])
 
 
+def hidden_id(speaker: str) -> str:
+    """Stands in for a real id. Whoever knows the real one can work it out."""
+    return f"{stable_hash(f'hidden {speaker}'):016x}"
+
+
 def handles(speakers: Iterable[str], names: Mapping[str, str]) -> dict[str, str]:
     """A distinct handle for each speaker: the given name, else one like `amber-otter-42`."""
     adjectives, animals = _ADJECTIVES.split(), _ANIMALS.split()

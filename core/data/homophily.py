@@ -11,6 +11,7 @@ from core.data.corpus import Corpus
 
 REPLIES = 20  # a fixed number: busy speakers have both more words and more friends
 _EDGES = 2000
+_FEWEST = 10  # friendships, for a verdict
 # Scripts written without spaces count each character as a word.
 _WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"
 
@@ -25,11 +26,19 @@ class Homophily:
     def ratio(self) -> float:
         return self.friends / self.strangers
 
-    @property
-    def verdict(self) -> str:
-        if self.ratio < 1.1:
-            return "Friends here talk hardly more alike than strangers, so expect little from them."
-        return "Friends here talk more alike than strangers: there is something to learn from them."
+
+def verdict(corpus: Corpus, alike: Homophily | None) -> str:
+    """Whether friends are likely to help, in plain words."""
+    if not len(corpus.graph.edges):
+        return (
+            "This corpus has no graph, so no system can learn from friends: each goes by a "
+            "newcomer's own replies alone. Import it with follows, or with who wrote each query."
+        )
+    if not alike or alike.edges < _FEWEST:
+        return f"Too few friends have {REPLIES} replies each to tell whether they talk alike."
+    if alike.ratio < 1.1:
+        return "Friends here talk hardly more alike than strangers, so expect little from them."
+    return "Friends here talk more alike than strangers: there is something to learn from them."
 
 
 def homophily(corpus: Corpus) -> Homophily | None:

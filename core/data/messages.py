@@ -1,5 +1,6 @@
 """What every source yields: messages, and optionally names and follows."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,12 +13,19 @@ class Message(NamedTuple):
     reply_to: str | None = None
     conversation: str | None = None
     time: float | None = None  # seconds since 1970; without it, row order stands in
+    quoted: bool = False  # given only as a query or as context, so it is never a response
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
+    """All but `messages` is read after them, so a streaming reader may fill it in late."""
+
     messages: Iterable[Message]
-    # Readable names by speaker id. Read after `messages`, so a streaming reader may fill it late.
-    names: dict[str, str] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)  # readable ones, by speaker id
     # (follower, followed). Without follows, two speakers who each replied to the other are friends.
     follows: Sequence[tuple[str, str]] | None = None
+    aliases: dict[str, str] = field(default_factory=dict)  # from other names in mentions to ids
+    dropped: Counter[str] = field(default_factory=Counter)  # by reason
+    notes: list[str] = field(default_factory=list)
+    chat: bool = False  # a message without a link answers the one before it
+    fiction: bool = False  # its speakers are not people, and keep their names

@@ -43,15 +43,59 @@ class Split:
     withheld: int  # pairs that are left out because a newcomer wrote their query
 
 
-def split(author: Ints, parent: Ints, follows: Ints | None, lots: Ints, shots: int) -> Split:
+class TooSmall(UserError):
+    pass
+
+
+def split(
+    author: Ints,
+    parent: Ints,
+    follows: Ints | None,
+    lots: Ints,
+    shots: int,
+    quoted: Flags | None = None,
+) -> Split:
     """`lots` is a random but fixed number for each speaker; the lowest become newcomers."""
-    replies = np.flatnonzero((author >= 0) & (parent >= 0) & (author[parent] != author))
+    is_reply = (author >= 0) & (parent >= 0) & (author[parent] != author)
+    replies = np.flatnonzero(is_reply if quoted is None else is_reply & ~quoted)
     replies = replies[np.argsort(author[replies], kind="stable")]
+    counts = np.bincount(author[replies], minlength=len(lots))
+    everyone = _hold_out(np.arange(0), author, parent, replies, follows, len(lots), shots)
+
+    def attempt(shots: int) -> Split | None:
+        return _choose(author, parent, replies, follows, lots, shots, bool(len(everyone.edges)))
+
+    if found := attempt(shots):
+        return found
+    fewer = next(
+        (k for k in range(min(shots - 1, counts.max(initial=0) // 2), 0, -1) if attempt(k)), None
+    )
+    raise TooSmall(
+        f"Too little to hold out newcomers: {np.count_nonzero(counts)} speakers reply to someone, "
+        f"and {(counts >= 2 * shots).sum()} of them {2 * shots} times or more. It takes at least 8 "
+        "and 4, and replies to a newcomer don't count. "
+        + (
+            f"Add conversations, or lower --shots: --shots {fewer} would do."
+            if fewer
+            else "Add conversations: no lower --shots would do."
+        )
+    )
+
+
+def _choose(
+    author: Ints,
+    parent: Ints,
+    replies: Ints,
+    follows: Ints | None,
+    lots: Ints,
+    shots: int,
+    befriended: bool,
+) -> Split | None:
+    """Newcomers need a friend if they are to be `befriended`, unless too few can have one."""
     counts = np.bincount(author[replies], minlength=len(lots))
     queue = np.lexsort((lots, np.maximum(counts, MODEST * shots)))
     queue = queue[counts[queue] >= 2 * shots]
-    active = len(queue)
-    wanted = min(NEWCOMERS, active // 2, int(np.count_nonzero(counts)) // 4)
+    wanted = min(NEWCOMERS, len(queue) // 2, int(np.count_nonzero(counts)) // 4)
 
     # Holding one speaker out can cost another their replies or their only friend, so replace
     # those who no longer qualify until all do.
@@ -60,16 +104,15 @@ def split(author: Ints, parent: Ints, follows: Ints | None, lots: Ints, shots: i
         result = _hold_out(chosen, author, parent, replies, follows, len(lots), shots)
         kept = np.bincount(author[result.response], minlength=len(lots))
         friends = np.bincount(result.edges.ravel(), minlength=len(lots))
-        failed = chosen[(kept[chosen] < 2 * shots) | (friends[chosen] == 0)]
-        if not len(failed):
+        failed = chosen[(kept[chosen] < 2 * shots) | (befriended & (friends[chosen] == 0))]
+        if len(failed):
+            # Only the later half goes: two who fail because of each other need not both be lost.
+            queue = queue[~np.isin(queue, failed[len(failed) // 2 :])]
+        elif (kept[result.role == Role.TRAINING] >= 2 * shots).any():  # episodes need one
             return result
-        # Only the later half goes: two who fail because of each other need not both be lost.
-        queue = queue[~np.isin(queue, failed[len(failed) // 2 :])]
-    raise UserError(
-        f"Too little to hold out newcomers: {np.count_nonzero(counts)} speakers reply to someone, "
-        f"and {active} of them {2 * shots} times or more. It takes at least 8 and 4, who have "
-        "friends among the others. Add conversations, or lower --shots."
-    )
+        else:
+            wanted -= 1
+    return _choose(author, parent, replies, follows, lots, shots, False) if befriended else None
 
 
 def _hold_out(

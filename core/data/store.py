@@ -22,7 +22,7 @@ from core.errors import UserError
 
 FORMAT = 1
 _TEXT = pa.large_string()
-_SCHEMA = pa.schema(zip(Message._fields, [_TEXT] * 5 + [pa.float64()], strict=True))
+_SCHEMA = pa.schema(zip(Message._fields, [_TEXT] * 5 + [pa.float64(), pa.bool_()], strict=True))
 
 
 def lock(name: str) -> FileLock:
@@ -35,18 +35,30 @@ def lock(name: str) -> FileLock:
     return FileLock(folder.with_name(f".{folder.name}.lock"), is_singleton=True)
 
 
-def write_corpus(name: str, source: Source, shots: int = 10, replace: bool = False) -> None:
-    """Mask, split and store a source. A failure leaves the workspace as it was."""
+def require_free(name: str, shots: int, replace: bool) -> None:
     if shots < 1:
         raise UserError("--shots must be at least 1.")
+    if workspace.corpus_folder(name).exists() and not replace:
+        raise UserError(f"The corpus {name} exists. Choose another --name, or add --replace.")
+
+
+def write_corpus(name: str, source: Source, shots: int = 10, replace: bool = False) -> None:
+    """Mask, split and store a source. A failure leaves the workspace as it was."""
+    require_free(name, shots, replace)
+    write_messages(name, message_table(source.messages), source, shots, replace)
+
+
+def write_messages(
+    name: str, messages: pa.Table, source: Source, shots: int, replace: bool
+) -> None:
+    """`write_corpus`, with a `message_table` in place of the source's own messages."""
+    tables, withheld = _tables(messages, source, shots)
     folder = workspace.corpus_folder(name)
     draft, old = (folder.with_name(f".{folder.name}.{end}") for end in ("draft", "old"))
     with lock(name):
         if old.exists() and not folder.exists():
             old.rename(folder)  # a crash fell between the two renames below
-        if folder.exists() and not replace:
-            raise UserError(f"The corpus {name} exists. Choose another --name, or add --replace.")
-        tables, withheld = _tables(source, shots)
+        require_free(name, shots, replace)
         fingerprint = _fingerprint(tables, shots)
         card = {"format": FORMAT, "shots": shots, "fingerprint": fingerprint, "withheld": withheld}
         try:
@@ -70,7 +82,8 @@ def _write(folder: Path, tables: dict[str, pa.Table], card: dict[str, object]) -
     workspace.write_file(folder / "corpus.json", json.dumps(card, indent=2).encode())
 
 
-def _message_table(messages: Iterable[Message]) -> pa.Table:
+def message_table(messages: Iterable[Message]) -> pa.Table:
+    """Masked, and in time order."""
     batches = []
     stream = iter(messages)
     while rows := list(islice(stream, 50_000)):
@@ -78,34 +91,33 @@ def _message_table(messages: Iterable[Message]) -> pa.Table:
         text = mask(pa.array(columns["text"], _TEXT))
         batches.append(pa.record_batch({**columns, "text": text}, schema=_SCHEMA))
     table = pa.Table.from_batches(batches, _SCHEMA)
-    if pc.count_distinct(table["id"]).as_py() != len(table):
-        twice = next(row for row in pc.value_counts(table["id"]) if row["counts"].as_py() > 1)
-        raise UserError(f"Two messages have the id {twice['values']}. Remove the duplicate.")
     return table if table["time"].null_count else table.sort_by("time")  # a stable sort
 
 
-def _rows(values: pa.Array, among: pa.Array) -> Ints:
+def rows_among(values: pa.Array, among: pa.Array) -> Ints:
     return np.asarray(pc.index_in(values, value_set=among).fill_null(-1), dtype=np.int64)
 
 
-def _tables(source: Source, shots: int) -> tuple[dict[str, pa.Table], int]:
+def _tables(messages: pa.Table, source: Source, shots: int) -> tuple[dict[str, pa.Table], int]:
     """The corpus's tables, and how many pairs the split withheld from them."""
-    messages = _message_table(source.messages)
+    if pc.count_distinct(messages["id"]).as_py() != len(messages):
+        twice = next(row for row in pc.value_counts(messages["id"]) if row["counts"].as_py() > 1)
+        raise UserError(f"Two messages have the id {twice['values']}. Remove the duplicate.")
     ids = sorted(messages["speaker"].unique().drop_null().to_pylist())
     known = pa.array(ids, _TEXT)
-    author = _rows(messages["speaker"], known)
-    parent = _rows(messages["reply_to"], messages["id"].combine_chunks())
+    author = rows_among(messages["speaker"], known)
+    parent = rows_among(messages["reply_to"], messages["id"].combine_chunks())
 
     tables, follows = {}, None
     if source.follows is not None:
         ends = [pa.array([pair[end] for pair in source.follows], _TEXT) for end in (0, 1)]
         tables["follows"] = pa.table(ends, ["follower", "followed"])
-        follows = np.stack([_rows(end, known) for end in ends], axis=1)
+        follows = np.stack([rows_among(end, known) for end in ends], axis=1)
         follows = follows[(follows >= 0).all(axis=1)]
 
     # Lots come from a hash, as a random generator's stream may change between NumPy releases.
     lots = np.array([stable_hash(f"lot {speaker}") >> 1 for speaker in ids], dtype=np.int64)
-    chosen = split(author, parent, follows, lots, shots)
+    chosen = split(author, parent, follows, lots, shots, np.asarray(messages["quoted"]))
 
     # Training speakers come first, so that their numbers index a model's table of vectors.
     order = np.argsort(chosen.role, kind="stable")
@@ -126,7 +138,7 @@ def _tables(source: Source, shots: int) -> tuple[dict[str, pa.Table], int]:
         "held_out": chosen.part == Part.HELD_OUT,
     }
     tables |= {
-        "messages": messages.append_column("parent", pa.array(parent)),
+        "messages": messages.drop_columns("quoted").append_column("parent", pa.array(parent)),
         "speakers": pa.table(speakers),
         "pairs": pa.table(pairs).sort_by("speaker"),
         "edges": pa.table({"a": number[chosen.edges[:, 0]], "b": number[chosen.edges[:, 1]]}),

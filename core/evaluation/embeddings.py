@@ -17,6 +17,7 @@ from core.evaluation.metrics import means, ratio
 from core.systems.system import System
 
 MARGINS = np.arange(21) / 20  # c
+COSINES = np.linspace(-1, 1, 41)  # the edges of a histogram's bins
 _MOST_SPEAKERS = 3000  # in a map, or in γ's row for training speakers
 
 
@@ -37,9 +38,10 @@ def gamma(system: System, speakers: Sequence[str], shots: int | None = None) -> 
         newcomers = [corpus.newcomer(speaker, shots=shots) for speaker in speakers]
         return _unit(system.newcomer_embeddings(newcomers, neighbourhoods))
 
-    def shares(number: int, h: Floats, friends: Floats) -> Floats:
-        strangers = np.delete(everyone @ h, _known_to(corpus, number))
-        return margin_shares(friends @ h, strangers)
+    def shares(number: int, h: Floats, friends: Floats) -> tuple[Floats, ...]:
+        cosines = friends @ h, np.delete(everyone @ h, _known_to(corpus, number))
+        binned = (np.histogram(c.clip(-1, 1), COSINES)[0] / max(1, len(c)) for c in cosines)
+        return margin_shares(*cosines), *binned
 
     if not speakers:
         return pa.table({})
@@ -57,14 +59,18 @@ def gamma(system: System, speakers: Sequence[str], shots: int | None = None) -> 
     friends = system.trained_embeddings(picked, list(map(Neighbourhood.without, theirs, numbers)))
     blind = embed(list(map(Neighbourhood.without, around, picks)))
     hidden = list(map(shares, numbers, blind, _unit(friends)[:, None]))
-    return pa.Table.from_pylist(
-        [
-            {"hidden": is_hidden, "c": c, "speakers": len(speakers)}
-            | vars(estimate(ratio, means(column)))
-            for is_hidden, rows in ((False, seen), (True, hidden))
-            for c, column in zip(MARGINS.tolist(), np.transpose(rows), strict=True)
-        ]
-    )
+    return pa.Table.from_pylist([*_gamma_rows(seen, False), *_gamma_rows(hidden, True)])
+
+
+def _gamma_rows(by_speaker: Sequence[tuple[Floats, ...]], hidden: bool) -> list[dict[str, object]]:
+    """The first row also has the histograms of the cosines."""
+    shares, friends, strangers = map(np.array, zip(*by_speaker, strict=True))
+    rows = [
+        {"hidden": hidden, "c": c, "speakers": len(shares)} | vars(estimate(ratio, means(column)))
+        for c, column in zip(MARGINS.tolist(), shares.T, strict=True)
+    ]
+    rows[0] |= {"friends": friends.mean(0).tolist(), "strangers": strangers.mean(0).tolist()}
+    return rows
 
 
 def margin_shares(friends: Floats, strangers: Floats) -> Floats:

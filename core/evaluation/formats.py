@@ -19,10 +19,27 @@ _TEX = str.maketrans(
         "×": r"$\times$",
         "α": r"$\alpha$",
         "γ": r"$\gamma$",
+        "▲": r"$\uparrow$",
+        "▼": r"$\downarrow$",
         "⁺": r"$^+$",
         "\N{MINUS SIGN}": r"$-$",
     }
 )
+_SPECIAL = {c: f"\\{c}" for c in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "\n": " ",
+    "\r": " ",
+}
+
+
+def tex(text: str) -> str:
+    """LaTeX that prints the text as it is."""
+    return text.translate(str.maketrans(_SPECIAL)).translate(_TEX)
 
 
 @dataclass(frozen=True)
@@ -30,6 +47,7 @@ class Score:
     estimate: Estimate
     digits: int
     bound: bool = False  # the true score is this or lower
+    mark: str = ""
 
 
 Cell = Score | str
@@ -47,7 +65,7 @@ class Table:
         return f"{self.title}\n{self._laid_out('simple')}"
 
     def markdown(self) -> str:
-        lines = [self.columns, ["---"] * len(self.columns), *self._shown()]
+        lines = [self.columns, ["---"] * len(self.columns), *self.shown()]
         return "".join(f"| {' | '.join(line)} |\n" for line in lines).replace("*", r"\*")
 
     def latex(self) -> str:
@@ -55,7 +73,7 @@ class Table:
         body = self._laid_out("latex_booktabs").translate(_TEX)
         caption = self.title.partition(": ")[2] or self.title  # LaTeX numbers its tables itself
         caption = (caption[0].upper() if caption[0].isascii() else caption[0]) + caption[1:]
-        head = f"\\begin{{table*}}\n\\centering\\scriptsize\n\\caption{{{caption.translate(_TEX)}}}"
+        head = f"\\begin{{table*}}\n\\centering\\scriptsize\n\\caption{{{tex(caption)}}}"
         return f"{head}\n{body}\n\\end{{table*}}\n"
 
     def csv(self) -> str:
@@ -72,9 +90,9 @@ class Table:
         return file.getvalue()
 
     def _laid_out(self, style: str) -> str:
-        return tabulate(self._shown(), self.columns, style, disable_numparse=True)
+        return tabulate(self.shown(), self.columns, style, disable_numparse=True)
 
-    def _shown(self) -> list[list[str]]:
+    def shown(self) -> list[list[str]]:
         return [[_show(cell, self.exact) for cell in row] for row in self.rows]
 
 
@@ -103,4 +121,4 @@ def _show(cell: Cell, exact: bool) -> str:
         text += f"[{found.low:{sign}{digits}}, {found.high:{sign}{digits}}]"
     else:
         text += f"±{(found.high - found.low) / 2:{digits}}"
-    return text + ("*" if isinstance(found, Difference) and found.beyond_noise else "")
+    return text + cell.mark + ("*" if isinstance(found, Difference) and found.beyond_noise else "")

@@ -1,5 +1,6 @@
 """Which systems stand in which table, and what is measured of each."""
 
+from core.data.handles import stable_hash
 from core.evaluation.store import Kind
 
 OURS = "pcm-ta"
@@ -34,6 +35,7 @@ WITH_MEMORY = ("friend-memory", "lm-friends")
 CONTROLS = ("strangers", "none")
 SHOTS = (0, 1, 3, 5)
 BY_SHOTS = ("transformer-f", RIVAL, OURS, "friend-memory")
+FRIEND_COUNTS = {"1": (1, 1), "2 or 3": (2, 3), "4 or more": (4, 10**9)}
 RICH = 60  # shots
 GAMMA = (f"{OURS}@training", f"{OURS}@{RICH}shots", OURS, "vhucm-f-sn", "speaker-f-sn")
 
@@ -58,3 +60,13 @@ def in_full(label: str) -> bool:
     """Whether it gets every metric. The other controls get the likelihoods, a tenth of the work."""
     system, _, control = label.partition("@")
     return not control or (control in CONTROLS and system in (OURS, "friend-memory"))
+
+
+def reply_seed(speaker: str, number: int) -> int:
+    """No two sampled replies share a seed, or all would lean to the same words."""
+    return stable_hash(f"{speaker} {number}") % 2**32
+
+
+def comparable(metric: str, *labels: str) -> bool:
+    """Perplexity is per token, and a pretrained model has other tokens."""
+    return metric != "ppl" or len({label.partition("@")[0] in PRETRAINED for label in labels}) == 1

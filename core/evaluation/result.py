@@ -46,6 +46,10 @@ class Result:
         written = [self.written[row] for row in np.flatnonzero(chosen).tolist()]
         return Result(self.speakers[chosen], self.friends[chosen], statistics, written)
 
+    def value(self, metric: str) -> float:
+        """The score without its interval, which takes no resampling."""
+        return float(METRICS[metric].score(self.statistics[METRICS[metric].statistics].sum(0)))
+
     def estimate(self, metric: str) -> Estimate:
         return estimate(METRICS[metric].score, self._by_speaker(metric))
 

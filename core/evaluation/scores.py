@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache
 from itertools import chain
 
 import numpy as np
 from tqdm import tqdm
 
 from core.data.corpus import Corpus, Friends, Newcomer, Pair
-from core.data.handles import stable_hash
 from core.evaluation import overlap, style
 from core.evaluation.bootstrap import Floats
 from core.evaluation.metrics import means
+from core.evaluation.plan import reply_seed
 from core.evaluation.result import Result
 from core.evaluation.store import Origin
 from core.evaluation.words import Ngram, Words, ngrams, words
@@ -22,7 +22,6 @@ from core.systems.system import System
 SEEDS = 3  # replies sampled for each query
 _RIVALS = 9
 _MATCHED = 2  # of a speaker's replies, for a pretrained model: each is read ten times
-_LEXICON_TEXTS = 20_000
 
 
 def origin(system: System) -> Origin:
@@ -104,8 +103,8 @@ def _result(corpus: Corpus, speakers: Sequence[str], scores: Sequence[Sequence[S
 
 
 def _write(persona: Persona, speaker: str, pairs: Sequence[Pair]) -> list[tuple[str, ...]]:
-    """SEEDS replies to each query. No two share a seed, or all would lean to the same words."""
-    seeds = [stable_hash(f"{speaker} {n}") % 2**32 for n in range(SEEDS * len(pairs))]
+    """SEEDS replies to each query."""
+    seeds = [reply_seed(speaker, n) for n in range(SEEDS * len(pairs))]
     replies = persona.replies([*pairs] * SEEDS, seeds)
     return [tuple(replies[row :: len(pairs)]) for row in range(len(pairs))]
 
@@ -115,8 +114,9 @@ def on_text(
     speakers: Sequence[str],
     newcomers: Sequence[Newcomer],
     written: Sequence[Sequence[str]],
+    asked: Sequence[Sequence[Pair]] = (),
 ) -> dict[str, Floats]:
-    """The statistics of the metrics on sampled replies."""
+    """The statistics of the metrics on replies to the held-out pairs, or to each one's `asked`."""
 
     @cache
     def said(speaker: str) -> list[Words]:
@@ -131,14 +131,14 @@ def on_text(
         return style.searchable(said(speaker))
 
     real, queries, histories, sources, friends = [], [], [], [], []
-    for speaker, newcomer in zip(speakers, newcomers, strict=True):
-        pairs = corpus.held_out(speaker)
+    asked = asked or list(map(corpus.held_out, speakers))
+    for speaker, newcomer, pairs in zip(speakers, newcomers, asked, strict=True):
         real += [words(pair.response) for pair in pairs]
         queries += [words(pair.query) for pair in pairs]
         histories += [list(chain.from_iterable(said(speaker)))] * len(pairs)
         sources += [runs(speaker).union(*map(runs, newcomer.friends))] * len(pairs)
         friends += [list(map(lines, newcomer.friends))] * len(pairs)
-    lexicon = _lexicon(corpus)
+    lexicon = style.lexicon(corpus)
 
     runs_of_replies = [list(map(words, texts)) for texts in zip(*written, strict=True)]
     by_seed = [
@@ -157,10 +157,3 @@ def on_text(
         for replies in runs_of_replies
     ]
     return {name: np.stack([seed[name] for seed in by_seed], axis=1) for name in by_seed[0]}
-
-
-@lru_cache(1)
-def _lexicon(corpus: Corpus) -> style.Lexicon:
-    stride = max(1, corpus.training_pairs // _LEXICON_TEXTS)
-    sample = corpus.texts(corpus.pairs.response[: corpus.training_pairs : stride])
-    return style.Lexicon(list(map(words, sample)))

@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence, Set
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
 
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from core.data.corpus import Corpus
 from core.evaluation.bootstrap import Floats
 from core.evaluation.metrics import means, ratios
-from core.evaluation.words import Ngram, Words, ngrams
+from core.evaluation.words import Ngram, Words, ngrams, words
 
 STOP_WORDS = 100
+_LEXICON_TEXTS = 20_000
 COPIED_RUN = 5  # words; shorter runs are mostly stock phrases
 
 
@@ -88,6 +90,13 @@ class Lexicon:
             return means([0.0] * len(replies))
         weigh = TfidfVectorizer(analyzer=self.content).fit(texts).transform
         return means(np.ravel(weigh(replies).multiply(weigh(histories)).sum(axis=1)))
+
+
+@lru_cache(2)
+def lexicon(corpus: Corpus) -> Lexicon:
+    stride = max(1, corpus.training_pairs // _LEXICON_TEXTS)
+    sample = corpus.texts(corpus.pairs.response[: corpus.training_pairs : stride])
+    return Lexicon(list(map(words, sample)))
 
 
 def _is_word(word: str) -> bool:

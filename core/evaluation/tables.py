@@ -12,7 +12,6 @@ from core.evaluation.result import Result
 from core.evaluation.store import Results
 
 PAPER_MARGINS = (0.0, 0.1, 0.2)
-_FRIEND_COUNTS = {"1": (1, 1), "2 or 3": (2, 3), "4 or more": (4, 10**9)}
 _GAIN = "percent lower perplexity"
 
 
@@ -21,7 +20,7 @@ def tables(results: Results) -> list[Table]:
     made = [
         _scores(results, "overall", "Table 1: overall performance", plan.OVERALL),
         _scores(results, "ablations", "Table 2: ablations", (plan.OURS, *plan.ABLATIONS)),
-        _gamma(results),
+        gamma(results),
         _scores(results, "context", "The context models", plan.CONTEXT),
         _scores(results, "beyond", "Past the paper", (plan.OURS, *plan.BEYOND)),
         _beyond_gains(results),
@@ -40,6 +39,7 @@ def comparison(labelled: Mapping[str, Result], title: str) -> Table:
     """One result, or two and their paired test."""
     first, *others = labelled.values()
     metrics = [m for m in first.metrics if all(m in other.metrics for other in others)]
+    metrics = [metric for metric in metrics if plan.comparable(metric, *labelled)]
     rows: list[list[Cell]] = []
     for metric in metrics:
         digits = METRICS[metric].digits + 1
@@ -50,8 +50,8 @@ def comparison(labelled: Mapping[str, Result], title: str) -> Table:
     return Table("comparison", title, columns, rows, exact=True)
 
 
-def curve(gamma: pa.Table, hidden: bool) -> dict[float, Estimate]:
-    rows = (row for row in gamma.to_pylist() if row["hidden"] == hidden)
+def curve(table: pa.Table, hidden: bool) -> dict[float, Estimate]:
+    rows = (row for row in table.to_pylist() if row["hidden"] == hidden)
     return {row["c"]: Estimate(row["value"], row["low"], row["high"]) for row in rows}
 
 
@@ -60,7 +60,7 @@ def _whole(results: Results, labels: Iterable[str]) -> Iterator[tuple[str, Resul
     return ((label, result) for label, result in found if result and result.whole)
 
 
-def _name(results: Results, label: str) -> str:
+def label_name(results: Results, label: str) -> str:
     system, _, control = label.partition("@")
     control = control.replace("shots", " shots").replace("training", "training speakers")
     return results.origins[system].name + (f", {control}" if control else "")
@@ -82,7 +82,7 @@ def _titles(metrics: Iterable[str]) -> list[str]:
 def _scores(results: Results, key: str, title: str, labels: Sequence[str]) -> Table:
     rows = [
         [
-            _name(results, s),
+            label_name(results, s),
             *_cells(result, IN_PAPER),
             f"{results.origins[s].parameters / 1e6:.2f}M",
         ]
@@ -116,7 +116,10 @@ def _paired(results: Results) -> Table:
     ]
     others = (system for system in plan.SYSTEMS if system not in (plan.OURS, *plan.BEYOND))
     rows: list[list[Cell]] = [
-        [_name(results, label), *(Score(ours.minus(result, m), METRICS[m].digits) for m in metrics)]
+        [
+            label_name(results, label),
+            *(Score(ours.minus(result, m), METRICS[m].digits) for m in metrics),
+        ]
         for _, ours in _whole(results, [plan.OURS])
         for label, result in _whole(results, others)
     ]
@@ -137,7 +140,7 @@ def _beyond_gains(results: Results) -> Table:
     rows: list[list[Cell]] = []
     for system in (system for system in plan.BEYOND if system in results.replies):
         result, small = results.replies[system], system not in plan.PRETRAINED
-        rows.append([_name(results, system), _gain(results, system, best) if small else ""])
+        rows.append([label_name(results, system), _gain(results, system, best) if small else ""])
         rows[-1] += [_gain(results, system, other, "bpb") for other in (plan.OURS, plan.PROMPT)]
         for metric in ("speaker_match", "dist2"):
             both = result.whole and any(_whole(results, [plan.OURS]))
@@ -147,7 +150,7 @@ def _beyond_gains(results: Results) -> Table:
         rows[-1].append(str(result.longest_run) if result.whole else "")
     columns = [
         "System",
-        f"Perplexity, % below {_name(results, best) if best else 'Table 1'}",
+        f"Perplexity, % below {label_name(results, best) if best else 'Table 1'}",
         "Bits per byte, % below PCM+TA",
         "Bits per byte, % below LM prompt",
         "Speaker match minus PCM+TA",
@@ -163,7 +166,10 @@ def _filled(rows: Iterable[list[Cell]]) -> list[list[Cell]]:
 
 def _friends(results: Results) -> Table:
     rows = _filled(
-        [_name(results, s), *(_gain(results, s, f"{s}@{control}") for control in plan.CONTROLS)]
+        [
+            label_name(results, s),
+            *(_gain(results, s, f"{s}@{control}") for control in plan.CONTROLS),
+        ]
         for s in plan.SYSTEMS
         if s in results.origins
     )
@@ -174,7 +180,10 @@ def _friends(results: Results) -> Table:
 def _shots(results: Results) -> Table:
     controls = {str(count): f"@{count}shots" for count in plan.SHOTS} | {"All": ""}
     rows = _filled(
-        [_name(results, s), *(_gain(results, s + end, plan.PLAIN) for end in controls.values())]
+        [
+            label_name(results, s),
+            *(_gain(results, s + end, plan.PLAIN) for end in controls.values()),
+        ]
         for s in plan.BY_SHOTS
         if s in results.origins
     )
@@ -185,7 +194,9 @@ def _shots(results: Results) -> Table:
 def _friend_counts(results: Results) -> Table:
     labels = (plan.OURS, plan.RIVAL, f"{plan.OURS}@strangers")
     rows: list[list[Cell]] = []
-    for name, (least, most) in _FRIEND_COUNTS.items() if {*labels} <= {*results.replies} else ():
+    for name, (least, most) in (
+        plan.FRIEND_COUNTS.items() if {*labels} <= {*results.replies} else ()
+    ):
         counts = results.replies[plan.OURS].friends
         chosen = (least <= counts) & (counts <= most)
         if chosen.any():
@@ -200,11 +211,11 @@ def _gamma_labels(results: Results) -> list[str]:
     return [label for label in labels if len(results.gamma.get(label, ()))]
 
 
-def _gamma(results: Results) -> Table:
+def gamma(results: Results) -> Table:
     rows: list[list[Cell]] = []
     for label in _gamma_labels(results):
         table = results.gamma[label]
-        rows.append([_name(results, label), str(table["speakers"][0])])
+        rows.append([label_name(results, label), str(table["speakers"][0])])
         for hidden in (False, True):
             rows[-1] += [Score(curve(table, hidden)[c], 3) for c in PAPER_MARGINS]
     margins = [f"γ-{c:g}{how}" for how in ("", " hidden") for c in PAPER_MARGINS]
@@ -218,7 +229,7 @@ def _gamma_curves(results: Results) -> Table:
     for label in (label for label in _gamma_labels(results) if label in plan.GAMMA):
         for hidden, how in ((False, ""), (True, ", hidden")):
             points = curve(results.gamma[label], hidden)
-            rows.append([_name(results, label) + how, *(Score(points[c], 2) for c in margins)])
+            rows.append([label_name(results, label) + how, *(Score(points[c], 2) for c in margins)])
     return Table("gamma-curves", "γ-c over c", ["System", *(f"{c:g}" for c in margins)], rows)
 
 

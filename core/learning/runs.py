@@ -66,12 +66,15 @@ class Run:
         del settings["folder"]
         workspace.write_file(self.folder / _SETTINGS, json.dumps(settings, indent=2).encode())
 
+    def write_log(self, progress: Progress) -> None:
+        lines = "".join(json.dumps(line) + "\n" for line in progress.log)
+        workspace.write_file(self.folder / LOG, lines.encode())
+
     def write_state(self, state: State) -> None:
         tensors = {f"weights.{name}": t for name, t in state.weights.items()}
         tensors |= {f"optimizer.{name}": t for name, t in state.optimizer.items()}
         notes = {"progress": json.dumps(asdict(state.progress)), "tokenizer": state.tokenizer}
-        lines = "".join(json.dumps(line) + "\n" for line in state.progress.log)
-        workspace.write_file(self.folder / LOG, lines.encode())
+        self.write_log(state.progress)
         workspace.write_file(self.folder / _STATE, save(tensors, notes))
 
     def read_state(self) -> State | None:

@@ -97,6 +97,7 @@ class Trainer:
                     self._keep(progress)
             progress.log.append(line | {"seconds": round(progress.seconds, 1)})
             progress.unlogged.clear()
+            self._run.write_log(progress)  # for whoever is watching the curve
         # The state follows the checkpoint, so a run resumed from between them redoes the same one.
         if validating or time.monotonic() > self._next_save:
             self._save()

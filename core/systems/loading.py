@@ -67,6 +67,11 @@ def locate(corpus: Corpus, system: str) -> Path:
     return (fitting or candidates)[0]
 
 
+def card(corpus: Corpus, system: str) -> Card:
+    """That of the checkpoint which stands for the system."""
+    return checkpoint.read_card(locate(corpus, system))
+
+
 def matching(corpus: Corpus, system: str, changes: Mapping[str, Any]) -> Path | None:
     """The latest sound and finished checkpoint that has these settings."""
     wanted, names = configure(changes), ("preset", *SHAPE, *changes)

@@ -39,7 +39,7 @@ def read(path: Path) -> Source:
         if not speeches:
             raise UserError(f"{path} has no speeches. Give TEI .xml files with <sp> elements.")
 
-    return Source(messages(), names)
+    return Source(messages(), names, fiction=True)
 
 
 def _parse(file: Path) -> etree._Element:

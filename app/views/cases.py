@@ -1,0 +1,115 @@
+"""Cases: find held-out replies that are worth a look, pin them, and export them."""
+
+import secrets
+from functools import partial
+
+import numpy as np
+import streamlit as st
+
+from app import link, navigation, resources, selection
+from app.widgets import cards, measuring, text
+from core.analysis import figure, pins
+from core.analysis.cases import Catalogue
+from core.data.split import Ints
+from core.evaluation import plan
+from core.evaluation.tables import label_name
+
+_SHOWN = 100
+_ANY = "any"
+
+
+def _ranked(catalogue: Catalogue, rows: Ints, first: str, second: str) -> Ints:
+    order = link.pills("order", "Order", ["A leads most", "B leads most", "Random"])
+    if order == "Random":
+        st.button("Shuffle", on_click=lambda: link.put(shuffle=secrets.randbelow(10**6)))
+        return np.random.default_rng(link.number("shuffle", 0, 0, 10**6)).permutation(rows)
+    leads = catalogue.leads(first, second)[rows]
+    return rows[np.argsort(-leads if order == "A leads most" else leads, kind="stable")]
+
+
+def _find(catalogue: Catalogue) -> None:
+    results, corpus = catalogue.results, catalogue.corpus
+    columns = st.columns([3, 3, 2, 3])
+    first, second = measuring.two_labels(results, columns[:2])
+    with columns[2]:
+        friends = link.select("having", "Number of friends", [_ANY, *plan.FRIEND_COUNTS], _ANY)
+    link.text("search", "")
+    search = columns[3].text_input("Search messages and speakers", key="search")
+    rows = catalogue.containing(catalogue.among(None if friends == _ANY else friends), search)
+    found = len(rows)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        rows = _ranked(catalogue, rows, first, second)[:_SHOWN]
+        st.caption(f"{len(rows)} of {found:,} cases. Click a row to open it.")
+    if not found:
+        text.notice("No case fits. Clear the search, or allow any number of friends.")
+        return
+    view = corpus.name, first, second, rows.tobytes()
+    row = link.number("case", int(rows[0]), 0, len(catalogue.places) - 1, view)
+    listing = {
+        "A's lead, bits": catalogue.leads(first, second)[rows].round(1),
+        "Speaker": [corpus.handle(catalogue.places[n][0]) for n in rows],
+        "Query": [catalogue.pairs[n].query[:300] for n in rows],
+        "Real reply": [catalogue.pairs[n].response[:300] for n in rows],
+    }
+    key = f"listing {hash(view)}"
+
+    def opened() -> None:
+        for place, _ in st.session_state[key].selection.cells:
+            link.put(case=int(rows[place]))
+
+    wide = {name: st.column_config.TextColumn(width="large") for name in ("Query", "Real reply")}
+    st.dataframe(
+        listing,
+        height=250,
+        column_config=wide,
+        key=key,
+        on_select=opened,
+        selection_mode="single-cell",
+    )
+    chosen = [label.partition("@")[0] for label in (first, second)]
+    case = catalogue.case(row, list(dict.fromkeys([*chosen, *plan.OVERALL, *plan.BEYOND])))
+    names, lead = (
+        [label_name(results, s) for s in (first, second)],
+        catalogue.leads(first, second)[row],
+    )
+    text.heading(
+        f"A reply of {case.handle}",
+        f"{names[int(lead < 0)]} finds the real reply {abs(lead):.1f} bits likelier than "
+        f"{names[int(lead >= 0)]} does. The replies below are those that were scored.",
+    )
+    st.html(figure.table(case))
+    navigation.go("compare", "Sample anew in Compare", speaker=case.handle, query=case.pair.query)
+    cards.keep(case, "found")
+
+
+def _pinned(corpus: str) -> None:
+    paths = pins.pinned(corpus)
+    text.heading(
+        f"Pinned ({len(paths)})", "" if paths else "Pin a case, here or on Compare, to keep it."
+    )
+    for path in paths:
+        with st.container(border=True, key=f"pin-{path.stem}"):
+            case = None
+            with text.explained():
+                case = pins.read(path)
+                st.html(figure.table(case))
+            with st.container(horizontal=True):
+                if case:
+                    cards.exports(case, path.stem)
+                st.button("Unpin", key=f"unpin {path.stem}", on_click=partial(path.unlink, True))
+
+
+def page() -> None:
+    name = selection.corpus_header(
+        "Cases",
+        "Find the held-out replies on which two systems differ most, and keep the telling ones.",
+    )
+    corpus, results = selection.opened(name), resources.results(name)
+    if results.replies:
+        _find(resources.catalogue(corpus, results))
+    else:
+        measuring.nothing_yet(name)
+    _pinned(name)
+
+
+page()

@@ -1,0 +1,147 @@
+"""Compare: every system's reply to one message, side by side."""
+
+import math
+from dataclasses import dataclass, field
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from app import link, resources, selection
+from app.widgets import cards, controls, text
+from core.analysis import figure
+from core.analysis.cases import Answer, Case, Sampling
+from core.analysis.marks import Mark, attributed
+from core.data.corpus import Corpus, Pair
+from core.data.split import CONTEXT_TURNS
+from core.errors import NotDownloaded, Unusable, UserError
+from core.evaluation import plan
+from core.evaluation.store import Results
+from core.evaluation.trace import later_replies
+from core.systems.system import System
+
+_ORDER = ("Table 1", "Past the paper", "Context models", "Ablations")
+
+
+@dataclass
+class _Comparison:
+    corpus: Corpus
+    results: Results
+    speaker: str
+    pair: Pair
+    sampling: Sampling
+    answers: list[Answer] = field(default_factory=list)
+    missing: set[str] = field(default_factory=set)  # pretrained models
+
+    def fill(self, slot: DeltaGenerator, name: str) -> None:
+        try:
+            self._live(slot, resources.system(self.corpus, name))
+        except UserError as error:
+            if isinstance(error, NotDownloaded):
+                self.missing.add(error.model)
+            self._stored(slot, name, error)
+
+    def _live(self, slot: DeltaGenerator, system: System) -> None:
+        corpus, pair, name = self.corpus, self.pair, system.card.system
+        newcomer, reply = corpus.newcomer(self.speaker), ""
+        for reply in resources.reply(system, newcomer, pair, self.sampling):
+            if system.recipe.backbone.pretrained:
+                slot.html(cards.card(name, self.results, cards.body([Mark(reply)]), "", "busy"))
+        bits, own = _details(system, self.speaker, pair, reply)
+        marks = tuple(resources.overlaps(corpus, newcomer)(reply, pair.query))
+        answer = Answer(name, system.recipe.name, system.card.digest, self.sampling, marks, bits)
+        self.answers.append(answer)
+        facts = _likelihood(answer) + ("" if system.bundled else f" {controls.origin(system)}")
+        slot.html(cards.card(name, self.results, cards.body(marks, own), facts))
+
+    def _stored(self, slot: DeltaGenerator, name: str, error: UserError) -> None:
+        """Without its weights, a system may still have answered this query when it was scored."""
+        corpus, answer = self.corpus, None
+        held_out = corpus.held_out(self.speaker)
+        if self.speaker in corpus.newcomers and self.pair in held_out:
+            catalogue = resources.catalogue(corpus, self.results)
+            row = catalogue.places.index((self.speaker, held_out.index(self.pair)))
+            marked = resources.overlaps(corpus, corpus.newcomer(self.speaker))
+            answer = catalogue.stored(row, name, marked)
+        how = text.said(str(error))
+        if isinstance(error, Unusable):
+            how = f"{text.said(error.problem)} <code>{text.said(error.command)}</code>"
+        if answer:
+            self.answers.append(answer)
+            summary = "<summary>A stored reply. To sample anew…</summary>"
+            body = f'{cards.body(answer.reply)}<details class="fs-small">{summary}{how}</details>'
+            slot.html(cards.card(name, self.results, body, _likelihood(answer), "stored"))
+        else:
+            slot.html(
+                cards.card(name, self.results, f'<p class="fs-small">{how}</p>', "", "missing")
+            )
+
+
+@resources.cached(500)
+def _details(
+    system: System, speaker: str, pair: Pair, reply: str
+) -> tuple[float | None, list[Mark]]:
+    """The real reply's bits per byte, and a memory's account of its own reply."""
+    persona = resources.persona(system, system.corpus.newcomer(speaker))
+    bits = None
+    if pair.response:
+        (score,) = persona.score([pair])
+        bits = sum(score.losses) / math.log(2) / max(1, score.bytes)
+    found = persona.explain(pair.query, reply) if system.recipe.memory else []
+    return bits, attributed(system.corpus, found)
+
+
+def _likelihood(answer: Answer) -> str:
+    bits = answer.bits_per_byte
+    return "" if bits is None else f"Real reply: {bits:.2f} bits per byte."
+
+
+def _pair(corpus: Corpus, speaker: str) -> Pair:
+    later, _ = later_replies(corpus, speaker)
+    query = controls.query(later, speaker)
+    real = next((pair for pair in later if pair.query == query), Pair(query, ""))
+    usual = "\n".join(" ".join(turn.splitlines()) for turn in real.context)
+    typed = link.text("earlier", usual, (speaker, query), len(usual) + 4 * link.MAX_TEXT)
+    with st.expander("Earlier turns, which only the context models read"):
+        st.text_area(f"One to a line, oldest first; the last {CONTEXT_TURNS} count", key="earlier")
+    turns = tuple(filter(str.strip, typed.splitlines()))[-CONTEXT_TURNS:]
+    return real if typed == usual else Pair(query, real.response, turns)
+
+
+def page() -> None:
+    corpus, speaker = selection.header(
+        "Compare",
+        "Every system answers one message as this speaker. Point at a marked word for its source.",
+    )
+    left, right = st.columns(2, gap="medium")
+    with left:
+        pair = _pair(corpus, speaker)
+    results = resources.results(corpus.name)
+    with right:
+        comparison = _Comparison(corpus, results, speaker, pair, controls.sampling())
+        st.html(f'<p class="fs-key">{figure.LEGEND}.</p>')
+    real = "<i>No real reply: they never got this message.</i>"
+    if pair.response:
+        real = figure.marked(
+            resources.overlaps(corpus, corpus.newcomer(speaker))(pair.response, pair.query)
+        )
+    st.html(f'<div class="fs-real">{text.exchange(pair.query, real)}</div>')
+
+    slots, below = {}, {}
+    for group in _ORDER:
+        text.heading(group)
+        with st.container(key=f"cards-{_ORDER.index(group)}"):
+            for name in plan.GROUPS[group]:
+                slots[name] = st.empty()
+                slots[name].html(cards.card(name, results, "", "", "busy"))
+        below[group] = st.container()
+    text.heading("Keep this case", "With the seed and the checkpoints that reproduce it.")
+    for name in sorted(slots, key=lambda name: name in plan.PRETRAINED):  # the slow ones last
+        comparison.fill(slots[name], name)
+    with below["Past the paper"]:
+        for model in sorted(comparison.missing):
+            controls.offer(model)
+    answers = tuple(sorted(comparison.answers, key=lambda a: [*slots].index(a.system)))
+    cards.keep(Case(corpus.name, speaker, corpus.handle(speaker), pair, answers), "compare")
+
+
+page()

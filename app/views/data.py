@@ -1,0 +1,97 @@
+"""Data: what a corpus is like, training on it, adding a member, and importing your own."""
+
+import numpy as np
+import plotly.graph_objects as go
+import streamlit as st
+
+from app import link, navigation, resources, selection
+from app.widgets import colours, plots, text, training, upload
+from core.data import homophily, members
+from core.data.corpus import Corpus
+from core.data.graph import FAN_OUT
+from core.data.typed import pairs_from_lines
+
+_PARTS = ["This corpus", "Add a member", "Import your own"]
+_MOST = 20  # friends, in the histogram's last bar
+
+
+def _describe(corpus: Corpus) -> None:
+    alike, degrees = resources.likeness(corpus), corpus.graph.degree
+    left, right = st.columns([3, 2], gap="large")
+    with left:
+        counts = {
+            "speakers": len(corpus.speakers),
+            "training pairs": corpus.training_pairs,
+            "friendships": len(corpus.graph.edges),
+            "test newcomers": len(corpus.newcomers),
+        }
+        figures = {name: f"{count:,}" for name, count in counts.items()}
+        text.figures(figures | ({"homophily": f"{alike.ratio:.2f}"} if alike else {}))
+        text.heading("Are friends likely to help?")
+        st.html(f"<p>{text.said(homophily.verdict(corpus, alike))}</p>")
+        if alike:
+            st.caption(
+                f"Homophily is how alike friends' words are ({alike.friends:.3f}) over how alike "
+                f"strangers' are ({alike.strangers:.3f}), measured on {alike.edges:,} friendships."
+            )
+    with right:
+        bars = go.Bar(y=np.bincount(degrees.clip(max=_MOST)), marker_color=colours.FRIEND)
+        more = f" ({_MOST} is {_MOST} or more)" * bool(degrees.max() > _MOST)
+        plots.show(go.Figure(bars), f"friends{more}", "training speakers", 190)
+
+
+def _members(corpus: Corpus) -> None:
+    text.heading("Add a member who joined later", "Every trained system can speak as them at once.")
+    with st.form("member"):
+        name = st.text_input("Their name", max_chars=80)
+        replies = st.text_area(
+            "A few of their replies: a line for each, as “message => reply” or the reply alone",
+            height=180,
+            max_chars=100_000,
+        )
+        everyone = sorted(map(corpus.handle, corpus.training_speakers))
+        friends = st.multiselect(
+            "Their friends", everyone, max_selections=FAN_OUT[0], select_all=False
+        )
+        if st.form_submit_button("Add", type="primary"):
+            with text.explained():
+                members.add(corpus, name, pairs_from_lines(replies), friends)
+                st.rerun()
+    for member in corpus.members:
+        with st.container(horizontal=True, vertical_alignment="center"):
+            facts = f"{len(member['replies'])} replies, {len(member['friends'])} friends"
+            st.html(f"<b>{text.said(member['name'])}</b>: {facts}", width="content")
+            navigation.go("what_if", "Talk to them", speaker=member["name"])
+            st.button(
+                "Remove",
+                key=f"remove {member['name']}",
+                on_click=members.remove,
+                args=(corpus, member["name"]),
+            )
+
+
+def page() -> None:
+    if imported := st.session_state.pop("imported", None):
+        link.put(corpus=imported[0], section=_PARTS[0], account=imported)
+    name = selection.corpus_header(
+        "Data", "Bring your own community, see whether friends talk alike in it, and train on it."
+    )
+    part = link.pills("section", "View", _PARTS)
+    if part == "Import your own":
+        upload.form()
+        return
+    corpus = selection.opened(name)
+    if part == "Add a member":
+        _members(corpus)
+        return
+    if (account := st.session_state.get("account")) and account[0] == name:
+        with st.container(border=True, key="account"):
+            st.html(
+                "".join(f'<p class="fs-small">{text.said(line)}</p>' for line in account[1].lines())
+            )
+    _describe(corpus)
+    with st.container(border=True):
+        training.panel(corpus)
+
+
+page()

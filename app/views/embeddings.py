@@ -1,0 +1,155 @@
+"""Embeddings: maps of speakers, and whether friends lie near each other on them."""
+
+import base64
+from functools import partial
+
+import numpy as np
+import streamlit as st
+
+from app import link, navigation, resources, selection
+from app.widgets import colours, measuring, plots, speaker_map, tables, text
+from core.analysis.speakers import typical_words
+from core.data.corpus import Corpus
+from core.evaluation import paper, plan
+from core.evaluation import tables as made
+from core.evaluation.store import Results
+from core.systems import loading
+from core.systems.recipes import RECIPES
+
+_MEMBERS = 60
+_TOOLS = {"displaylogo": False, "modeBarButtons": [["lasso2d", "zoom2d", "pan2d", "resetScale2d"]]}
+
+
+def _group(corpus: Corpus) -> list[str]:
+    """In the URL, a lassoed group is a bit for each speaker."""
+
+    def dump(numbers: list[int]) -> str:
+        bits = np.packbits(np.isin(np.arange(len(corpus.speakers)), numbers))
+        return base64.urlsafe_b64encode(bits.tobytes()).decode()
+
+    def parse(coded: str) -> list[int]:
+        bits = np.unpackbits(np.frombuffer(base64.urlsafe_b64decode(coded), np.uint8))
+        return np.flatnonzero(bits[: len(corpus.speakers)]).tolist()
+
+    nobody: list[int] = []
+    return [corpus.speakers[n] for n in link.keep("group", nobody, parse, dump, corpus.name)]
+
+
+def _selected(corpus: Corpus, key: str) -> None:
+    chosen = st.session_state[key].selection
+    numbers = sorted({point["customdata"] for point in chosen.points if "customdata" in point})
+    if chosen.lasso:
+        link.put(group=numbers)
+    elif numbers:
+        selection.pick(corpus.handle(corpus.speakers[numbers[0]]))
+
+
+def _maps(corpus: Corpus, results: Results, speaker: str) -> None:
+    trained = loading.trained_systems(corpus)
+    options = [
+        s
+        for s in plan.SYSTEMS
+        if RECIPES[s].aggregator and (s in results.projection or s in trained)
+    ]
+    if not options:
+        text.notice(
+            f"No system with speaker embeddings, such as PCM+TA, is trained on {corpus.name}."
+        )
+        navigation.go("data", "Train one on the Data page")
+        return
+    with st.container(horizontal=True, vertical_alignment="center"):
+        by_role = link.pills("colour", "Colour by", ["Community", "Role"]) == "Role"
+        st.caption(
+            "Newcomers are orange, and training speakers grey."
+            if by_role
+            else f"The {len(colours.GROUPS)} largest communities of the graph have a colour each."
+        )
+    if by_role:
+        tints = dict.fromkeys(corpus.newcomers, colours.OWN)
+    else:
+        found = resources.communities(corpus).items()
+        tints = {s: colours.GROUPS[n] for s, n in found if n < len(colours.GROUPS)}
+    group = _group(corpus)
+    sides = zip(
+        st.columns(2, border=True), ("left", "right"), (plan.OURS, "speaker-f-sn"), strict=True
+    )
+    for column, side, default in sides:
+        with column, text.explained():
+            name = link.select(
+                side, f"System on the {side}", options, default, lambda s: RECIPES[s].name
+            )
+            laid_out = resources.speaker_map(
+                corpus, results, name, str(loading.folders(corpus, name))
+            )
+            key = f"map-{side}"
+            st.plotly_chart(
+                speaker_map.figure(corpus, laid_out, speaker, tints, set(group)),
+                key=key,
+                on_select=partial(_selected, corpus, key),
+                selection_mode=("points", "lasso"),
+                config=_TOOLS,
+            )
+            if laid_out.method != "UMAP":
+                st.caption("A quick PCA. Scoring the system on the Data page stores its UMAP.")
+            elif not laid_out.system:
+                st.caption("Train this system to see where the speaker lay before aggregation.")
+    if group:
+        with st.container(border=True, key="lassoed"):
+            more = f", and {len(group) - _MEMBERS} more" * (len(group) > _MEMBERS)
+            text.heading(
+                f"{len(group)} speakers", ", ".join(map(corpus.handle, group[:_MEMBERS])) + more
+            )
+            st.html(
+                "<p><b>Typical words:</b> "
+                f"{text.said(' · '.join(typical_words(corpus, group)))}</p>"
+            )
+            st.button("Clear", on_click=link.put, kwargs={"group": []})
+
+
+def _gamma(results: Results) -> None:
+    labels = [
+        s for s in dict.fromkeys([*plan.GAMMA, *results.gamma]) if len(results.gamma.get(s, ()))
+    ]
+    if not labels:
+        measuring.nothing_yet(results.corpus)
+        return
+    name = partial(made.label_name, results)
+    text.heading(
+        "Are friends nearer than strangers?",
+        "γ-c is how often a friend's embedding is nearer than a stranger's by a cosine of more "
+        "than c. An embedding that is built from a friend is near them anyway, so hide the friend "
+        "for a fair test.",
+    )
+    left, middle, right = st.columns([2, 1, 2], gap="medium", vertical_alignment="bottom")
+    c = round(link.number("c", 0.1, 0, 1) * 20) / 20
+    left.slider("Margin c", 0.0, 1.0, step=0.05, key="c")
+    hidden = link.flag("hidden")
+    middle.toggle("Hide the friend", key="hidden")
+    binned = [label for label in labels if "friends" in results.gamma[label].column_names]
+    with right:
+        shown = binned and link.select("cosines", "Cosines of", binned, plan.OURS, name)
+    curves = {s: (name(s), made.curve(results.gamma[s], hidden)) for s in labels if s in plan.GAMMA}
+    left, right = st.columns([3, 2], gap="medium")
+    with left:
+        plots.show(plots.gamma(curves, c), "c", "γ-c", 320)
+    if shown:
+        row = next(row for row in results.gamma[shown].to_pylist() if row["hidden"] == hidden)
+        with right:
+            plots.show(plots.cosines(row["friends"], row["strangers"]), "cosine", "share", 320)
+    text.figures(
+        {f"γ-{c:g}, {title}": f"{points[c].value:.3f}" for title, points in curves.values()}
+    )
+    tables.show(made.gamma(results), "± is half the 95% interval.", measuring.dots(results))
+    tables.show(paper.GAMMA)
+
+
+def page() -> None:
+    corpus, speaker = selection.header(
+        "Embeddings", "Each point is a speaker. Click one to pick them, or draw around a group."
+    )
+    results = resources.results(corpus.name)
+    _maps(corpus, results, speaker)
+    _gamma(results)
+
+
+page()

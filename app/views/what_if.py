@@ -1,0 +1,139 @@
+"""What if: change what a system is told of a speaker, see what that does, and chat with them."""
+
+import math
+from collections.abc import Sequence
+
+import streamlit as st
+
+from app import link, resources, selection
+from app.widgets import controls, text
+from core.analysis import figure
+from core.analysis.cases import Sampling
+from core.analysis.marks import attributed
+from core.data.corpus import Corpus, Newcomer, Pair
+from core.data.graph import FAN_OUT
+from core.data.typed import pairs_from_lines, pairs_to_lines
+from core.evaluation import plan
+from core.systems.system import System
+
+_TURNS = 30
+_SUPPORT = 20_000  # characters
+
+
+def _friends(corpus: Corpus, speaker: str, real: Sequence[str]) -> tuple[str, ...]:
+    def handles(speakers: Sequence[str]) -> list[str]:
+        return list(map(corpus.handle, speakers))[: FAN_OUT[0]]
+
+    everyone = sorted(map(corpus.handle, corpus.training_speakers))
+    chosen = link.texts("friends", handles(real), speaker, set(everyone).__contains__, FAN_OUT[0])
+    st.multiselect(
+        "Friends",
+        everyone,
+        key="friends",
+        max_selections=FAN_OUT[0],
+        placeholder="Nobody",
+        select_all=False,
+    )
+    with st.container(horizontal=True):
+        for label, group in {
+            "Real": real,
+            "Strangers": corpus.strangers(speaker),
+            "None": (),
+        }.items():
+            st.button(label, on_click=link.put, kwargs={"friends": handles(group)})
+    return tuple(corpus.speakers[corpus.number(handle)] for handle in chosen)
+
+
+def _edited(corpus: Corpus, speaker: str, real: Newcomer) -> Newcomer:
+    friends = _friends(corpus, speaker, real.friends)
+    usual = pairs_to_lines(real.support)
+    typed = link.text("support", usual, speaker, len(usual) + _SUPPORT)
+    st.text_area(
+        "Support set: a line for each, as “message => reply” or the reply alone",
+        key="support",
+        height=260,
+        placeholder="How are you? => grand, thanks\nnot much, mostly reading",
+    )
+    with st.container(horizontal=True):
+        blank = {"friends": [], "support": "", "said": []}
+        st.button("Invent a newcomer", on_click=link.put, kwargs=blank)
+        reset = {"friends": None, "support": None}
+        st.button("Back to the real one", on_click=link.put, kwargs=reset)
+    return Newcomer(real.support if typed == usual else pairs_from_lines(typed), friends)
+
+
+@resources.cached(200)
+def _loss(system: System, newcomer: Newcomer, speaker: str) -> float:
+    return float(resources.persona(system, newcomer).loss(system.corpus.held_out(speaker)))
+
+
+def _effect(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> None:
+    corpus = system.corpus
+    if corpus.held_out(speaker):
+        losses = {
+            "As edited": _loss(system, edited, speaker),
+            "As they are": _loss(system, real, speaker),
+            "Without friends": _loss(system, Newcomer(real.support), speaker),
+            "Knowing nothing": _loss(system, Newcomer(), speaker),
+        }
+        text.heading(
+            f"Perplexity of the real later replies of {corpus.handle(speaker)}",
+            "Lower is better. One speaker is a noisy measure; Results has all of them.",
+        )
+        text.figures({name: f"{math.exp(loss):.1f}" for name, loss in losses.items()})
+    if weights := resources.persona(system, edited).friend_weights:
+        ranked = sorted(weights.items(), key=lambda item: -item[1])
+        trust = ", ".join(f"{corpus.handle(friend)} {weight:.2f}" for friend, weight in ranked)
+        st.html(f'<p class="fs-small">Weight of each friend: {text.said(trust)}</p>')
+
+
+def _chat(system: System, speaker: str, newcomer: Newcomer) -> None:
+    text.heading("Chat", "Only the context models read the earlier turns.")
+    sampling, said = controls.sampling(), link.texts("said", [], speaker, most=_TURNS)
+    window = st.container(height=340, key="chat", autoscroll=True)
+    turns: list[str] = []
+
+    def say() -> None:
+        link.put(said=[*said, st.session_state["say"]][-_TURNS:])
+
+    st.chat_input("Say something", key="say", max_chars=link.MAX_TEXT, on_submit=say)
+    for number, query in enumerate(said or ["Hello! How are you?"]):
+        pair, slot, reply = Pair(query, "", tuple(turns)), window.empty(), ""
+        seeded = Sampling(sampling.seed + number, sampling.top_k, sampling.temperature)
+        for reply in resources.reply(system, newcomer, pair, seeded):
+            slot.html(text.exchange(query, text.said(reply)))
+        slot.html(text.exchange(query, _marked(system, newcomer, query, reply)))
+        turns += [query, reply]
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.button("Clear the chat", on_click=link.put, kwargs={"said": []}, disabled=not said)
+        how = (
+            figure.LEGEND.replace("Shared with", "From") if system.recipe.memory else figure.LEGEND
+        )
+        st.html(f'<p class="fs-key">{how}.</p>')
+
+
+@resources.cached(500)
+def _marked(system: System, newcomer: Newcomer, query: str, reply: str) -> str:
+    if system.recipe.memory:
+        found = resources.persona(system, newcomer).explain(query, reply)
+        return figure.marked(attributed(system.corpus, found))
+    return figure.marked(resources.overlaps(system.corpus, newcomer)(reply, query))
+
+
+def page() -> None:
+    corpus, speaker = selection.header(
+        "What if", "Change this speaker's friends or replies, or invent someone, and talk to them."
+    )
+    known = corpus.newcomer(speaker)
+    taking_part = corpus.graph.around(list(map(corpus.number, known.friends))).friends
+    real = Newcomer(known.support, tuple(corpus.speakers[n] for n in taking_part))
+    left, right = st.columns([2, 3], gap="medium")
+    with left.container(border=True):
+        system = controls.system(corpus, plan.SYSTEMS, "friend-memory")
+        edited = _edited(corpus, speaker, real)
+    with right:
+        _effect(system, speaker, real, edited)
+        _chat(system, speaker, edited)
+
+
+page()

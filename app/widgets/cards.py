@@ -1,0 +1,57 @@
+"""A system's reply as a card, and the buttons that keep a case."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from html import escape
+
+import streamlit as st
+
+from app.widgets import colours, text
+from core.analysis import figure, pins
+from core.analysis.cases import Case
+from core.analysis.marks import Mark
+from core.evaluation.metrics import METRICS
+from core.evaluation.store import Results
+from core.systems.recipes import RECIPES
+
+_SCORES = ("bpb", "speaker_match", "bleu1", "dist2")
+
+
+def card(system: str, results: Results, body: str, facts: str = "", state: str = "done") -> str:
+    """`body` is HTML."""
+    recipe, result = RECIPES[system], results.replies.get(system)
+    scores = " · ".join(
+        f"{METRICS[m].title} {result.value(m):.{min(3, METRICS[m].digits)}f}"
+        for m in _SCORES
+        if result and m in result.metrics
+    )
+    return (
+        f'<article class="fs-card" data-system="{system}" data-state="{state}" '
+        f'style="--system:{colours.of(system)}"><h3>{escape(recipe.name)}</h3>'
+        f'<p class="fs-small">{escape(recipe.summary)}</p><div class="fs-said">{body}</div>'
+        f'<p class="fs-small"><b>{escape(facts)}</b></p>'
+        f'<p class="fs-small">{scores and f"All newcomers: {scores}"}</p></article>'
+    )
+
+
+def body(reply: Sequence[Mark], attribution: Sequence[Mark] = ()) -> str:
+    own = f'<p class="fs-small">By its own memory:</p><p>{figure.marked(attribution)}</p>'
+    return f'<p class="fs-reply">{figure.marked(reply)}</p>' + own * bool(attribution)
+
+
+def keep(case: Case, key: str) -> None:
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        note = st.text_input(
+            "Note", max_chars=pins.MAX_NOTE, key=f"{key} note", placeholder="What this case shows"
+        )
+        case = replace(case, note=note)
+        if st.button("Pin", icon=":material/keep:", key=f"{key} pin"):
+            with text.explained():
+                pins.pin(case)
+                st.toast("Pinned. It is on the Cases page.")
+        exports(case, key)
+
+
+def exports(case: Case, key: str) -> None:
+    text.download("HTML", figure.html(case), "case.html", key)
+    text.download("LaTeX", figure.latex(case), "case.tex", key)

@@ -1,0 +1,86 @@
+"""Controls that several pages share."""
+
+import secrets
+from collections.abc import Sequence
+
+import streamlit as st
+
+from app import link, resources
+from app.widgets import text
+from core import download
+from core.analysis.cases import Sampling
+from core.data.corpus import Corpus, Pair
+from core.errors import NotDownloaded
+from core.systems.loading import trained_systems
+from core.systems.recipes import RECIPES
+from core.systems.system import System
+
+_SEEDS = 2**32
+
+
+def system(corpus: Corpus, options: Sequence[str], default: str) -> System:
+    trained = trained_systems(corpus)
+    default = default if default in trained else next((s for s in options if s in trained), default)
+
+    def describe(name: str) -> str:
+        return RECIPES[name].name + ("" if name in trained else " (not trained)")
+
+    name = link.select("system", "System", options, default, describe, str.lower, always=True)
+    try:
+        found = resources.system(corpus, name)
+    except NotDownloaded as missing:
+        offer(missing.model)
+        st.stop()
+    st.caption(f"{found.recipe.summary} {origin(found)}")
+    return found
+
+
+def origin(system: System) -> str:
+    if not system.card.finished:
+        return f"Step {system.card.step} of your unfinished run."
+    return "Bundled checkpoint." if system.bundled else "Your checkpoint, from the workspace."
+
+
+def offer(model: str) -> None:
+    """Even asking for the size leaves the machine, so that too waits for a click."""
+    text.notice(f"This needs the pretrained model {model}, which is not downloaded.")
+    key = f"size of {model}"
+    with text.explained():
+        if key not in st.session_state:
+            if st.button("Ask Hugging Face for its size", key=f"ask {model}"):
+                st.session_state[key] = download.size(model)
+                st.rerun()
+        elif st.button(f"Download {st.session_state[key] / 1e6:,.0f} MB", type="primary"):
+            with st.spinner("Downloading", show_time=True):
+                download.download(model)
+            st.rerun()
+
+
+def query(pairs: Sequence[Pair], speaker: str) -> str:
+    queries = list(dict.fromkeys(pair.query for pair in pairs)) or ["How are you?"]
+    # A short question reads best, and many turns of a real chat are neither.
+    first = min(queries, key=lambda query: ("?" not in query, abs(len(query) - 50)))
+    chosen = link.text("query", first, speaker, max(link.MAX_TEXT, *map(len, queries)))
+    label = "Message to answer (pick one they got, or type your own)"
+    st.selectbox(
+        label, list(dict.fromkeys([*queries, chosen])), key="query", accept_new_options=True
+    )
+    return chosen
+
+
+def seed() -> int:
+    link.number("seed", 0, 0, _SEEDS)
+    return st.number_input("Seed", 0, _SEEDS, key="seed")
+
+
+def sampling() -> Sampling:
+    link.number("top_k", 5, 1, 200)
+    link.number("temperature", 1.0, 0, 3)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        found = Sampling(
+            seed(),
+            st.number_input("Top-k", 1, 200, key="top_k"),
+            st.number_input("Temperature", 0.0, 3.0, step=0.1, format="%.1f", key="temperature"),
+        )
+        st.button("Resample", on_click=lambda: link.put(seed=secrets.randbelow(10**6)))
+    return found

@@ -1,0 +1,79 @@
+"""Charts of stored results and of training."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import plotly.graph_objects as go
+import streamlit as st
+
+from app.widgets import colours
+from core.evaluation.bootstrap import Estimate
+from core.evaluation.embeddings import COSINES
+
+QUIET = {"displayModeBar": False}
+_DASHES = ("solid", "dash", "dot")
+
+
+def show(figure: go.Figure, x: str, y: str, height: int = 300, key: str | None = None) -> None:
+    figure.update_layout(
+        height=height,
+        margin={"l": 0, "r": 10, "t": 10, "b": 0},
+        dragmode=False,
+        xaxis_title=x,
+        yaxis_title=y,
+        legend={"orientation": "h", "y": 1.02, "yanchor": "bottom"},
+    )
+    st.plotly_chart(figure, config=QUIET, key=key)
+
+
+def estimates(found: Mapping[Any, Estimate], label: str, joined: bool = False) -> go.Figure:
+    """Points with their 95% intervals, against a line at zero."""
+    values = list(found.values())
+    bars = {
+        "array": [e.high - e.value for e in values],
+        "arrayminus": [e.value - e.low for e in values],
+    }
+    trace = go.Scatter(
+        x=list(found),
+        y=[e.value for e in values],
+        error_y=bars,
+        mode="lines+markers" if joined else "markers",
+        marker={"color": colours.of(label), "size": 10},
+        hovertemplate="%{x}: %{y:.2f}<extra></extra>",
+    )
+    figure = go.Figure(trace).add_hline(0, line_color=colours.GREY)
+    return figure.update_xaxes(type="category")
+
+
+def gamma(curves: Mapping[str, tuple[str, Mapping[float, Estimate]]], c: float) -> go.Figure:
+    """`curves` has each label's name and points."""
+    figure, systems = go.Figure(), [label.partition("@")[0] for label in curves]
+    for n, (label, (name, points)) in enumerate(curves.items()):
+        dash = _DASHES[systems[n + 1 :].count(systems[n]) % len(_DASHES)]
+        line = {"color": colours.of(label), "dash": dash}
+        figure.add_scatter(
+            x=[*points], y=[e.value for e in points.values()], name=name, line=line, mode="lines"
+        )
+    return figure.add_vline(c, line_color=colours.GREY).update_yaxes(range=[0, 1.02])
+
+
+def cosines(friends: Sequence[float], strangers: Sequence[float]) -> go.Figure:
+    middles = (COSINES[1:] + COSINES[:-1]) / 2
+    hatched = {"color": colours.GREY, "pattern_shape": "/"}
+    bars = [
+        go.Bar(x=middles, y=strangers, name="strangers", marker=hatched, opacity=0.8),
+        go.Bar(x=middles, y=friends, name="friends", marker_color=colours.FRIEND, opacity=0.7),
+    ]
+    return go.Figure(bars).update_layout(barmode="overlay", bargap=0.05)
+
+
+def training(
+    logs: Mapping[str, tuple[str, Sequence[Mapping[str, float]]]], column: str
+) -> go.Figure:
+    """`logs` has each system's name and log."""
+    figure = go.Figure()
+    for system, (name, log) in logs.items():
+        steps, losses = ([line[key] for line in log if column in line] for key in ("step", column))
+        mode = "lines" if len(steps) > 30 else "lines+markers"
+        figure.add_scatter(x=steps, y=losses, name=name, mode=mode, line_color=colours.of(system))
+    return figure.update_layout(showlegend=True)

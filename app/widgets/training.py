@@ -1,0 +1,103 @@
+"""Starts training, and follows it."""
+
+import streamlit as st
+
+from app import navigation, resources
+from app.widgets import controls, measuring, plots, tables, text
+from core import download, jobs
+from core.analysis import advice, standings
+from core.data.corpus import Corpus
+from core.evaluation import plan
+from core.learning.runs import run_folders
+from core.systems.loading import trained_systems
+from core.systems.recipes import RECIPES
+
+_BUSY = ("running", "stopping")
+_PRESETS = {"tiny": "tiny: quick and rough", "demo": "demo: as the bundled models"}
+
+
+def panel(corpus: Corpus) -> None:
+    job = jobs.status(corpus.name)
+    if job and job.state in _BUSY:
+        _follow(corpus)
+    else:
+        if job:
+            _ended(corpus, job)
+        _choose(corpus)
+
+
+def _choose(corpus: Corpus) -> None:
+    systems, preset, why = advice.recommended(corpus)
+    text.heading("Train", why)
+    here = download.is_here(download.DEFAULT_MODEL)
+    left, right = st.columns([3, 2], gap="medium")
+    chosen = left.multiselect(
+        "Systems",
+        plan.SYSTEMS,
+        [name for name in systems if here or name not in plan.PRETRAINED],
+        format_func=lambda name: RECIPES[name].name + " (recommended)" * (name in systems),
+        key=f"train {corpus.name}",
+        select_all=False,
+    )
+    preset = right.radio(
+        "Size", _PRESETS, list(_PRESETS).index(preset), _PRESETS.get, horizontal=True
+    )
+    blocked = not here and bool({*chosen} & {*plan.PRETRAINED})
+    with st.container(horizontal=True, vertical_alignment="center"):
+        if st.button("Train and score", type="primary", disabled=blocked or not chosen):
+            with text.explained():
+                jobs.start(corpus.name, chosen, preset)
+                st.rerun()
+        if chosen:
+            minutes = max(1, round(advice.minutes(corpus, chosen, preset)))
+            span = f"{minutes} min" if minutes < 120 else f"{minutes / 60:.0f} hours"
+            st.caption(f"Roughly {span} on this machine's CPU. It goes on if you close the tab.")
+    if blocked or (not here and {*systems} & {*plan.PRETRAINED}):
+        controls.offer(download.DEFAULT_MODEL)
+
+
+@st.fragment(run_every=2)
+def _follow(corpus: Corpus) -> None:
+    job = jobs.status(corpus.name)
+    if not job or job.state not in _BUSY:
+        st.rerun()
+    names = ", ".join(RECIPES[name].name for name in job.systems)
+    text.heading(
+        f"{'Stopping' if job.state == 'stopping' else 'Training and scoring'}: {names}", job.doing
+    )
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.button("Stop", on_click=jobs.stop, args=(corpus.name,), disabled=job.state != "running")
+        _ready(corpus, job)
+    _curves(corpus)
+
+
+def _ended(corpus: Corpus, job: jobs.Job) -> None:
+    notes = {"finished": "", "stopped": "What it had done is saved.", "failed": job.doing}
+    text.heading(f"Training {job.state}", notes[job.state])
+    with st.container(horizontal=True, vertical_alignment="center"):
+        if job.state != "finished" and st.button("Resume", type="primary"):
+            with text.explained():
+                jobs.start(corpus.name, job.systems, job.preset)
+                st.rerun()
+        _ready(corpus, job)
+    results = resources.results(corpus.name)
+    if table := resources.all_tables(results).get("friends"):
+        note = (
+            "Friends help here if a gain is above 0 and has a *, which marks what is beyond noise."
+        )
+        tables.show(table, note, measuring.dots(results))
+    _curves(corpus)
+
+
+def _ready(corpus: Corpus, job: jobs.Job) -> None:
+    if ready := [name for name in job.systems if name in trained_systems(corpus)]:
+        navigation.go("what_if", "Talk to a newcomer", system=ready[0])
+
+
+def _curves(corpus: Corpus) -> None:
+    own = (name for name in RECIPES if run_folders(corpus.name, name))
+    logs = {name: (RECIPES[name].name, standings.training_log(corpus.name, name)) for name in own}
+    if any(log for _, log in logs.values()):
+        for column, kind in zip(st.columns(2), ("train", "validation"), strict=True):
+            with column:
+                plots.show(plots.training(logs, f"{kind}_loss"), "step", f"{kind} loss", 240, kind)

@@ -1,0 +1,109 @@
+"""The form that imports an export."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+from streamlit.runtime.uploaded_file_manager import UploadedFile
+
+from app.widgets import text
+from core.data import importing, sources
+from core.data.readers import formats, table
+from core.data.readers.options import Options
+from core.errors import UserError
+
+_AUTOMATIC = "automatic"
+# How the flags that an error may name are called in this form.
+_FLAGS = {
+    "add --undirected": "tick “Each line is a friendship”",
+    "add --replace": "tick “Replace”",
+    "Add --dates day-first or --dates month-first": "Choose under “More options” which comes first",
+    "as in --column speaker=NAME": "below",
+    "with --column id=NAME": "below",
+    "--": "",
+}
+
+
+def form() -> None:
+    text.notice(
+        "Friendshot imitates real people. Import only the messages of people who have agreed to "
+        "that. Pseudonyms are not anonymity: what someone writes can still give them away."
+    )
+    left, right = st.columns([3, 2], gap="medium")
+    uploads = left.file_uploader(
+        "A table of pairs or messages, or an export of Slack, Discord, Telegram, Reddit, ConvoKit, "
+        "weibo-crawler or TEI. Put a folder in a ZIP file.",
+        accept_multiple_files=True,
+        key="export",
+    )
+    graph = right.file_uploader("Who follows whom, if you have that: two columns", key="graph")
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        name = st.text_input("Name of the corpus", max_chars=64, placeholder="my-community").strip()
+        shots = st.number_input("Shots: the replies that a newcomer is known by", 1, 100, 10)
+    with st.container(horizontal=True):
+        keep_names = st.checkbox("Keep real names")
+        undirected = st.checkbox("Each line is a friendship", disabled=not graph)
+        replace = name.lower() in sources.stored_corpora() and st.checkbox(
+            "Replace the corpus of that name"
+        )
+    with st.expander("More options"), st.container(horizontal=True):
+        format = _optional("Format", list(formats.READERS))
+        dates = _optional("Dates such as 01/02/2024", ["day-first", "month-first"])
+        encoding = st.text_input("Encoding", placeholder=_AUTOMATIC, max_chars=30).strip() or None
+    files = tuple(upload.file_id for upload in uploads)
+    mapping, pressed = st.container(), st.button("Import", type="primary", disabled=not uploads)
+    roles = {*table.ROLES["pairs"], *table.ROLES["messages"]}
+    chosen = {role: st.session_state.get(f"column {role} {files}", _AUTOMATIC) for role in roles}
+    columns = {role: column for role, column in chosen.items() if column != _AUTOMATIC}
+    if pressed:
+        target = importing.Target(name, shots, replace, keep_names)
+        try:
+            with st.spinner("Importing", show_time=True):
+                account = _import(
+                    uploads, graph, target, Options(columns, dates, encoding, undirected), format
+                )
+            st.session_state["imported"] = name.lower(), account
+            st.rerun()
+        except UserError as error:
+            if isinstance(error, table.NoHeader):
+                st.session_state["headers"] = files, error.names
+            message = str(error)
+            for flag, words in _FLAGS.items():
+                message = message.replace(flag, words)
+            text.notice(message)
+    if (known := st.session_state.get("headers")) and known[0] == files:
+        with mapping, st.container(horizontal=True):
+            for role in table.ROLES["messages"] | table.ROLES["pairs"]:
+                st.selectbox(role, [_AUTOMATIC, *known[1]], key=f"column {role} {files}", width=170)
+
+
+def _optional(label: str, options: list[str]) -> Any:
+    chosen = st.selectbox(label, [_AUTOMATIC, *options])
+    return None if chosen == _AUTOMATIC else chosen
+
+
+def _import(
+    uploads: list[UploadedFile],
+    graph: UploadedFile | None,
+    target: importing.Target,
+    options: Options,
+    format: str | None,
+) -> importing.Account:
+    if not target.name:
+        raise UserError("Give the corpus a name.")
+    with tempfile.TemporaryDirectory(prefix="friendshot-") as folder:
+        export = Path(folder, "the upload")
+        paths = [_saved(upload, export / str(n)) for n, upload in enumerate(uploads)]
+        follows = _saved(graph, Path(folder)) if graph else None
+        return importing.import_files(
+            paths[0] if len(paths) == 1 else export, target, options, format, follows
+        )
+
+
+def _saved(upload: UploadedFile, folder: Path) -> Path:
+    # The name is the browser's word, and must not choose the folder.
+    name = "".join(c if c.isalnum() or c in ".-" else "_" for c in upload.name[-60:]).lstrip(".")
+    folder.mkdir(parents=True, exist_ok=True)
+    (path := folder / (name or "upload")).write_bytes(upload.getbuffer())
+    return path

@@ -1,0 +1,103 @@
+"""A case as a figure, in HTML and in LaTeX, with the commands that make its replies again."""
+
+import shlex
+from collections.abc import Iterable
+from html import escape
+
+from core.analysis.cases import Answer, Case
+from core.analysis.marks import KINDS, Mark
+from core.evaluation.formats import tex
+
+# The paper's colours. Each kind also has its own line, for print and for colour-blind readers.
+STYLE = """
+[class^="fs-from-"] { border-radius: 0.2em; text-underline-offset: 0.2em; }
+.fs-from-query { background: #fa525233; text-decoration: underline solid; }
+.fs-from-own { background: #339af033; text-decoration: underline double; }
+.fs-from-friend { background: #40c05733; text-decoration: underline dashed; }
+.fs-case table { border-collapse: collapse; width: 100%; }
+.fs-case th, .fs-case td { border-bottom: 1px solid #8884; padding: 0.3em 0.5em; text-align: left;
+  vertical-align: top; }
+.fs-case td { overflow-wrap: anywhere; white-space: pre-wrap; }
+.fs-case th { font-weight: 600; width: 11em; }
+.fs-case .fs-bits { opacity: 0.75; text-align: right; white-space: nowrap; width: 1%; }
+"""
+LEGEND = "Shared with " + ", ".join(
+    f'<span class="fs-from-{k}">{v}</span>' for k, v in KINDS.items()
+)
+_TEX = {
+    "query": r"\textcolor{red}{\underline{%s}}",
+    "own": r"\textcolor{blue}{\textbf{%s}}",
+    "friend": r"\textcolor{green!50!black}{\textit{%s}}",
+    "": "%s",
+}
+
+
+def marked(marks: Iterable[Mark]) -> str:
+    def span(mark: Mark) -> str:
+        kind = f' class="fs-from-{mark.kind}"' if mark.kind in KINDS else ""
+        text = escape(mark.text)
+        return f'<span{kind} title="{escape(mark.source)}">{text}</span>' if mark.source else text
+
+    return f"<bdi>{''.join(map(span, marks))}</bdi>"
+
+
+def table(case: Case) -> str:
+    """HTML that needs STYLE."""
+    rows = "".join(
+        f"<tr><th><bdi>{escape(label)}</bdi></th><td>{marked(marks)}</td><td "
+        f'class="fs-bits">{bits}</td></tr>'
+        for label, marks, bits in _rows(case)
+    )
+    scored = " The figure is the real reply's bits per byte." * bool(case.pair.response)
+    note = f"<p><bdi>{escape(case.note)}</bdi></p>" * bool(case.note)
+    return f'<div class="fs-case"><table>{rows}</table><p>{LEGEND}.{scored}</p>{note}</div>'
+
+
+def html(case: Case) -> str:
+    title = escape(f"{case.handle}, {case.corpus}")
+    commands = escape("\n".join(_command(case, answer) for answer in case.answers))
+    return (
+        f'<!doctype html>\n<meta charset="utf-8">\n<title>{title}</title>\n<style>{STYLE}'
+        "body { font: 16px/1.5 system-ui, sans-serif; margin: 2em auto; max-width: 60em; }\n"
+        f"pre {{ white-space: pre-wrap; }}</style>\n{table(case)}\n"
+        f"<details><summary>Seeds and checkpoints</summary><pre>{commands}</pre></details>\n"
+    )
+
+
+def latex(case: Case) -> str:
+    notes = ["Needs booktabs and xcolor, and XeLaTeX or LuaLaTeX for text beyond Latin letters."]
+    notes += [line for answer in case.answers for line in _command(case, answer).splitlines()]
+    rows = (
+        f"{{{tex(label)}}} & {''.join(_TEX[m.kind] % tex(m.text) for m in marks)} \\\\"
+        for label, marks, _ in _rows(case)
+    )
+    legend = ", ".join(_TEX[kind] % name for kind, name in KINDS.items())
+    lines = [
+        *(f"% {note}" for note in notes),
+        r"\begin{figure*}\centering\small",
+        r"\begin{tabular}{lp{0.72\linewidth}}\toprule",
+        *rows,
+        r"\bottomrule\end{tabular}",
+        rf"\caption{{Replies for {tex(case.handle)}. Marked: words from {legend}.",
+        f"{tex(case.note)}}}",
+        r"\end{figure*}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _rows(case: Case) -> list[tuple[str, Iterable[Mark], str]]:
+    said = [*(("Earlier", turn) for turn in case.pair.context), ("Query", case.pair.query)]
+    said += [(f"Real reply, by {case.handle}", case.pair.response)] * bool(case.pair.response)
+    rows: list[tuple[str, Iterable[Mark], str]] = [(a, [Mark(b)], "") for a, b in said]
+    for answer in case.answers:
+        bits = answer.bits_per_byte
+        rows.append((answer.name, answer.reply, "" if bits is None else f"{bits:.2f}"))
+    return rows
+
+
+def _command(case: Case, answer: Answer) -> str:
+    flags = {"corpus": case.corpus, "system": answer.system, "speaker": case.speaker}
+    flags |= {name.replace("_", "-"): value for name, value in vars(answer.sampling).items()}
+    words = [f"--{name}={value}" for name, value in flags.items()]
+    words += [f"--context={turn}" for turn in case.pair.context]
+    return f"friendshot reply {shlex.join([*words, '--', case.pair.query])}  # {answer.digest}"

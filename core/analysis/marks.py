@@ -1,0 +1,82 @@
+"""Marks the words that a reply shares with the query or with someone's history, as in Figure 2."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from core.data.corpus import Corpus, Newcomer
+from core.data.graph import FAN_OUT
+from core.evaluation.style import lexicon
+
+if TYPE_CHECKING:
+    from core.systems.attribution import Attribution, Share
+
+KINDS = {"query": "the query", "own": "the speaker's history", "friend": "a friend's history"}
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # scripts in which a character stands in for a word
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+(?:['\u2019][^\W{_UNSPACED}]+)*")
+_PER_FRIEND = 40  # latest replies; a hub's whole history has nearly every word
+_GROUPS = {"own": "own", "heard": "own", "query": "query"}  # all other sources are friends
+_NOTABLE = 0.4  # of a token's probability
+
+
+class Mark(NamedTuple):
+    text: str
+    kind: str = ""  # one of KINDS, or none
+    source: str = ""  # the message that has it, and whose that is
+
+
+class Overlaps:
+    """For one newcomer. The query comes before the speaker, and the speaker before friends."""
+
+    def __init__(self, corpus: Corpus, newcomer: Newcomer) -> None:
+        self._content = lexicon(corpus).content
+        said = [("own", "They said", pair.response) for pair in newcomer.support]
+        for friend in newcomer.friends[: FAN_OUT[0]]:
+            texts = corpus.texts(corpus.pairs.response[corpus.rows(friend)[-_PER_FRIEND:]])
+            said += [("friend", f"{corpus.handle(friend)} said", text) for text in texts]
+        self._known = self._index(said)
+
+    def __call__(self, reply: str, query: str) -> list[Mark]:
+        known = self._known | self._index([("query", "The query", query)])
+        marks, done = [], 0
+        for term, start, end in self._terms(reply):
+            if term in known:
+                start = max(start, done)
+                marks += [Mark(reply[done:start]), Mark(reply[start:end], *known[term])]
+                done = end
+        return [mark for mark in (*marks, Mark(reply[done:])) if mark.text]
+
+    def _index(self, said: Sequence[tuple[str, str, str]]) -> dict[str, tuple[str, str]]:
+        return {
+            term: (kind, f"{who}: {text}")
+            for kind, who, text in reversed(said)
+            for term, _, _ in self._terms(text)
+        }
+
+    def _terms(self, text: str) -> Iterator[tuple[str, int, int]]:
+        """Content words and their places. Where there are no spaces, pairs of characters."""
+        for found in _WORD.finditer(text):
+            word, (start, end) = found[0].lower().replace("\u2019", "'"), found.span()
+            if not re.fullmatch(f"[{_UNSPACED}]", word):
+                if self._content([word]):
+                    yield word, start, end
+            elif re.fullmatch(f"[{_UNSPACED}]{{2}}", pair := text[start : end + 1]):
+                yield pair, start, end + 1
+
+
+def attributed(corpus: Corpus, found: Iterable["Attribution"]) -> list[Mark]:
+    """A memory's own account of a reply. A token is marked if the memory gave much of it."""
+
+    def line(share: "Share") -> str:
+        who = f" {corpus.handle(share.speaker)}" if share.speaker else ""
+        return f"{share.share:.0%} {share.source}{who}" + f": {share.message}" * bool(share.message)
+
+    marks = []
+    for each in (each for each in found if each.token):
+        given = dict.fromkeys(KINDS, 0.0)
+        for share in (share for share in each.shares if share.source != "model"):
+            given[_GROUPS.get(share.source, "friend")] += share.share
+        kind = max(given, key=lambda k: given[k]) if sum(given.values()) >= _NOTABLE else ""
+        bare, source = each.token.lstrip(), "\n".join(map(line, each.shares[:3]))
+        marks += [Mark(each.token.removesuffix(bare)), Mark(bare, kind, source)]
+    return [mark for mark in marks[1:] if mark.text]

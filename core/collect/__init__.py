@@ -1,0 +1,1 @@
+"""Collects a community from a service: its mutual follows, and its replies."""

@@ -1,0 +1,70 @@
+"""The owner's passphrase, which guards an app that other machines can reach."""
+
+import hmac
+import os
+import secrets
+import threading
+import time
+from pathlib import Path
+
+from core import workspace
+from core.errors import UserError
+
+VARIABLE = "FRIENDSHOT_PASSPHRASE"
+TICKET_SECONDS = 12 * 3600
+_LONGEST_WAIT = 30
+_MAKING = threading.Lock()
+
+
+def current() -> str:
+    return os.environ.get(VARIABLE) or _secret(workspace.home() / "passphrase")
+
+
+def announcement() -> str:
+    if os.environ.get(VARIABLE):
+        return f"The owner's passphrase is that in {VARIABLE}."
+    return f"The owner's passphrase is {current()} (kept in {workspace.home() / 'passphrase'})."
+
+
+def ticket(until: int | None = None) -> str:
+    """Shows for some hours that its holder knew the passphrase. A new passphrase voids it."""
+    until = int(time.time()) + TICKET_SECONDS if until is None else until
+    key = _secret(workspace.home() / "ticket-key") + current()  # so it can't be used for guessing
+    return f"{until}.{hmac.new(_bytes(key), str(until).encode(), 'sha256').hexdigest()}"
+
+
+def is_valid(shown: str) -> bool:
+    until = shown.partition(".")[0][:12]
+    fresh = until.isascii() and until.isdecimal() and int(until) > time.time()
+    return fresh and hmac.compare_digest(_bytes(shown), _bytes(ticket(int(until))))
+
+
+class Door:
+    """Slows wrong tries down for everyone at once, as a guesser can open any number of sessions."""
+
+    def __init__(self) -> None:
+        self._lock, self._wrong, self._next = threading.Lock(), 0, 0.0
+
+    def open(self, attempt: str) -> str:
+        """Gives a ticket."""
+        with self._lock:
+            if (wait := self._next - time.monotonic()) > 0:
+                raise UserError(f"A wrong try was just made. Wait {wait + 1:.0f} seconds.")
+            if hmac.compare_digest(_bytes(attempt.strip()), _bytes(current().strip())):
+                self._wrong = 0
+                return ticket()
+            self._next = time.monotonic() + min(2**self._wrong, _LONGEST_WAIT)
+            self._wrong = min(self._wrong + 1, 10)
+            raise UserError("That is not the passphrase.")
+
+
+def _secret(path: Path) -> str:
+    with _MAKING:
+        if not (path.exists() and path.read_bytes().strip()):
+            made = "-".join(secrets.token_hex(3) for _ in range(4))
+            workspace.write_file(path, made.encode(), mode=0o600)
+        return path.read_text("utf-8").strip()
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="replace")

@@ -1,0 +1,1 @@
+"""Human evaluation: the design of a study, its store, and its statistics."""

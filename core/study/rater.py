@@ -1,0 +1,105 @@
+"""What a rater's link allows. Nothing here gives away a system, a check, or another's ratings."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from core.errors import UserError
+from core.study import questions, store
+from core.study.store import MAX_TEXT, Study, Unavailable
+
+_LONGEST = 3600  # seconds on one item
+_TASK = "FROM tasks JOIN items USING (block, item) JOIN blocks USING (block)"
+
+
+class BadLink(UserError):
+    def __init__(self) -> None:
+        super().__init__(
+            "This link does not work, or no longer does. Ask its sender for a new one."
+        )
+
+
+def link(base: str, token: str) -> str:
+    return f"{base.rstrip('/')}/?rater={token}"
+
+
+@dataclass(frozen=True)
+class Rater:
+    study: Study
+    number: int
+    token: str
+
+    @classmethod
+    def find(cls, token: str) -> "Rater":
+        trouble = None
+        for name in store.names() if re.fullmatch("[0-9a-f]{32}", token) else ():
+            try:
+                study = Study(name)
+                for (number,) in study.ask("SELECT rater FROM raters WHERE token = ?", token):
+                    return cls(study, number, token)
+            except UserError as error:  # one damaged study must not stop the others
+                trouble = Unavailable(str(error))
+        raise trouble or BadLink
+
+    def progress(self) -> tuple[int, int, int]:
+        """How many tasks are done, how many there are, and where the first open one is."""
+        ((done, total, first),) = self.study.ask(
+            "SELECT count(saved), count(*), min(CASE WHEN saved IS NULL THEN position END) "
+            "FROM tasks LEFT JOIN ratings USING (rater, position) WHERE rater = ?",
+            self.number,
+        )
+        return done, total, total if first is None else first
+
+    def task(self, position: int) -> dict[str, Any]:
+        rows = self.study.ask(
+            f"SELECT * {_TASK} LEFT JOIN ratings USING (rater, position) WHERE rater = ? AND "
+            "position = ?",
+            self.number,
+            position,
+        )
+        if not rows:
+            raise UserError("There is no such item.")
+        row = rows[0]
+        return {
+            "kind": row["kind"],
+            "history": json.loads(row["history"]),
+            "queries": json.loads(row["queries"]),
+            "replies": json.loads(row["replies"])[:: -1 if row["swapped"] else 1],
+            "answer": json.loads(row["answer"] or "{}"),
+            "skipped": row["skipped"],
+            "comment": row["comment"] or "",
+        }
+
+    def save(
+        self,
+        position: int,
+        answer: Mapping[str, Any],
+        seconds: float,
+        comment: str = "",
+        skipped: str | None = None,
+    ) -> None:
+        """Saving a position again corrects it, and keeps the time that it first took."""
+        asked = questions.ASKED[self.task(position)["kind"]]
+        kept = {} if skipped else {q.name: answer.get(q.name) for q in asked}
+        if not (
+            skipped
+            or all(type(kept[q.name]) in (int, str) and kept[q.name] in q.options for q in asked)
+        ):
+            raise UserError("Answer every question, or skip this item.")
+        if max(len(comment), len(skipped or "")) > MAX_TEXT:
+            raise UserError(f"A comment can have {MAX_TEXT:,} characters at most.")
+        seconds = min(max(seconds, 0), _LONGEST) if math.isfinite(seconds) else 0
+        comment = comment.encode(errors="replace").decode()  # a browser can send half an emoji
+        # Through the token, so that a link which was revoked a moment ago writes nothing.
+        saved = self.study.ask(
+            "INSERT INTO ratings (rater, position, answer, skipped, comment, seconds) "
+            "SELECT rater, ?, ?, ?, ?, ? FROM raters WHERE token = ? ON CONFLICT DO UPDATE SET "
+            "answer = excluded.answer, skipped = excluded.skipped, comment = excluded.comment, "
+            "saved = CURRENT_TIMESTAMP RETURNING rater",
+            *(position, json.dumps(kept), skipped or None, comment, seconds, self.token),
+        )
+        if not saved:
+            raise BadLink

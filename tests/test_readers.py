@@ -1,0 +1,213 @@
+"""Each service's export, in a few invented messages that have its traps."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+import zstandard
+
+from core.data import links, store
+from core.data.readers import formats
+from core.data.readers.options import Options
+
+
+def written(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(content), "utf-8")
+    return path
+
+
+def read(path, format):
+    """Each message as (speaker, text, the text that it answers), and what was dropped."""
+    assert formats.recognise(path) == format
+    source = formats.READERS[format](path, Options())
+    rows = links.linked(store.message_table(source.messages), source.chat)[0].to_pylist()
+    texts = {row["id"]: row["text"] for row in rows}
+    return [
+        (r["speaker"], r["text"], texts.get(r["reply_to"])) for r in rows
+    ], source.dropped.total()
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_convokit(tmp_path, old):
+    keys = (
+        ["id", "user", "root", "reply_to"]
+        if old
+        else ["id", "speaker", "conversation_id", "reply-to"]
+    )
+    said = [
+        ("1", "007", "1", None, "hi"),
+        ("2", "b", "1", "1", "yo"),
+        ("3", "[deleted]", "1", "2", "x"),
+    ]
+    records = [dict(zip([*keys, "text"], row, strict=True)) | {"timestamp": None} for row in said]
+    if old:
+        written(tmp_path / "utterances.json", records)
+    else:
+        (tmp_path / "utterances.jsonl").write_text("\n".join(map(json.dumps, records)))
+    written(tmp_path / "speakers.json", {})
+    assert read(tmp_path, "convokit") == ([("007", "hi", None), ("b", "yo", "hi")], 1)
+
+
+def test_reddit(tmp_path):
+    def comment(id, author, body, parent, time):
+        return {
+            "id": id,
+            "author": author,
+            "body": body,
+            "parent_id": parent,
+            "link_id": "t3_z",
+            "created_utc": time,
+        }
+
+    comments = [
+        comment("z", "b", "fish &amp; chips", "t3_z", "20"),  # a comment can share a post's id
+        comment("a1", "c", "yes", "t1_z", 30),
+        comment("a2", "d", "no", int("a1", 36), "100"),
+        comment("a3", "[deleted]", "gone", "t1_z", 40),
+        comment("a4", "e", "[removed]", "t1_z", 40),
+        comment("a5", "AutoModerator", "rules", "t3_z", 40),
+    ]
+    wide = zstandard.ZstdCompressionParameters(window_log=31, hash_log=10, chain_log=10)
+    with zstandard.open(
+        tmp_path / "RC_2024-01.zst", "wt", zstandard.ZstdCompressor(compression_params=wide)
+    ) as file:
+        file.write("\n".join(map(json.dumps, comments)))
+    written(
+        tmp_path / "RS.jsonl",
+        {"id": "z", "author": "a", "title": "Lunch?", "selftext": "Now", "created_utc": 10},
+    )
+    expected = [
+        ("a", "Lunch? Now", None),
+        ("b", "fish & chips", "Lunch? Now"),
+        ("c", "yes", "fish & chips"),
+        ("d", "no", "yes"),
+    ]
+    assert read(tmp_path, "reddit") == (expected, 3)
+
+
+def test_slack(tmp_path):
+    users = [
+        {"id": "U1", "name": "ann", "profile": {"display_name": "Ann L"}},
+        {"id": "B", "is_bot": True},
+    ]
+    written(tmp_path / "org_users.json", users)
+    first = [
+        {
+            "user": "U1",
+            "text": "see <https://example.com|this> &amp; <!here>",
+            "ts": "10.1",
+            "thread_ts": "10.1",
+        },
+        {"user": "U2", "text": "one", "ts": "20.1", "thread_ts": "10.1"},
+        {"user": "U3", "text": "hi <@U1>", "ts": "30.1"},
+        {"user": "U4", "subtype": "channel_join", "text": "joined", "ts": "40.1"},
+        {"user": "B", "text": "beep", "ts": "50.1"},
+        {"text": "nobody", "ts": "60.1"},
+    ]
+    later = [
+        {
+            "user": "U3",
+            "subtype": "thread_broadcast",
+            "text": "two",
+            "ts": "90000.1",
+            "thread_ts": "10.1",
+        }
+    ]
+    written(tmp_path / "general" / "1970-01-01.json", first)
+    written(tmp_path / "general" / "1970-01-02.json", later)
+    written(
+        tmp_path / "random" / "1970-01-01.json", [{"user": "U2", "text": "elsewhere", "ts": "35.1"}]
+    )
+    root = "see this & @here"
+    expected = [
+        ("U1", root, None),
+        ("U2", "one", root),
+        ("U3", "hi @Ann L", root),
+        ("U2", "elsewhere", None),
+        ("U3", "two", "one"),
+    ]
+    assert read(tmp_path, "slack") == (expected, 3)
+
+
+def test_discord(tmp_path):
+    def message(id, author, content, kind="Default", bot=False, **more):
+        who = {"id": author, "name": f"n{author}", "nickname": "Nick", "isBot": bot}
+        return {
+            "id": id,
+            "type": kind,
+            "timestamp": f"2024-01-01T10:0{id}:00.5+01:00",
+            "content": content,
+            "author": who,
+        } | more
+
+    said = [
+        message("1", "10", "first"),
+        message("2", "20", "second"),
+        message("3", "30", "third", "Reply", reference={"messageId": "1"}),
+        message("4", "10", "passed on", reference={"type": "Forward", "messageId": "2"}),
+        message("5", "40", "beep", bot=True),
+        message("6", "456226577798135808", "gone"),
+        message("7", "10", "Pinned a message.", "ChannelPinnedMessage"),
+    ]
+    path = written(
+        tmp_path / "general.json", {"guild": {}, "channel": {"id": "5"}, "messages": said}
+    )
+    assert read(path, "discord") == (
+        [("10", "first", None), ("20", "second", "first"), ("30", "third", "first")],
+        4,
+    )
+
+
+@pytest.mark.parametrize("whole_account", [False, True])
+def test_telegram(tmp_path, whole_account):
+    def message(id, who, text, **more):
+        facts = {"id": id, "type": "message", "date": "wrong", "date_unixtime": str(id)}
+        return facts | {"from": who, "from_id": f"user{who}", "text": text} | more
+
+    said = [
+        message(1, "A", ["hi ", {"type": "mention_name", "text": "B", "user_id": 2}]),
+        message(2, "B", "second"),
+        message(3, "C", "third", reply_to_message_id=1),
+        message(4, "A", "other chat", reply_to_message_id=2, reply_to_peer_id="channel9"),
+        message(5, "B", "passed on", forwarded_from=None),
+        message(6, None, "gone"),
+        {"id": 7, "type": "service", "text": ""},
+        {"id": 8, "type": "unsupported"},
+    ]
+    chat = {"name": "Club", "type": "private_group", "id": 77, "messages": said}
+    path = written(
+        tmp_path / "result.json",
+        {"about": "", "chats": {"list": [chat]}} if whole_account else chat,
+    )
+    expected = [
+        ("userA", "hi @B", None),
+        ("userB", "second", "hi @B"),
+        ("userC", "third", "hi @B"),
+        ("userA", "other chat", None),
+    ]
+    assert read(path, "telegram") == (expected, 4)
+
+
+def test_weibo(tmp_path):
+    comments = [
+        ("10", "1", "10", "b", "小明", '好看<span><img alt=[笑] src="x"></span>'),
+        ("11", "1", "10", "c", "小红", "同意"),
+        ("100", "1", "10", "b", "小明", "回复<a href='/n/小红'>@小红</a>:谢谢"),
+        ("12", "1", "12", "", "", "无名"),
+    ]
+    with closing(sqlite3.connect(tmp_path / "weibodata.db")) as database, database:
+        database.execute("CREATE TABLE weibo (id, user_id, screen_name, text)")
+        database.execute("INSERT INTO weibo VALUES ('1', 'a', '博主', '新电影')")
+        database.execute(
+            "CREATE TABLE comments (id, weibo_id, root_id, user_id, user_screen_name, text)"
+        )
+        database.executemany("INSERT INTO comments VALUES (?, ?, ?, ?, ?, ?)", comments)
+    expected = [
+        ("a", "新电影", None),
+        ("b", "好看[笑]", "新电影"),
+        ("c", "同意", "好看[笑]"),
+        ("b", "谢谢", "同意"),
+    ]
+    assert read(tmp_path / "weibodata.db", "weibo") == (expected, 1)
