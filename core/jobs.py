@@ -94,9 +94,18 @@ def _folder(corpus: str) -> Path:
     return workspace.home() / "jobs" / workspace.corpus_name(corpus)
 
 
-def _run(corpus: str) -> None:
+def _reproduce(corpus: str, systems: list[str], preset: str) -> int:
     from core.cli import main
+    from core.data.sources import load_corpus
+    from core.evaluation.reproduce import usual_settings
 
+    # Without the flag, it takes the settings of the systems already there, so budgets stay equal.
+    differs = usual_settings(load_corpus(corpus))["preset"] != preset
+    flags = [f"--corpus={corpus}", *[f"--preset={preset}"] * differs, "--systems", *systems]
+    return main(["reproduce", *flags])
+
+
+def _run(corpus: str) -> None:
     folder = _folder(corpus)
 
     def watch() -> None:
@@ -110,13 +119,7 @@ def _run(corpus: str) -> None:
         (folder / "began").touch()
         try:
             threading.Thread(target=watch, daemon=True).start()
-            flags = [
-                f"--corpus={corpus}",
-                f"--preset={asked['preset']}",
-                "--systems",
-                *asked["systems"],
-            ]
-            code = main(["reproduce", *flags])
+            code = _reproduce(corpus, asked["systems"], asked["preset"])
         except KeyboardInterrupt:
             code = 130
         finally:

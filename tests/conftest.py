@@ -17,6 +17,7 @@ from core.data.tokens import corpus_tokenizer
 from core.systems.loading import load_system
 from tests.support import train
 
+pytest_plugins = ["tests.browsing"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -1,81 +1,20 @@
-"""The app in a real browser, started as the README says, on the bundled checkpoints."""
+"""Explore and Adapt, in a real browser."""
 
-import os
 import re
-import shutil
-import socket
-import subprocess
 import time
-from contextlib import suppress
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
-from playwright.sync_api import Error, expect, sync_playwright
+from playwright.sync_api import expect
 
 from core.data.messages import Source
 from core.data.sources import load_corpus
 from core.data.store import write_corpus
 from core.data.synthetic import synthetic
-from tests.support import ROOT, start, train
+from tests.browsing import MARKUP, settled
+from tests.support import train
 
 pytestmark = pytest.mark.xdist_group("browser")
-expect.set_options(timeout=90_000)
-MARKUP = '<img src=x onerror="window.ran=1"> **bold** $x$ :red[a] שלום'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    with sync_playwright() as playwright:
-        try:
-            path = next(filter(None, map(shutil.which, names)), None)
-            launched = playwright.chromium.launch(executable_path=path)
-        except Error:
-            if os.environ.get("CI"):
-                raise
-            pytest.skip("needs Chromium: install it, or run `playwright install chromium`")
-        yield launched
-        launched.close()
-
-
-@pytest.fixture(scope="module")
-def server(browser, shared_home):
-    """The app's address. It runs in another folder than the checkout, which is not installed."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = ["-m", "streamlit", "run", ROOT / "app/main.py", f"--server.port={port}"]
-    with (shared_home / "app.log").open("w") as log:
-        process = start(
-            *command,
-            "--server.headless=true",
-            cwd=shared_home,
-            stdout=log,
-            stderr=subprocess.STDOUT,
-        )
-    while process.poll() is None:
-        with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
-            break
-        time.sleep(0.1)
-    yield f"http://127.0.0.1:{port}"
-    process.kill()
-    process.wait()
-
-
-@pytest.fixture
-def page(browser, server):
-    """Fails a test in which the page shows an exception, or asks any other host for anything."""
-    page = browser.new_page(base_url=server, viewport={"width": 1280, "height": 900})
-    page.set_default_timeout(90_000)
-    requests, errors = [], []
-    page.route(
-        lambda url: not url.startswith(server),
-        lambda r: (requests.append(r.request.url), r.abort()),
-    )
-    page.on("pageerror", lambda error: errors.append(error))
-    yield page
-    assert not page.get_by_test_id("stException").all_inner_texts()
-    page.close()
-    assert (requests, errors) == ([], [])
 
 
 def nodes(page):
@@ -100,7 +39,7 @@ def expect_picked(page, handle):
 
 def adapted(page):
     expect(page.get_by_role("heading", name="Adapted")).to_be_visible()
-    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+    settled(page)
     return page.locator(".fs-replies tr").all_inner_texts()
 
 
@@ -208,6 +147,10 @@ def test_markup_in_messages_and_names_shows_as_typed(page):
     expect(page.locator(".vis-tooltip")).to_contain_text(centre["handle"])
     page.get_by_role("link", name="Watch the model adapt").click()
     assert adapted(page)[0] == f"Real reply\t{MARKUP}"
+    for name, shown in [("Compare", ".fs-real .fs-query"), ("What if", "textarea")]:
+        page.get_by_role("link", name=name, exact=True).click()
+        expect(page.locator(shown).first).to_contain_text(MARKUP)
+        settled(page)
     assert page.evaluate("window.ran") is None
 
 
@@ -217,8 +160,8 @@ def test_a_link_to_nobody_says_so(page, town):
     expect(page.get_by_role("heading", name="Support set")).to_be_visible()
 
 
-def test_it_listens_on_loopback_only(server, shared_home, page):
+def test_it_listens_on_loopback_only(server, page):
     page.goto("/")
-    log = (shared_home / "app.log").read_text()
-    assert f"URL: {server}" in log
+    log = server.log.read_text()
+    assert f"URL: {server.address}" in log
     assert "Network URL" not in log and "usage statistics" not in log

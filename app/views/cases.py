@@ -61,6 +61,7 @@ def _find(catalogue: Catalogue) -> None:
     st.dataframe(
         listing,
         height=250,
+        hide_index=True,
         column_config=wide,
         key=key,
         on_select=opened,
@@ -73,7 +74,7 @@ def _find(catalogue: Catalogue) -> None:
         catalogue.leads(first, second)[row],
     )
     text.heading(
-        f"A reply of {case.handle}",
+        "The case",
         f"{names[int(lead < 0)]} finds the real reply {abs(lead):.1f} bits likelier than "
         f"{names[int(lead >= 0)]} does. The replies below are those that were scored.",
     )

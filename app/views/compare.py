@@ -110,7 +110,7 @@ def _pair(corpus: Corpus, speaker: str) -> Pair:
 def page() -> None:
     corpus, speaker = selection.header(
         "Compare",
-        "Every system answers one message as this speaker. Point at a marked word for its source.",
+        "Every system answers one message as this speaker.",
     )
     left, right = st.columns(2, gap="medium")
     with left:
@@ -118,13 +118,13 @@ def page() -> None:
     results = resources.results(corpus.name)
     with right:
         comparison = _Comparison(corpus, results, speaker, pair, controls.sampling())
-        st.html(f'<p class="fs-key">{figure.LEGEND}.</p>')
-    real = "<i>No real reply: they never got this message.</i>"
+        st.html(f'<p class="fs-key">{figure.LEGEND}. Point at one for its source.</p>')
+    real = "<i>None: they never got this message.</i>"
     if pair.response:
         real = figure.marked(
             resources.overlaps(corpus, corpus.newcomer(speaker))(pair.response, pair.query)
         )
-    st.html(f'<div class="fs-real">{text.exchange(pair.query, real)}</div>')
+    st.html(f'<div class="fs-real">{text.exchange(pair.query, f"<b>Real reply</b> {real}")}</div>')
 
     slots, below = {}, {}
     for group in _ORDER:

@@ -62,13 +62,13 @@ def _maps(corpus: Corpus, results: Results, speaker: str) -> None:
         st.caption(
             "Newcomers are orange, and training speakers grey."
             if by_role
-            else f"The {len(colours.GROUPS)} largest communities of the graph have a colour each."
+            else "Communities are found in the graph alone. Their colours recur."
         )
     if by_role:
         tints = dict.fromkeys(corpus.newcomers, colours.OWN)
     else:
         found = resources.communities(corpus).items()
-        tints = {s: colours.GROUPS[n] for s, n in found if n < len(colours.GROUPS)}
+        tints = {s: colours.GROUPS[n % len(colours.GROUPS)] for s, n in found}
     group = _group(corpus)
     sides = zip(
         st.columns(2, border=True), ("left", "right"), (plan.OURS, "speaker-f-sn"), strict=True

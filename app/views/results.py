@@ -1,5 +1,6 @@
 """Results: the tables, the paired test, slices, controls and training curves."""
 
+from dataclasses import replace
 from functools import partial
 
 import streamlit as st
@@ -9,6 +10,7 @@ from app.widgets import measuring, plots, tables, text
 from core.analysis import standings
 from core.evaluation import paper, plan
 from core.evaluation.formats import LEGEND, Score, Table
+from core.evaluation.metrics import METRICS
 from core.evaluation.store import Results
 from core.evaluation.tables import comparison, label_name
 from core.systems.recipes import RECIPES
@@ -41,7 +43,7 @@ def _scores(results: Results) -> None:
     with right:
         name = partial(label_name, results)
         reference = link.select("against", "Mark differences from", systems, plan.OURS, name)
-    own = ", ".join(map(name, sorted(results.own)))
+    own = ", ".join(name(system) for system in _GROUPS[group] if system in results.own)
     note = (
         f"{results.replies[reference].newcomers} test newcomers. ± is half the 95% interval. ▲ and "
         f"▼ are above and below {name(reference)} beyond noise, by the paired test. Lower is "
@@ -63,6 +65,8 @@ def _pair(results: Results) -> None:
     with left:
         both = {label: results.replies[label] for label in (first, second)}
         table = comparison(both, " against ".join(names))
+        rows = [[METRICS[str(metric)].title, *cells] for metric, *cells in table.rows]
+        table = replace(table, columns=["Metric", *names, *table.columns[3:]], rows=rows)
         tables.show(table, "With 95% intervals. * is beyond noise by the paired test.")
     with right:
         slices = standings.by_friends(results, first, second)
@@ -80,12 +84,11 @@ def _pair(results: Results) -> None:
             ]
             st.caption(f"Measured for: {', '.join(measured) or 'no system yet'}.")
             return
-        shots = {s: s.partition("@")[2].removesuffix("shots") or "all" for s in by_shots}
-        gains = {shots[label]: gain for label, gain in by_shots.items()}
+        gains = {shots: gain for shots, (_, _, gain) in by_shots.items()}
         plots.show(plots.estimates(gains, first, joined=True), "shots", _GAIN, 220)
         with st.container(horizontal=True):
-            for label, count in shots.items():
-                navigation.go("cases", f"Cases at {count}", a=label, b=second, having="any")
+            for shots, (a, b, _) in by_shots.items():
+                navigation.go("cases", f"Cases with {shots} shots", a=a, b=b, having="any")
 
 
 def _friends(results: Results) -> None:

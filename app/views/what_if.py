@@ -90,7 +90,7 @@ def _effect(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> N
 def _chat(system: System, speaker: str, newcomer: Newcomer) -> None:
     text.heading("Chat", "Only the context models read the earlier turns.")
     sampling, said = controls.sampling(), link.texts("said", [], speaker, most=_TURNS)
-    window = st.container(height=340, key="chat", autoscroll=True)
+    window = st.container(height=280, key="chat", autoscroll=True)
     turns: list[str] = []
 
     def say() -> None:

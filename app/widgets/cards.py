@@ -21,7 +21,7 @@ def card(system: str, results: Results, body: str, facts: str = "", state: str =
     """`body` is HTML."""
     recipe, result = RECIPES[system], results.replies.get(system)
     scores = " · ".join(
-        f"{METRICS[m].title} {result.value(m):.{min(3, METRICS[m].digits)}f}"
+        f"<span>{METRICS[m].title} {result.value(m):.{min(3, METRICS[m].digits)}f}</span>"
         for m in _SCORES
         if result and m in result.metrics
     )

@@ -48,7 +48,7 @@ def figure(
     if after is not None:
         edges = [end for friend in friends for end in (after, found.points[found.rows[friend]])]
         traces.append(_line(edges, colours.FRIEND, "solid"))
-    ring = {"symbol": "circle-open", "size": 14, "color": colours.FRIEND, "line_width": 3}
+    ring = {"symbol": "circle-open", "size": 22, "color": colours.FRIEND, "line_width": 2}
     traces.append(points(friends, ring, name="friends"))
     if before is not None and after is not None:
         traces.append(_line([before, after], colours.OWN, "dot"))
@@ -57,7 +57,7 @@ def figure(
         (after, "star", "the speaker" if before is None else "after"),
     ):
         if place is not None:
-            marker = {"symbol": symbol, "size": 19, "color": colours.OWN, "line_width": 2}
+            marker = {"symbol": symbol, "size": 15, "color": colours.OWN, "line_width": 2}
             traces.append(
                 go.Scatter(
                     x=place[:1],

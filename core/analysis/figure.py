@@ -18,6 +18,7 @@ STYLE = """
 .fs-case th, .fs-case td { border-bottom: 1px solid #8884; padding: 0.3em 0.5em; text-align: left;
   vertical-align: top; }
 .fs-case td { overflow-wrap: anywhere; white-space: pre-wrap; }
+.fs-case p { margin: 0.5em 0 0; }
 .fs-case th { font-weight: 600; width: 11em; }
 .fs-case .fs-bits { opacity: 0.75; text-align: right; white-space: nowrap; width: 1%; }
 """
@@ -86,8 +87,12 @@ def latex(case: Case) -> str:
 
 
 def _rows(case: Case) -> list[tuple[str, Iterable[Mark], str]]:
-    said = [*(("Earlier", turn) for turn in case.pair.context), ("Query", case.pair.query)]
-    said += [(f"Real reply, by {case.handle}", case.pair.response)] * bool(case.pair.response)
+    said = [
+        ("Speaker", case.handle),
+        *(("Earlier", turn) for turn in case.pair.context),
+        ("Query", case.pair.query),
+    ]
+    said += [("Real reply", case.pair.response)] * bool(case.pair.response)
     rows: list[tuple[str, Iterable[Mark], str]] = [(a, [Mark(b)], "") for a, b in said]
     for answer in case.answers:
         bits = answer.bits_per_byte

@@ -29,12 +29,14 @@ class Overlaps:
     """For one newcomer. The query comes before the speaker, and the speaker before friends."""
 
     def __init__(self, corpus: Corpus, newcomer: Newcomer) -> None:
-        self._content = lexicon(corpus).content
+        self._content, everyday = lexicon(corpus).content, lexicon(corpus).everyday
         said = [("own", "They said", pair.response) for pair in newcomer.support]
         for friend in newcomer.friends[: FAN_OUT[0]]:
             texts = corpus.texts(corpus.pairs.response[corpus.rows(friend)[-_PER_FRIEND:]])
             said += [("friend", f"{corpus.handle(friend)} said", text) for text in texts]
-        self._known = self._index(said)
+        # Some friend has said nearly every everyday word, so those would tell nothing.
+        found = self._index(said).items()
+        self._known = {w: its for w, its in found if its[0] == "own" or w not in everyday}
 
     def __call__(self, reply: str, query: str) -> list[Mark]:
         known = self._known | self._index([("query", "The query", query)])

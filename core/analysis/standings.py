@@ -47,11 +47,19 @@ def by_friends(results: Results, label: str, baseline: str) -> dict[str, tuple[i
     return found
 
 
-def by_shots(results: Results, system: str, baseline: str) -> dict[str, Difference]:
-    """The gain in bits per byte of each label that differs from `system` only in its shots."""
-    labels = [*(f"{system}@{count}shots" for count in plan.SHOTS), system]
-    measured = (label for label in labels if label in results.replies)
-    return {s: results.replies[s].gain(results.replies[baseline], "bpb") for s in measured}
+def by_shots(
+    results: Results, system: str, baseline: str
+) -> dict[str, tuple[str, str, Difference]]:
+    """For each number of shots: the two labels to compare there, and the gain in bits per byte.
+
+    The baseline has as many shots, if it was measured so, and else all.
+    """
+    found, known = {}, results.replies
+    for shots, end in [*((str(n), f"@{n}shots") for n in plan.SHOTS), ("all", "")]:
+        if system + end in known:
+            other = baseline + end if baseline + end in known else baseline
+            found[shots] = system + end, other, known[system + end].gain(known[other], "bpb")
+    return found
 
 
 def training_log(corpus: str, system: str) -> list[dict[str, float]]:

@@ -16,4 +16,4 @@ def pairs_from_lines(text: str) -> tuple[Pair, ...]:
 
 def pairs_to_lines(pairs: Iterable[Pair]) -> str:
     lines = (f"{pair.query.replace(ARROW, '= >')} {ARROW} {pair.response}" for pair in pairs)
-    return "\n".join(" ".join(line.splitlines()) for line in lines)
+    return "\n\n".join(" ".join(line.splitlines()) for line in lines)

@@ -59,7 +59,7 @@ def jobs(system: str, has_embeddings: bool, shots: int) -> list[tuple[Kind, str]
 def in_full(label: str) -> bool:
     """Whether it gets every metric. The other controls get the likelihoods, a tenth of the work."""
     system, _, control = label.partition("@")
-    return not control or (control in CONTROLS and system in (OURS, "friend-memory"))
+    return not control or (control in CONTROLS and system == OURS)
 
 
 def reply_seed(speaker: str, number: int) -> int:

@@ -66,6 +66,7 @@ class Lexicon:
     def __init__(self, texts: Sequence[Words], stop_words: int = STOP_WORDS) -> None:
         counts = Counter(filter(_is_word, chain.from_iterable(texts)))
         stop = {word for word, _ in counts.most_common(stop_words)}
+        self.everyday = {word for word, _ in counts.most_common(5 * stop_words)}
         self._is_content = cache(lambda word: word not in stop and _is_word(word))
         self._texts = list(map(self.content, texts))
 
