@@ -25,7 +25,7 @@ elif not access.is_owner():
 else:
     current = st.navigation(navigation.menu(), position="top")
     with st.spinner("Starting Friendshot"):
-        import_module("app.resources")  # brings in torch, which would leave the first page blank
+        import_module("app.resources")  # takes seconds, and a rater never needs it
     st.html(f"<style>{import_module('core.analysis.figure').STYLE}</style>")
     with text.explained():
         current.run()

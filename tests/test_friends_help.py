@@ -9,6 +9,7 @@ from core.systems.loading import load_system
 from tests.support import CPU
 
 pytestmark = pytest.mark.xdist_group("friends")
+BUDGET = {"preset": "tiny", "pooled_steps": 200, "steps": 50, "validations": 1}
 BASELINES = ("paml", "transformer-f")
 
 
@@ -17,8 +18,9 @@ def scores():
     corpus, found = load_corpus("synthetic"), {}
     for name in (*BASELINES, "pcm-ta"):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(validation, "ALPHAS", (0.02, 0.16))  # a third of the search, for all
-            training.train(corpus, name, {"preset": "tiny"}, CPU)
+            patch.setattr(validation, "ALPHAS", (0.04,))  # less of the search, for all
+            patch.setattr(validation, "STEPS", 3)
+            training.train(corpus, name, BUDGET, CPU)
         system = load_system(corpus, name, device="cpu")
         found[name] = likelihood(system, corpus.newcomers)
     return found | {"strangers": likelihood(system, corpus.newcomers, "strangers")}

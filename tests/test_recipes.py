@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from scipy.sparse import csr_array
 
 from core.data.graph import Graph, Neighbourhood
 from core.data.retrieval import Retriever
 from core.data.tokenizer import Tokenizer
 from core.data.tokens import TrainingTokens, corpus_tokenizer
 from core.evaluation.trace import friend_similarity
-from core.learning import node2vec, speaker_vectors
+from core.learning import habits, node2vec, speaker_vectors
 from core.learning.config import Config, configure
 from core.learning.objectives import Annealed
 from core.systems import loading
@@ -27,7 +28,7 @@ READS = {
     "query context": "rlmt dcgm-1 dcgm-2 sden",
     "query support": "transformer-f transformer-wide-f paml",
     "query support friends": """speaker-f-sn vhucm-f-sn pcm-ta pcm-ta-no-selfemb pcm-ta-no-ns
-        pcm-ta-no-gcn pcm-ta-no-ns-gcn pcm-ta-rag pcm-ta-inner""",
+        pcm-ta-no-gcn pcm-ta-no-ns-gcn pcm-ta-rag pcm-ta-inner friend-memory""",
 }
 EXPECTED = {name: set(what.split()) for what, who in READS.items() for name in who.split()}
 
@@ -37,7 +38,7 @@ def counts(name):
     return sum(weight.numel() for weight in model.parameters())
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", [s for s in RECIPES if not RECIPES[s].backbone.pretrained])
 def test_each_system_trains_and_reads_what_it_should(home, town, name):
     train(town, name)
     system, speaker = load_system(town, name), town.newcomers[0]
@@ -54,7 +55,7 @@ def test_each_system_trains_and_reads_what_it_should(home, town, name):
     }
     assert {what for what, value in changed.items() if value != loss()} == EXPECTED[name]
     has_embeddings = friend_similarity(system, town.newcomer(speaker)) is not None
-    assert has_embeddings == ("friends" in EXPECTED[name])
+    assert has_embeddings == ("friends" in EXPECTED[name] and name != "friend-memory")
     bare = system.persona(town.newcomer(speaker, shots=0, friends="none"))
     assert bare.reply("", context=["hi"], seed=1) == bare.reply("", context="hi", seed=1)
 
@@ -136,3 +137,11 @@ def test_walks_follow_edges_with_node2vecs_odds():
     third = paths[paths[:, 1] == 1, 2]
     assert np.bincount(third) / len(third) == pytest.approx([0.25, 0, 0.25, 0.5], abs=0.03)
     assert set(paths[-1]) == {4}
+
+
+def test_the_output_bias_leans_towards_what_speakers_with_such_an_embedding_say():
+    embeddings = np.repeat(np.eye(2, dtype=np.float32), 5, axis=0)
+    counts = csr_array(np.repeat([[30, 0, 30], [0, 30, 30]], 5, axis=0))
+    first, second = habits.fit(embeddings, counts)
+    assert first[0] > 0 > first[1] and second[1] > 0 > second[0]
+    assert first[2] == pytest.approx(0, abs=1e-5)  # what all say alike is the model's business

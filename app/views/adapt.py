@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import streamlit as st
 
-from app import link, resources, selection
+from app import link, models, selection
 from app.widgets import charts, controls, text
-from core.data.corpus import Newcomer, Pair
+from core.data.corpus import Corpus, Newcomer, Pair
 from core.data.graph import FAN_OUT
 from core.errors import Unusable
 from core.evaluation import plan
@@ -101,6 +101,12 @@ def _words(probe: Probe, blank: Snapshot, snapshots: Sequence[Snapshot], step: i
         st.html(f'<div class="fs-marked">{"".join(parts)}</div>')
 
 
+def _plain(corpus: Corpus, probe: Probe) -> Snapshot | None:
+    with suppress(Unusable):  # the baseline is an extra; Adapt works without it
+        return probe(models.system(corpus, plan.PLAIN).persona(Newcomer()))
+    return None
+
+
 def _stream(system: System, speaker: str, settings: _Settings, held_out: Sequence[Pair]) -> None:
     verdict = st.empty()
     support_chart, held_out_chart = (column.empty() for column in st.columns(2, gap="medium"))
@@ -111,23 +117,28 @@ def _stream(system: System, speaker: str, settings: _Settings, held_out: Sequenc
         table = st.empty()
 
     rows = [("Real reply", p.response, True) for p in held_out if p.query == probe.query][:1]
-    plain = None
-    with suppress(Unusable):  # the baseline is an extra; Adapt works without it
-        plain = probe(resources.system(system.corpus, "transformer").persona(Newcomer()))
-        rows.append(("Transformer", plain.reply, False))
-    blank = probe(system.persona(Newcomer(), steps=0))
-
     snapshots: list[Snapshot] = []
+
+    def draw(plain: Snapshot | None) -> None:
+        key = f"{len(snapshots)} {bool(plain)}"
+        figure = charts.support_curve(snapshots, settings.steps)
+        support_chart.plotly_chart(figure, config=_QUIET, key=f"support {key}")
+        figure = charts.held_out_curve(snapshots, settings.steps, plain)
+        held_out_chart.plotly_chart(figure, config=_QUIET, key=f"held out {key}")
+        baseline = [("Transformer", plain.reply, False)] if plain else []
+        steps = [(f"Step {snapshot.step}", snapshot.reply, False) for snapshot in snapshots]
+        table.html(text.replies(rows + baseline + steps))
+
+    plain = None
     with verdict, text.explained():  # a step size that is too large leaves the steps before it
         for persona in system.adapt(settings.newcomer, steps=settings.steps, alpha=settings.alpha):
             snapshots.append(probe(persona))
-            rows.append((f"Step {persona.step}", snapshots[-1].reply, False))
             text.heading("Adapting", f"Step {persona.step} of {settings.steps}")
-            figure = charts.support_curve(snapshots, settings.steps)
-            support_chart.plotly_chart(figure, config=_QUIET, key=f"support {persona.step}")
-            figure = charts.held_out_curve(snapshots, settings.steps, plain)
-            held_out_chart.plotly_chart(figure, config=_QUIET, key=f"held out {persona.step}")
-            table.html(text.replies(rows))
+            draw(plain)
+            if not persona.step:  # what the steps are compared with waits until the first is up
+                blank = probe(system.persona(Newcomer(), steps=0))
+                if plain := _plain(system.corpus, probe):
+                    draw(plain)
         text.heading("Adapted", _verdict(blank, snapshots))
     if snapshots:
         with right:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from app import link, resources, selection
+from app import link, models, resources, selection
 from app.widgets import cards, controls, text
 from core.analysis import figure
 from core.analysis.cases import Answer, Case, Sampling
@@ -34,7 +34,7 @@ class _Comparison:
 
     def fill(self, slot: DeltaGenerator, name: str) -> None:
         try:
-            self._live(slot, resources.system(self.corpus, name))
+            self._live(slot, models.system(self.corpus, name))
         except UserError as error:
             if isinstance(error, NotDownloaded):
                 self.missing.add(error.model)
@@ -43,7 +43,7 @@ class _Comparison:
     def _live(self, slot: DeltaGenerator, system: System) -> None:
         corpus, pair, name = self.corpus, self.pair, system.card.system
         newcomer, reply = corpus.newcomer(self.speaker), ""
-        for reply in resources.reply(system, newcomer, pair, self.sampling):
+        for reply in models.reply(system, newcomer, pair, self.sampling):
             if system.recipe.backbone.pretrained:
                 slot.html(cards.card(name, self.results, cards.body([Mark(reply)]), "", "busy"))
         bits, own = _details(system, self.speaker, pair, reply)
@@ -81,7 +81,7 @@ def _details(
     system: System, speaker: str, pair: Pair, reply: str
 ) -> tuple[float | None, list[Mark]]:
     """The real reply's bits per byte, and a memory's account of its own reply."""
-    persona = resources.persona(system, system.corpus.newcomer(speaker))
+    persona = models.persona(system, system.corpus.newcomer(speaker))
     bits = None
     if pair.response:
         (score,) = persona.score([pair])

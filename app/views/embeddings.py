@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import streamlit as st
 
-from app import link, navigation, resources, selection
+from app import link, models, navigation, resources, selection
 from app.widgets import colours, measuring, plots, speaker_map, tables, text
 from core.analysis.speakers import typical_words
 from core.data.corpus import Corpus
@@ -67,7 +67,7 @@ def _maps(corpus: Corpus, results: Results, speaker: str) -> None:
     if by_role:
         tints = dict.fromkeys(corpus.newcomers, colours.OWN)
     else:
-        found = resources.communities(corpus).items()
+        found = models.communities(corpus).items()
         tints = {s: colours.GROUPS[n % len(colours.GROUPS)] for s, n in found}
     group = _group(corpus)
     sides = zip(
@@ -78,9 +78,7 @@ def _maps(corpus: Corpus, results: Results, speaker: str) -> None:
             name = link.select(
                 side, f"System on the {side}", options, default, lambda s: RECIPES[s].name
             )
-            laid_out = resources.speaker_map(
-                corpus, results, name, str(loading.folders(corpus, name))
-            )
+            laid_out = models.speaker_map(corpus, results, name)
             key = f"map-{side}"
             st.plotly_chart(
                 speaker_map.figure(corpus, laid_out, speaker, tints, set(group)),

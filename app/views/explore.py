@@ -7,7 +7,7 @@ from app.widgets import graph, text
 from core.data.corpus import Corpus, Newcomer
 from core.data.ego import ego_network
 from core.data.homophily import verdict
-from core.evaluation.trace import friend_similarity
+from core.evaluation import plan
 
 _FRIENDS = 25
 _HEIGHT = 500
@@ -47,13 +47,29 @@ def _friends(corpus: Corpus, newcomer: Newcomer) -> None:
             st.write("None: the model has only this speaker's own replies to go by.")
             return
         words = resources.word_similarity(corpus)([p.response for p in newcomer.support], friends)
-        cosines = None
-        with text.explained():  # all else on the page works without a model
-            cosines = friend_similarity(resources.system(corpus, "pcm-ta"), newcomer)
-        st.html(_listing(corpus, friends, words, cosines))
+        trouble, listing = st.container(), st.empty()
+        listing.html(_listing(corpus, friends, words, None))
+        with trouble, text.explained():  # all else on the page works without a model
+            listing.html(_listing(corpus, friends, words, _cosines(corpus, newcomer)))
     st.caption(
         "Similarity is a cosine: of the words they use (TF-IDF), and of PCM+TA's embeddings."
     )
+
+
+def _cosines(corpus: Corpus, newcomer: Newcomer) -> list[float] | None:
+    # Imported only now that the page is drawn, as torch takes seconds.
+    from app import models
+    from core.evaluation.trace import friend_similarity
+
+    return friend_similarity(models.system(corpus, plan.OURS), newcomer)
+
+
+def _prepare_other_pages(corpus: Corpus) -> None:
+    from app import models
+
+    models.warm_up(corpus)
+    with st.container(key="unseen"):  # so that the browser fetches its charting library now
+        st.plotly_chart({"data": [{"y": []}]})
 
 
 def _listing(
@@ -86,6 +102,7 @@ def page() -> None:
     alike = resources.likeness(corpus)
     ratio = f" (Word similarity, friends over strangers: {alike.ratio:.2f}.)" if alike else ""
     left.caption(verdict(corpus, alike) + ratio)
+    _prepare_other_pages(corpus)
 
 
 page()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from app import link, resources, selection
+from app import link, models, resources, selection
 from app.widgets import controls, text
 from core.analysis import figure
 from core.analysis.cases import Sampling
@@ -64,7 +64,7 @@ def _edited(corpus: Corpus, speaker: str, real: Newcomer) -> Newcomer:
 
 @resources.cached(200)
 def _loss(system: System, newcomer: Newcomer, speaker: str) -> float:
-    return float(resources.persona(system, newcomer).loss(system.corpus.held_out(speaker)))
+    return float(models.persona(system, newcomer).loss(system.corpus.held_out(speaker)))
 
 
 def _effect(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> None:
@@ -81,7 +81,7 @@ def _effect(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> N
             "Lower is better. One speaker is a noisy measure; Results has all of them.",
         )
         text.figures({name: f"{math.exp(loss):.1f}" for name, loss in losses.items()})
-    if weights := resources.persona(system, edited).friend_weights:
+    if weights := models.persona(system, edited).friend_weights:
         ranked = sorted(weights.items(), key=lambda item: -item[1])
         trust = ", ".join(f"{corpus.handle(friend)} {weight:.2f}" for friend, weight in ranked)
         st.html(f'<p class="fs-small">Weight of each friend: {text.said(trust)}</p>')
@@ -100,7 +100,7 @@ def _chat(system: System, speaker: str, newcomer: Newcomer) -> None:
     for number, query in enumerate(said or ["Hello! How are you?"]):
         pair, slot, reply = Pair(query, "", tuple(turns)), window.empty(), ""
         seeded = Sampling(sampling.seed + number, sampling.top_k, sampling.temperature)
-        for reply in resources.reply(system, newcomer, pair, seeded):
+        for reply in models.reply(system, newcomer, pair, seeded):
             slot.html(text.exchange(query, text.said(reply)))
         slot.html(text.exchange(query, _marked(system, newcomer, query, reply)))
         turns += [query, reply]
@@ -115,7 +115,7 @@ def _chat(system: System, speaker: str, newcomer: Newcomer) -> None:
 @resources.cached(500)
 def _marked(system: System, newcomer: Newcomer, query: str, reply: str) -> str:
     if system.recipe.memory:
-        found = resources.persona(system, newcomer).explain(query, reply)
+        found = models.persona(system, newcomer).explain(query, reply)
         return figure.marked(attributed(system.corpus, found))
     return figure.marked(resources.overlaps(system.corpus, newcomer)(reply, query))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from app import link, resources
+from app import link, models
 from app.widgets import text
 from core import download
 from core.analysis.cases import Sampling
@@ -27,7 +27,7 @@ def system(corpus: Corpus, options: Sequence[str], default: str) -> System:
 
     name = link.select("system", "System", options, default, describe, str.lower, always=True)
     try:
-        found = resources.system(corpus, name)
+        found = models.system(corpus, name)
     except NotDownloaded as missing:
         offer(missing.model)
         st.stop()

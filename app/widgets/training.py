@@ -66,7 +66,12 @@ def _follow(corpus: Corpus) -> None:
         f"{'Stopping' if job.state == 'stopping' else 'Training and scoring'}: {names}", job.doing
     )
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.button("Stop training", on_click=jobs.stop, args=(corpus.name,), disabled=job.state != "running")
+        st.button(
+            "Stop training",
+            on_click=jobs.stop,
+            args=(corpus.name,),
+            disabled=job.state != "running",
+        )
         _ready(corpus, job)
     _curves(corpus)
 

@@ -1,6 +1,7 @@
 """From an export to a stored corpus, with an account of what was read and what was dropped."""
 
 import codecs
+import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from core.errors import UserError
 
 MAX_MESSAGES = 20_000_000
 MAX_CHARACTERS = 100_000  # in one message
+_CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1b\x7f]")  # they would steer a terminal
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def _cleaned(source: Source) -> Iterator[Message]:
                 f"The message that begins {message.text[:40]!r} has over {MAX_CHARACTERS:,} "
                 "characters. Shorten or remove it."
             )
-        text = " ".join(message.text.split())
+        text = " ".join(_CONTROLS.sub("", message.text).split())
         if not (text.isascii() or source.fiction):  # JSON can hold half an emoji
             text = unicodedata.normalize("NFC", text.encode(errors="ignore").decode())
         if text:

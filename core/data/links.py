@@ -42,7 +42,7 @@ def linked(messages: pa.Table, chat: bool) -> tuple[pa.Table, Counter[str]]:
     )
     quoted = np.asarray(messages["quoted"])
     mended["answer a message that is not there"] = int(((parent < 0) & ~unlinked & ~quoted).sum())
-    if chat:
+    if chat or unlinked.all():
         inferred = np.where(unlinked, _previous(messages), -1)
         mended["have no link, and are taken to answer the message before"] = int(
             (inferred >= 0).sum()

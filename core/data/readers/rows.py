@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -107,6 +108,8 @@ def identifier(cell: Any, where: str) -> str | None:
             f"The id {found} in {where} was rounded by a spreadsheet. Export it again, with that "
             "column as text."
         )
+    if found.isdecimal() and not found.isascii():  # typed with a Chinese or Japanese keyboard
+        return unicodedata.normalize("NFKC", found)
     return found.removesuffix(".0") if re.fullmatch(r"\d+\.0", found) else found or None
 
 

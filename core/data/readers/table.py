@@ -67,7 +67,6 @@ def read(path: Path, options: Options, kinds: Sequence[str] = tuple(ROLES)) -> S
                     source.dropped["have no speaker"] += 1
 
     source.messages = messages()
-    source.chat = not any({"response", "reply_to"} & {*table.columns} for table in tables)
     for table in tables[:5]:
         names = rows.top(table.grid)[table.header]
         found = (f"{role} from “{plain(names[n])}”" for role, n in table.columns.items())

@@ -1,0 +1,67 @@
+"""What the pages show, without a browser."""
+
+import json
+import shlex
+
+import pytest
+
+from core.analysis import figure, pins, speakers
+from core.analysis.cases import Answer, Case, Sampling
+from core.analysis.marks import Mark, Overlaps
+from core.data.typed import pairs_from_lines, pairs_to_lines
+from friendshot import Newcomer, Pair, UserError
+
+AWKWARD = "50% of $x_1 & \\input{a}\n<b>'q'</b>"
+ANSWER = Answer("paml", "PAML", "0" * 16, Sampling(7), (Mark(AWKWARD, "own", AWKWARD),), 1.5)
+CASE = Case("town", "s1", AWKWARD, Pair(AWKWARD, AWKWARD, ("-h",)), (ANSWER,), AWKWARD)
+
+
+def test_the_query_comes_before_the_speaker_and_common_words_are_not_marked(town):
+    common = town.history(town.training_speakers[0])[0].response.split()[0]
+    marked = Overlaps(town, Newcomer((Pair("", f"Zebras {common} quokkas"),)))
+    marks = marked(reply := f"zebras, {common} QUOKKAS and yaks", "any quokkas?")
+    assert "".join(mark.text for mark in marks) == reply
+    assert [(m.text, m.kind) for m in marks if m.kind] == [("zebras", "own"), ("QUOKKAS", "query")]
+    assert marks[0].source.endswith(f"Zebras {common} quokkas")
+
+
+def test_a_case_exports_with_its_text_as_text():
+    assert "<b>" not in figure.html(CASE)
+    printed = [line for line in figure.latex(CASE).splitlines() if not line.startswith("%")]
+    assert printed[0].startswith(r"\begin{figure*}") and r"\input" not in "".join(printed)
+    assert r"50\% of \$x\_1 \& \textbackslash{}input\{a\}" in printed[2]
+    assert shlex.split(figure._command(CASE, ANSWER), comments=True)[-3:] == [
+        "--context=-h",
+        "--",
+        AWKWARD,
+    ]
+
+
+def test_a_pin_comes_back_whole_and_a_damaged_one_is_named(home):
+    pins.pin(CASE)
+    pins.pin(CASE)
+    (path,) = pins.pinned("town")
+    assert pins.read(path) == CASE
+    for content, message in [(json.dumps({"format": 99}), "newer"), ("[", "damaged")]:
+        path.write_text(content)
+        with pytest.raises(UserError, match=message):
+            pins.read(path)
+
+
+def test_a_typed_support_set_survives_editing():
+    pairs = (Pair("a", "b => c"), Pair("", "alone"))
+    assert (
+        pairs_from_lines(pairs_to_lines(pairs))
+        == pairs
+        == pairs_from_lines(" a=>b => c\n\nalone\nx =>")
+    )
+
+
+def test_a_map_without_umap_places_a_newcomer_before_and_after(system, town):
+    found = speakers.Map.quick(system)
+    before, after = found.journey(town.newcomers[0])
+    assert found.method == "PCA" and (before != after).any()
+    assert found.journey(town.training_speakers[0])[0] is None
+    said = " ".join(pair.response for pair in town.history(town.training_speakers[0]))
+    typical = speakers.typical_words(town, town.training_speakers[:1])
+    assert typical and all(word in said for word in typical)
