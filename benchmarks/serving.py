@@ -17,11 +17,13 @@ ROOT = Path(__file__).resolve().parent.parent
 class Server:
     """It runs in the workspace, and gets no help in finding the checkout."""
 
-    def __init__(self, home: Path, **settings: str) -> None:
+    def __init__(self, home: Path) -> None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.address, self.log = f"http://127.0.0.1:{self.port}", home / f"app-{self.port}.log"
-        self._home, self._settings = home, {"FRIENDSHOT_HOME": str(home), **settings}
+        # An empty cache, so that it does not matter whether the pretrained model is downloaded.
+        self._settings = {"FRIENDSHOT_HOME": str(home), "HF_HUB_CACHE": str(home / "hub")}
+        self._home = home
         self.start()
 
     def start(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from core.errors import NotDownloaded, UserError
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"  # the bundled adapters are for it
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 # No pickles, and none of the exports for other runtimes that a repository may keep in folders.
 _FILES: dict[str, Any] = {
     "allow_patterns": ["*.json", "*.safetensors", "*.txt", "*.model"],

@@ -1,5 +1,10 @@
 """The exceptions that are shown to users without a traceback."""
 
+from pathlib import Path
+
+_IN_CHECKOUT = (Path(__file__).parent.parent / "pyproject.toml").exists()
+_TRAIN = "python core/train.py" if _IN_CHECKOUT else "friendshot train"
+
 
 class UserError(Exception):
     """Something the user can mend. The message names the cause and the remedy."""
@@ -11,7 +16,7 @@ class Unusable(UserError):
     def __init__(self, problem: str, corpus: str, system: str) -> None:
         super().__init__(problem, corpus, system)
         self.problem = problem
-        self.command = f"python core/train.py --corpus {corpus} --system {system}"
+        self.command = f"{_TRAIN} --corpus {corpus} --system {system}"
 
     def __str__(self) -> str:
         return f"{self.problem} Train it with `{self.command}`."

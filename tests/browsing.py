@@ -7,7 +7,7 @@ from playwright.sync_api import Error, expect, sync_playwright
 
 from benchmarks.serving import Server, chromium
 
-expect.set_options(timeout=int(os.environ.get("T", 90_000)))
+expect.set_options(timeout=90_000)
 MARKUP = '<img src=x onerror="window.ran=1"> **bold** $x$ :red[a] שלום'
 
 
@@ -39,7 +39,7 @@ def visit(browser):
     def visit(server, width=1280, **options):
         viewport = {"width": width, "height": 900}
         page = browser.new_page(base_url=server.address, viewport=viewport, **options)
-        page.set_default_timeout(int(os.environ.get("T", 90_000)))
+        page.set_default_timeout(90_000)
         page.route(
             lambda url: not url.startswith(server.address),
             lambda route: (requests.append(route.request.url), route.abort()),

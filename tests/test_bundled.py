@@ -15,10 +15,10 @@ from tests.support import ROOT
 
 pytestmark = pytest.mark.xdist_group("bundled")
 WEIGHTS = {
-    "chitchat": (*plan.OVERALL, *plan.CONTEXT),
-    "plays": ("transformer", "paml", "pcm-ta"),
+    "chitchat": (*plan.OVERALL, *plan.CONTEXT, "friend-memory"),
+    "plays": ("transformer", "paml", "pcm-ta", "friend-memory"),
 }
-SCORED = {"chitchat": plan.SYSTEMS, "plays": plan.OVERALL}
+SCORED = [name for name in plan.SYSTEMS if name not in plan.PRETRAINED]
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,7 @@ def test_the_bundled_replies_give_the_bundled_statistics(chitchat, results):
 @pytest.mark.parametrize("corpus", WEIGHTS)
 def test_every_system_has_all_its_results(results, corpus):
     found = results[corpus]
-    for name in SCORED[corpus]:
+    for name in SCORED:
         for kind, label in plan.jobs(name, bool(RECIPES[name].aggregator), shots=10):
             assert label in getattr(found, kind)
         assert found.replies[name].whole and found.replies[name].newcomers == 150
@@ -94,3 +94,15 @@ def test_the_python_example_runs(page, capsys):
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     exec(example, {})
     assert re.search(r"[a-z]{2,}", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("baseline", ["paml", "transformer-f", "pcm-ta@strangers"])
+def test_on_the_plays_friends_put_pcm_ta_ahead_beyond_noise(results, baseline):
+    found = results["plays"].replies
+    assert found["pcm-ta"].gain(found[baseline]).low > 0
+
+
+@pytest.mark.parametrize(("corpus", "percent"), [("plays", 8), ("chitchat", 1.5)])
+def test_the_friend_memory_is_ahead_of_all_of_table_1(results, corpus, percent):
+    found = results[corpus].replies
+    assert min(found["friend-memory"].gain(found[name]).value for name in plan.OVERALL) >= percent

@@ -40,6 +40,8 @@ def test_compare_shows_what_the_api_gives_and_exports_what_reproduces_it(page, c
             "bits per byte"
         )
     expect(page.locator('[data-system="pcm-ta-no-ns"]')).to_contain_text("core/train.py")
+    expect(page.locator('[data-system="lm-prompt"]')).to_contain_text("friendshot download")
+    expect(page.get_by_role("button", name="Ask Hugging Face for its size")).to_be_visible()
     expect(page.locator('[data-system="friend-memory"]')).to_contain_text("By its own memory")
     expect(page.locator('.fs-card [class^="fs-from-"]').first).to_have_attribute(
         "title", re.compile(": ")
@@ -135,7 +137,12 @@ def test_the_embeddings_map_picks_a_speaker_and_lassoes_a_group(page):
     expect(plot.locator(".hovertext")).to_be_visible()
     handle = plot.locator(".hovertext").text_content()
     page.mouse.click(x, y)
-    page.wait_for_url(lambda url: url != before and handle in url)
+    assert handle not in before
+    expect(page).to_have_url(re.compile(handle), timeout=30_000)
+    settled(page)
+    page.get_by_role("radio", name="Lasso a group").click()
+    plot = page.locator(".st-key-map-left-lasso .js-plotly-plot")
+    expect(plot).to_contain_text("friends")
     settled(page)
     box = plot.bounding_box()
     page.mouse.move(box["x"] + 20, box["y"] + 20)

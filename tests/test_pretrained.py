@@ -145,13 +145,9 @@ def test_the_real_model_beats_the_small_one_and_writes_a_reply():
     except UserError as error:
         pytest.skip(str(error))
     corpus = load_corpus("chitchat")
-    speaker = corpus.newcomers[0]
-    newcomer, pairs = corpus.newcomer(speaker, shots=3), corpus.held_out(speaker)[:4]
-    large, small = (load_system(corpus, name).persona(newcomer) for name in ("lm-prompt", "pcm-ta"))
-
-    def nats_per_byte(persona):
-        found = persona.score(pairs)
-        return sum(sum(score.losses) for score in found) / sum(score.bytes for score in found)
-
-    assert nats_per_byte(large) < nats_per_byte(small)
-    assert large.reply("What are you studying?").strip()
+    large, small = (load_system(corpus, name) for name in ("lm-prompt", "pcm-ta"))
+    speakers = corpus.validation_newcomers[:2]
+    assert (
+        scores.likelihood(large, speakers).gain(scores.likelihood(small, speakers), "bpb").value > 5
+    )
+    assert large.persona(corpus.newcomer(speakers[0], shots=1)).reply("What are you studying?")

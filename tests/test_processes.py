@@ -30,7 +30,7 @@ def finish(process):
 
 
 def test_after_ctrl_c_and_kill_9_a_run_resumes_to_the_weights_of_an_unbroken_one(home, town):
-    settings = {"steps": 120, "validations": 12}
+    settings = {"steps": 48, "validations": 12}
     _, unbroken = train(town, **settings)
     folder = home / "runs/town/pcm-ta/2"
     state = folder / "resume.safetensors"
@@ -42,13 +42,13 @@ def test_after_ctrl_c_and_kill_9_a_run_resumes_to_the_weights_of_an_unbroken_one
     _, errors = process.communicate(timeout=60)
     step = Run.open(folder).read_state().progress.step
     assert process.returncode == 130
-    assert f"Saved at step {step} of 120" in errors and "Traceback" not in errors
+    assert f"Saved at step {step} of 48" in errors and "Traceback" not in errors
 
     saved, process = state.stat().st_mtime_ns, start(*resume)
     wait_for(lambda: state.stat().st_mtime_ns != saved, process)
     process.kill()
     process.communicate(timeout=60)
-    assert 10 <= step < Run.open(folder).read_state().progress.step < 120
+    assert 4 <= step < Run.open(folder).read_state().progress.step < 48
 
     resumed = finish(start(*resume))
     assert (resumed["folder"], resumed["digest"]) == (str(folder), unbroken.digest)

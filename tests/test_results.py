@@ -43,7 +43,7 @@ def done(home, reproduced):
 
 
 def test_the_tables_hold_every_system():
-    assert set(plan.SYSTEMS) == {name for name, how in RECIPES.items() if how.start}
+    assert set(plan.SYSTEMS) == RECIPES.keys() - {"pooled", "pooled-rnn"}
 
 
 def test_results_lists_systems_controls_and_gamma(done, ask):

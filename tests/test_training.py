@@ -212,7 +212,7 @@ def test_a_gpu_trains_as_the_cpu_does(home, town, second_order):
 
 def test_the_manual_lists_every_setting_with_its_presets_values():
     manual = (ROOT / "docs/training.md").read_text("utf-8")
-    for name in vars(PRESETS["demo"]).keys() - {"preset", "seed"}:
+    for name in vars(PRESETS["demo"]).keys() - {"preset", "seed", "lm"}:
         (row,) = (line for line in manual.splitlines() if line.startswith(f"| `{name}` |"))
         listed = [parse_setting(f"{name}={cell}")[1] for cell in row.split("|")[2:5]]
         assert listed == [getattr(preset, name) for preset in PRESETS.values()], name

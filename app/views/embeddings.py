@@ -58,6 +58,8 @@ def _maps(corpus: Corpus, results: Results, speaker: str) -> None:
         navigation.go("data", "Train one on the Data page")
         return
     with st.container(horizontal=True, vertical_alignment="center"):
+        # One at a time, as Streamlit ignores clicks while the lasso is on.
+        lasso = link.pills("tool", "Tool", ["Click to pick", "Lasso a group"]) != "Click to pick"
         by_role = link.pills("colour", "Colour by", ["Community", "Role"]) == "Role"
         st.caption(
             "Newcomers are orange, and training speakers grey."
@@ -79,12 +81,14 @@ def _maps(corpus: Corpus, results: Results, speaker: str) -> None:
                 side, f"System on the {side}", options, default, lambda s: RECIPES[s].name
             )
             laid_out = models.speaker_map(corpus, results, name)
-            key = f"map-{side}"
+            key = f"map-{side}" + "-lasso" * lasso
             st.plotly_chart(
-                speaker_map.figure(corpus, laid_out, speaker, tints, set(group)),
+                speaker_map.figure(corpus, laid_out, speaker, tints, set(group)).update_layout(
+                    dragmode="lasso" if lasso else "zoom"
+                ),
                 key=key,
                 on_select=partial(_selected, corpus, key),
-                selection_mode=("points", "lasso"),
+                selection_mode="lasso" if lasso else "points",
                 config=_TOOLS,
             )
             if laid_out.method != "UMAP":

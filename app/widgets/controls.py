@@ -57,7 +57,7 @@ def offer(model: str) -> None:
 
 
 def query(pairs: Sequence[Pair], speaker: str) -> str:
-    queries = list(dict.fromkeys(pair.query for pair in pairs)) or ["How are you?"]
+    queries = list(dict.fromkeys(pair.query for pair in pairs if pair.query)) or ["How are you?"]
     # A short question reads best, and many turns of a real chat are neither.
     first = min(queries, key=lambda query: ("?" not in query, abs(len(query) - 50)))
     chosen = link.text("query", first, speaker, max(link.MAX_TEXT, *map(len, queries)))

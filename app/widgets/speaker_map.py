@@ -73,7 +73,6 @@ def figure(
         {
             "height": 430,
             "margin": {"l": 0, "r": 0, "t": 0, "b": 0},
-            "dragmode": "lasso",
             "xaxis_visible": False,
             "yaxis_visible": False,
             "legend": {"orientation": "h", "y": 0, "itemclick": False, "itemdoubleclick": False},

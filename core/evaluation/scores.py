@@ -73,7 +73,26 @@ def measure(system: System, speakers: Sequence[str], friends: Friends = "real") 
     match = speaker_match(np.hstack(losses)) * counted[:, None]
     statistics = {**result.statistics, "speaker_match": match[:, None]}
     statistics |= on_text(corpus, speakers, newcomers, written)
+    if system.recipe.memory:  # it takes a search of all that friends wrote, which only these read
+        statistics["longest_run"] = _longest_runs(corpus, newcomers, held_out, written)
     return replace(result, statistics=statistics, written=written)
+
+
+def _longest_runs(
+    corpus: Corpus,
+    newcomers: Sequence[Newcomer],
+    asked: Sequence[Sequence[Pair]],
+    written: Sequence[Sequence[str]],
+) -> Floats:
+    @cache
+    def lines(speaker: str) -> str:
+        texts = corpus.texts(corpus.pairs.response[corpus.rows(speaker)])
+        return style.searchable(list(map(words, texts)))
+
+    theirs = zip(newcomers, asked, strict=True)
+    friends = [list(map(lines, newcomer.friends)) for newcomer, pairs in theirs for _ in pairs]
+    by_seed = (list(map(words, texts)) for texts in zip(*written, strict=True))
+    return np.stack([style.longest_runs(replies, friends) for replies in by_seed], axis=1)
 
 
 def speaker_match(losses: Floats) -> Floats:
@@ -126,18 +145,13 @@ def on_text(
     def runs(speaker: str) -> set[Ngram]:
         return {run for text in said(speaker) for run in ngrams(text, style.COPIED_RUN)}
 
-    @cache
-    def lines(speaker: str) -> str:
-        return style.searchable(said(speaker))
-
-    real, queries, histories, sources, friends = [], [], [], [], []
+    real, queries, histories, sources = [], [], [], []
     asked = asked or list(map(corpus.held_out, speakers))
     for speaker, newcomer, pairs in zip(speakers, newcomers, asked, strict=True):
         real += [words(pair.response) for pair in pairs]
         queries += [words(pair.query) for pair in pairs]
         histories += [list(chain.from_iterable(said(speaker)))] * len(pairs)
         sources += [runs(speaker).union(*map(runs, newcomer.friends))] * len(pairs)
-        friends += [list(map(lines, newcomer.friends))] * len(pairs)
     lexicon = style.lexicon(corpus)
 
     runs_of_replies = [list(map(words, texts)) for texts in zip(*written, strict=True)]
@@ -152,7 +166,6 @@ def on_text(
             "grd_f1": lexicon.grounding_f1(replies, queries, histories),
             "toksim": lexicon.token_similarity(replies, histories),
             "copy_rate": style.copy_rate(replies, sources),
-            "longest_run": style.longest_runs(replies, friends),
         }
         for replies in runs_of_replies
     ]

@@ -147,7 +147,7 @@ def _beyond_gains(results: Results) -> Table:
             rows[-1].append(
                 Score(result.minus(results.replies[plan.OURS], metric), 3) if both else ""
             )
-        rows[-1].append(str(result.longest_run) if result.whole else "")
+        rows[-1].append(str(result.longest_run) if "longest_run" in result.statistics else "")
     columns = [
         "System",
         f"Perplexity, % below {label_name(results, best) if best else 'Table 1'}",
