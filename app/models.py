@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from threading import Thread
 
-import plotly.graph_objects as go
 from streamlit.runtime.scriptrunner import add_script_run_ctx
 
 from app.resources import cached, results, stamp
+from app.widgets import charts
 from core.analysis import speakers
 from core.analysis.cases import Sampling
 from core.data.corpus import Corpus, Newcomer, Pair
@@ -62,7 +62,7 @@ def warm_up(corpus: Corpus) -> None:
 
     def work() -> None:
         with suppress(UserError):  # a page that needs the missing thing will say so
-            go.Figure(go.Scatter(line={"color": "red"}), {"xaxis": {"title": ""}}).to_json()
+            charts.support_curve([], 1).to_json()  # Plotly loads its parts on first use
             system(corpus, plan.PLAIN)
             communities(corpus)
             speaker_map(corpus, results(corpus.name), plan.OURS).journey(corpus.newcomers[0])

@@ -69,7 +69,7 @@ def _prepare_other_pages(corpus: Corpus) -> None:
 
     models.warm_up(corpus)
     with st.container(key="unseen"):  # so that the browser fetches its charting library now
-        st.plotly_chart({"data": [{"y": []}]})
+        st.plotly_chart({"data": [{"y": [0, 1], "mode": "lines"}]})
 
 
 def _listing(

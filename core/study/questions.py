@@ -29,7 +29,7 @@ CONSISTENCY = _scale(
     "Probably someone else",
     "Could be anyone",
     "Like them in style or topic",
-    "Unmistakably them",
+    "Clearly them",
 )
 DIVERSITY = _scale(
     "diversity",
