@@ -47,7 +47,7 @@ def flip_a_bit(run):
         (lambda run: edit_card(run, digest="../x"), "damaged card"),
         (lambda run: edit_card(run, config={}), "don't fit"),
         (lambda run: edit_card(run, system="paml"), "another system"),
-        (lambda run: edit_card(run, format=2), "newer Friendshot"),
+        (lambda run: edit_card(run, format=99), "newer Friendshot"),
     ],
 )
 def test_an_unusable_checkpoint_gives_the_command_that_mends_it(run, town, damage, cause):

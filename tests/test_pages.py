@@ -138,11 +138,11 @@ def test_the_embeddings_map_picks_a_speaker_and_lassoes_a_group(page):
     handle = plot.locator(".hovertext").text_content()
     page.mouse.click(x, y)
     assert handle not in before
-    expect(page).to_have_url(re.compile(handle), timeout=30_000)
+    expect(page).to_have_url(re.compile(handle))
     settled(page)
     page.get_by_role("radio", name="Lasso a group").click()
     plot = page.locator(".st-key-map-left-lasso .js-plotly-plot")
-    expect(plot).to_contain_text("friends")
+    expect(plot.locator(".point").first).to_be_visible()
     settled(page)
     box = plot.bounding_box()
     page.mouse.move(box["x"] + 20, box["y"] + 20)

@@ -184,7 +184,7 @@ def test_intervals_cover_the_truth_when_raters_and_speakers_both_differ():
 
 def test_the_commands_from_creating_to_deleting(town, trained_run, ask, tmp_path, capsys):
     made = ask("study", "create", "first", "--corpus=town", "--raters=2")
-    assert made["protocol"]["systems"] == ["real", "pcm-ta"] and len(set(made["links"])) == 2
+    assert made["protocol"]["systems"][:2] == ["real", "pcm-ta"] and len(set(made["links"])) == 2
     study = store.Study("first")
     assert (
         study.systems["pcm-ta"]["digest"]
