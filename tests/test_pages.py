@@ -22,9 +22,9 @@ def chitchat():
     return load_corpus("chitchat")
 
 
-def downloaded(page, name):
+def downloaded(page, name, within="body"):
     with page.expect_download() as download:
-        page.get_by_role("button", name=name).first.click()
+        page.locator(within).get_by_role("button", name=name).first.click()
     return download.value.path().read_text("utf-8")
 
 
@@ -92,7 +92,7 @@ def test_a_slice_of_the_results_leads_to_its_cases_and_one_can_be_pinned(page, c
     row = page.locator('[data-table="scores"] tbody tr').first
     expect(row).to_contain_text(f"{found['seq2seq'].value('bpb'):.4f}▲")
     expect(page.get_by_role("heading", name="on other data")).to_be_visible()
-    assert "Bits per byte low" in downloaded(page, "CSV")
+    assert "Bits per byte low" in downloaded(page, "CSV", '[class*="-scores-csv"]')
     for view, shown in [
         ("Do friends help?", "How alike must"),
         ("Training", "Validation loss"),
