@@ -1,6 +1,5 @@
 """Compare: every system's reply to one message, side by side."""
 
-import math
 from dataclasses import dataclass, field
 
 import streamlit as st
@@ -15,6 +14,7 @@ from core.data.corpus import Corpus, Pair
 from core.data.split import CONTEXT_TURNS
 from core.errors import NotDownloaded, Unusable, UserError
 from core.evaluation import plan
+from core.evaluation.metrics import bits_per_byte
 from core.evaluation.store import Results
 from core.evaluation.trace import later_replies
 from core.systems.system import System
@@ -85,7 +85,7 @@ def _details(
     bits = None
     if pair.response:
         (score,) = persona.score([pair])
-        bits = sum(score.losses) / math.log(2) / max(1, score.bytes)
+        bits = bits_per_byte(sum(score.losses), score.bytes)
     found = persona.explain(pair.query, reply) if system.recipe.memory else []
     return bits, attributed(system.corpus, found)
 

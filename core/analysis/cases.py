@@ -11,6 +11,7 @@ from core.analysis.marks import Mark, Overlaps
 from core.data.corpus import Corpus, Pair
 from core.data.split import Ints
 from core.evaluation.bootstrap import Floats
+from core.evaluation.metrics import bits_per_byte
 from core.evaluation.plan import FRIEND_COUNTS, reply_seed
 from core.evaluation.store import Results
 
@@ -85,7 +86,7 @@ class Catalogue:
         nats, _, size = result.statistics["likelihood"][row, 0]
         reply = tuple(marked(result.written[row][0], self.pairs[row].query))
         sampling = Sampling(reply_seed(*self.places[row]))
-        bits = nats / math.log(2) / max(1, size)
+        bits = bits_per_byte(nats, size)
         return Answer(system, origin.name, origin.digest, sampling, reply, bits)
 
     def case(self, row: int, systems: Sequence[str]) -> Case:

@@ -31,6 +31,11 @@ def _bits_per_byte(totals: Floats) -> Floats:
     return bits / totals[..., 2].clip(1)
 
 
+def bits_per_byte(nats: float, size: float) -> float:
+    """Of one reply."""
+    return float(_bits_per_byte(np.array([nats, 0, size])))
+
+
 def _bleu(order: int, totals: Floats) -> Floats:
     """sacrebleu's `compute_bleu` with its default smoothing, for thousands of resamples at once."""
     hits, grams = totals[..., :order], totals[..., 4 : 4 + order]

@@ -1,6 +1,5 @@
 """Draws a study's samples, and has every system answer them, once and for all."""
 
-import math
 from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
@@ -10,7 +9,7 @@ from core.data.corpus import Corpus, Pair
 from core.data.handles import stable_hash
 from core.errors import UserError
 from core.evaluation import plan, scores, store
-from core.evaluation.metrics import METRICS
+from core.evaluation.metrics import METRICS, bits_per_byte
 from core.study.design import Block, Reply
 from core.study.protocol import REAL, Protocol
 from core.systems import loading
@@ -102,7 +101,7 @@ def _sampled(
     personas = system.personas([corpus.newcomer(speaker) for speaker in speakers])
     for persona, speaker, pairs in zip(personas, speakers, asked, strict=True):
         seeds = [stable_hash(f"{seed} {speaker} {n}") % 2**32 for n in range(len(pairs))]
-        bits = (_bits(sum(score.losses), score.bytes) for score in persona.score(pairs))
+        bits = (bits_per_byte(sum(score.losses), score.bytes) for score in persona.score(pairs))
         written += [*zip(persona.replies(pairs, seeds), seeds, bits, strict=True)]
     return written, scores.origin(system)
 
@@ -116,7 +115,8 @@ def _stored(
         theirs = result.where(result.speakers == speaker)
         for n in numbers:
             nats, _, size = theirs.statistics["likelihood"][n, 0]
-            written.append((theirs.written[n][0], plan.reply_seed(speaker, n), _bits(nats, size)))
+            bits = bits_per_byte(nats, size)
+            written.append((theirs.written[n][0], plan.reply_seed(speaker, n), bits))
     return written, file.origin
 
 
@@ -139,7 +139,3 @@ def _scored(
         for row, (text, seed, bits) in enumerate(written)
     )
     return [[next(replies) for _ in pairs] for pairs in asked]
-
-
-def _bits(nats: float, size: float) -> float:
-    return float(nats / math.log(2) / max(1, size))
