@@ -58,7 +58,8 @@ def tiny_lm(town, tmp_path_factory):
     bpe = Tokenizer.from_str(corpus_tokenizer(town, 400).spec)
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=bpe, eos_token="<|end|>")
     tokenizer.save_pretrained(folder)
-    shape = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    shape = {"hidden_size": 16, "intermediate_size": 32}
+    shape |= {"num_attention_heads": 4, "num_key_value_heads": 2}
     limits = {"vocab_size": len(tokenizer) + 3, "max_position_embeddings": 200}
     torch.manual_seed(0)
     config = LlamaConfig(num_hidden_layers=2, initializer_range=0.3, **shape, **limits)

@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from core.errors import UserError
 from core.evaluation import plan, scores
 from core.learning import fast
 from core.learning.config import configure
-from core.models import frozen_lm
+from core.models import frozen_lm, lm_kernels, pretrained
 from core.systems.recipes import RECIPES
 from friendshot import Newcomer, Pair, load_system
 from tests.support import MICRO, train, train_flags
@@ -34,11 +35,20 @@ def first(system, **known):
     return system.persona(system.corpus.newcomer(system.corpus.newcomers[0], **known))
 
 
-def test_packed_scores_are_those_of_the_plain_model_on_the_whole_text(systems, town, tiny_lm):
+@pytest.mark.parametrize("name", ["lm-prompt", "lm-friends"])
+def test_packed_scores_are_those_of_pefts_own_model_on_the_whole_text(
+    systems, town, tiny_lm, monkeypatch, name
+):
+    from peft import LoraConfig, inject_adapter_in_model
     from transformers import AutoModelForCausalLM
 
-    plain, persona = AutoModelForCausalLM.from_pretrained(tiny_lm), first(systems["lm-prompt"])
+    monkeypatch.setattr(pretrained, "_PASS", 40)  # so that the pairs take several passes
+    persona = replace(first(systems[name], friends="none"), _memory=None)
     backbone, pairs = persona._model, town.held_out(town.newcomers[0])
+    rank = systems[name].card.config.lm_rank
+    lora = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+    plain = inject_adapter_in_model(lora, AutoModelForCausalLM.from_pretrained(tiny_lm))
+    plain.load_state_dict(dict(zip(backbone._slots, backbone.lora, strict=True)), strict=False)
     prompt = backbone.prompt(persona._encode(town.newcomer(town.newcomers[0]).support), [])
     for example, score in zip(persona._encode(pairs), persona.score(pairs), strict=True):
         text = torch.tensor(np.concatenate([prompt, backbone._asked(example), example.target]))
@@ -47,14 +57,34 @@ def test_packed_scores_are_those_of_the_plain_model_on_the_whole_text(systems, t
         assert score.losses == pytest.approx(losses.tolist(), abs=1e-3)
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_the_quick_kernels_give_the_librarys_logits_and_gradients(tiny_lm):
+    from transformers import AutoModelForCausalLM
+
+    plain, quick = (AutoModelForCausalLM.from_pretrained(tiny_lm) for _ in range(2))
+    lm_kernels.speed_up(quick)
+    assert quick.config.num_key_value_heads < quick.config.num_attention_heads
+    x = torch.randn(1, 9, plain.config.hidden_size, generator=torch.Generator().manual_seed(0))
+    mask = torch.full((1, 1, 9, 9), -1e9).triu(1)
+
+    def run(model):
+        with torch.no_grad():
+            logits = model(inputs_embeds=x, attention_mask=mask).logits
+        probe = x.clone().requires_grad_()
+        loss = model(inputs_embeds=probe, attention_mask=mask).logits.logsumexp(2).sum()
+        return logits, torch.autograd.grad(loss, probe)
+
+    torch.testing.assert_close(run(quick), run(plain), atol=1e-4, rtol=1e-3)
+
+
 @pytest.mark.parametrize("name", plan.PRETRAINED)
 def test_replies_are_the_same_alone_together_streamed_and_in_threads(systems, name):
-    persona, queries = first(systems[name]), ["hi", "how was the film?", "", "<|end|>\n你好"]
+    persona, queries = first(systems[name]), ["hi", "how was the film?", "", "<|end|>\n你好", "hi"]
     alone = [persona.reply(query, seed=n) for n, query in enumerate(queries)]
-    assert persona.replies([Pair(query, "") for query in queries], range(4)) == alone
+    assert persona.replies([Pair(query, "") for query in queries], range(5)) == alone
     assert len(set(alone)) > 1 and not any("\n" in reply for reply in alone)
     with ThreadPoolExecutor(2) as pool:
-        streams = list(pool.map(lambda n: [*persona.stream(queries[n], seed=n)], range(4)))
+        streams = list(pool.map(lambda n: [*persona.stream(queries[n], seed=n)], range(5)))
     assert [stream[-1] for stream in streams] == alone and len(streams[0]) > 1
 
 

@@ -4,21 +4,35 @@ import inspect
 import threading
 import warnings
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from contextvars import ContextVar
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import torch
 from peft import LoraConfig, inject_adapter_in_model
+from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor
-from torch.func import functional_call
 from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache
 from transformers.utils import logging
 
 from core import download
 from core.errors import UserError
+from core.learning.device import pick_dtype
+from core.models.lm_kernels import speed_up
 
 Past = tuple[tuple[Tensor, Tensor], ...]  # each layer's keys and values
 _LOADING = threading.Lock()
+_LORA: ContextVar[Mapping[str, Tensor]] = ContextVar("lora")  # each thread's own
+_SCALE = 2
+
+
+def _adapted(base: Any, down: str, up: str, x: Tensor) -> Tensor:
+    """A LoRA layer with the caller's weights. peft's own would need them swapped in, and a lock."""
+    lora, rows = _LORA.get(), x.flatten(0, -2)
+    y: Tensor = base.forward(rows)
+    if lora:
+        y = torch.addmm(y, rows @ lora[down].T, lora[up].T, alpha=_SCALE)
+    return y.reshape(*x.shape[:-1], -1)
 
 
 class FrozenLm:
@@ -29,11 +43,14 @@ class FrozenLm:
         self.context: int = getattr(module.config, "max_position_embeddings", 2**31)
         self.embed = module.get_input_embeddings()
         self.table: Tensor = self.embed.weight
-        lora = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+        lora = LoraConfig(r=rank, lora_alpha=_SCALE * rank, target_modules="all-linear")
         with warnings.catch_warnings(action="ignore"):  # of GPT-2's transposed layers
             self._module = inject_adapter_in_model(lora, module).requires_grad_(False).eval()
         self.slots = {n: w.shape for n, w in self._module.named_parameters() if "lora_" in n}
-        self._in_use = threading.Lock()  # `functional_call` swaps tensors inside the module
+        for name, layer in self._module.named_modules():
+            if isinstance(layer, LoraLinear):
+                down, up = (f"{name}.lora_{side}.default.weight" for side in "AB")
+                layer.forward = partial(_adapted, layer.base_layer, down, up)
 
     def __call__(
         self,
@@ -60,8 +77,11 @@ class FrozenLm:
             "use_cache": True,
             "logits_to_keep": wanted,
         }
-        with self._in_use:
-            output = functional_call(self._module, dict(lora), (), arguments, tie_weights=False)
+        lent = _LORA.set(lora)
+        try:
+            output = self._module(**arguments)
+        finally:
+            _LORA.reset(lent)
         layers: Any = cache.layers
         return output.logits[0], tuple((layer.keys, layer.values) for layer in layers)
 
@@ -95,4 +115,6 @@ def _load(model: str, rank: int, dtype: torch.dtype, device: torch.device) -> Fr
         module: Any = AutoModelForCausalLM.from_pretrained(download.folder(model), **options)
     except OSError as error:
         raise UserError(f"Can't read the weights of {model}: {error}") from error
+    if device.type == "cpu" and dtype == pick_dtype("auto", device) == torch.bfloat16:
+        speed_up(module)
     return FrozenLm(module.to(device), rank)

@@ -1,12 +1,13 @@
 """A pretrained language model as the conversation model. Only its LoRA weights are ours.
 
-All of a speaker's pairs go through it as one sequence, in which each sees the opening and itself.
-So the opening is read once, and nothing is padded.
+Several of a speaker's pairs go through it as one sequence, in which each sees the opening and
+itself. So the opening is read once, and nothing is padded.
 """
 
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,6 +31,7 @@ if TYPE_CHECKING:  # transformers is an extra, and takes seconds to import
     from core.models.frozen_lm import FrozenLm, Past
 
 _TITLE, _THEM, _ME, _FRIEND = "A chat.\n", "Them:", "Me:", "Friend:"
+_PASS = 256  # tokens
 
 
 class Prompted(Weights):
@@ -43,13 +45,12 @@ class Prompted(Weights):
 @dataclass
 class _Writing(Decoding):
     past: "Past" = ()
-    seen_by: Tensor = field(default_factory=Tensor)  # for each token of the past: a reply, or -1
-    replies: Tensor = field(default_factory=Tensor)  # those that are unfinished
+    visible: Tensor = field(default_factory=Tensor)  # [unfinished replies, past]
     positions: Tensor = field(default_factory=Tensor)  # of their next tokens
     first: Tensor | None = None  # the logits of their first tokens, until those are asked for
 
     def keep(self, replies: Tensor) -> None:
-        self.replies, self.positions = self.replies[replies], self.positions[replies]
+        self.visible, self.positions = self.visible[replies], self.positions[replies]
 
 
 class Pretrained(Backbone):
@@ -104,13 +105,14 @@ class Pretrained(Backbone):
         for speaker, examples in enumerate(batch.examples):
             own = weights.trainable(speaker)
             if examples:
-                lines = [np.append(self._asked(e), e.target[:-1]) for e in examples]
                 past = self._opening(own, None if prefix is None else prefix[speaker])
-                parts.append(self._go_on(own, past, lines, [len(e.target) for e in examples])[0])
+                for some in _passes(examples):
+                    lines = [np.append(self._asked(e), e.target[:-1]) for e in some]
+                    parts.append(self._go_on(own, past, lines, [len(e.target) for e in some])[0])
         rows = batch.share.nonzero()[:, 0]
         logits = self.lora[0].new_zeros(len(batch.share), self.tokenizer.size)
         if parts:
-            return logits.index_copy(0, rows, torch.cat(parts).to(logits))
+            return logits.index_copy_(0, rows, torch.cat(parts).to(logits))
         # A speaker with no pairs still needs a gradient, of zero, for every weight.
         used = [*weights.values.values(), *([] if prefix is None else [prefix])]
         return logits + sum((tensor * 0).sum() for tensor in used)
@@ -135,23 +137,25 @@ class Pretrained(Backbone):
     def prefill(
         self, weights: Weights, batch: Batch, prefix: Tensor | None, seeds: Sequence[int]
     ) -> Decoding:
-        lines = list(map(self._asked, batch.examples[0]))
+        asked = [tuple(self._asked(example)) for example in batch.examples[0]]
+        lines = list(dict.fromkeys(asked))  # a query is read once, however many seeds answer it
         opening = self._opening(weights, None if prefix is None else prefix[0])
-        first, past = self._go_on(weights, opening, lines, [1] * len(lines))
-        lengths = torch.tensor([len(line) for line in lines], device=first.device)
-        replies, shared = torch.arange(len(lines), device=first.device), _length(opening)
-        seen_by = F.pad(replies.repeat_interleave(lengths), (shared, 0), value=-1)
-        return _Writing([], None, None, past, seen_by, replies, shared + lengths, first)
+        first, past = self._go_on(weights, opening, list(map(np.array, lines)), [1] * len(lines))
+        lengths = torch.tensor(list(map(len, lines)), device=first.device)
+        line = torch.tensor(list(map(lines.index, asked)), device=first.device)
+        own = line[:, None] == torch.repeat_interleave(lengths)
+        visible = F.pad(own, (_length(opening), 0), value=True)
+        return _Writing([], None, None, past, visible, visible.sum(1), first[line])
 
     def decode(self, weights: Weights, decoding: Decoding, tokens: Tensor) -> Tensor:
         assert isinstance(decoding, _Writing)
         logits, decoding.first = decoding.first, None
         if logits is None:
-            seen_by = decoding.seen_by = torch.cat([decoding.seen_by, decoding.replies])
-            visible = (seen_by == decoding.replies[:, None]) | (seen_by < 0)
             inputs, every = self._embed(weights, tokens), torch.arange(len(tokens))
+            itself = torch.eye(len(tokens)).to(decoding.visible)
+            decoding.visible = torch.cat([decoding.visible, itself], 1)
             logits, decoding.past = self._run(
-                weights, decoding.past, inputs, decoding.positions, visible, every
+                weights, decoding.past, inputs, decoding.positions, decoding.visible, every
             )
             decoding.positions = decoding.positions + 1
         return logits
@@ -188,13 +192,15 @@ class Pretrained(Backbone):
 
     def _run(self, weights: Weights, past: "Past", *inputs: Tensor) -> tuple[Tensor, "Past"]:
         lora = {name: weights.values[key] for name, key in zip(self._slots, self.lora, strict=True)}
+        if not (torch.is_grad_enabled() or any(w.any() for n, w in lora.items() if "lora_B" in n)):
+            lora = {}  # they are untrained, so they would take a fifth of the time to add nothing
         twice = self._config.second_order and torch.is_grad_enabled()
         with sdpa_kernel(SDPBackend.MATH) if twice else nullcontext():  # fused has one derivative
             logits, past = self._lm(inputs[0].dtype)(lora, past, *inputs)
         # Whichever token holds the line break, the reply ends there.
         breaks = torch.tensor(self.tokenizer.breaks, device=logits.device)
         ending = logits.index_select(1, breaks).float().logsumexp(1)
-        logits = logits.float().index_fill(1, breaks, -1e4)
+        logits = logits.to(torch.float32, copy=True).index_fill_(1, breaks, -1e4)
         logits[:, self.end] = ending
         return logits, past
 
@@ -207,6 +213,13 @@ class Pretrained(Backbone):
         from core.models.frozen_lm import load
 
         return load(self._config.lm, self._config.lm_rank, dtype, self.lora[0].device)
+
+
+def _passes(examples: Sequence[Example]) -> list[list[Example]]:
+    """In equal parts: attention within a pass costs the square of its length."""
+    ends = np.cumsum([len(e.source) + len(e.target) for e in examples])
+    parts = (ends - 1) * -(-ends[-1] // _PASS) // ends[-1]
+    return [list(compress(examples, parts == part)) for part in np.unique(parts)]
 
 
 def _length(past: "Past") -> int:
