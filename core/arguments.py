@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+from core.collect.xrpc import SERVICE
 from core.download import DEFAULT_MODEL
 
 _SHARED: dict[str, dict] = {
@@ -159,7 +160,7 @@ def _corpora(command: Command) -> None:
     sub.add_argument("--name", default="bluesky", help="what to call the corpus (default: bluesky)")
     sub.add_argument("--speakers", type=int, default=300, help="default: 300")
     sub.add_argument("--posts", type=int, default=500, help="of each speaker (default: 500)")
-    sub.add_argument("--service", default="https://public.api.bsky.app", metavar="URL")
+    sub.add_argument("--service", default=SERVICE, metavar="URL")
 
     sub = command("member", "corpora:member", "add someone who joined later", "corpus")
     sub.add_argument("name", metavar="NAME")

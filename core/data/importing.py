@@ -11,14 +11,13 @@ import pyarrow as pa
 
 from core.data import links, pseudonyms, store
 from core.data.handles import hidden_id
-from core.data.messages import Message, Source
+from core.data.messages import MAX_CHARACTERS, Message, Source, ids_by_name
 from core.data.readers import files, follows, formats
 from core.data.readers.options import Options
 from core.data.split import TooSmall
 from core.errors import UserError
 
 MAX_MESSAGES = 20_000_000
-MAX_CHARACTERS = 100_000  # in one message
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1b\x7f]")  # they would steer a terminal
 
 
@@ -142,8 +141,7 @@ def _follows(
     if not source.follows:
         return None if source.follows is None else []
     ids = messages["speaker"].unique().drop_null().to_pylist()
-    known = {name.casefold(): id for name, id in [*aliases.items(), *zip(ids, ids, strict=True)]}
-    known |= dict(zip(ids, ids, strict=True))
+    known = ids_by_name(ids, aliases) | dict(zip(ids, ids, strict=True))
     named = (
         [known.get(end) or known.get(end.casefold()) for end in pair] for pair in source.follows
     )

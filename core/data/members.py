@@ -9,8 +9,8 @@ import pyarrow as pa
 from core import workspace
 from core.data import store
 from core.data.corpus import MEMBERS, MEMBERS_FORMAT, Corpus, Pair
-from core.data.importing import MAX_CHARACTERS
 from core.data.masking import mask
+from core.data.messages import MAX_CHARACTERS
 from core.errors import UserError
 
 MAX_REPLIES = 500

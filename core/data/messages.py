@@ -1,9 +1,11 @@
 """What every source yields: messages, and optionally names and follows."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+MAX_CHARACTERS = 100_000  # in one message; a model reads only `max_tokens` of it
 
 
 class Message(NamedTuple):
@@ -29,3 +31,8 @@ class Source:
     notes: list[str] = field(default_factory=list)
     chat: bool = False  # a message without a link answers the one before it
     fiction: bool = False  # its speakers are not people, and keep their names
+
+
+def ids_by_name(ids: Sequence[str], aliases: Mapping[str, str]) -> dict[str, str]:
+    """The keys are case-folded. Where one speaker's alias is another's id, the id wins."""
+    return {name.casefold(): id for name, id in [*aliases.items(), *zip(ids, ids, strict=True)]}

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from core.data.handles import handles, hidden_id
+from core.data.messages import ids_by_name
 
 _MENTION = re.compile(r"(?<![A-Za-z0-9])(@|/?u/)(?=\w)")
 _UNKNOWN = re.compile(r"\w+(?:[.-]\w+)*")
@@ -20,7 +21,7 @@ def hide(messages: pa.Table, aliases: Mapping[str, str]) -> pa.Table:
     speakers = messages["speaker"].combine_chunks().dictionary_encode()
     ids = speakers.dictionary.to_pylist()
     shown = handles(map(hidden_id, ids), {})
-    known = {name.casefold(): id for name, id in [*aliases.items(), *zip(ids, ids, strict=True)]}
+    known = ids_by_name(ids, aliases)
     lengths = sorted({len(name) for name in known if len(name) <= _LONGEST_NAME}, reverse=True)
 
     def mentioned(text: str, at: int) -> tuple[str, int]:

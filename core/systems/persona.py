@@ -12,6 +12,7 @@ from torch import Tensor
 
 from core.data.corpus import Pair
 from core.data.memories import FRIEND
+from core.data.messages import MAX_CHARACTERS
 from core.data.split import CONTEXT_TURNS
 from core.data.tokenizer import Example, Tokenizer
 from core.errors import UserError
@@ -24,7 +25,6 @@ from core.models.weights import Weights
 from core.systems.attribution import Attribution, Cite, Share, shares
 from core.systems.guards import COPY_LIMIT, Guarded, ended
 
-MAX_CHARACTERS = 100_000  # in one message; a model reads only `max_tokens` of it
 _AT_ONCE = 32  # pairs
 
 
