@@ -57,6 +57,19 @@ def test_packed_scores_are_those_of_pefts_own_model_on_the_whole_text(
         assert score.losses == pytest.approx(losses.tolist(), abs=1e-3)
 
 
+def test_training_also_scores_the_prompt_after_its_title(systems, town, tiny_lm):
+    from transformers import AutoModelForCausalLM
+
+    persona = first(systems["lm-prompt"])
+    backbone, support = persona._model, persona._encode(town.newcomer(town.newcomers[0]).support)
+    text, title = torch.tensor(backbone.prompt(support, []))[None], len(backbone._title)
+    labels = text.index_fill(1, torch.arange(title), -100)
+    expected = AutoModelForCausalLM.from_pretrained(tiny_lm)(text, labels=labels).loss.item()
+    found = backbone.read(persona._weights, support, []).prompt_loss
+    assert found.item() == pytest.approx(expected, abs=1e-3)
+    assert persona._weights.prompt_loss is None
+
+
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 def test_the_quick_kernels_give_the_librarys_logits_and_gradients(tiny_lm):
     from transformers import AutoModelForCausalLM
@@ -148,7 +161,7 @@ def test_training_moves_the_adapters_and_an_evaluation_has_every_metric(systems,
     for name in ("lm-pcm-ta", "lm-friends"):
         assert systems[name]._model.backbone.lora[1].abs().max() > 0
     result = scores.measure(systems["lm-friends"], town.newcomers[:3])
-    assert result.whole and result.statistics["speaker_match"][:, 0, 1].sum() == 3 * 2
+    assert result.whole and result.statistics["speaker_match"][:, 0, 1].sum() == 3
     assert (
         scores.origin(systems["lm-prompt"]).parameters > systems["lm-prompt"].card.parameters == 0
     )

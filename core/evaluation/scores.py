@@ -21,7 +21,9 @@ from core.systems.system import System
 
 SEEDS = 3  # replies sampled for each query
 _RIVALS = 9
-_MATCHED = 2  # of a speaker's replies, for a pretrained model: each is read ten times
+# A pretrained model's every pass costs fifty of a small one's, so it gets fewer.
+_LM_SEEDS = 1
+_LM_MATCHED = 1  # of a speaker's replies, as each is read ten times
 
 
 def origin(system: System) -> Origin:
@@ -54,13 +56,14 @@ def measure(system: System, speakers: Sequence[str], friends: Friends = "real") 
     # For each speaker, their replies' losses under their own persona and then under the rivals'.
     # Where nothing adapts, all personas are one and the same, and the rivals' rows just repeat.
     rivals = min(_RIVALS, len(speakers) - 1)
-    matched = _MATCHED if system.recipe.backbone.pretrained else corpus.shots
+    pretrained = system.recipe.backbone.pretrained
+    runs, matched = (_LM_SEEDS, _LM_MATCHED) if pretrained else (SEEDS, corpus.shots)
     losses = [np.zeros((rivals + 1, len(pairs))) for pairs in held_out]
     scores: list[list[Score]] = []
     written: list[tuple[str, ...]] = []
     for number, persona in enumerate(_personas(system, newcomers)):
         scores.append(persona.score(held_out[number]))
-        written += _write(persona, speakers[number], held_out[number])
+        written += _write(persona, speakers[number], held_out[number], runs)
         losses[number][0 if system.recipe.personal else slice(None)] = _nats(scores[-1])
         others = [(number + n) % len(speakers) for n in range(1, rivals + 1)]
         if system.recipe.personal and others:
@@ -121,10 +124,12 @@ def _result(corpus: Corpus, speakers: Sequence[str], scores: Sequence[Sequence[S
     return Result(np.repeat(speakers, counts), friends, statistics, [()] * len(rows))
 
 
-def _write(persona: Persona, speaker: str, pairs: Sequence[Pair]) -> list[tuple[str, ...]]:
-    """SEEDS replies to each query."""
-    seeds = [reply_seed(speaker, n) for n in range(SEEDS * len(pairs))]
-    replies = persona.replies([*pairs] * SEEDS, seeds)
+def _write(
+    persona: Persona, speaker: str, pairs: Sequence[Pair], runs: int
+) -> list[tuple[str, ...]]:
+    """That many replies to each query."""
+    seeds = [reply_seed(speaker, n) for n in range(runs * len(pairs))]
+    replies = persona.replies([*pairs] * runs, seeds)
     return [tuple(replies[row :: len(pairs)]) for row in range(len(pairs))]
 
 

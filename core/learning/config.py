@@ -63,10 +63,11 @@ class Config:
     # The pretrained systems
     lm: str = DEFAULT_MODEL  # a name on the Hugging Face hub, or a folder
     lm_rank: int = 4  # of LoRA
-    lm_steps: int = 60
+    lm_steps: int = 50
     lm_speakers: int = 2
     lm_speakers_at_once: int = 1
-    lm_lr: float = 1e-3
+    lm_lr: float = 3e-3
+    lm_inner_lr: float = 0.5  # α
     lm_validations: int = 2
     prompt_tokens: int = 768  # for examples, if the model's context has that much room
     prompt_replies: int = 10  # of friends

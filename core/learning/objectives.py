@@ -2,7 +2,7 @@
 pieces that fit in memory; the pieces of all ranks add up to that of the batch's mean loss."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ class Objective:
     at_once = "speakers_at_once"
     validations = "validations"
     lr = "lr"
+    inner_lr = "inner_lr"
 
     @staticmethod
     def reads(setting: str) -> bool:
@@ -77,7 +78,8 @@ class Objective:
             yield lanes.add_gradient(model, loss, episodes, self.dtype)
 
     def _loss(self, model: Model, episodes: list[Episode], step: int) -> Tensor:
-        return fast.meta_loss(model, episodes, self.config, self.dtype, self._seed(step))
+        config = replace(self.config, inner_lr=getattr(self.config, self.inner_lr))
+        return fast.meta_loss(model, episodes, config, self.dtype, self._seed(step))
 
     def _seed(self, step: int) -> int:
         """For dropout. One for each step spares a resumed run from restoring a generator."""

@@ -16,6 +16,7 @@ from core.models.dropout import Dropout
 from core.models.memory import Places
 from core.models.packing import pack
 from core.models.pcm import Model
+from core.models.pretrained import Prompted
 from core.models.weights import Weights
 
 _MISLED = 0.25  # of episodes, in which some friends are really strangers, or there are none
@@ -45,7 +46,11 @@ class Remembered(Objective):
         real = batch.share > 0
         logits = model.backbone.logits(weights, model.backbone(weights, batch, None, dropout)[real])
         places = Places.along(episode.query)
-        return model.memory(memories).losses(logits, places, batch.labels[real]).mean()
+        loss: Tensor = model.memory(memories).losses(logits, places, batch.labels[real]).mean()
+        if isinstance(weights, Prompted) and weights.prompt_loss is not None:
+            # The prompt has to be read anyway, and has twice the tokens to learn from.
+            return (loss + weights.prompt_loss) / 2
+        return loss
 
     def _around(self, episode: Episode, step: int) -> Neighbourhood:
         """A memory that only ever met friends would never learn to distrust anyone."""
@@ -73,6 +78,7 @@ class LmMeta(Objective):
     at_once = "lm_speakers_at_once"
     validations = "lm_validations"
     lr = "lm_lr"
+    inner_lr = "lm_inner_lr"
 
     @staticmethod
     def reads(setting: str) -> bool:

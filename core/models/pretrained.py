@@ -37,9 +37,10 @@ _PASS = 256  # tokens
 class Prompted(Weights):
     """Weights that have read a prompt. Every query of a persona goes on from there."""
 
-    def __init__(self, weights: Weights, past: "Past") -> None:
+    def __init__(self, weights: Weights, past: "Past", prompt_loss: Tensor | None) -> None:
         super().__init__(weights.values)
         self.past = past
+        self.prompt_loss = prompt_loss  # in training only
 
 
 @dataclass
@@ -96,7 +97,11 @@ class Pretrained(Backbone):
     def read(
         self, weights: Weights, support: Sequence[Example], retrieved: Sequence[Ints]
     ) -> Weights:
-        return Prompted(weights, self._open(weights, self.prompt(support, retrieved), None))
+        prompt = self.prompt(support, retrieved)
+        taught = len(prompt) - len(self._title) if torch.is_grad_enabled() else 0
+        logits, past = self._open(weights, prompt, None, taught + 1)
+        labels = torch.tensor(prompt[len(prompt) - taught :], device=logits.device)
+        return Prompted(weights, past, F.cross_entropy(logits[:-1], labels) if taught else None)
 
     def forward(
         self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout
@@ -166,9 +171,11 @@ class Pretrained(Backbone):
     def _opening(self, weights: Weights, h: Tensor | None) -> "Past":
         if isinstance(weights, Prompted):
             return weights.past
-        return self._open(weights, self._title, h)
+        return self._open(weights, self._title, h, 1)[1]
 
-    def _open(self, weights: Weights, tokens: Ints, h: Tensor | None) -> "Past":
+    def _open(
+        self, weights: Weights, tokens: Ints, h: Tensor | None, wanted: int
+    ) -> tuple[Tensor, "Past"]:
         inputs = self._embed(weights, torch.tensor(tokens))
         if h is not None:
             # Added to the title's last word, as the model has never seen a token of its own there.
@@ -176,7 +183,7 @@ class Pretrained(Backbone):
             inputs = torch.cat([inputs[:-1], inputs[-1:] + soft])
         positions = torch.arange(len(tokens), device=inputs.device)
         visible = positions[:, None] >= positions
-        return self._run(weights, (), inputs, positions, visible, positions[-1:])[1]
+        return self._run(weights, (), inputs, positions, visible, positions[-wanted:])
 
     def _go_on(
         self, weights: Weights, past: "Past", lines: Sequence[Ints], wanted: Sequence[int]

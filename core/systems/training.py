@@ -160,7 +160,8 @@ def _system(corpus: Corpus, system: str, run: Run, state: State, device: torch.d
     model.move(device)
     card = Card(system, corpus.name, corpus.fingerprint, config, state.progress.start)
     if how.adapts:
-        card = replace(card, alpha=config.inner_lr, inner_steps=config.inner_steps)
+        alpha = getattr(config, (how.objective or Objective).inner_lr)
+        card = replace(card, alpha=alpha, inner_steps=config.inner_steps)
     return System(card, corpus, model, tokenizer).for_batches()
 
 

@@ -12,6 +12,7 @@ from core.systems.system import System
 
 ALPHAS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
 STEPS = 5
+LM_ALPHAS = (0.25, 0.5, 1.0)  # for one step; LoRA's few weights take longer ones
 HABITS = (0.0, 0.25, 0.5, 0.75, 1.0)
 SHARPNESS = (1.0, 0.96, 0.92, 0.88, 0.84)
 _NOISE = 0.001  # nats per token: a smaller gain does not switch an option on
@@ -33,7 +34,7 @@ def tune(system: System) -> Card:
 
 
 def tune_steps(system: System) -> Card:
-    grid, most = (ALPHAS[1::2], 2) if system.recipe.backbone.pretrained else (ALPHAS, STEPS)
+    grid, most = (LM_ALPHAS, 1) if system.recipe.backbone.pretrained else (ALPHAS, STEPS)
     alphas = tqdm(grid, "Tuning adaptation on validation newcomers", unit="alpha")
     loss, steps, alpha = min(
         (loss, steps, alpha) for alpha in alphas for steps, loss in _curve(system, alpha, most)
