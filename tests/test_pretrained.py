@@ -27,7 +27,7 @@ pytestmark = pytest.mark.xdist_group("memory")
 @pytest.fixture(scope="module")
 def systems(town, tiny_lm):
     for name in plan.PRETRAINED:
-        train(town, name, lm=tiny_lm, lm_lr=0.02, tune=True)
+        train(town, name, lm=tiny_lm, lm_lr=0.02, lm_meta_lr=0.02, tune=True)
     return {name: load_system(town, name, device="cpu") for name in plan.PRETRAINED}
 
 
@@ -109,6 +109,13 @@ def test_each_reads_the_support_set_and_only_two_read_friends(systems, town, nam
     )
     assert math.isfinite(unread) and full != unread
     assert (full != alone) == (name != "lm-prompt")
+
+
+def test_tuning_gives_a_random_model_the_corpuss_phrases_and_they_lower_its_loss(systems, town):
+    tuned, pairs = systems["lm-friends"], town.held_out(town.newcomers[0])
+    plain = replace(tuned, card=replace(tuned.card, phrases=0.0))
+    assert first(tuned).loss(pairs) < first(plain).loss(pairs)
+    assert systems["lm-prompt"].card.phrases == 0
 
 
 def test_a_personas_prompt_is_read_once(systems, monkeypatch):

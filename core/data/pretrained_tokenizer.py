@@ -34,8 +34,9 @@ class PretrainedTokenizer(Tokenizer):
         first = theirs.bos_token_id if theirs.bos_token_id is not None else theirs.eos_token_id
         self.first = self.end if first is None else first
         texts = self._bpe.decode_batch([[n] for n in range(self.size)], skip_special_tokens=True)
-        self.unsaid = [n for n, text in enumerate(texts) if not text and n != self.end]
         self.breaks = [n for n, text in enumerate(texts) if "\n" in text]
+        silent = [n for n, text in enumerate(texts) if not text]
+        self.unsaid = [n for n in (*silent, *self.breaks) if n != self.end]
 
     def exactly(self, text: str) -> Ints:
         return np.array(self._bpe.encode(text, add_special_tokens=False).ids, np.int64)

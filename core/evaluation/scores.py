@@ -31,8 +31,7 @@ def origin(system: System) -> Origin:
     parameters = card.parameters + system._model.backbone.frozen
     weights = card.fingerprint, card.digest, card.config.preset, parameters
     tuned = card.alpha, card.inner_steps, recipe.backbone.bound, card.habits, card.sharpness
-    fields = card.system, recipe.name, *weights, *tuned
-    return Origin(*fields)
+    return Origin(card.system, recipe.name, *weights, *tuned, card.phrases)
 
 
 def likelihood(

@@ -14,7 +14,7 @@ from core.data.sources import load_corpus, stored_corpora
 from core.errors import UserError
 from core.evaluation.result import Result
 
-FORMAT = 2  # 1 lacks `habits` and `sharpness`, whose defaults stand in
+FORMAT = 2  # 1 lacks `habits`, `sharpness` and `phrases`, whose defaults stand in
 Kind = Literal["replies", "gamma", "projection"]
 KINDS: tuple[Kind, ...] = ("replies", "gamma", "projection")
 _KEY = b"friendshot"
@@ -35,6 +35,7 @@ class Origin:
     bound: bool  # its perplexity is an upper bound
     habits: float = 0.0
     sharpness: float = 1.0
+    phrases: float = 0.0
 
 
 @dataclass(frozen=True)

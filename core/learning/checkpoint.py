@@ -45,6 +45,7 @@ class Card:
     digest: str = ""
     habits: float = 0.0  # how strongly h_s biases the logits
     sharpness: float = 1.0  # times the logits under a memory
+    phrases: float = 0.0  # how strongly the corpus's n-grams count under a memory
 
     @property
     def weights_file(self) -> str:

@@ -67,7 +67,10 @@ class Config:
     lm_speakers: int = 2
     lm_speakers_at_once: int = 1
     lm_lr: float = 3e-3
-    lm_inner_lr: float = 0.5  # α
+    # β and α for Algorithm 1. They are low, as the larger LoRA's weights grow, the shorter is the
+    # inner step that makes them diverge.
+    lm_meta_lr: float = 1e-3
+    lm_inner_lr: float = 0.2
     lm_validations: int = 2
     prompt_tokens: int = 768  # for examples, if the model's context has that much room
     prompt_replies: int = 10  # of friends
@@ -156,6 +159,7 @@ PRESETS = {
         lm_steps=2000,
         lm_speakers=16,
         lm_lr=3e-4,
+        lm_meta_lr=3e-4,
         lm_validations=20,
         validations=100,
         tune=False,

@@ -77,7 +77,7 @@ class LmMeta(Objective):
     batch = "lm_speakers"
     at_once = "lm_speakers_at_once"
     validations = "lm_validations"
-    lr = "lm_lr"
+    lr = "lm_meta_lr"
     inner_lr = "lm_inner_lr"
 
     @staticmethod

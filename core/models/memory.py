@@ -6,7 +6,7 @@ Small networks turn counts into these masses, so the memory needs no pass over t
 works over any model. The masses add up, so each one's share of a token is known exactly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -110,6 +110,7 @@ class Memory:
     surprise: Tensor  # [vocabulary, kinds] the log of how much more than usual it was said
     rarity: Tensor  # [vocabulary]
     sharpness: float = 1.0  # times the model's logits
+    blend: Callable[[Tensor, Ints], Tensor] | None = None  # as in `Phrases`
 
     def log_odds(self, logits: Tensor, places: Places) -> Tensor:
         """[T, vocabulary], not normalised."""
@@ -125,6 +126,8 @@ class Memory:
 
     def masses(self, logits: Tensor, places: Places) -> Masses:
         log_p, size = (self.sharpness * logits.float()).log_softmax(1), logits.shape[1]
+        if self.blend:
+            log_p = self.blend(log_p, places.before)
         cells, counts, asked = self._matches(places, size)
         place, token = cells // size, cells % size
         totals = counts.new_zeros(len(log_p), _KINDS, _ORDERS).index_add(0, place, counts)

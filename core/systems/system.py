@@ -27,6 +27,7 @@ from core.learning.task_embedding import fit_vector
 from core.models.batched import SharedWeights
 from core.models.packing import Batch, pack
 from core.models.pcm import Model, Task, prefix
+from core.models.phrases import Phrases
 from core.models.weights import Weights
 from core.systems.persona import Persona, encode
 from core.systems.recipes import RECIPES, Recipe
@@ -169,9 +170,21 @@ class System:
             wanted = self.card.config.prompt_replies * model.backbone.pretrained
             retrieved = memories.most_like_own(wanted)
         weights = model.backbone.read(Weights(model.phi(self._dtype)), support, retrieved)
-        return Persona(
+        persona = Persona(
             0, model.backbone, self._tokenizer, encoder, weights, None, None, memory, cite
         )
+        return self._with_phrases(persona, self.card.phrases)
+
+    def _with_phrases(self, persona: Persona, strength: float) -> Persona:
+        if not (strength and persona._memory):
+            return persona
+        blend = partial(self._phrases.blend, strength=strength)
+        return replace(persona, _memory=replace(persona._memory, blend=blend))
+
+    @cached_property
+    def _phrases(self) -> Phrases:
+        replies = self.corpus.pairs.response[: self.corpus.training_pairs]
+        return Phrases(*self._tokens.joined(replies), self._tokenizer.size)
 
     def _with_habits(self, persona: Persona, strength: float) -> Persona:
         if not strength or persona._h is None:

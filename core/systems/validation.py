@@ -12,9 +12,10 @@ from core.systems.system import System
 
 ALPHAS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
 STEPS = 5
-LM_ALPHAS = (0.25, 0.5, 1.0)  # for one step; LoRA's few weights take longer ones
+LM_ALPHAS = (0.2, 0.4, 0.8)  # for one step; LoRA's few weights take longer ones
 HABITS = (0.0, 0.25, 0.5, 0.75, 1.0)
 SHARPNESS = (1.0, 0.96, 0.92, 0.88, 0.84)
+PHRASES = (0.0, 0.06, 0.12, 0.18)
 _NOISE = 0.001  # nats per token: a smaller gain does not switch an option on
 _FEW = 16  # newcomers, for a pretrained model, whose every pass costs fifty of a small one's
 
@@ -43,14 +44,17 @@ def tune_steps(system: System) -> Card:
 
 
 def tune_output(system: System) -> Card:
-    """How strongly h_s biases the logits, or how much a memory softens them."""
+    """How strongly h_s biases the logits, or what is done to them under a memory."""
 
     def softened(persona: Persona, sharpness: float) -> Persona:
         assert persona._memory
         return replace(persona, _memory=replace(persona._memory, sharpness=sharpness))
 
     if system.recipe.backbone.pretrained:
-        return system.card
+        if not system.recipe.memory:
+            return system.card
+        loss, phrases = _best(PHRASES, _losses(system, PHRASES, system._with_phrases))
+        return replace(system.card, validation_loss=loss, phrases=phrases)
     if system.recipe.memory:
         loss, sharpness = _best(SHARPNESS, _losses(system, SHARPNESS, softened))
         return replace(system.card, validation_loss=loss, sharpness=sharpness)
