@@ -116,3 +116,6 @@ def texts(
 def put(**values: object) -> None:
     """Call it from a callback, which runs before the widgets are drawn."""
     st.session_state.update(values)
+    for key in values:
+        if f"{key} in the URL" not in st.session_state:  # a link's word, yet unread, would win
+            st.query_params.pop(key, None)

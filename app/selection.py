@@ -54,7 +54,7 @@ def pick(handle: str) -> None:
 
 def _switcher() -> str:
     stored = sources.stored_corpora()
-    plays_label = f"{_PLAYS} · friends matter most" + " (download)" * (_PLAYS not in stored)
+    plays_label = f"{_PLAYS} · friends matter most"
     names = sorted({*sources.BUILT_IN, *stored})
 
     def describe(name: str) -> str:

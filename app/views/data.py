@@ -59,8 +59,8 @@ def _members(corpus: Corpus) -> None:
                 st.rerun()
     for member in corpus.members:
         with st.container(horizontal=True, vertical_alignment="center"):
-            facts = f"{len(member['replies'])} replies, {len(member['friends'])} friends"
-            st.html(f"<b>{text.said(member['name'])}</b>: {facts}", width="content")
+            facts = f"replies: {len(member['replies'])}, friends: {len(member['friends'])}"
+            st.html(f"<b>{text.said(member['name'])}</b> ({facts})", width="content")
             navigation.go("what_if", "Talk to them", speaker=member["name"])
             st.button(
                 "Remove",

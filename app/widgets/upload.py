@@ -30,7 +30,7 @@ def form() -> None:
         "Friendshot imitates real people. Import only the messages of people who have agreed to "
         "that. Pseudonyms are not anonymity: what someone writes can still give them away."
     )
-    left, right = st.columns([3, 2], gap="medium")
+    left, right = st.columns([3, 2], gap="medium", vertical_alignment="bottom")
     uploads = left.file_uploader(
         "A table of pairs or messages, or an export of Slack, Discord, Telegram, Reddit, ConvoKit, "
         "weibo-crawler or TEI. Put a folder in a ZIP file.",

@@ -46,12 +46,15 @@ def report(study: Study) -> Report:
     found.data |= {"ratings": count, "raters": raters, "systems": {}}
     found.notes.append(
         f"{count:,} ratings by {counted['rater'].nunique()} of {len(raters)} raters, on "
-        f"{counted['block'].nunique()} speakers of {study.protocol.corpus}."
+        f"{counted['block'].nunique()} of {study.protocol.speakers} speakers of "
+        f"{study.protocol.corpus}."
         if count
         else "No ratings count yet, so there are no results."
     )
     found.notes += [
-        f"Rater {r['rater']} is excluded: {r['excluded']}" for r in raters if r["excluded"]
+        f"Rater {r['rater']} is excluded: {r['excluded'].rstrip('.')}."
+        for r in raters
+        if r["excluded"]
     ]
     if count:
         if any(r["done"] < r["items"] and not r["excluded"] for r in raters):
