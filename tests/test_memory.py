@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from core.data.memories import BLANK, FRIEND, OWN, preceding
+from core.data.tokenizer import Tokenizer
 from core.evaluation import style
-from core.systems.guards import ended
+from core.systems.guards import Guarded, ended
 from friendshot import Newcomer, Pair, load_system
 from tests.support import train, weights
 
@@ -144,3 +145,21 @@ def test_a_reply_that_runs_out_ends_at_a_sentence_or_a_word(cut, whole):
 def test_the_command_explains_a_reply(memory, ask):
     found = ask("reply", "--corpus=town", "--system=friend-memory", "--explain", "hello")
     assert found["friend_weights"] and found["attribution"][0]["shares"][0]["share"] > 0
+
+
+@pytest.mark.parametrize(
+    ("said", "next", "allowed"),
+    [
+        ("I don't go and I don", "'t", True),
+        ("I don't go and I don't", " go", False),
+        ("I don't go and I don't", " know", True),
+        ("'t" * 6, "'t", False),
+    ],
+)
+def test_a_loop_is_broken_between_words_unless_it_has_none(said, next, allowed):
+    tokenizer = Tokenizer.train(["I don't go and I don't know"], 300)
+    (tokens,) = tokenizer.encode([f"so {said}".replace(" '", "'") + next])
+    assert tokenizer.pieces(tokens.tolist())[-1] == next
+    guard = Guarded(None, [], tokenizer, None)
+    logits = guard(torch.zeros(1, tokenizer.size), torch.arange(1), torch.tensor(tokens[None, :-1]))
+    assert logits[0, tokens[-1]].isfinite() == allowed

@@ -17,6 +17,7 @@ class PretrainedTokenizer(Tokenizer):
     """A message is one line, so the end of the line is the end of a reply."""
 
     spec = ""  # a checkpoint names the model instead
+    _reserved = 0
 
     def __init__(self, model: str) -> None:
         folder = download.folder(model)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import tokenizers
+from numpy.typing import NDArray
 from tokenizers import decoders, models, pre_tokenizers, trainers
 
 from core.data.split import Ints
@@ -41,6 +42,7 @@ class Example(NamedTuple):
 
 class Tokenizer:
     end = END
+    _reserved = _RESERVED
 
     def __init__(self, spec: str) -> None:
         self.spec = spec
@@ -78,6 +80,13 @@ class Tokenizer:
     def byte_count(self, ids: Ints) -> int:
         """The UTF-8 bytes that a text's tokens cover, less the space that `encode` added."""
         return max(0, int(self._token_bytes[ids].sum()) - 1)
+
+    @cached_property
+    def opens_word(self) -> NDArray[np.bool_]:
+        """[vocabulary]"""
+        spaces = "\u0120", "\u2581"  # as byte-level BPE spells one, and as SentencePiece does
+        found = [n for token, n in self._bpe.get_vocab().items() if token.startswith(spaces)]
+        return np.isin(np.arange(self.size) - self._reserved, found)
 
     @cached_property
     def _token_bytes(self) -> Ints:

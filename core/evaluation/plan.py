@@ -49,7 +49,9 @@ def jobs(system: str, has_embeddings: bool, shots: int) -> list[tuple[Kind, str]
     if (has_embeddings and system in OVERALL) or system in WITH_MEMORY:
         found += [("replies", f"{system}@{control}") for control in CONTROLS]
     if has_embeddings:
-        found += [("gamma", system), ("projection", system)]
+        if system not in PRETRAINED:  # Table 4 has none, and γ reads each support set twice
+            found.append(("gamma", system))
+        found.append(("projection", system))
         found += [("gamma", label) for label in GAMMA if label.startswith(f"{system}@")]
     if system in BY_SHOTS:
         found += [("replies", f"{system}@{count}shots") for count in SHOTS if count < shots]

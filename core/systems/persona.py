@@ -159,7 +159,7 @@ class Persona:
             raise UserError("The copy limit starts at 1.")
         examples = self._encode([replace(pair, response="") for pair in pairs])
         queries = [example.source[1:] for example in examples]
-        guard = Guarded(self._memory, queries, self._model.end, copy_limit)
+        guard = Guarded(self._memory, queries, self._tokenizer, copy_limit)
         model = self._model, self._weights, self._pack(examples), self._prefix
         try:
             yield from generate(*model, seeds, top_k, temperature, guard if self._guarded else None)
