@@ -16,7 +16,7 @@ from core.evaluation import plan
 from core.evaluation.trace import Probe, Snapshot, later_replies, word_changes
 from core.systems.recipes import RECIPES
 from core.systems.system import System
-from core.systems.validation import ALPHAS
+from core.systems.validation import ALPHAS, LM_ALPHAS
 
 _MAX_SHOTS = 60
 _QUIET = {"displayModeBar": False}
@@ -36,7 +36,8 @@ def _controls(system: System, speaker: str, earlier: int) -> _Settings:
     if not fixed:
         link.number("steps", 2 if system.recipe.backbone.pretrained else 8, 0, 20, card.system)
         steps = st.slider("Steps", 0, 20, key="steps", help=tuned)
-        alphas = sorted({*ALPHAS, card.alpha, 1.0})
+        grid = LM_ALPHAS if system.recipe.backbone.pretrained else ALPHAS
+        alphas = sorted({*grid, card.alpha, 1.0})
         link.keep("alpha", card.alpha, lambda a: alphas[alphas.index(float(a))], scope=card.system)
         alpha = st.select_slider("Step size α", alphas, key="alpha", help=tuned)
     most = min(earlier, _MAX_SHOTS)
