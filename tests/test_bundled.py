@@ -18,7 +18,6 @@ WEIGHTS = {
     "chitchat": (*plan.OVERALL, *plan.CONTEXT, "friend-memory"),
     "plays": ("transformer", "paml", "pcm-ta", "friend-memory"),
 }
-SCORED = [name for name in plan.SYSTEMS if name not in plan.PRETRAINED]
 
 
 @pytest.fixture(scope="module")
@@ -55,9 +54,9 @@ def test_the_bundled_replies_give_the_bundled_statistics(chitchat, results):
 @pytest.mark.parametrize("corpus", WEIGHTS)
 def test_every_system_has_all_its_results(results, corpus):
     found = results[corpus]
-    for name in SCORED:
+    for name in plan.SYSTEMS:
         for kind, label in plan.jobs(name, bool(RECIPES[name].aggregator), shots=10):
-            assert label in getattr(found, kind)
+            assert label in getattr(found, kind) or (kind, label) == ("projection", "lm-pcm-ta")
         assert found.replies[name].whole and found.replies[name].newcomers == 150
 
 
@@ -66,9 +65,10 @@ def test_the_scored_weights_had_the_same_start_and_settings(results, corpus):
     def card(name):
         return checkpoint.read(workspace.BUNDLED / corpus / name).card
 
-    for name in WEIGHTS[corpus]:
+    for name in (*WEIGHTS[corpus], *plan.PRETRAINED):
+        start = RECIPES[name].start
         assert card(name).digest == results[corpus].origins[name].digest
-        assert card(name).start == card(RECIPES[name].start).digest
+        assert card(name).start == (start and card(start).digest)
         assert card(name).config == card("pcm-ta").config
 
 
@@ -106,3 +106,9 @@ def test_on_the_plays_friends_put_pcm_ta_ahead_beyond_noise(results, baseline):
 def test_the_friend_memory_is_ahead_of_all_of_table_1(results, corpus, percent):
     found = results[corpus].replies
     assert min(found["friend-memory"].gain(found[name]).value for name in plan.OVERALL) >= percent
+
+
+def test_on_the_plays_lm_friends_owes_some_of_its_lead_to_real_friends(results):
+    found = results["plays"].replies
+    for other in ("pcm-ta", "lm-prompt", "lm-friends@strangers", "lm-friends@none"):
+        assert found["lm-friends"].gain(found[other], "bpb").low > 0

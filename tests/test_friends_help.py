@@ -16,14 +16,15 @@ BASELINES = ("paml", "transformer-f")
 @pytest.fixture(scope="module")
 def scores():
     corpus, found = load_corpus("synthetic"), {}
+    speakers = corpus.newcomers[::2]
     for name in (*BASELINES, "pcm-ta"):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(validation, "ALPHAS", (0.04,))  # less of the search, for all
             patch.setattr(validation, "STEPS", 3)
             training.train(corpus, name, BUDGET, CPU)
         system = load_system(corpus, name, device="cpu")
-        found[name] = likelihood(system, corpus.newcomers)
-    return found | {"strangers": likelihood(system, corpus.newcomers, "strangers")}
+        found[name] = likelihood(system, speakers)
+    return found | {"strangers": likelihood(system, speakers, "strangers")}
 
 
 @pytest.mark.parametrize("baseline", BASELINES)

@@ -13,7 +13,7 @@ from core.cli import main
 from core.data.episodes import Sampler
 from core.data.sources import load_corpus
 from core.errors import UserError
-from core.evaluation import plan, scores
+from core.evaluation import plan, scores, store
 from core.learning import fast
 from core.learning.config import configure
 from core.models import frozen_lm, lm_kernels, pretrained
@@ -189,15 +189,15 @@ def test_a_folder_that_is_no_model_is_named(town, home, tmp_path):
         train(town, "lm-prompt", lm=str(tmp_path))
 
 
-def test_the_real_model_beats_the_small_one_and_writes_a_reply():
+def test_on_the_real_model_the_bundled_adapter_gives_its_scores_and_a_reply():
     try:
         assert download.is_here(download.DEFAULT_MODEL) or download.download(download.DEFAULT_MODEL)
     except UserError as error:
         pytest.skip(str(error))
     corpus = load_corpus("chitchat")
-    large, small = (load_system(corpus, name) for name in ("lm-prompt", "pcm-ta"))
-    speakers = corpus.validation_newcomers[:2]
-    assert (
-        scores.likelihood(large, speakers).gain(scores.likelihood(small, speakers), "bpb").value > 5
-    )
-    assert large.persona(corpus.newcomer(speakers[0], shots=1)).reply("What are you studying?")
+    speaker, stored = corpus.newcomers[0], store.load("chitchat").replies["lm-friends"]
+    persona = load_system(corpus, "lm-friends").persona(corpus.newcomer(speaker))
+    nats, tokens, _ = stored.statistics["likelihood"][:3].sum((0, 1))
+    # Loose enough for statistics that were stored in bf16.
+    assert persona.loss(corpus.held_out(speaker)[:3]) == pytest.approx(nats / tokens, abs=0.03)
+    assert persona.reply("What are you studying?")

@@ -16,8 +16,8 @@ from core.systems.recipes import RECIPES
 SMALL = 20_000  # training pairs, below which a model trained from nothing hardly learns to write
 # Rounded seconds on one core of a processor that multiplies matrices at _GFLOPS, for `demo`.
 _GFLOPS = 70
-_POOLED_STEP, _META_STEP, _PLAIN_STEP, _LM_EPISODE = 1.8, 3.5, 1.6, 14
-_NEWCOMER, _LM_NEWCOMER = 1.2, 18  # to score one in full
+_POOLED_STEP, _META_STEP, _PLAIN_STEP, _LM_EPISODE = 1.8, 3.5, 1.6, 20
+_NEWCOMER, _LM_NEWCOMER = 1.2, 21  # to score one in full
 _MAP = 90  # to lay out embeddings, most of which is UMAP compiling itself
 _TINY = 0.07  # of `demo`'s cost
 

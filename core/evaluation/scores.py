@@ -31,7 +31,8 @@ def origin(system: System) -> Origin:
     parameters = card.parameters + system._model.backbone.frozen
     weights = card.fingerprint, card.digest, card.config.preset, parameters
     tuned = card.alpha, card.inner_steps, recipe.backbone.bound, card.habits, card.sharpness
-    return Origin(card.system, recipe.name, *weights, *tuned, card.phrases)
+    fields = card.system, recipe.name, *weights, *tuned, card.phrases
+    return Origin(*fields)
 
 
 def likelihood(

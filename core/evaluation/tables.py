@@ -128,7 +128,7 @@ def _paired(results: Results) -> Table:
 
 
 def _gain(results: Results, label: str, baseline: str, metric: str = "ppl") -> Cell:
-    if {label, baseline} <= results.replies.keys():
+    if label != baseline and {label, baseline} <= results.replies.keys():
         return Score(results.replies[label].gain(results.replies[baseline], metric), 2)
     return ""
 
