@@ -1,10 +1,12 @@
 """The metrics against their reference implementations, and on worked examples."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
 import sacrebleu
+import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from nltk.translate.nist_score import corpus_nist
@@ -167,3 +169,13 @@ def test_a_system_that_ignores_the_speaker_matches_by_chance(home, town):
     assert found.estimate("speaker_match").value == pytest.approx(1 / min(10, len(town.newcomers)))
     assert found.estimate("ppl") == likelihood(system, town.newcomers).estimate("ppl")
     assert found.whole and {len(replies) for replies in found.written} == {3}
+
+
+def test_two_lanes_measure_what_one_thread_does(system, town, request):
+    alone = measure(system, town.newcomers)
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    shared = measure(system, town.newcomers)
+    assert shared.written == alone.written
+    for name, rows in alone.statistics.items():
+        np.testing.assert_allclose(shared.statistics[name], rows, atol=1e-3, err_msg=name)

@@ -1,9 +1,10 @@
 """Runs a system on some newcomers, and gathers the statistics of every metric."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 from tqdm import tqdm
@@ -16,8 +17,11 @@ from core.evaluation.plan import reply_seed
 from core.evaluation.result import Result
 from core.evaluation.store import Origin
 from core.evaluation.words import Ngram, Words, ngrams, words
+from core.learning import lanes
 from core.systems.persona import Persona, Score
 from core.systems.system import System
+
+R = TypeVar("R")
 
 SEEDS = 3  # replies sampled for each query
 _RIVALS = 9
@@ -44,8 +48,9 @@ def likelihood(
         # The support loss is a mean, so one reply would else move the weights as far as ten do.
         system = replace(system, card=replace(card, alpha=card.alpha * shots / corpus.shots))
     newcomers = [corpus.newcomer(speaker, shots=shots, friends=friends) for speaker in speakers]
-    pairs = zip(_personas(system, newcomers), speakers, strict=True)
-    return _result(corpus, speakers, [persona.score(corpus.held_out(s)) for persona, s in pairs])
+    held_out = [corpus.held_out(speaker) for speaker in speakers]
+    scores = _each_persona(system, newcomers, lambda n, persona: persona.score(held_out[n]))
+    return _result(corpus, speakers, scores)
 
 
 def measure(system: System, speakers: Sequence[str], friends: Friends = "real") -> Result:
@@ -59,18 +64,19 @@ def measure(system: System, speakers: Sequence[str], friends: Friends = "real") 
     pretrained = system.recipe.backbone.pretrained
     runs, matched = (_LM_SEEDS, _LM_MATCHED) if pretrained else (SEEDS, corpus.shots)
     losses = [np.zeros((rivals + 1, len(pairs))) for pairs in held_out]
-    scores: list[list[Score]] = []
-    written: list[tuple[str, ...]] = []
-    for number, persona in enumerate(_personas(system, newcomers)):
-        scores.append(persona.score(held_out[number]))
-        written += _write(persona, speakers[number], held_out[number], runs)
-        losses[number][0 if system.recipe.personal else slice(None)] = _nats(scores[-1])
+
+    def examine(number: int, persona: Persona) -> tuple[list[Score], list[tuple[str, ...]]]:
+        own = persona.score(held_out[number])
+        losses[number][0 if system.recipe.personal else slice(None)] = _nats(own)
         others = [(number + n) % len(speakers) for n in range(1, rivals + 1)]
         if system.recipe.personal and others:
             nats = iter(_nats(persona.score([p for n in others for p in held_out[n][:matched]])))
             for offset, other in enumerate(others, start=1):
                 losses[other][offset, :matched] = [next(nats) for _ in held_out[other][:matched]]
+        return own, _write(persona, speakers[number], held_out[number], runs)
 
+    scores, replies = zip(*_each_persona(system, newcomers, examine), strict=True)
+    written = list(chain.from_iterable(replies))
     result = _result(corpus, speakers, scores)
     counted = np.concatenate([np.arange(len(pairs)) < matched for pairs in held_out])
     match = speaker_match(np.hstack(losses)) * counted[:, None]
@@ -107,9 +113,14 @@ def speaker_match(losses: Floats) -> Floats:
     return means(best[0] / best.sum(axis=0))
 
 
-def _personas(system: System, newcomers: Sequence[Newcomer]) -> Iterator[Persona]:
-    personas, title = system.personas(newcomers), system.card.system
-    yield from tqdm(personas, title, len(newcomers), leave=False, disable=None, unit="newcomer")
+def _each_persona(
+    system: System, newcomers: Sequence[Newcomer], work: Callable[[int, Persona], R]
+) -> list[R]:
+    """`work` gets each newcomer's number and persona, perhaps from two threads at once."""
+    at_once = system._at_once if lanes.worth_it(system._model.device, system._dtype) else 1
+    done = lanes.each(lambda pair: work(*pair), enumerate(system.personas(newcomers)), at_once)
+    title = system.card.system
+    return list(tqdm(done, title, len(newcomers), leave=False, disable=None, unit="newcomer"))
 
 
 def _nats(scores: Sequence[Score]) -> list[float]:
