@@ -46,12 +46,14 @@ def start(corpus: str, systems: Sequence[str], preset: str) -> None:
         settings = {
             "PYTHONPATH": os.pathsep.join(paths),
             "FRIENDSHOT_HOME": str(workspace.home().resolve()),
+            "PYTHONUTF8": "1",
+            "TQDM_BAR_FORMAT": "{desc}: {n} of {total} done",  # a page shows it, as a line of text
         }
         with (folder / "output.log").open("wb") as log:
             subprocess.Popen(
                 [sys.executable, "-m", "core.jobs", corpus],
                 cwd=folder,
-                env=os.environ | settings | {"PYTHONUTF8": "1"},
+                env=os.environ | settings,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=log,

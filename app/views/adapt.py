@@ -124,7 +124,8 @@ def _stream(system: System, speaker: str, settings: _Settings, held_out: Sequenc
         key = f"{len(snapshots)} {bool(plain)}"
         figure = charts.support_curve(snapshots, settings.steps)
         support_chart.plotly_chart(figure, config=_QUIET, key=f"support {key}")
-        figure = charts.held_out_curve(snapshots, settings.steps, plain)
+        same_tokens = plan.comparable("ppl", system.card.system, plan.PLAIN)
+        figure = charts.held_out_curve(snapshots, settings.steps, plain if same_tokens else None)
         held_out_chart.plotly_chart(figure, config=_QUIET, key=f"held out {key}")
         baseline = [("Transformer", plain.reply, False)] if plain else []
         steps = [(f"Step {snapshot.step}", snapshot.reply, False) for snapshot in snapshots]

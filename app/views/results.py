@@ -44,10 +44,12 @@ def _scores(results: Results) -> None:
         name = partial(label_name, results)
         reference = link.select("against", "Mark differences from", systems, plan.OURS, name)
     own = ", ".join(name(system) for system in _GROUPS[group] if system in results.own)
+    mixed = not plan.comparable("ppl", reference, *{*_GROUPS[group]} & {*systems})
     note = (
         f"{results.replies[reference].newcomers} test newcomers. ± is half the 95% interval. ▲ and "
         f"▼ are above and below {name(reference)} beyond noise, by the paired test. Lower is "
         "better for bits per byte and perplexity. "
+        + "A pretrained model's perplexity is over other tokens: compare bits per byte. " * mixed
         + (f"Scored in your workspace: {own}." if own else "Bundled scores.")
     )
     tables.show(_marked(results, group, reference), note, measuring.dots(results))

@@ -84,7 +84,8 @@ def _effect(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> N
     if weights := models.persona(system, edited).friend_weights:
         ranked = sorted(weights.items(), key=lambda item: -item[1])
         trust = ", ".join(f"{corpus.handle(friend)} {weight:.2f}" for friend, weight in ranked)
-        st.html(f'<p class="fs-small">Weight of each friend: {text.said(trust)}</p>')
+        about = "How far its memory trusts each friend, from 0 (ignored) to 1"
+        st.html(f'<p class="fs-small">{about}: {text.said(trust)}</p>')
 
 
 def _chat(system: System, speaker: str, newcomer: Newcomer) -> None:
