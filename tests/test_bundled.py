@@ -56,7 +56,7 @@ def test_every_system_has_all_its_results(results, corpus):
     found = results[corpus]
     for name in plan.SYSTEMS:
         for kind, label in plan.jobs(name, bool(RECIPES[name].aggregator), shots=10):
-            assert label in getattr(found, kind) or (kind, label) == ("projection", "lm-pcm-ta")
+            assert label in getattr(found, kind)
         assert found.replies[name].whole and found.replies[name].newcomers == 150
 
 

@@ -27,7 +27,8 @@ def recommended(corpus: Corpus) -> tuple[list[str], str, str]:
     if corpus.training_pairs < SMALL:
         why = (
             f"With {corpus.training_pairs:,} pairs, a model trained from nothing will hardly write "
-            "sense. The pretrained systems already know the language, so use those to talk to. "
+            "sense. The pretrained systems already know English, so use those to talk to. For "
+            "another language, train them on a model that knows it, with `--set lm=NAME`. "
             "Friend memory is a quick first test of whether friends help."
         )
         return ["friend-memory", plan.PROMPT, "lm-friends"], "tiny", why
