@@ -45,8 +45,8 @@ class Server:
         self.process.wait()
 
 
-def chromium(playwright: Playwright) -> Browser:
+def chromium(playwright: Playwright, *flags: str) -> Browser:
     names = ("chromium", "chromium-browser", "google-chrome")
     return playwright.chromium.launch(
-        executable_path=next(filter(None, map(shutil.which, names)), None)
+        executable_path=next(filter(None, map(shutil.which, names)), None), args=flags
     )

@@ -1,6 +1,7 @@
 """Fixtures for the tests that use the app in a real browser."""
 
 import os
+from urllib.parse import urljoin
 
 import pytest
 from playwright.sync_api import Error, expect, sync_playwright
@@ -9,18 +10,24 @@ from benchmarks.serving import Server, chromium
 
 expect.set_options(timeout=90_000)
 MARKUP = '<img src=x onerror="window.ran=1"> **bold** $x$ :red[a] שלום'
+FLAGS = (
+    # Nothing gets out. Playwright's own way to block requests would turn the cache off.
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost",
+    "--disable-gpu-compositing",  # which emulates a GPU, at twice the cost
+)
 
 
 @pytest.fixture(scope="session")
 def browser():
+    """One profile for all tests, so that the app's scripts are fetched and compiled once."""
     with sync_playwright() as playwright:
         try:
-            launched = chromium(playwright)
+            launched = chromium(playwright, *FLAGS)
         except Error:
             if os.environ.get("CI"):
                 raise
             pytest.skip("needs Chromium: install it, or run `playwright install chromium`")
-        yield launched
+        yield launched.new_context(reduced_motion="reduce")
         launched.close()
 
 
@@ -36,14 +43,14 @@ def visit(browser):
     """Opens pages. The test fails if one shows an exception, or asks another host for anything."""
     pages, requests, errors = [], [], []
 
-    def visit(server, width=1280, **options):
-        viewport = {"width": width, "height": 900}
-        page = browser.new_page(base_url=server.address, viewport=viewport, **options)
+    def visit(server, width=1280):
+        page = browser.new_page()
+        page.set_viewport_size({"width": width, "height": 900})
+        goto = page.goto
+        page.goto = lambda url: goto(urljoin(server.address, url))
         page.set_default_timeout(90_000)
-        page.route(
-            lambda url: not url.startswith(server.address),
-            lambda route: (requests.append(route.request.url), route.abort()),
-        )
+        own = (server.address, "blob:", "data:")
+        page.on("request", lambda sent: sent.url.startswith(own) or requests.append(sent.url))
         page.on("pageerror", lambda error: errors.append(error))
         pages.append(page)
         return page

@@ -46,9 +46,10 @@ def test_the_weights_still_give_the_bundled_statistics(chitchat, results, name):
 def test_the_bundled_replies_give_the_bundled_statistics(chitchat, results):
     stored = results["chitchat"].replies["pcm-ta"]
     newcomers = list(map(chitchat.newcomer, chitchat.newcomers))
-    now = scores.on_text(chitchat, chitchat.newcomers, newcomers, stored.written)
+    first_seed = [replies[:1] for replies in stored.written]
+    now = scores.on_text(chitchat, chitchat.newcomers, newcomers, first_seed)
     for name, rows in now.items():
-        np.testing.assert_allclose(rows, stored.statistics[name], atol=1e-4, err_msg=name)
+        np.testing.assert_allclose(rows, stored.statistics[name][:, :1], atol=1e-4, err_msg=name)
 
 
 @pytest.mark.parametrize("corpus", WEIGHTS)

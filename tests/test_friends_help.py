@@ -21,6 +21,7 @@ def scores():
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(validation, "ALPHAS", (0.04,))  # less of the search, for all
             patch.setattr(validation, "STEPS", 3)
+            patch.setattr(validation, "_speakers", lambda _: corpus.validation_newcomers[:12])
             training.train(corpus, name, BUDGET, CPU)
         system = load_system(corpus, name, device="cpu")
         found[name] = likelihood(system, speakers)

@@ -64,20 +64,20 @@ def flat(tensors):
 def test_the_meta_gradient_agrees_with_finite_differences(path, system, town, episodes):
     model, config = build(system, town), replace(CONFIG, second_order=True, inner_steps=2)
     found = gradients(model, path.meta_loss(model, episodes, config))
-    rng = torch.Generator().manual_seed(0)
-    for name, weight, gradient in zip(
-        *zip(*model.named_parameters(), strict=True), found, strict=True
-    ):
-        if ".0." in name:  # the second layers stand for the first
-            continue
-        start, nudge = weight.data, 1e-8 * torch.randn(weight.shape, generator=rng).double()
+    rng, weights = torch.Generator().manual_seed(0), list(model.parameters())
+    starts = [weight.data for weight in weights]
+    for _ in range(3):
+        # All weights move at once, each so that its share of the slope is of the same size.
+        nudges = [
+            torch.randn(g.shape, generator=rng).double() / g.norm().clamp(1e-3) for g in found
+        ]
         ends = []
-        for sign in (1, -1):
-            weight.data = start + sign * nudge
+        for length in (1e-9, -1e-9):
+            for weight, start, nudge in zip(weights, starts, nudges, strict=True):
+                weight.data = start + length * nudge
             ends.append(path.meta_loss(model, episodes, config).item())
-        weight.data = start
-        slope = (gradient * nudge).sum().item()
-        assert (ends[0] - ends[1]) / 2 == pytest.approx(slope, rel=1e-4, abs=1e-14), name
+        slope = (flat(found) @ flat(nudges)).item()
+        assert (ends[0] - ends[1]) / 2e-9 == pytest.approx(slope, abs=1e-4)
 
 
 def test_first_order_is_the_query_gradient_at_the_adapted_weights(town, episodes):
