@@ -27,8 +27,8 @@ def recommended(corpus: Corpus) -> tuple[list[str], str, str]:
     if corpus.training_pairs < SMALL:
         why = (
             f"With {corpus.training_pairs:,} pairs, a model trained from nothing will hardly write "
-            "sense. The pretrained systems already know English, so use those to talk to. For "
-            "another language, train them on a model that knows it, with `--set lm=NAME`. "
+            "sense. The pretrained systems already know English, so use those to talk to. Another "
+            "language needs another model: see Pretrained models in docs/training.md. "
             "Friend memory is a quick first test of whether friends help."
         )
         return ["friend-memory", plan.PROMPT, "lm-friends"], "tiny", why
