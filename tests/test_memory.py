@@ -12,6 +12,7 @@ from core.data.memories import BLANK, FRIEND, OWN, preceding
 from core.data.tokenizer import Tokenizer
 from core.evaluation import style
 from core.systems.guards import Guarded, ended
+from core.systems.loading import locate
 from friendshot import Newcomer, Pair, load_system
 from tests.support import train, weights
 
@@ -31,10 +32,14 @@ def persona(memory, town):
 
 def test_it_takes_no_step_and_leaves_the_pooled_model_as_it_is(memory, town):
     assert [p.step for p in memory.adapt(town.newcomer(town.newcomers[0]), steps=5)] == [0]
-    from core.systems.loading import locate
-
     ours, pooled = (weights(locate(town, name)) for name in ("friend-memory", "pooled"))
     torch.testing.assert_close({name: ours[name] for name in pooled}, pooled, rtol=0, atol=0)
+
+
+def test_joint_training_moves_the_model_too(home, town):
+    ours = weights(train(town, "friend-memory", joint_lr=1e-3)[0])
+    pooled = weights(locate(town, "pooled"))
+    assert not any(torch.equal(ours[name], pooled[name]) for name in pooled)
 
 
 def test_its_own_and_its_friends_replies_each_lower_the_loss(memory, town):

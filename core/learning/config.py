@@ -58,7 +58,8 @@ class Config:
 
     # The memory
     memory_lr: float = 3e-2
-    memory_dropout: float = 0.25  # in the frozen model under it
+    memory_dropout: float = 0.25  # in the model under it
+    joint_lr: float = 0.0  # of the small model under it, which 0 freezes
 
     # The pretrained systems
     lm: str = DEFAULT_MODEL  # a name on the Hugging Face hub, or a folder
@@ -88,6 +89,7 @@ class Config:
             "cold_share",
             "ns_weight",
             "memory_dropout",
+            "joint_lr",
             "prompt_replies",
         }
         for name, value in vars(self).items():

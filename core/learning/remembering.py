@@ -28,6 +28,8 @@ class Remembered(Objective):
     def optimizer(self, model: Model) -> Optimizer:
         assert model.memory
         parts = [adam(model.memory.parameters(), self.config.memory_lr)]
+        if self.config.joint_lr:
+            parts.append(adam(model.backbone.parameters(), self.config.joint_lr))
         return Optimizer(model, parts)
 
     def _loss(self, model: Model, episodes: list[Episode], step: int) -> Tensor:

@@ -67,7 +67,8 @@ class Recipe:
         if self.backbone.pretrained:
             backbone: Backbone = Pretrained(config, bool(self.aggregator), rng)
         else:
-            backbone = self.backbone(vocabulary, *shape, rng).requires_grad_(not self.memory)
+            frozen = self.memory and not config.joint_lr
+            backbone = self.backbone(vocabulary, *shape, rng).requires_grad_(not frozen)
         if self.wide:
             assert isinstance(backbone, Transformer)
             ta = Aggregator(speakers, config.width, rng)
