@@ -43,7 +43,7 @@ def origin(system: System) -> str:
 
 def offer(model: str) -> None:
     """Even asking for the size leaves the machine, so that too waits for a click."""
-    text.notice(f"This needs the pretrained model {model}, which is not downloaded.")
+    text.notice(f"The pretrained systems need the model {model}, which is not downloaded.")
     key = f"size of {model}"
     with text.explained():
         if key not in st.session_state:
