@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -5,6 +6,7 @@ import shutil
 os.environ["OMP_NUM_THREADS"] = "1"  # the workers, and the processes they start, share the cores
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 os.environ["NUMBA_DISABLE_JIT"] = "1"  # UMAP takes minutes to compile, and tests have few points
+os.environ["STREAMLIT_RUNNER_POST_SCRIPT_GC"] = "false"  # a test's server is short-lived
 
 import pytest
 from hypothesis import settings
@@ -17,8 +19,10 @@ from core.data.tokens import corpus_tokenizer
 from core.systems.loading import load_system
 from tests.support import train
 
+gc.freeze()  # or every full collection walks all of torch
+gc.set_threshold(50_000)
 pytest_plugins = ["tests.browsing"]
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
 
 

@@ -83,7 +83,7 @@ def test_the_api_imports_no_streamlit_and_reports_no_torch(town):
     code = """if True:
         import sys, core.cli
         core.cli.main(["inspect", "--corpus", "town"])
-        assert core.cli.main(["results", "--corpus", "plays"]) == 0
+        assert core.cli.main(["results", "--corpus", "synthetic"]) == 0
         assert "torch" not in sys.modules
         import friendshot
         assert "streamlit" not in sys.modules"""

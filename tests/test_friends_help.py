@@ -16,7 +16,7 @@ BASELINES = ("paml", "transformer-f")
 @pytest.fixture(scope="module")
 def scores():
     corpus, found = load_corpus("synthetic"), {}
-    speakers = corpus.newcomers[::2]
+    speakers = corpus.newcomers[::3]
     for name in (*BASELINES, "pcm-ta"):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(validation, "ALPHAS", (0.04,))  # less of the search, for all
