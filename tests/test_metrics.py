@@ -1,6 +1,7 @@
 """The metrics against their reference implementations, and on worked examples."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from nltk.translate.nist_score import corpus_nist
 
-from core.evaluation import overlap, style
+from core.evaluation import overlap, style, workers
 from core.evaluation.embeddings import MARGINS, margin_shares
 from core.evaluation.metrics import METRICS, ratios
 from core.evaluation.result import Result
@@ -171,8 +172,12 @@ def test_a_system_that_ignores_the_speaker_matches_by_chance(home, town):
     assert found.whole and {len(replies) for replies in found.written} == {3}
 
 
-def test_two_lanes_measure_what_one_thread_does(system, town, request):
+def test_two_processes_measure_what_one_does(system, town, request, monkeypatch):
+    config = replace(system.card.config, speakers_at_once=2)
+    system = replace(system, card=replace(system.card, config=config))
     alone = measure(system, town.newcomers)
+    monkeypatch.setattr(workers, "_WORTH_IT", 1)
+    monkeypatch.setattr(type(system), "personas", None)  # so only a fresh process can do the work
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(2)
     shared = measure(system, town.newcomers)

@@ -1,5 +1,6 @@
 """Every system trains and answers, and differs from the others as its recipe says."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -58,6 +59,8 @@ def test_each_system_trains_and_reads_what_it_should(home, town, name):
     assert has_embeddings == ("friends" in EXPECTED[name] and name != "friend-memory")
     bare = system.persona(town.newcomer(speaker, shots=0, friends="none"))
     assert bare.reply("", context=["hi"], seed=1) == bare.reply("", context="hi", seed=1)
+    sent = pickle.loads(pickle.dumps(system))  # as to an evaluating process
+    assert sent.persona(town.newcomer(speaker)).loss(town.held_out(speaker)) == loss()
 
 
 @pytest.mark.parametrize("name", ["speaker-f-sn", "vhucm-f-sn"])

@@ -1,13 +1,11 @@
 """Runs a system on some newcomers, and gathers the statistics of every metric."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
-from itertools import chain
-from typing import TypeVar
+from functools import cache, partial
+from itertools import chain, islice
 
 import numpy as np
-from tqdm import tqdm
 
 from core.data.corpus import Corpus, Friends, Newcomer, Pair
 from core.evaluation import overlap, style
@@ -16,12 +14,12 @@ from core.evaluation.metrics import means
 from core.evaluation.plan import reply_seed
 from core.evaluation.result import Result
 from core.evaluation.store import Origin
-from core.evaluation.words import Ngram, Words, ngrams, words
-from core.learning import lanes
+from core.evaluation.words import Ngram, Words, slide, words
+from core.evaluation.workers import each_persona
 from core.systems.persona import Persona, Score
 from core.systems.system import System
 
-R = TypeVar("R")
+Replies = tuple[str, ...]  # to one query
 
 SEEDS = 3  # replies sampled for each query
 _RIVALS = 9
@@ -49,7 +47,7 @@ def likelihood(
         system = replace(system, card=replace(card, alpha=card.alpha * shots / corpus.shots))
     newcomers = [corpus.newcomer(speaker, shots=shots, friends=friends) for speaker in speakers]
     held_out = [corpus.held_out(speaker) for speaker in speakers]
-    scores = _each_persona(system, newcomers, lambda n, persona: persona.score(held_out[n]))
+    scores = each_persona(system, newcomers, partial(_score, held_out))
     return _result(corpus, speakers, scores)
 
 
@@ -58,24 +56,19 @@ def measure(system: System, speakers: Sequence[str], friends: Friends = "real") 
     corpus = system.corpus
     newcomers = [corpus.newcomer(speaker, friends=friends) for speaker in speakers]
     held_out = [corpus.held_out(speaker) for speaker in speakers]
-    # For each speaker, their replies' losses under their own persona and then under the rivals'.
-    # Where nothing adapts, all personas are one and the same, and the rivals' rows just repeat.
-    rivals = min(_RIVALS, len(speakers) - 1)
     pretrained = system.recipe.backbone.pretrained
     runs, matched = (_LM_SEEDS, _LM_MATCHED) if pretrained else (SEEDS, corpus.shots)
-    losses = [np.zeros((rivals + 1, len(pairs))) for pairs in held_out]
-
-    def examine(number: int, persona: Persona) -> tuple[list[Score], list[tuple[str, ...]]]:
-        own = persona.score(held_out[number])
-        losses[number][0 if system.recipe.personal else slice(None)] = _nats(own)
-        others = [(number + n) % len(speakers) for n in range(1, rivals + 1)]
-        if system.recipe.personal and others:
-            nats = iter(_nats(persona.score([p for n in others for p in held_out[n][:matched]])))
-            for offset, other in enumerate(others, start=1):
-                losses[other][offset, :matched] = [next(nats) for _ in held_out[other][:matched]]
-        return own, _write(persona, speakers[number], held_out[number], runs)
-
-    scores, replies = zip(*_each_persona(system, newcomers, examine), strict=True)
+    offsets = range(1, min(_RIVALS + 1, len(speakers)))
+    # Where nothing adapts, all personas are one and the same, and need not read others' replies.
+    read = offsets if system.recipe.personal else range(0)
+    examine = partial(_examine, speakers, held_out, read, matched, runs)
+    scores, as_rival, replies = zip(*each_persona(system, newcomers, examine), strict=True)
+    # For each speaker, their replies' losses under their own persona and then under the rivals'.
+    losses = [np.tile(_nats(own), (len(offsets) + 1, 1)) for own in scores]
+    for number, nats in enumerate(map(iter, as_rival)):
+        for offset in read:
+            row = losses[(number + offset) % len(speakers)][offset, :matched]
+            row[:] = list(islice(nats, len(row)))
     written = list(chain.from_iterable(replies))
     result = _result(corpus, speakers, scores)
     counted = np.concatenate([np.arange(len(pairs)) < matched for pairs in held_out])
@@ -87,6 +80,26 @@ def measure(system: System, speakers: Sequence[str], friends: Friends = "real") 
     return replace(result, statistics=statistics, written=written)
 
 
+def _score(held_out: Sequence[Sequence[Pair]], number: int, persona: Persona) -> list[Score]:
+    return persona.score(held_out[number])
+
+
+def _examine(
+    speakers: Sequence[str],
+    held_out: Sequence[Sequence[Pair]],
+    offsets: range,
+    matched: int,
+    runs: int,
+    number: int,
+    persona: Persona,
+) -> tuple[list[Score], list[float], list[Replies]]:
+    """Its own speaker's scores, its losses on those that many places on, and its replies."""
+    own = held_out[number]
+    others = [pair for n in offsets for pair in held_out[(number + n) % len(speakers)][:matched]]
+    nats = _nats(persona.score(others))
+    return persona.score(own), nats, _write(persona, speakers[number], own, runs)
+
+
 def _longest_runs(
     corpus: Corpus,
     newcomers: Sequence[Newcomer],
@@ -95,8 +108,7 @@ def _longest_runs(
 ) -> Floats:
     @cache
     def lines(speaker: str) -> str:
-        texts = corpus.texts(corpus.pairs.response[corpus.rows(speaker)])
-        return style.searchable(list(map(words, texts)))
+        return style.searchable(list(_said(corpus, speaker)))
 
     theirs = zip(newcomers, asked, strict=True)
     friends = [list(map(lines, newcomer.friends)) for newcomer, pairs in theirs for _ in pairs]
@@ -113,14 +125,8 @@ def speaker_match(losses: Floats) -> Floats:
     return means(best[0] / best.sum(axis=0))
 
 
-def _each_persona(
-    system: System, newcomers: Sequence[Newcomer], work: Callable[[int, Persona], R]
-) -> list[R]:
-    """`work` gets each newcomer's number and persona, perhaps from two threads at once."""
-    at_once = system._at_once if lanes.worth_it(system._model.device, system._dtype) else 1
-    done = lanes.each(lambda pair: work(*pair), enumerate(system.personas(newcomers)), at_once)
-    title = system.card.system
-    return list(tqdm(done, title, len(newcomers), leave=False, disable=None, unit="newcomer"))
+def _said(corpus: Corpus, speaker: str) -> Iterator[Words]:
+    return map(words, corpus.texts(corpus.pairs.response[corpus.rows(speaker)]))
 
 
 def _nats(scores: Sequence[Score]) -> list[float]:
@@ -135,9 +141,7 @@ def _result(corpus: Corpus, speakers: Sequence[str], scores: Sequence[Sequence[S
     return Result(np.repeat(speakers, counts), friends, statistics, [()] * len(rows))
 
 
-def _write(
-    persona: Persona, speaker: str, pairs: Sequence[Pair], runs: int
-) -> list[tuple[str, ...]]:
+def _write(persona: Persona, speaker: str, pairs: Sequence[Pair], runs: int) -> list[Replies]:
     """That many replies to each query."""
     seeds = [reply_seed(speaker, n) for n in range(runs * len(pairs))]
     replies = persona.replies([*pairs] * runs, seeds)
@@ -152,25 +156,23 @@ def on_text(
     asked: Sequence[Sequence[Pair]] = (),
 ) -> dict[str, Floats]:
     """The statistics of the metrics on replies to the held-out pairs, or to each one's `asked`."""
-
-    @cache
-    def said(speaker: str) -> list[Words]:
-        return list(map(words, corpus.texts(corpus.pairs.response[corpus.rows(speaker)])))
+    runs_of_replies = [list(map(words, texts)) for texts in zip(*written, strict=True)]
+    wanted = {run for reply in chain(*runs_of_replies) for run in slide(reply, style.COPIED_RUN)}
 
     @cache
     def runs(speaker: str) -> set[Ngram]:
-        return {run for text in said(speaker) for run in ngrams(text, style.COPIED_RUN)}
+        theirs = (slide(text, style.COPIED_RUN) for text in _said(corpus, speaker))
+        return wanted.intersection(chain.from_iterable(theirs))
 
     real, queries, histories, sources = [], [], [], []
     asked = asked or list(map(corpus.held_out, speakers))
     for speaker, newcomer, pairs in zip(speakers, newcomers, asked, strict=True):
         real += [words(pair.response) for pair in pairs]
         queries += [words(pair.query) for pair in pairs]
-        histories += [list(chain.from_iterable(said(speaker)))] * len(pairs)
+        histories += [list(chain.from_iterable(_said(corpus, speaker)))] * len(pairs)
         sources += [runs(speaker).union(*map(runs, newcomer.friends))] * len(pairs)
     lexicon = style.lexicon(corpus)
 
-    runs_of_replies = [list(map(words, texts)) for texts in zip(*written, strict=True)]
     by_seed = [
         {
             "bleu": overlap.bleu(replies, real),

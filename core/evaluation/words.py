@@ -1,7 +1,7 @@
 """The one tokenisation that all metrics on text share."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from sacrebleu.tokenizers.tokenizer_zh import TokenizerZh
@@ -21,10 +21,16 @@ def words(text: str) -> Words:
 
 @lru_cache(2**17)  # the tokenizer is slow, and most of what stands between spaces recurs
 def _split(piece: str) -> Words:
+    if piece.isascii() and piece.isalnum():
+        return [piece]
     # Its rules look at both neighbours of a mark, so that "at 5." needs something after it.
     found: str = _tokenize(f"_ {piece} _")
     return found.split()[1:-1]
 
 
+def slide(text: Words, n: int) -> Iterator[Ngram]:
+    return zip(*[text[start:] for start in range(n)], strict=False)
+
+
 def ngrams(text: Words, n: int) -> Counter[Ngram]:
-    return Counter(zip(*(text[start:] for start in range(n)), strict=False))
+    return Counter(slide(text, n))

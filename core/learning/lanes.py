@@ -1,15 +1,13 @@
-"""Deals speakers out between two threads, to find a batch's gradient or to evaluate them.
+"""Deals speakers out between two threads, to find a batch's gradient.
 
 One speaker's products are too small to share between cores: on two, they run about 1.6 times as
 fast as on one. Two halves of a batch, each on cores of its own, lose next to nothing.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from itertools import islice
 from threading import Barrier
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -18,22 +16,12 @@ from core.data.episodes import Episode
 from core.models.pcm import Model
 
 _LANES = 2
-T = TypeVar("T")
-R = TypeVar("R")
 
 
-def worth_it(device: torch.device, dtype: torch.dtype | None) -> bool:
+def _worth_it(device: torch.device, dtype: torch.dtype) -> bool:
     """On a GPU, or in bf16, the products are so quick that lanes would queue for Python's lock."""
     slow_products = device.type == "cpu" and dtype != torch.bfloat16
     return slow_products and torch.get_num_threads() % _LANES == 0
-
-
-def each(work: Callable[[T], R], items: Iterable[T], at_once: int) -> Iterator[R]:
-    """`map`, in lanes. Items are drawn that many at a time, while the lanes rest."""
-    rest = iter(items)
-    while some := list(islice(rest, at_once)):
-        run = _pool(torch.get_num_threads()).map if len(some) >= _LANES else map
-        yield from run(work, some)
 
 
 def add_gradient(
@@ -43,7 +31,7 @@ def add_gradient(
     dtype: torch.dtype,
 ) -> float:
     """`loss(episodes).backward()`, for a loss that is a sum over episodes. Gives its value."""
-    if not worth_it(model.device, dtype) or len(episodes) < _LANES:
+    if not _worth_it(model.device, dtype) or len(episodes) < _LANES:
         whole = loss(list(episodes))
         whole.backward()
         return whole.item()
@@ -56,7 +44,7 @@ def add_gradient(
 
     total = 0.0
     # Added up here, in a fixed order, so that the result does not depend on which lane ends first.
-    for value, gradients in each(work, _deal(episodes), _LANES):
+    for value, gradients in _pool(torch.get_num_threads()).map(work, _deal(episodes)):
         total += value
         for weight, gradient in zip(weights, gradients, strict=True):
             weight.grad = gradient if weight.grad is None else weight.grad.add_(gradient)

@@ -7,6 +7,7 @@ slower at these lengths. Shapes: N rows, R lines, L cells, B replies, H heads, D
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from core.models.packing import Batch, Side
@@ -100,7 +101,10 @@ class _Move(torch.autograd.Function):
 
 
 class Cache:
-    """What one decoder layer remembers while it writes B replies."""
+    """What one decoder layer remembers while it writes B replies.
+
+    For one token and no gradient, the fused kernel is the quicker.
+    """
 
     def __init__(self, memory: Tensor, source: Side, heads: int, max_tokens: int = 0) -> None:
         lines = source.cell_of_row[source.firsts] // source.row_in_cell.shape[1]
@@ -124,8 +128,9 @@ class Cache:
         self._past[:, :, :, self.length] = parts[1:, :, :, 0]
         self.length += 1
         keys, values = self._past[:, :, :, : self.length]
-        return attend(parts[0], keys, values).flatten(1)
+        return F.scaled_dot_product_attention(parts[0], keys, values).flatten(1)
 
     def attend_source(self, q: Tensor) -> Tensor:
         keys, values = self._memory
-        return attend(q.view(-1, *self._head), keys, values, self._bias).flatten(1)
+        q = q.view(-1, *self._head)
+        return F.scaled_dot_product_attention(q, keys, values, self._bias).flatten(1)

@@ -1,0 +1,91 @@
+"""Shares newcomers out between processes.
+
+A small model's products are so quick that a second thread gains next to nothing, whether it splits
+them or queues for Python's lock. A second process has no such trouble.
+"""
+
+import multiprocessing
+import os
+import pickle
+import signal
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from multiprocessing.connection import Connection
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Thread
+from typing import TypeVar
+
+import torch
+from tqdm import tqdm
+
+from core.data.corpus import Newcomer
+from core.errors import UserError
+from core.learning.device import tune_process
+from core.systems.persona import Persona
+from core.systems.system import System
+
+R = TypeVar("R")
+Work = Callable[[int, Persona], R]  # gets a newcomer's number and persona; it must pickle
+
+_MOST = 8  # processes, of about a gigabyte each
+_WORTH_IT = 4  # batches for each process, which takes seconds to start
+_job: Callable[[slice], Iterator]  # in a worker
+
+
+def each_persona(system: System, newcomers: Sequence[Newcomer], work: Work[R]) -> list[R]:
+    size, job = system._at_once, partial(_do, system, newcomers, work)
+    batches = [slice(first, first + size) for first in range(0, len(newcomers), size)]
+    count = min(torch.get_num_threads(), len(batches) // _WORTH_IT, _MOST)
+
+    def gather(done: Iterable[Iterable[R]]) -> list[R]:
+        shown = chain.from_iterable(done), system.card.system, len(newcomers)
+        return list(tqdm(*shown, leave=False, disable=None, unit="newcomer"))
+
+    if count < 2 or system.recipe.backbone.pretrained or system._model.device.type != "cpu":
+        return gather(map(job, batches))
+    context = multiprocessing.get_context("spawn")  # OpenMP does not survive a fork
+    lifeline, held = context.Pipe(duplex=False)
+    with TemporaryDirectory() as folder:
+        # Through a pipe, each worker would wait for the one before it to import torch.
+        path = Path(folder, "job")
+        path.write_bytes(pickle.dumps(job))
+        given = path, torch.get_num_threads() // count, lifeline
+        with ProcessPoolExecutor(count, context, _start, given) as pool, lifeline, held:
+            try:
+                # Not `map`, whose cancelled futures make Python 3.11 print a traceback on Ctrl-C.
+                futures = [pool.submit(_batch, batch) for batch in batches]
+                done = gather(future.result() for future in futures)
+            except BrokenProcessPool:
+                advice = "If memory ran out, use fewer, as with OMP_NUM_THREADS=1."
+                raise UserError(f"One of {count} evaluating processes died. {advice}") from None
+            pool.shutdown()
+    return done
+
+
+def _do(system: System, newcomers: Sequence[Newcomer], work: Work[R], batch: slice) -> Iterator[R]:
+    for number, persona in enumerate(system.personas(newcomers[batch]), batch.start):
+        yield work(number, persona)
+
+
+def _start(path: Path, threads: int, lifeline: Connection) -> None:
+    global _job
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to report
+
+    def follow_parent() -> None:
+        with suppress(EOFError, OSError):
+            lifeline.recv()  # returns once the parent has given up, or was killed
+        os._exit(1)
+
+    Thread(target=follow_parent, daemon=True).start()
+    tune_process()
+    torch.set_num_threads(threads)
+    _job = pickle.loads(path.read_bytes())
+
+
+def _batch(batch: slice) -> list:
+    return list(_job(batch))
