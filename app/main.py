@@ -1,5 +1,6 @@
 """The app's navigation: streamlit run app/main.py"""
 
+import os
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -8,6 +9,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 if str(ROOT) not in sys.path:
     sys.path.insert(0, str(ROOT))
+# By default torch's idle threads spin for milliseconds, on cores that the browser needs.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 import streamlit as st
 
