@@ -69,12 +69,18 @@ class Table:
         return "".join(f"| {' | '.join(line)} |\n" for line in lines).replace("*", r"\*")
 
     def latex(self) -> str:
-        """Needs the booktabs package."""
         body = self._laid_out("latex_booktabs").translate(_TEX)
         caption = self.title.partition(": ")[2] or self.title  # LaTeX numbers its tables itself
         caption = (caption[0].upper() if caption[0].isascii() else caption[0]) + caption[1:]
-        head = f"\\begin{{table*}}\n\\centering\\scriptsize\n\\caption{{{tex(caption)}}}"
-        return f"{head}\n{body}\n\\end{{table*}}\n"
+        lines = [
+            r"\begin{table*} % Needs booktabs and graphicx.",
+            r"\centering\small\setlength{\tabcolsep}{4pt}",
+            rf"\caption{{{tex(caption)}}}\smallskip",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",  # only shrinks
+            body + "}",
+            r"\end{table*}",
+        ]
+        return "\n".join(lines) + "\n"
 
     def csv(self) -> str:
         """A score is three columns, unrounded."""

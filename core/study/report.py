@@ -30,7 +30,7 @@ class Report:
 
     def latex(self) -> str:
         notes = f"\\noindent {tex(' '.join(self.notes))}\n"
-        return "\n".join(["% Needs booktabs.", notes, *(table.latex() for table in self.tables)])
+        return "\n".join([notes, *(table.latex() for table in self.tables)])
 
 
 def report(study: Study) -> Report:
