@@ -32,15 +32,15 @@ from core.systems.system import System
 R = TypeVar("R")
 Work = Callable[[int, Persona], R]  # gets a newcomer's number and persona; it must pickle
 
-_MOST = 8  # processes, of about a gigabyte each
-_WORTH_IT = 4  # batches for each process, which takes seconds to start
+_MOST = 4  # processes, of about a gigabyte each
+_WORTH_IT = 8  # batches; a process takes seconds to start
 _job: Callable[[slice], Iterator]  # in a worker
 
 
 def each_persona(system: System, newcomers: Sequence[Newcomer], work: Work[R]) -> list[R]:
     size, job = system._at_once, partial(_do, system, newcomers, work)
     batches = [slice(first, first + size) for first in range(0, len(newcomers), size)]
-    count = min(torch.get_num_threads(), len(batches) // _WORTH_IT, _MOST)
+    count = min(torch.get_num_threads(), _MOST) if len(batches) >= _WORTH_IT else 1
 
     def gather(done: Iterable[Iterable[R]]) -> list[R]:
         shown = chain.from_iterable(done), system.card.system, len(newcomers)
