@@ -205,3 +205,5 @@ def test_from_an_uploaded_table_to_a_trained_model_and_a_reply(visit, server):
         "e => e.value || e.closest('[data-testid]').innerText"
     )
     jobs.stop("club")
+    page.get_by_role("link", name="Compare", exact=True).click()
+    expect(page.locator(".fs-card").first).to_have_attribute("data-system", "friend-memory")

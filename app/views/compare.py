@@ -17,6 +17,7 @@ from core.evaluation import plan
 from core.evaluation.metrics import bits_per_byte
 from core.evaluation.store import Results
 from core.evaluation.trace import later_replies
+from core.systems.loading import trained_systems
 from core.systems.system import System
 
 _ORDER = ("Table 1", "Past the paper", "Context models", "Ablations")
@@ -127,7 +128,8 @@ def page() -> None:
     st.html(f'<div class="fs-real">{text.exchange(pair.query, f"<b>Real reply</b> {real}")}</div>')
 
     slots, below = {}, {}
-    for group in _ORDER:
+    known = {*trained_systems(corpus), *results.replies}
+    for group in sorted(_ORDER, key=lambda g: known.isdisjoint(plan.GROUPS[g])):  # empty ones last
         text.heading(group)
         with st.container(key=f"cards-{_ORDER.index(group)}"):
             for name in plan.GROUPS[group]:

@@ -96,7 +96,8 @@ def _ended(corpus: Corpus, job: jobs.Job) -> None:
 
 def _ready(corpus: Corpus, job: jobs.Job) -> None:
     if ready := [name for name in job.systems if name in trained_systems(corpus)]:
-        navigation.go("what_if", "Talk to a newcomer", system=ready[0])
+        best = next((name for name in ("lm-friends", plan.PROMPT) if name in ready), ready[0])
+        navigation.go("what_if", "Talk to a newcomer", system=best)
 
 
 def _curves(corpus: Corpus) -> None:
