@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from core.data.corpus import Corpus
 from core.evaluation.bootstrap import Floats
 from core.evaluation.metrics import means, ratios
-from core.evaluation.words import Ngram, Words, ngrams, words
+from core.evaluation.words import Ngram, Words, ngrams, slide, words
 
 STOP_WORDS = 100
 _LEXICON_TEXTS = 20_000
@@ -32,7 +32,7 @@ def copy_rate(replies: Sequence[Words], sources: Sequence[Set[Ngram]]) -> Floats
     """The share of words that lie in a run of COPIED_RUN found among that reply's `sources`."""
 
     def copied(reply: Words, runs: Set[Ngram]) -> int:
-        starts = (at for at in range(len(reply)) if tuple(reply[at : at + COPIED_RUN]) in runs)
+        starts = (at for at, run in enumerate(slide(reply, COPIED_RUN)) if run in runs)
         return len({at + offset for at in starts for offset in range(COPIED_RUN)})
 
     counts = [copied(*pair) for pair in zip(replies, sources, strict=True)]
