@@ -95,8 +95,8 @@ def _ended(corpus: Corpus, job: jobs.Job) -> None:
 
 
 def _ready(corpus: Corpus, job: jobs.Job) -> None:
-    if ready := [name for name in job.systems if name in trained_systems(corpus)]:
-        best = next((name for name in ("lm-friends", plan.PROMPT) if name in ready), ready[0])
+    ready = {*job.systems} & {*trained_systems(corpus)}
+    if best := next((name for name in (*plan.TO_TALK_TO, *job.systems) if name in ready), None):
         navigation.go("what_if", "Talk to a newcomer", system=best)
 
 

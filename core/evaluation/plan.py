@@ -30,6 +30,7 @@ GROUPS = {
     "Context models": CONTEXT,
     "Past the paper": BEYOND,
 }
+TO_TALK_TO = ("lm-friends", PROMPT)  # those whose replies read best, the best first
 WITH_MEMORY = ("friend-memory", "lm-friends")
 
 CONTROLS = ("strangers", "none")
