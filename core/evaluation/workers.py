@@ -1,7 +1,7 @@
 """Shares newcomers out between processes.
 
-A small model's products are so quick that a second thread gains next to nothing, whether it splits
-them or queues for Python's lock. A second process has no such trouble.
+A small model samples with products so quick that a second thread gains next to nothing, whether it
+splits them or queues for Python's lock. A second process has no such trouble.
 """
 
 import multiprocessing
