@@ -22,7 +22,7 @@ from tests.support import train
 gc.freeze()  # or every full collection walks all of torch
 gc.set_threshold(50_000)
 pytest_plugins = ["tests.browsing"]
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
 
