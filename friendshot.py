@@ -9,8 +9,8 @@ print(persona.reply("What are you studying?", seed=0))
 """
 
 from core.data.corpus import Corpus, Newcomer, Pair
-from core.data.sources import load_corpus
 from core.errors import UserError
+from core.importing.sources import load_corpus
 from core.systems.attribution import Attribution, Share
 from core.systems.loading import load_system
 from core.systems.persona import Persona, Score

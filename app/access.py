@@ -6,8 +6,8 @@ from functools import cache
 import streamlit as st
 
 from app.widgets import text
-from core import passphrase
 from core.addresses import is_local_visit
+from core.workspace import passphrase
 
 _COOKIE = "friendshot_owner"
 _DOOR = passphrase.Door()

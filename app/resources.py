@@ -13,11 +13,12 @@ import streamlit as st
 from core import workspace
 from core.analysis.cases import Catalogue, Sampling
 from core.analysis.marks import Overlaps
-from core.data import homophily, sources
+from core.data import homophily
 from core.data.corpus import Corpus, Newcomer, Pair
 from core.evaluation import store, tables
 from core.evaluation.formats import Table
 from core.evaluation.store import Results
+from core.importing import sources
 
 _BY_CONTENT: dict[Any, Any] = {
     Corpus: lambda corpus: (str(corpus.folder), corpus.fingerprint, repr(corpus.members)),

@@ -4,8 +4,8 @@ import streamlit as st
 
 from app import link, resources
 from app.widgets import text
-from core.data import plays, sources
 from core.data.corpus import Corpus
+from core.importing import plays, sources
 
 _PLAYS = "plays"
 

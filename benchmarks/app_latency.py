@@ -17,8 +17,8 @@ from playwright.sync_api import Browser, Page, sync_playwright
 
 from benchmarks.serving import Server, chromium
 from core.data.corpus import Corpus
-from core.data.sources import load_corpus
 from core.evaluation import plan
+from core.importing.sources import load_corpus
 
 ROUNDS = 3
 _ALL_DONE = f"cards('done').length == {len(plan.OVERALL)}"

@@ -20,8 +20,8 @@ import torch
 from benchmarks import peers
 from core.data.corpus import Corpus
 from core.data.episodes import Episode, Sampler
-from core.data.sources import load_corpus
 from core.data.tokens import TrainingTokens, corpus_tokenizer
+from core.importing.sources import load_corpus
 from core.learning import fast, lanes
 from core.learning.config import Config
 from core.learning.device import pick_device, pick_dtype, tune_process

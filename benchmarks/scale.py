@@ -19,10 +19,10 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 from core.data.episodes import Sampler
-from core.data.sources import load_corpus
-from core.data.store import write_corpus
-from core.data.synthetic import synthetic
 from core.data.tokens import TrainingTokens, corpus_tokenizer
+from core.importing.sources import load_corpus
+from core.importing.store import write_corpus
+from core.importing.synthetic import synthetic
 from core.learning.config import PRESETS
 
 SIZES = {"small": (2_890, 202_000), "large": (28_900, 2_020_000)}  # speakers, pairs

@@ -12,10 +12,10 @@ import pytest
 from hypothesis import settings
 
 from core.cli import main
-from core.data.sources import load_corpus
-from core.data.store import write_corpus
-from core.data.synthetic import synthetic
 from core.data.tokens import corpus_tokenizer
+from core.importing.sources import load_corpus
+from core.importing.store import write_corpus
+from core.importing.synthetic import synthetic
 from core.systems.loading import load_system
 from tests.support import train
 

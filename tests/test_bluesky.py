@@ -8,8 +8,8 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from core.cli import main
-from core.collect import xrpc
-from core.data.sources import load_corpus
+from core.importing import xrpc
+from core.importing.sources import load_corpus
 
 RING = 14  # each follows the two before and the two after, and 0 also follows a celebrity
 SHY, CELEBRITY = 5, 99

@@ -7,10 +7,10 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from core.data.messages import Source
-from core.data.sources import load_corpus
-from core.data.store import write_corpus
-from core.data.synthetic import synthetic
+from core.importing.messages import Source
+from core.importing.sources import load_corpus
+from core.importing.store import write_corpus
+from core.importing.synthetic import synthetic
 from tests.browsing import MARKUP, settled
 from tests.support import train
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from core import workspace
-from core.data.sources import load_corpus
 from core.evaluation import plan, scores, store, tables
+from core.importing.sources import load_corpus
 from core.learning import checkpoint
 from core.systems.loading import load_system
 from core.systems.recipes import RECIPES

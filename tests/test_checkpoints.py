@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from core import workspace
-from core.data.sources import load_corpus
-from core.data.store import write_corpus
-from core.data.synthetic import synthetic
 from core.errors import Unusable
+from core.importing.sources import load_corpus
+from core.importing.store import write_corpus
+from core.importing.synthetic import synthetic
 from core.learning import checkpoint
 from core.systems.loading import bundle, load_system
 from tests.support import weights

@@ -2,7 +2,7 @@ import pytest
 
 from core.cli import main
 from core.data.homophily import homophily
-from core.data.sources import load_corpus
+from core.importing.sources import load_corpus
 from tests.support import ROOT, start, train, train_flags
 
 

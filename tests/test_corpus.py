@@ -5,16 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from core.data import store
 from core.data.ego import ego_network
 from core.data.handles import handles
 from core.data.homophily import homophily
-from core.data.masking import mask
-from core.data.messages import Source
-from core.data.sources import load_corpus, stored_corpora
-from core.data.synthetic import synthetic
 from core.data.tokenizer import END, START, Example, Tokenizer
 from core.errors import UserError
+from core.importing import store
+from core.importing.masking import mask
+from core.importing.messages import Source
+from core.importing.sources import load_corpus, stored_corpora
+from core.importing.synthetic import synthetic
 
 TOKENIZER = Tokenizer.train(["the cat sat on the mat", "你好，世界"] * 5, 300)  # noqa: RUF001
 
@@ -138,6 +138,6 @@ def test_a_damaged_or_newer_corpus_says_so(home):
     (folder / "pairs.parquet").write_bytes(b"junk")
     with pytest.raises(UserError, match="damaged"):
         load_corpus("town")
-    (folder / "corpus.json").write_text(json.dumps({"format": store.FORMAT + 1}))
+    (folder / "corpus.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(UserError, match="newer Friendshot"):
         load_corpus("town")

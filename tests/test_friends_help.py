@@ -2,8 +2,8 @@
 
 import pytest
 
-from core.data.sources import load_corpus
 from core.evaluation.scores import likelihood
+from core.importing.sources import load_corpus
 from core.systems import training, validation
 from core.systems.loading import load_system
 from tests.support import CPU

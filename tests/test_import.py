@@ -14,14 +14,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from core.cli import main
-from core.data import importing, pseudonyms, store
 from core.data.handles import hidden_id
-from core.data.importing import Target, import_files
-from core.data.messages import Message
-from core.data.readers import files, table
-from core.data.readers.options import Options
-from core.data.sources import load_corpus, stored_corpora
 from core.evaluation import scores
+from core.importing import pipeline, pseudonyms, store
+from core.importing.messages import Message
+from core.importing.pipeline import Target, import_files
+from core.importing.readers import files, table
+from core.importing.readers.options import Options
+from core.importing.sources import load_corpus, stored_corpora
 from friendshot import UserError, load_system
 from tests.exports import CHINESE, HEADER, SPEAKERS, delimited, messages
 from tests.support import train
@@ -272,7 +272,7 @@ REFUSED = {
     "Line 3 of a.csv has a stray quote": ("a.csv", 'speaker,text\na,b\na,"oh\nb,no'),
     "rounded by a spreadsheet": ("a.csv", "speaker,text\n1.23457E+17,b"),
     "Two different messages have the id 1": ("a.csv", "id,speaker,text\n1,a,b\n1,c,d"),
-    "over 100,000 characters": ("a.csv", "speaker,text\na," + "b" * (importing.MAX_CHARACTERS + 1)),
+    "over 100,000 characters": ("a.csv", "speaker,text\na," + "b" * (pipeline.MAX_CHARACTERS + 1)),
     "a.jsonl nests deeper": ("a.jsonl", '{"a":' * 10**5),
     "a.json nests deeper": ("a.json", "[" * 10**6),
     "Line 2 of a.jsonl is not JSON": ("a.jsonl", '{"speaker": "a", "text": "b"}\n{"spe'),

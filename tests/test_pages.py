@@ -8,9 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 from core.analysis import pins
-from core.data.sources import load_corpus
 from core.evaluation import plan, store
 from core.evaluation.trace import later_replies
+from core.importing.sources import load_corpus
 from friendshot import Newcomer, Pair, load_system
 from tests.browsing import MARKUP, settled
 
@@ -168,7 +168,7 @@ def test_the_plays_are_offered_and_their_results_need_no_download(visit, server)
 
 
 def test_from_an_uploaded_table_to_a_trained_model_and_a_reply(visit, server):
-    from core import jobs
+    from core.workspace import jobs
     from tests.exports import delimited, messages
 
     page = visit(server)

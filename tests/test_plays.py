@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from core.cli import main
-from core.data import plays
-from core.data.readers import tei
-from core.data.sources import load_corpus
 from core.errors import UserError
+from core.importing import plays
+from core.importing.readers import tei
+from core.importing.sources import load_corpus
 
 
 def play(body, header=""):

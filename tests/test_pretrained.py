@@ -11,9 +11,9 @@ import torch
 from core import download
 from core.cli import main
 from core.data.episodes import Sampler
-from core.data.sources import load_corpus
 from core.errors import UserError
 from core.evaluation import plan, scores, store
+from core.importing.sources import load_corpus
 from core.learning import fast
 from core.learning.config import configure
 from core.models import frozen_lm, lm_kernels, pretrained

@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks.serving import Server
-from core import passphrase
 from core.study import ratings, store
+from core.workspace import passphrase
 from tests.support import invented_study
 
 pytestmark = pytest.mark.xdist_group("study")

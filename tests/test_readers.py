@@ -7,9 +7,9 @@ from contextlib import closing
 import pytest
 import zstandard
 
-from core.data import links, store
-from core.data.readers import formats
-from core.data.readers.options import Options
+from core.importing import links, store
+from core.importing.readers import formats
+from core.importing.readers.options import Options
 
 
 def written(path, content):

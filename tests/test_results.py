@@ -10,12 +10,12 @@ import torch
 
 from core import workspace
 from core.cli import main
-from core.data.store import write_corpus
-from core.data.synthetic import synthetic
 from core.evaluation import embeddings, plan, reproduce, scores, store, tables
 from core.evaluation.bootstrap import Difference, Estimate
 from core.evaluation.formats import Score, Table
 from core.evaluation.metrics import METRICS
+from core.importing.store import write_corpus
+from core.importing.synthetic import synthetic
 from core.systems.recipes import RECIPES
 from friendshot import load_system
 from tests.support import MICRO, train

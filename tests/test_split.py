@@ -12,13 +12,13 @@ from hypothesis import given, reject
 from hypothesis import strategies as st
 
 from core.data.episodes import Sampler
-from core.data.messages import Message, Source
 from core.data.retrieval import Retriever
-from core.data.sources import load_corpus
-from core.data.store import write_corpus
 from core.data.tokenizer import Tokenizer
 from core.data.tokens import TrainingTokens, corpus_tokenizer
 from core.errors import UserError
+from core.importing.messages import Message, Source
+from core.importing.sources import load_corpus
+from core.importing.store import write_corpus
 from tests.support import train, weights
 
 

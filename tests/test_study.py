@@ -16,7 +16,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from core import passphrase
 from core.addresses import is_local_visit
 from core.cli import main
 from core.errors import UserError
@@ -24,6 +23,7 @@ from core.study import design, ratings, statistics, store
 from core.study.protocol import Protocol
 from core.study.rater import BadLink, Rater
 from core.study.report import report
+from core.workspace import passphrase
 from tests.support import invented_study
 
 pytestmark = pytest.mark.xdist_group("study")

@@ -14,7 +14,7 @@ from urllib.request import urlopen
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
-from core.data.sources import load_corpus
+from core.importing.sources import load_corpus
 from tests.support import ROOT, train_flags
 
 pytestmark = pytest.mark.xdist_group("bundled")

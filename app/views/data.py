@@ -6,10 +6,11 @@ import streamlit as st
 
 from app import link, navigation, resources, selection
 from app.widgets import colours, plots, text, training, upload
-from core.data import homophily, members
+from core.data import homophily
 from core.data.corpus import Corpus
 from core.data.graph import FAN_OUT
 from core.data.typed import pairs_from_lines
+from core.importing import members
 
 _PARTS = ["This corpus", "Add a member", "Import your own"]
 _MOST = 20  # friends, in the histogram's last bar

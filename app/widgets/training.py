@@ -4,13 +4,14 @@ import streamlit as st
 
 from app import navigation, resources
 from app.widgets import controls, measuring, plots, tables, text
-from core import download, jobs
+from core import download
 from core.analysis import advice, standings
 from core.data.corpus import Corpus
 from core.evaluation import plan
 from core.learning.runs import run_folders
 from core.systems.loading import trained_systems
 from core.systems.recipes import RECIPES
+from core.workspace import jobs
 
 _BUSY = ("running", "stopping")
 _PRESETS = {"tiny": "tiny: quick and rough", "demo": "demo: as the bundled models"}

@@ -8,10 +8,10 @@ import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from app.widgets import text
-from core.data import importing, sources
-from core.data.readers import formats, table
-from core.data.readers.options import Options
 from core.errors import UserError
+from core.importing import pipeline, sources
+from core.importing.readers import formats, table
+from core.importing.readers.options import Options
 
 _AUTOMATIC = "automatic"
 # How the flags that an error may name are called in this form.
@@ -57,7 +57,7 @@ def form() -> None:
     chosen = {role: st.session_state.get(f"column {role} {files}", _AUTOMATIC) for role in roles}
     columns = {role: column for role, column in chosen.items() if column != _AUTOMATIC}
     if pressed:
-        target = importing.Target(name, shots, replace, keep_names)
+        target = pipeline.Target(name, shots, replace, keep_names)
         try:
             with st.spinner("Importing", show_time=True):
                 account = _import(
@@ -86,17 +86,17 @@ def _optional(label: str, options: list[str]) -> Any:
 def _import(
     uploads: list[UploadedFile],
     graph: UploadedFile | None,
-    target: importing.Target,
+    target: pipeline.Target,
     options: Options,
     format: str | None,
-) -> importing.Account:
+) -> pipeline.Account:
     if not target.name:
         raise UserError("Give the corpus a name.")
     with tempfile.TemporaryDirectory(prefix="friendshot-") as folder:
         export = Path(folder, "the upload")
         paths = [_saved(upload, export / str(n)) for n, upload in enumerate(uploads)]
         follows = _saved(graph, Path(folder)) if graph else None
-        return importing.import_files(
+        return pipeline.import_files(
             paths[0] if len(paths) == 1 else export, target, options, format, follows
         )
 

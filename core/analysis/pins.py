@@ -10,8 +10,8 @@ from core.analysis.cases import Answer, Case, Sampling
 from core.analysis.marks import Mark
 from core.data.corpus import Pair
 from core.errors import UserError
+from core.workspace import migrations
 
-FORMAT = 1
 MAX_NOTE = 2000  # characters
 
 
@@ -20,7 +20,7 @@ def pin(case: Case) -> None:
     if len(case.note) > MAX_NOTE:
         raise UserError(f"A note can have {MAX_NOTE:,} characters at most.")
     name = hashlib.sha256(repr(replace(case, note="")).encode()).hexdigest()[:16]
-    content = json.dumps({"format": FORMAT, **asdict(case)}, indent=1)
+    content = json.dumps(migrations.stamped("pin", asdict(case)), indent=1)
     workspace.write_file(_folder(case.corpus) / f"{name}.json", content.encode())
 
 
@@ -31,11 +31,10 @@ def pinned(corpus: str) -> list[Path]:
 
 def read(path: Path) -> Case:
     try:
-        fields = json.loads(path.read_bytes())
-        if fields.pop("format") > FORMAT:
-            raise UserError(f"{path} was made by a newer Friendshot. Upgrade it.")
+        fields = migrations.upgraded("pin", json.loads(path.read_bytes()), path)
         pair = Pair(**fields["pair"] | {"context": tuple(fields["pair"]["context"])})
-        return Case(**fields | {"pair": pair, "answers": tuple(map(_answer, fields["answers"]))})
+        fields |= {"pair": pair, "answers": tuple(map(_answer, fields["answers"]))}
+        return Case(**fields)
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise UserError(f"The pin {path} is damaged. Delete it.") from error
 

@@ -14,13 +14,14 @@ import pyarrow.parquet as pq
 from core.data.graph import Graph
 from core.data.handles import hidden_id, stable_hash
 from core.data.split import Ints
-from core.data.store import FORMAT
 from core.errors import UserError
+from core.workspace import migrations
 
 if TYPE_CHECKING:
     import networkx as nx
 
-MEMBERS, MEMBERS_FORMAT = "members.json", 1
+MEMBERS = "members.json"
+MAX_CHARACTERS = 100_000  # in one message; a model reads only `max_tokens` of it
 Friends = Literal["real", "strangers", "none"]
 
 
@@ -58,9 +59,8 @@ class Corpus:
         self.folder = folder
         self.name = folder.name
         try:
-            card = json.loads((folder / "corpus.json").read_bytes())
-            if card["format"] > FORMAT:
-                raise UserError(f"The corpus {self.name} needs a newer Friendshot. Upgrade it.")
+            stored = json.loads((folder / "corpus.json").read_bytes())
+            card = migrations.upgraded("corpus", stored, f"The corpus {self.name}")
             self.shots: int = card["shots"]
             self.fingerprint: str = card["fingerprint"]
             self.withheld_pairs: int = card["withheld"]  # they answer a newcomer
@@ -220,9 +220,7 @@ class Corpus:
         try:
             if not path.exists():
                 return []
-            saved = json.loads(path.read_bytes())
-            if saved["format"] > MEMBERS_FORMAT:
-                raise UserError(f"{path} was made by a newer Friendshot. Upgrade it.")
+            saved = migrations.upgraded("members", json.loads(path.read_bytes()), path)
             return [
                 {k: member[k] for k in ("name", "replies", "friends")}
                 for member in saved["members"]

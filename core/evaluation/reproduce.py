@@ -7,10 +7,10 @@ from typing import Any, cast
 import pyarrow as pa
 
 from core.data.corpus import Corpus, Friends
-from core.data.sources import load_corpus, stored_corpora
-from core.data.store import write_corpus
-from core.data.synthetic import synthetic
 from core.evaluation import embeddings, plan, scores, store
+from core.importing.sources import load_corpus, stored_corpora
+from core.importing.store import write_corpus
+from core.importing.synthetic import synthetic
 from core.learning import checkpoint
 from core.learning.cluster import Cluster
 from core.learning.config import configure

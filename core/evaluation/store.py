@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from core import workspace
-from core.data.sources import load_corpus, stored_corpora
 from core.errors import UserError
 from core.evaluation.result import Result
+from core.importing.sources import load_corpus, stored_corpora
 
 FORMAT = 2  # 1 lacks `habits`, `sharpness` and `phrases`, whose defaults stand in
 Kind = Literal["replies", "gamma", "projection"]

@@ -14,8 +14,8 @@ from core import workspace
 from core.errors import UserError
 from core.study import design, questions
 from core.study.protocol import Protocol
+from core.workspace import migrations
 
-FORMAT = 1
 MAX_TEXT = 2000  # characters in a comment or a reason
 _SCHEMA = f"""
 CREATE TABLE study (protocol TEXT, systems TEXT, fingerprint TEXT,
@@ -30,7 +30,7 @@ CREATE TABLE tasks (rater INTEGER, position INTEGER, block INTEGER, item INTEGER
     PRIMARY KEY (rater, position));
 CREATE TABLE ratings (rater INTEGER, position INTEGER, answer TEXT, skipped TEXT, comment TEXT,
     seconds REAL, saved TEXT DEFAULT CURRENT_TIMESTAMP, PRIMARY KEY (rater, position));
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = {migrations.FORMATS["study"]};
 """
 PRACTICE = -1  # its block
 
@@ -49,8 +49,7 @@ class Study:
             known = f"Choose from: {', '.join(names())}." if names() else "There is none yet."
             raise UserError(f"There is no study {name}. {known}")
         ((version,),) = self.ask("PRAGMA user_version")
-        if version > FORMAT:
-            raise Unavailable(f"The study {name} was made by a newer Friendshot. Upgrade it.")
+        migrations.require_known("study", version, f"The study {name}", Unavailable)
         (row,) = self.ask("SELECT * FROM study")
         self.protocol = Protocol(**json.loads(row["protocol"]))
         self.systems: dict[str, dict[str, str]] = json.loads(row["systems"])

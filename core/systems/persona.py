@@ -10,9 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from core.data.corpus import Pair
+from core.data.corpus import MAX_CHARACTERS, Pair
 from core.data.memories import FRIEND
-from core.data.messages import MAX_CHARACTERS
 from core.data.split import CONTEXT_TURNS
 from core.data.tokenizer import Example, Tokenizer
 from core.errors import UserError

@@ -1,0 +1,59 @@
+"""What all commands share: how one is declared, the common flags, and what one gives back."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+_SHARED: dict[str, dict] = {
+    "corpus": {"default": "chitchat", "help": "chitchat (default), plays, synthetic or yours"},
+    "system": {"default": "pcm-ta", "type": str.lower, "help": "default: pcm-ta"},
+    "device": {"default": "auto", "choices": ["auto", "cpu", "cuda", "mps"]},
+    "friends": {
+        "default": "real",
+        "choices": ["real", "strangers", "none"],
+        "help": "strangers and none are controls",
+    },
+    "set": {
+        "action": "append",
+        "default": [],
+        "metavar": "NAME=VALUE",
+        "help": "change a setting, as in --set second_order=true; docs/training.md lists them",
+    },
+    "tables": {
+        "type": Path,
+        "metavar": "FOLDER",
+        "help": "write the tables there, as Markdown, CSV and LaTeX",
+    },
+    "name": {"required": True, "help": "what to call the corpus"},
+    "shots": {"type": int, "default": 10, "help": "size of a support set (default: 10)"},
+    "keep-names": {"action": "store_true", "help": "do not give the speakers pseudonyms"},
+    "url": {"default": "http://127.0.0.1:8501", "help": "the app's address, for the links"},
+    "replace": {"action": "store_true", "help": "replace a corpus of that name"},
+}
+
+
+class Report(NamedTuple):
+    text: str  # for people
+    data: dict[str, Any]  # for --json
+
+
+class Commands:
+    """The subcommands of a parser."""
+
+    def __init__(self, parent: ArgumentParser) -> None:
+        self._parsers = parent.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def add(
+        self, name: str, run: Callable[[Namespace], Report | None] | None, help: str, *shared: str
+    ) -> ArgumentParser:
+        """`shared` names the common flags that it takes. Without `run`, it only groups others."""
+        parser = self._parsers.add_parser(
+            name, help=help, description=help[0].upper() + help[1:] + "."
+        )
+        for flag in shared:
+            parser.add_argument(f"--{flag}", **_SHARED[flag])
+        if run:
+            parser.set_defaults(run=run)
+            parser.add_argument("--json", action="store_true", help="print one JSON object")
+        return parser

@@ -1,0 +1,129 @@
+"""The commands that describe, generate and change corpora."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from core.cli.command import Commands, Report
+
+if TYPE_CHECKING:
+    from core.data.corpus import Corpus
+    from core.importing import pipeline
+
+
+def add_commands(commands: Commands) -> None:
+    sub = commands.add("inspect", inspect, "describe a corpus", "corpus")
+    sub.add_argument("--newcomers", action="store_true", help="list the test newcomers")
+
+    sub = commands.add("member", member, "add someone who joined later", "corpus")
+    sub.add_argument("name", metavar="NAME")
+    sub.add_argument(
+        "--reply",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="'message => their reply', or the reply alone; repeat it",
+    )
+    sub.add_argument("--friends", nargs="+", default=[], metavar="SPEAKER")
+    sub.add_argument("--remove", action="store_true", help="take them out again")
+
+    sub = commands.add(
+        "synthesize", synthesize, "generate a corpus of communities", "name", "shots", "replace"
+    )
+    sub.add_argument("--speakers", type=int, default=1200, help="default: 1200")
+    sub.add_argument("--pairs", type=int, help="default: 40 for each speaker")
+    sub.add_argument("--homophily", type=float, default=0.9, help="from 0 to 1 (default: 0.9)")
+    sub.add_argument("--seed", type=int, default=0, help="default: 0")
+
+
+def inspect(args: Namespace) -> Report:
+    from core.importing.sources import load_corpus
+
+    return _describe(load_corpus(args.corpus), args.newcomers)
+
+
+def synthesize(args: Namespace) -> Report:
+    from core.importing import store
+    from core.importing.synthetic import synthetic
+
+    pairs = 40 * args.speakers if args.pairs is None else args.pairs
+    source = synthetic(args.speakers, pairs, args.homophily, args.seed)
+    store.write_corpus(args.name, source, args.shots, args.replace)
+    return made(args.name)
+
+
+def member(args: Namespace) -> Report:
+    from core.data.typed import pairs_from_lines
+    from core.importing import members
+    from core.importing.sources import load_corpus
+
+    corpus = load_corpus(args.corpus)
+    if args.remove:
+        members.remove(corpus, args.name)
+        return Report(f"Removed {args.name}.", {"removed": args.name})
+    members.add(corpus, args.name, pairs_from_lines("\n".join(args.reply)), args.friends)
+    text = f"Added {args.name}. Name them with --speaker, or pick them in the app."
+    return Report(text, {"speaker": args.name})
+
+
+def made(name: str, account: pipeline.Account | None = None) -> Report:
+    from core.importing.sources import load_corpus
+
+    corpus = load_corpus(name)
+    text, data = _describe(corpus, list_newcomers=False)
+    parts = [
+        text,
+        f"Next: friendshot train --corpus {corpus.name} --system friend-memory --preset tiny",
+    ]
+    if account:
+        parts.insert(0, "\n".join(account.lines()))
+        data["report"] = asdict(account)
+    return Report("\n\n".join(parts), data)
+
+
+def _describe(corpus: Corpus, list_newcomers: bool) -> Report:
+    from core.data.homophily import homophily, verdict
+
+    alike = homophily(corpus)
+    kept = len(corpus.pairs.speaker)
+    data = {
+        "corpus": corpus.name,
+        "fingerprint": corpus.fingerprint,
+        "speakers": len(corpus.speakers),
+        "pairs": kept + corpus.withheld_pairs,
+        "edges": len(corpus.graph.edges),
+        "shots": corpus.shots,
+        "training_speakers": len(corpus.training_speakers),
+        "training_pairs": corpus.training_pairs,
+        "withheld_pairs": corpus.withheld_pairs,
+        "newcomers": corpus.newcomers,
+        "validation_newcomers": corpus.validation_newcomers,
+        "homophily": alike and alike.ratio,
+    }
+    unused = sum(corpus.role(speaker) == "unused" for speaker in corpus.speakers)
+    lines = [
+        f"{corpus.name} (fingerprint {corpus.fingerprint})",
+        f"  speakers   {data['speakers']:,}: {data['training_speakers']:,} for training, "
+        f"{len(corpus.validation_newcomers)} validation and {len(corpus.newcomers)} test newcomers"
+        + (f", {unused:,} with no reply to train on" if unused else ""),
+        f"  pairs      {data['pairs']:,}: {corpus.training_pairs:,} for training, "
+        f"{kept - corpus.training_pairs:,} by newcomers, "
+        f"{corpus.withheld_pairs:,} withheld as they answer a newcomer",
+        f"  edges      {data['edges']:,}",
+        f"  shots      {corpus.shots}",
+    ]
+    if alike:
+        lines.append(
+            f"  homophily  {alike.ratio:.2f}: word similarity {alike.friends:.3f} between friends, "
+            f"{alike.strangers:.3f} between strangers, over {alike.edges:,} friendships"
+        )
+    lines.append(verdict(corpus, alike))
+    if list_newcomers:
+        width = max(len(corpus.handle(speaker)) for speaker in corpus.newcomers)
+        lines.append(f"\n{'newcomer':{width}}  friends  id")
+        lines += sorted(
+            f"{corpus.handle(s):{width}}  {len(corpus.friends(s)):7}  {s}" for s in corpus.newcomers
+        )
+    return Report("\n".join(lines), data)

@@ -1,0 +1,28 @@
+"""Fetches a pretrained language model, once the user has seen its size."""
+
+import sys
+from argparse import Namespace
+
+from core import download as hub
+from core.cli.command import Commands, Report
+from core.errors import UserError
+
+
+def add_commands(commands: Commands) -> None:
+    sub = commands.add("download", download, "get the pretrained language model")
+    sub.add_argument("model", nargs="?", metavar="MODEL", help=f"default: {hub.DEFAULT_MODEL}")
+    sub.add_argument("--yes", action="store_true", help="do not ask first")
+
+
+def download(args: Namespace) -> Report:
+    model = args.model or hub.DEFAULT_MODEL
+    if not hub.is_here(model):
+        offer = f"{model} is a download of {hub.size(model) / 1e6:,.0f} MB from Hugging Face."
+        if not (args.yes or sys.stdin.isatty()):
+            raise UserError(f"{offer} Add --yes to get it.")
+        print(offer, "" if args.yes else "Get it? [y/N] ", end="\n" * args.yes, file=sys.stderr)
+        if not (args.yes or sys.stdin.readline().strip().lower() in ("y", "yes")):
+            raise UserError("Nothing was downloaded.")
+        hub.download(model)
+    folder = hub.folder(model)
+    return Report(f"{model} is in {folder}", {"model": model, "folder": str(folder)})

@@ -1,0 +1,80 @@
+"""The commands that make a corpus from other people's data."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from core.cli.command import Commands, Report
+from core.cli.corpora import made
+from core.errors import Stopped, UserError
+from core.importing.xrpc import SERVICE
+
+if TYPE_CHECKING:
+    from core.importing import pipeline
+
+
+def add_commands(commands: Commands) -> None:
+    about = "make a corpus from a file, a folder or a ZIP archive"
+    sub = commands.add("import", import_, about, "name", "shots", "replace", "keep-names")
+    sub.add_argument("source", metavar="SOURCE", type=Path)
+    formats = "pairs, messages, convokit, reddit, slack, discord, telegram, weibo or tei"
+    sub.add_argument("--format", help=f"{formats} (default: it is recognised)")
+    sub.add_argument("--follows", type=Path, metavar="FILE", help="two columns: follower, followed")
+    sub.add_argument("--undirected", action="store_true", help="each follow is a friendship")
+    sub.add_argument(
+        "--column",
+        action="append",
+        default=[],
+        metavar="ROLE=NAME",
+        help="say which column is which, as in --column speaker=Author",
+    )
+    sub.add_argument("--dates", choices=["day-first", "month-first"], help="how to read 01/02/2024")
+    sub.add_argument("--encoding", help="default: it is recognised")
+
+    about = "make a corpus from a service's mutual follows and replies"
+    sub = commands.add("collect", collect, about, "shots", "replace", "keep-names")
+    sub.add_argument("network", choices=["bluesky"])
+    sub.add_argument("handles", nargs="+", metavar="HANDLE", help="the accounts to start from")
+    sub.add_argument("--name", default="bluesky", help="what to call the corpus (default: bluesky)")
+    sub.add_argument("--speakers", type=int, default=300, help="default: 300")
+    sub.add_argument("--posts", type=int, default=500, help="of each speaker (default: 500)")
+    sub.add_argument("--service", default=SERVICE, metavar="URL")
+
+
+def import_(args: Namespace) -> Report:
+    from core.importing import pipeline
+    from core.importing.readers.options import Options
+
+    columns = {}
+    for mapping in args.column:
+        role, _, name = mapping.partition("=")
+        if not name.strip():
+            raise UserError(
+                f"--column takes a role and a name, as in speaker=Author, not {mapping!r}."
+            )
+        columns[role.strip().lower().replace("-", "_")] = name
+    options = Options(columns, args.dates, args.encoding, args.undirected)
+    account = pipeline.import_files(args.source, _target(args), options, args.format, args.follows)
+    return made(args.name, account)
+
+
+def collect(args: Namespace) -> Report:
+    from core.importing import bluesky, pipeline, store
+
+    store.require_free(args.name, args.shots, args.replace)
+    with bluesky.collection(args.name, args.service) as collection:
+        try:
+            collection.walk(args.handles, args.speakers, args.posts)
+        except KeyboardInterrupt:
+            raise Stopped("Run the same command to go on.") from None
+        account = pipeline.import_source(collection.source(), _target(args), "bluesky")
+    account.notes.append(f"What was fetched, with real names, is in {bluesky.path(args.name)}.")
+    return made(args.name, account)
+
+
+def _target(args: Namespace) -> pipeline.Target:
+    from core.importing import pipeline
+
+    return pipeline.Target(args.name, args.shots, args.replace, args.keep_names)

@@ -1,0 +1,144 @@
+"""The commands that train and use systems."""
+
+from __future__ import annotations
+
+import logging
+import textwrap
+from argparse import Namespace
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from core.cli.command import Commands, Report
+from core.errors import Stopped
+
+if TYPE_CHECKING:
+    from core.data.corpus import Corpus
+    from core.systems.attribution import Attribution
+    from core.systems.system import System
+
+log = logging.getLogger("friendshot")
+
+
+def add_commands(commands: Commands) -> None:
+    sub = commands.add(
+        "train", train, "train a system, and its start", "corpus", "system", "device", "set"
+    )
+    sub.add_argument("--preset", choices=["tiny", "demo", "paper"], help="default: demo")
+    sub.add_argument("--steps", type=int, help="default: the preset's")
+    sub.add_argument("--seed", type=int, help="default: 0")
+    sub.add_argument("--resume", action="store_true", help="go on with the latest run")
+
+    sub = commands.add(
+        "reply", reply, "reply as a newcomer would", "corpus", "system", "device", "friends"
+    )
+    sub.add_argument("text", metavar="TEXT", help="the message to answer")
+    sub.add_argument("--speaker", help="an id or a handle (default: the first newcomer)")
+    sub.add_argument(
+        "--context",
+        action="append",
+        default=[],
+        metavar="TURN",
+        help="an earlier turn, for the context models; repeat it, oldest first",
+    )
+    sub.add_argument("--seed", type=int, default=0, help="default: 0")
+    sub.add_argument("--top-k", type=int, default=5, help="default: 5")
+    sub.add_argument("--temperature", type=float, default=1.0, help="default: 1")
+    sub.add_argument(
+        "--copy-limit",
+        type=int,
+        default=8,
+        metavar="N",
+        help="most tokens in a row that a memory repeats from one message (default: 8; 0 lifts it)",
+    )
+    sub.add_argument("--explain", action="store_true", help="say where each token came from")
+
+    sub = commands.add("bundle", bundle, "copy a run to checkpoints/", "corpus", "system")
+    sub.add_argument("--results", action="store_true", help="copy the corpus's results instead")
+
+
+def train(args: Namespace) -> Report | None:
+    from core.importing.sources import load_corpus
+    from core.learning.cluster import join
+    from core.learning.config import configure, parse_setting
+    from core.learning.device import pick_device, tune_process
+    from core.learning.objectives import Objective
+    from core.systems import training
+    from core.systems.recipes import recipe
+
+    length = (recipe(args.system).objective or Objective).steps
+    flags = {"preset": args.preset, length: args.steps, "seed": args.seed}
+    changes = {name: value for name, value in flags.items() if value is not None}
+    changes |= map(parse_setting, args.set)
+    configure(changes)  # a mistake should not have to wait for a download
+    tune_process()
+    with join(pick_device(args.device)) as cluster:
+        if not cluster.leads:
+            log.setLevel(logging.WARNING)
+        corpus = load_corpus(args.corpus)
+        try:
+            folder, card = training.train(corpus, args.system, changes, cluster, args.resume)
+        except Stopped as stop:
+            raise Stopped(f"{stop} Add --resume to the same command to go on.") from None
+    text = f"Trained {card.system} on {card.corpus}: {folder}\n"
+    text += f"Validation loss {card.validation_loss:.4f} nats per token"
+    if card.step:
+        text += f", with the weights of step {card.step}"
+    if card.inner_steps:
+        text += f". Adaptation: alpha {card.alpha}, steps {card.inner_steps}"
+    return Report(text + ".", {"folder": str(folder), **asdict(card)}) if cluster.leads else None
+
+
+def reply(args: Namespace) -> Report:
+    from core.importing.sources import load_corpus
+
+    corpus = load_corpus(args.corpus)
+    speaker = corpus.speakers[corpus.number(args.speaker or corpus.newcomers[0])]
+    persona = load(corpus, args.system, args.device).persona(
+        corpus.newcomer(speaker, friends=args.friends)
+    )
+    sampling = {"seed": args.seed, "top_k": args.top_k, "temperature": args.temperature}
+    limit = args.copy_limit or None
+    text = persona.reply(args.text, context=args.context, copy_limit=limit, **sampling)
+    handle = corpus.handle(speaker)
+    lines = [f"{handle}: {text}"]
+    data: dict[str, Any] = {"reply": text, "speaker": speaker, "handle": handle}
+    if args.explain:
+        found = persona.explain(args.text, text)
+        data["attribution"] = list(map(asdict, found))
+        data["friend_weights"] = persona.friend_weights
+        lines += ["", *(_sources(corpus, each) for each in found if each.token)]
+    return Report("\n".join(lines), data)
+
+
+def _sources(corpus: Corpus, found: Attribution) -> str:
+    from core.systems.attribution import Share
+
+    def source(share: Share) -> str:
+        who = f" {corpus.handle(share.speaker)}" if share.speaker else ""
+        quote = f" {textwrap.shorten(share.message, 40)!r}" if share.message else ""
+        return f"{share.share:.0%} {share.source}{who}{quote}"
+
+    return f"{found.token!r:14} " + ", ".join(source(s) for s in found.shares if s.share >= 0.1)
+
+
+def bundle(args: Namespace) -> Report:
+    from core.evaluation import plan, store
+    from core.importing.sources import load_corpus
+    from core.systems import loading
+
+    corpus = load_corpus(args.corpus)
+    if args.results:
+        dial = filter(store.has_own, plan.DIAL if corpus.name == plan.DIAL_OF else ())
+        folder, *_ = [store.bundle(name) for name in (corpus.name, *dial)]
+    else:
+        folder = loading.bundle(corpus, args.system)
+    return Report(f"Wrote {folder}", {"folder": str(folder)})
+
+
+def load(corpus: Corpus, name: str, device: str) -> System:
+    from core.systems import loading
+
+    system = loading.load_system(corpus, name, device=device)
+    if not system.card.finished:
+        log.warning("Using step %d of an unfinished run of %s.", system.card.step, name)
+    return system

@@ -1,1 +1,0 @@
-"""Collects a community from a service: its mutual follows, and its replies."""

@@ -1,0 +1,1 @@
+"""From exports, downloads and generators to a stored corpus."""

@@ -1,0 +1,172 @@
+"""Walks outward over mutual follows. Each page is saved with its cursor, so a walk can go on."""
+
+import logging
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from core import workspace
+from core.errors import UserError
+from core.importing import xrpc
+from core.importing.messages import Message, Source
+from core.importing.readers import times
+from core.workspace import migrations
+
+MAX_SPEAKERS = 50_000
+_PAGE = 100  # the most that the lexicons allow
+_MOST_FOLLOWS = 5000  # of one account, each way
+_OPTED_OUT = "!no-unauthenticated"
+_METHODS = {
+    "follows": "app.bsky.graph.getFollows",
+    "followers": "app.bsky.graph.getFollowers",
+    "feed": "app.bsky.feed.getAuthorFeed",
+}
+_SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS speakers (did TEXT UNIQUE, handle TEXT);
+CREATE TABLE IF NOT EXISTS neighbours (did TEXT, list TEXT, other TEXT, handle TEXT,
+    UNIQUE (did, list, other));
+CREATE TABLE IF NOT EXISTS pages (did TEXT, list TEXT, cursor TEXT, count INTEGER,
+    PRIMARY KEY (did, list));
+CREATE TABLE IF NOT EXISTS posts (uri TEXT PRIMARY KEY, did TEXT, text TEXT, parent TEXT, root TEXT,
+    time REAL);
+PRAGMA user_version = {migrations.FORMATS["collection"]};
+"""
+log = logging.getLogger("friendshot")
+
+
+def path(name: str) -> Path:
+    return workspace.home() / "collections" / f"{workspace.corpus_name(name)}.sqlite"
+
+
+@contextmanager
+def collection(name: str, service: str) -> Iterator["Collection"]:
+    file = path(name)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(sqlite3.connect(file)) as database:
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            migrations.require_known("collection", version, file)
+            database.executescript(_SCHEMA)
+            yield Collection(database, service)
+    except sqlite3.Error as error:
+        raise UserError(f"Can't use {file}: {error}.") from error
+    except (LookupError, TypeError, AttributeError) as error:
+        raise UserError(
+            f"{service} does not answer as Bluesky's lexicons say ({error!r})."
+        ) from error
+
+
+class Collection:
+    def __init__(self, database: sqlite3.Connection, service: str) -> None:
+        self._database, self._service = database, service
+
+    def walk(self, handles: Sequence[str], speakers: int, posts: int) -> None:
+        if not (1 <= speakers <= MAX_SPEAKERS and posts >= 1):
+            raise UserError(f"--speakers runs from 1 to {MAX_SPEAKERS:,}, and --posts starts at 1.")
+        for handle in handles:
+            actor = handle.strip().rstrip("/").rpartition("/")[2].removeprefix("@")
+            profile = xrpc.query(self._service, "app.bsky.actor.getProfile", actor=actor)
+            if _opted_out(profile):
+                raise UserError(
+                    f"{actor} has opted out of being shown to logged-out users. Start from someone "
+                    "else."
+                )
+            self._admit([(profile["did"], profile["handle"])], MAX_SPEAKERS)
+        number = 1
+        while row := self._database.execute(
+            "SELECT did FROM speakers WHERE rowid = ?", [number]
+        ).fetchone():
+            (did,) = row
+            log.info("Speaker %d of %d so far", number, self._count())
+            self._fetch(did, "follows", _MOST_FOLLOWS)
+            if self._count() < speakers:
+                self._fetch(did, "followers", _MOST_FOLLOWS)
+                mutual = (
+                    "SELECT other, handle FROM neighbours WHERE did = ? "
+                    "GROUP BY other HAVING count(*) = 2 ORDER BY min(rowid)"
+                )
+                self._admit(self._database.execute(mutual, [did]).fetchall(), speakers)
+            self._fetch(did, "feed", posts)
+            number += 1
+
+    def source(self) -> Source:
+        """A post by someone who was not collected is a query by nobody."""
+        ask = self._database.execute
+        posts = ask(
+            "SELECT uri, speakers.did, text, parent, root, time FROM posts LEFT JOIN speakers "
+            "USING (did) ORDER BY uri"
+        )
+        follows = (
+            "SELECT did, other FROM neighbours "
+            "WHERE list = 'follows' AND other IN (SELECT did FROM speakers)"
+        )
+        names = dict(ask("SELECT did, handle FROM speakers").fetchall())
+        return Source((Message(*row) for row in posts), names, ask(follows).fetchall())
+
+    def _count(self) -> int:
+        return int(self._database.execute("SELECT count(*) FROM speakers").fetchone()[0])
+
+    def _admit(self, accounts: Sequence[tuple[str, str]], most: int) -> None:
+        with self._database:
+            for account in accounts:
+                if self._count() < most:
+                    self._database.execute("INSERT OR IGNORE INTO speakers VALUES (?, ?)", account)
+
+    def _fetch(self, did: str, kind: str, most: int) -> None:
+        state = self._database.execute(
+            "SELECT cursor, count FROM pages WHERE did = ? AND list = ?", [did, kind]
+        )
+        cursor, count = state.fetchone() or ("", 0)  # a cursor of None is the end
+        while cursor is not None and count < most:
+            limit = min(_PAGE, most - count)
+            try:
+                page = xrpc.query(
+                    self._service, _METHODS[kind], actor=did, limit=limit, cursor=cursor
+                )
+            except xrpc.Refused:
+                page = {kind: []}
+            with self._database:
+                for entry in page[kind]:
+                    if kind == "feed":
+                        self._keep_posts(entry)
+                    elif not _opted_out(entry):
+                        values = did, kind, entry["did"], entry["handle"]
+                        self._database.execute(
+                            "INSERT OR IGNORE INTO neighbours VALUES (?, ?, ?, ?)", values
+                        )
+                # A page can be empty and still not be the last.
+                cursor, count = page.get("cursor") or None, count + limit
+                self._database.execute(
+                    "REPLACE INTO pages VALUES (?, ?, ?, ?)", (did, kind, cursor, count)
+                )
+
+    def _keep_posts(self, entry: dict[str, Any]) -> None:
+        if "reason" in entry:  # a repost
+            return
+        for post in (entry["post"], entry.get("reply", {}).get("parent", {})):
+            # A parent that is deleted or blocked has no record.
+            if "record" in post and not (_opted_out(post) or _opted_out(post["author"])):
+                links = (
+                    post["record"].get("reply", {}).get(end, {}).get("uri")
+                    for end in ("parent", "root")
+                )
+                text = str(post["record"].get("text", "")).encode(errors="ignore").decode()
+                # `createdAt` is whatever its author's program claims.
+                values = (
+                    post["uri"],
+                    post["author"]["did"],
+                    text,
+                    *links,
+                    times.seconds(post["indexedAt"]),
+                )
+                self._database.execute(
+                    "INSERT OR IGNORE INTO posts VALUES (?, ?, ?, ?, ?, ?)", values
+                )
+
+
+def _opted_out(view: dict[str, Any]) -> bool:
+    return any(
+        label["val"] == _OPTED_OUT and not label.get("neg") for label in view.get("labels", ())
+    )

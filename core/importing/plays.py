@@ -1,0 +1,42 @@
+"""Fetches the Victorian plays of the Digital Lacy Project (CC0), pinned to one commit."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from http.client import HTTPException
+from pathlib import Path
+from urllib.request import urlopen
+
+from core import workspace
+from core.errors import UserError
+from core.importing.readers.tei import MAX_BYTES
+
+URL = "https://raw.githubusercontent.com/lb42/Lacy/7b7ca12410ed0c487a6d5661ca723dca460e4554/TEI"
+MEGABYTES = 20
+
+
+def checksums() -> dict[str, str]:
+    lines = Path(__file__).with_suffix(".sha256").read_text(encoding="utf-8").splitlines()
+    return {name: checksum for checksum, name in map(str.split, lines)}
+
+
+def download(url: str, files: Mapping[str, str], progress: Callable[[], object]) -> Path:
+    """Fetch each file that is not here yet, so that a broken download goes on where it stopped."""
+    folder = workspace.home() / "downloads" / "plays"
+    for name, checksum in files.items():
+        path = folder / name
+        if not (path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() == checksum):
+            workspace.write_file(path, _fetch(f"{url}/{name}", checksum))
+        progress()
+    return folder
+
+
+def _fetch(url: str, checksum: str) -> bytes:
+    remedy = "Try again, or import a copy with `friendshot import FOLDER --name plays`."
+    try:
+        with urlopen(url, timeout=30) as response:
+            content: bytes = response.read(MAX_BYTES)
+    except (OSError, HTTPException) as error:
+        raise UserError(f"Can't download {url}: {error}. {remedy}") from error
+    if hashlib.sha256(content).hexdigest() != checksum:
+        raise UserError(f"{url} does not match its checksum. {remedy}")
+    return content

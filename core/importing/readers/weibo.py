@@ -1,0 +1,76 @@
+"""The database of dataabc/weibo-crawler, weibodata.db."""
+
+import html
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from core.errors import UserError
+from core.importing.messages import Message, Source
+from core.importing.readers import files
+from core.importing.readers.options import Options
+from core.importing.readers.rows import plain
+
+SUFFIXES = (".db", ".sqlite", ".sqlite3")
+_ANSWERS = re.compile(r"\s*回复\s*@([^:\uff1a]{1,60})[:\uff1a]")
+
+
+def read(path: Path, options: Options) -> Source:
+    def messages() -> Iterator[Message]:
+        for file in files.listing(path, *SUFFIXES):
+            files.check_size(file)
+            try:
+                with closing(
+                    sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True)
+                ) as database:
+                    yield from _messages(database, source)
+            except sqlite3.Error as error:
+                raise UserError(
+                    f"Can't read {file.name} ({error}). Give weibo-crawler's weibodata.db, with "
+                    "comments: its CSV files lack who wrote them."
+                ) from error
+
+    source = Source(messages())
+    return source
+
+
+def _messages(database: sqlite3.Connection, source: Source) -> Iterator[Message]:
+    def table(name: str, screen_name: str) -> Iterator[dict[str, str]]:
+        # A table, and not a view, which could run for ever.
+        if not database.execute(
+            "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", [name]
+        ).fetchone():
+            return
+        # Ids grow with time, and its own times are often relative, as in "3分钟前".
+        cursor = database.execute(f"SELECT * FROM {name} ORDER BY CAST(id AS INTEGER)")
+        for values in cursor:
+            row = {
+                column[0]: plain(value)
+                for column, value in zip(cursor.description, values, strict=True)
+            }
+            if not row["user_id"]:
+                source.dropped["are by a deleted account"] += 1
+                continue
+            source.names[row["user_id"]] = row["name"] = row.get(screen_name) or row["user_id"]
+            yield row | {"text": _plain(row["text"])}
+
+    for post in table("weibo", "screen_name"):
+        yield Message(f"post {post['id']}", post["user_id"], post["text"], None, post["id"])
+    latest: dict[tuple[str, str], str] = {}  # by thread and by name
+    for comment in table("comments", "user_screen_name"):
+        id, text = comment["id"], comment["text"]
+        root = comment["root_id"] if comment["root_id"] not in ("", "0") else id
+        parent = f"post {comment['weibo_id']}" if root == id else root
+        if answers := _ANSWERS.match(text):  # the only trace of whom a comment in a thread answers
+            name = answers[1].strip()
+            parent, text = latest.get((root, name), f"a comment by {name}"), text[answers.end() :]
+        latest[root, comment["name"]] = id
+        yield Message(id, comment["user_id"], text, parent, comment["weibo_id"])
+
+
+def _plain(text: str) -> str:
+    """Unless the crawler was told to strip it, text is HTML, with pictures for emoji."""
+    text = re.sub(r"""<img\b[^<>]*?alt=["']?(\[[^\]<>]*\])[^<>]*>""", r"\1", text)
+    return html.unescape(re.sub(r"</?[a-z][^<>]*>", "", text))

@@ -1,0 +1,118 @@
+"""Trains and scores in a process of its own, one for a corpus, which outlives its starter."""
+
+import _thread
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from core import workspace
+from core.errors import UserError
+from core.workspace import migrations
+
+_STARTING = 20  # seconds in which a new process must have taken its lock
+_ENDINGS = {"0": "finished", "130": "stopped"}
+
+
+@dataclass(frozen=True)
+class Job:
+    systems: list[str]
+    preset: str
+    state: str  # running, stopping, stopped, finished or failed
+    doing: str  # the last line of its output
+
+
+def start(corpus: str, systems: Sequence[str], preset: str) -> None:
+    """What an earlier job finished is not done again, and what it began goes on."""
+    folder = _folder(corpus)
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "starting.lock"):
+        if (job := status(corpus)) and job.state in ("running", "stopping"):
+            raise UserError(f"{corpus} is already being trained on. Stop that first.")
+        for name in ("stop", "exit", "began"):
+            (folder / name).unlink(missing_ok=True)
+        asked = migrations.stamped("job", {"systems": list(systems), "preset": preset})
+        workspace.write_file(folder / "job.json", json.dumps(asked).encode())
+        paths = [str(workspace.BUNDLED.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+        settings = {
+            "PYTHONPATH": os.pathsep.join(paths),
+            "FRIENDSHOT_HOME": str(workspace.home().resolve()),
+            "PYTHONUTF8": "1",
+            "TQDM_BAR_FORMAT": "{desc}: {n} of {total} done",  # a page shows it, as a line of text
+        }
+        with (folder / "output.log").open("wb") as log:
+            subprocess.Popen(
+                [sys.executable, "-m", "core.cli.job", corpus],
+                cwd=folder,
+                env=os.environ | settings,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=log,
+                start_new_session=True,
+                creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
+            )
+
+
+def stop(corpus: str) -> None:
+    (_folder(corpus) / "stop").touch()
+
+
+def status(corpus: str) -> Job | None:
+    folder = _folder(corpus)
+    try:
+        asked = json.loads((folder / "job.json").read_bytes())
+        with (folder / "output.log").open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 4000))
+            lines = log.read().decode(errors="replace").strip().splitlines()
+    except (OSError, ValueError):
+        return None
+    if _is_alive(folder) and not (folder / "exit").exists():
+        state = "stopping" if (folder / "stop").exists() else "running"
+    elif (folder / "exit").exists():
+        state = _ENDINGS.get((folder / "exit").read_text(), "failed")
+    else:
+        state = "stopped"  # it was killed, or the machine went down
+    return Job(asked["systems"], asked["preset"], state, lines[-1] if lines else "Starting")
+
+
+def _is_alive(folder: Path) -> bool:
+    if not (folder / "began").exists():
+        return time.time() - (folder / "job.json").stat().st_mtime < _STARTING
+    with suppress(Timeout), FileLock(folder / "running.lock", timeout=0.2):
+        return False
+    return True
+
+
+def _folder(corpus: str) -> Path:
+    return workspace.home() / "jobs" / workspace.corpus_name(corpus)
+
+
+def run(corpus: str, work: Callable[[list[str], str], int]) -> None:
+    """The job's own process. `work` takes the systems and the preset, and gives an exit code."""
+    folder = _folder(corpus)
+
+    def watch() -> None:
+        while not (folder / "stop").exists():
+            time.sleep(0.2)
+        _thread.interrupt_main()  # as Ctrl-C does, on every platform
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background process ignores it
+    asked, code = json.loads((folder / "job.json").read_bytes()), 1
+    with FileLock(folder / "running.lock"):
+        (folder / "began").touch()
+        try:
+            threading.Thread(target=watch, daemon=True).start()
+            code = work(asked["systems"], asked["preset"])
+        except KeyboardInterrupt:
+            code = 130
+        finally:
+            workspace.write_file(folder / "exit", str(code).encode())
