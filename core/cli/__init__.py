@@ -10,11 +10,14 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NoReturn
 
+from core import workspace
 from core.cli import app, corpora, download, evaluation, importing, results, studies, systems
 from core.cli.command import Commands
 from core.errors import UserError
+from core.workspace import locks, privacy
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,6 +31,7 @@ def parser() -> argparse.ArgumentParser:
         description="Make a conversation model talk like a newcomer, from ten of their replies "
         "and from their friends.",
     )
+    top.set_defaults(uses_corpus=False)
     commands = Commands(top)
     for module in (app, systems, download, evaluation, results, corpora, importing, studies):
         module.add_commands(commands)
@@ -35,22 +39,34 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows can't carry an emoji
-        sys.stdout.reconfigure(errors="replace")
+    _write_utf8()
     args = parser().parse_args(argv)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("friendshot").setLevel(logging.INFO)
     try:
-        report = args.run(args)
+        with locks.using(args.corpus) if args.uses_corpus else nullcontext():
+            report = args.run(args)
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt as stop:
         print(f"\nStopped. {stop}".rstrip(), file=sys.stderr)
         return 130
+    finally:
+        privacy.protect(workspace.home())  # libraries make files with modes of their own
     if report:
         try:
             print(json.dumps(report.data) if args.json else report.text, flush=True)
         except BrokenPipeError:  # `head` has seen enough; Python must not flush again at exit
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
+
+
+def _write_utf8() -> None:
+    """Redirected output would be in Windows' code page, which has no emoji and often no Chinese."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            if stream.isatty():
+                stream.reconfigure(errors="replace")
+            else:  # CSV has its own line ends, which Windows would double
+                stream.reconfigure(encoding="utf-8", errors="replace", newline="\n")

@@ -54,6 +54,6 @@ class Commands:
         for flag in shared:
             parser.add_argument(f"--{flag}", **_SHARED[flag])
         if run:
-            parser.set_defaults(run=run)
+            parser.set_defaults(run=run, uses_corpus="corpus" in shared)
             parser.add_argument("--json", action="store_true", help="print one JSON object")
         return parser

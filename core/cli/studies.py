@@ -6,9 +6,9 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from core import workspace
 from core.cli.command import Commands, Report
 from core.errors import UserError
+from core.workspace import exports
 
 log = logging.getLogger("friendshot")
 
@@ -131,7 +131,8 @@ def export(args: Namespace) -> Report:
             text.rstrip("\r\n"), {"study": study.name, "ratings": list(ratings.rows(study))}
         )
     # With the mark, a spreadsheet reads it as UTF-8.
-    workspace.write_file(args.out, text.encode("utf-8-sig" if format == "csv" else "utf-8"))
+    content = text.encode("utf-8-sig" if format == "csv" else "utf-8")
+    exports.write("a study", [exports.File(args.out, content, ratings.BEGINNING)])
     return Report(f"Wrote {args.out}", {"study": study.name, "file": str(args.out)})
 
 

@@ -2,14 +2,16 @@
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tabulate import tabulate
 
+from core import workspace
 from core.evaluation.bootstrap import Difference, Estimate
-from core.workspace import write_file
+from core.workspace import exports
 
 LEGEND = "± is half the width of the 95% interval. * is beyond noise by the paired test."
 _TEX = str.maketrans(
@@ -104,11 +106,19 @@ class Table:
 
 def write(folder: Path, title: str, tables: Sequence[Table]) -> None:
     sections = "".join(f"\n## {table.title}\n\n{table.markdown()}" for table in tables)
-    write_file(folder / "tables.md", f"# {title}\n\n{LEGEND}\n{sections}".encode())
+    page = f"# {title}\n\n{LEGEND}\n{sections}".encode()
+    files = [exports.File(folder / "tables.md", page, r"# .*\s+± is half the width")]
     for table in tables:
         # With the mark, a spreadsheet reads it as UTF-8.
-        write_file(folder / f"{table.key}.csv", table.csv().encode("utf-8-sig"))
-        write_file(folder / f"{table.key}.tex", table.latex().encode())
+        rows, latex = table.csv().encode("utf-8-sig"), table.latex().encode()
+        header = re.escape(table.csv().partition("\r")[0]) + r"|.*,(.+),\1 low,\1 high"
+        files += [
+            exports.File(folder / f"{table.key}.csv", rows, header),
+            exports.File(folder / f"{table.key}.tex", latex, r"\\begin\{table\*\} % Needs"),
+        ]
+    if folder.parent.parent == workspace.home() / "results" and folder.name == "tables":
+        files = [file._replace(beginning="") for file in files]  # all that is there is ours
+    exports.write("tables", files)
 
 
 def _fields(cell: Cell, ends: Sequence[str]) -> list[object]:

@@ -27,6 +27,8 @@ COLUMNS = (
     *("query", "reply", "reply_b", "b_shown_first", *_ANSWERS),
     *("skipped", "comment", "seconds", "saved", "excluded"),
 )
+# How a study's export begins: as CSV, as JSON lines, or as the report in LaTeX.
+BEGINNING = r'rater,position,speaker,|\{"rater": \d+, "position":|\\noindent .*[Rr]atings'
 
 
 def rows(study: Study) -> Iterator[dict[str, Any]]:

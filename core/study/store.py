@@ -1,6 +1,7 @@
 """A study on disk: one SQLite file, which needs neither the corpus nor the models."""
 
 import json
+import os
 import secrets
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
@@ -84,7 +85,7 @@ class Study:
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
         try:
-            address = f"{self.path.resolve().as_uri()}?mode=rw"  # must not bring a deleted one back
+            address = f"{self.path.resolve().as_uri()}?{_mode(self.path)}"
             with closing(
                 sqlite3.connect(address, 10, uri=True, isolation_level=None)
             ) as connection:
@@ -93,6 +94,14 @@ class Study:
                 yield connection
         except sqlite3.Error as error:
             raise Unavailable(f"Can't use {self.path}: {error}.") from error
+
+
+def _mode(file: Path) -> str:
+    """How SQLite is to open a study. No mode brings a deleted one back."""
+    if os.access(file, os.W_OK) and os.access(file.parent, os.W_OK):
+        return "mode=rw"
+    # To read, SQLite makes a write-ahead log beside the file, unless told that nothing changes it.
+    return "mode=ro" if Path(f"{file}-wal").exists() else "mode=ro&immutable=1"
 
 
 def path(name: str) -> Path:
@@ -123,7 +132,7 @@ def create(
     target = path(name)
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
+        workspace.write_file(draft, b"")  # SQLite would make it readable by all
         with closing(sqlite3.connect(draft)) as connection:
             connection.executescript(_SCHEMA)
             facts = json.dumps(asdict(protocol)), json.dumps(systems), fingerprint

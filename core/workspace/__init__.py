@@ -2,20 +2,43 @@
 
 import os
 import re
+import stat
 import threading
+import time
+import unicodedata
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import platformdirs
 
 from core.errors import UserError
+from core.workspace import privacy
 
 BUNDLED = Path(__file__).resolve().parents[2] / "checkpoints"
+# Windows renames nothing that another process has open, and a reader soon lets go.
+RENAME_SECONDS = 5 if os.name == "nt" else 0
+_protect_once = cache(privacy.protect)
 
 
 def home() -> Path:
-    """The workspace: `FRIENDSHOT_HOME`, else the platform's data folder."""
+    """The workspace: `FRIENDSHOT_HOME`, else the platform's data folder.
+
+    The first call closes to other users whatever is stored there.
+    """
     chosen = os.environ.get("FRIENDSHOT_HOME")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_data_path("friendshot", False)
+    path = Path(chosen).expanduser() if chosen else platformdirs.user_data_path("friendshot", False)
+    _protect_once(path)
+    return path
+
+
+def holds(path: Path, entries: tuple[str, ...] = privacy.ENTRIES) -> bool:
+    """Whether a path is among the workspace's own entries, however it is spelt or linked."""
+    # Case is folded, as some file systems ignore it.
+    real, *own = (
+        Path(os.path.realpath(each).casefold()) for each in (path, *(home() / e for e in entries))
+    )
+    return any(map(real.is_relative_to, own))
 
 
 def corpus_name(name: str) -> str:
@@ -24,7 +47,9 @@ def corpus_name(name: str) -> str:
 
 def plain_name(name: str, of: str) -> str:
     """Names become folders and appear in commands, so they must be plain."""
-    if not re.fullmatch(r"\w[\w-]{0,63}", name):
+    # A mark belongs to its letter: "İ" in lower case is two characters, and Hindi needs them.
+    letters = name[:1] + "".join(c for c in name[1:] if unicodedata.category(c)[0] != "M")
+    if not re.fullmatch(r"\w[\w-]{0,63}", letters) or len(name) > 2 * 64:
         raise UserError(
             f"{name[:80]!r} can't name a {of}. Use up to 64 letters, digits, '-' and '_'."
         )
@@ -39,29 +64,70 @@ def runs_folder(corpus: str, system: str) -> Path:
     return home() / "runs" / corpus_name(corpus) / system
 
 
+def jobs_folder(corpus: str) -> Path:
+    return home() / "jobs" / corpus_name(corpus)
+
+
 def results_folder(corpus: str) -> Path:
     return home() / "results" / corpus_name(corpus)
 
 
+def make_folder(folder: Path) -> None:
+    """Makes a folder of the workspace, and any that are missing above it, for the owner alone."""
+    try:
+        home().mkdir(privacy.FOLDER_MODE, parents=True, exist_ok=True)
+        for each in reversed((folder, *folder.parents)):
+            if not each.is_dir():
+                each.mkdir(privacy.FOLDER_MODE, exist_ok=True)
+    except OSError as error:
+        raise cannot_write(folder, error) from error
+
+
 def write_file(path: Path, content: bytes, mode: int = 0o666) -> None:
-    """Write, then rename: a crash or a full disk leaves the old file as it was."""
+    """Write, then rename: a crash or a full disk leaves the old file as it was.
+
+    A file of the workspace is its owner's alone. Any other keeps the mode of the file that it
+    replaces, and a new one gets `mode`, less the umask.
+    """
     draft = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.draft")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.touch(mode)
+        if holds(path):
+            make_folder(path.parent)
+            mode, replaces = privacy.FILE_MODE, False
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            replaces = path.exists()
+        draft.touch(privacy.FILE_MODE if replaces else mode)
         with draft.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        if replaces:
+            draft.chmod(stat.S_IMODE(path.stat().st_mode))
+        rename(draft, path)
     except OSError as error:
-        if draft.exists():
-            draft.unlink()
         raise cannot_write(path, error) from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def rename(old: Path, new: Path) -> None:
+    """`os.replace`, which on Windows waits for readers."""
+    deadline = time.monotonic() + RENAME_SECONDS
+    while True:
+        try:
+            old.replace(new)
+            return
+        except PermissionError:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(0.02)
 
 
 def cannot_write(path: Path, error: OSError) -> UserError:
+    remedy = "set FRIENDSHOT_HOME to" if holds(path) else "choose"
     return UserError(
         f"Can't write {path}: {error.strerror or error}. What was saved before is intact. "
-        "Free some space, or set FRIENDSHOT_HOME to a folder you can write to."
+        f"Free some space, or {remedy} a folder you can write to."
     )

@@ -9,15 +9,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from core import workspace
 from core.errors import UserError
-from core.workspace import migrations
+from core.workspace import locks, migrations, privacy
 
 _STARTING = 20  # seconds in which a new process must have taken its lock
 _ENDINGS = {"0": "finished", "130": "stopped"}
@@ -33,11 +30,11 @@ class Job:
 
 def start(corpus: str, systems: Sequence[str], preset: str) -> None:
     """What an earlier job finished is not done again, and what it began goes on."""
-    folder = _folder(corpus)
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "starting.lock"):
-        if (job := status(corpus)) and job.state in ("running", "stopping"):
+    folder = workspace.jobs_folder(corpus)
+    with locks.corpus_lock(corpus):  # so that it is not replaced or deleted as the job starts
+        if is_running(corpus):
             raise UserError(f"{corpus} is already being trained on. Stop that first.")
+        workspace.make_folder(folder)
         for name in ("stop", "exit", "began"):
             (folder / name).unlink(missing_ok=True)
         asked = migrations.stamped("job", {"systems": list(systems), "preset": preset})
@@ -49,6 +46,7 @@ def start(corpus: str, systems: Sequence[str], preset: str) -> None:
             "PYTHONUTF8": "1",
             "TQDM_BAR_FORMAT": "{desc}: {n} of {total} done",  # a page shows it, as a line of text
         }
+        (folder / "output.log").touch(privacy.FILE_MODE)
         with (folder / "output.log").open("wb") as log:
             subprocess.Popen(
                 [sys.executable, "-m", "core.cli.job", corpus],
@@ -58,16 +56,37 @@ def start(corpus: str, systems: Sequence[str], preset: str) -> None:
                 stdout=subprocess.DEVNULL,
                 stderr=log,
                 start_new_session=True,
-                creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
+                # With DETACHED_PROCESS, a venv's launcher would open a console of its own, and
+                # closing that would end the job.
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
 
 
 def stop(corpus: str) -> None:
-    (_folder(corpus) / "stop").touch()
+    (workspace.jobs_folder(corpus) / "stop").touch(privacy.FILE_MODE)
+
+
+def is_running(corpus: str) -> bool:
+    job = status(corpus)
+    return job is not None and job.state in ("running", "stopping")
+
+
+def require_idle(corpus: str) -> None:
+    """Refuses while a job, a training run or another command is at work on the corpus."""
+    runs = workspace.home() / "runs" / workspace.corpus_name(corpus)
+    if is_running(corpus):
+        raise UserError(f"A job is training on {corpus}. Wait for it, or stop it on the Data page.")
+    for lock in runs.glob("*/.lock"):
+        if locks.is_held(lock):
+            raise UserError(f"{lock.parent.name} is training on {corpus}. Wait for it, or stop it.")
+    if users := locks.users(corpus):
+        raise UserError(
+            f"A command is running on {corpus} (process {users[0]}). Wait for it, or stop it."
+        )
 
 
 def status(corpus: str) -> Job | None:
-    folder = _folder(corpus)
+    folder = workspace.jobs_folder(corpus)
     try:
         asked = json.loads((folder / "job.json").read_bytes())
         with (folder / "output.log").open("rb") as log:
@@ -87,18 +106,12 @@ def status(corpus: str) -> Job | None:
 def _is_alive(folder: Path) -> bool:
     if not (folder / "began").exists():
         return time.time() - (folder / "job.json").stat().st_mtime < _STARTING
-    with suppress(Timeout), FileLock(folder / "running.lock", timeout=0.2):
-        return False
-    return True
-
-
-def _folder(corpus: str) -> Path:
-    return workspace.home() / "jobs" / workspace.corpus_name(corpus)
+    return locks.is_held(folder / "running.lock")
 
 
 def run(corpus: str, work: Callable[[list[str], str], int]) -> None:
     """The job's own process. `work` takes the systems and the preset, and gives an exit code."""
-    folder = _folder(corpus)
+    folder = workspace.jobs_folder(corpus)
 
     def watch() -> None:
         while not (folder / "stop").exists():
@@ -107,8 +120,8 @@ def run(corpus: str, work: Callable[[list[str], str], int]) -> None:
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background process ignores it
     asked, code = json.loads((folder / "job.json").read_bytes()), 1
-    with FileLock(folder / "running.lock"):
-        (folder / "began").touch()
+    with locks.lock(folder / "running.lock"):
+        (folder / "began").touch(privacy.FILE_MODE)
         try:
             threading.Thread(target=watch, daemon=True).start()
             code = work(asked["systems"], asked["preset"])

@@ -62,7 +62,7 @@ def _secret(path: Path) -> str:
     with _MAKING:
         if not (path.exists() and path.read_bytes().strip()):
             made = "-".join(secrets.token_hex(3) for _ in range(4))
-            workspace.write_file(path, made.encode(), mode=0o600)
+            workspace.write_file(path, made.encode())
         return path.read_text("utf-8").strip()
 
 

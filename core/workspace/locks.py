@@ -1,0 +1,64 @@
+"""Locks that the operating system holds, so that they end with their process, however it ends."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from core import workspace
+from core.workspace import privacy
+
+
+def lock(path: Path) -> FileLock:
+    return FileLock(path, mode=privacy.FILE_MODE)
+
+
+def is_held(path: Path) -> bool:
+    if not path.exists():
+        return False
+    try:
+        with lock(path).acquire(timeout=0.2):  # time for another such look to end
+            return False
+    except Timeout:
+        return True
+    except OSError:  # in a read-only workspace, nothing can be at work
+        return False
+
+
+def corpus_lock(name: str) -> FileLock:
+    """Held while a corpus is changed, so that a second process waits. Its holder may nest it."""
+    folder = workspace.corpus_folder(name)
+    workspace.make_folder(folder.parent)
+    path = folder.with_name(f".{folder.name}.lock")
+    return FileLock(path, mode=privacy.FILE_MODE, is_singleton=True)
+
+
+@contextmanager
+def using(name: str) -> Iterator[None]:
+    """Shows that this process is at work on a corpus, as any number may be at once."""
+    folder = workspace.corpus_folder(name)
+    path = folder.with_name(f".{folder.name}.{os.getpid()}.user")
+    with ExitStack() as held:
+        with suppress(OSError):  # a read-only workspace
+            if folder.parent.exists():
+                held.callback(_remove, path)
+                held.enter_context(lock(path))
+        yield
+
+
+def users(name: str) -> list[str]:
+    """The ids of the processes that are `using` a corpus."""
+    folder, found = workspace.corpus_folder(name), []
+    for path in folder.parent.glob(f".{folder.name}.*.user"):
+        if is_held(path):
+            found.append(path.suffixes[-2].lstrip("."))
+        else:
+            _remove(path)  # its process was killed
+    return found
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()

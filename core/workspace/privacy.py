@@ -1,0 +1,57 @@
+"""Makes a workspace's files and folders their owner's alone, whatever made them.
+
+The workspace may be a folder that also holds other things, even a `results` of the user's own. So
+only what Friendshot stored is touched, and a folder only if it holds nothing else.
+"""
+
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+FILE_MODE, FOLDER_MODE = 0o600, 0o700
+BY_CORPUS = ("corpora", "runs", "results", "pins", "jobs")  # each has a folder for each corpus
+ENTRIES = (
+    *BY_CORPUS,
+    *("studies", "collections", "identities", "downloads", "passphrase", "ticket-key"),
+)
+_SIGNS_OF_A_CORPUS = ("corpora/*/corpus.json", "runs/*/*/.lock", "jobs/*/job.json")
+_OTHER_FILES = (
+    *("corpora/.*", "studies/*.sqlite*", "collections/*.sqlite*", "identities/*.json"),
+    *("downloads/plays", "passphrase", "ticket-key"),
+)
+_OTHERS = stat.S_IRWXG | stat.S_IRWXO
+
+
+def protect(home: Path) -> None:
+    """Takes permissions away and never adds one, so a read-only workspace stays read-only."""
+    if os.name == "nt":  # it has no modes, and a user's data folder is private already
+        return
+    with suppress(OSError):  # what can't even be listed will be named by whoever needs it
+        signs = (sign for pattern in _SIGNS_OF_A_CORPUS for sign in home.glob(pattern))
+        corpora = {sign.relative_to(home).parts[1] for sign in signs}
+        ours = {home / kind / corpus for kind in BY_CORPUS for corpus in corpora}
+        ours |= {path for pattern in _OTHER_FILES for path in home.glob(pattern)}
+        for path in ours:
+            _close_tree(path)
+        for folder in (*(home / entry for entry in ENTRIES), home):
+            if folder.is_dir() and ours.issuperset(folder.iterdir()):
+                ours.add(folder)
+                _close(folder.resolve())
+
+
+def _close_tree(top: Path) -> None:
+    if top.is_symlink():  # it may lead to a colleague's files
+        return
+    _close(top)
+    for parent, folders, files in os.walk(top):
+        for name in (*folders, *files):
+            _close(Path(parent, name))
+
+
+def _close(path: Path) -> None:
+    with suppress(OSError):  # it is on a read-only disk, or has just been deleted
+        found = path.lstat()
+        is_mine = found.st_uid == os.geteuid() and not stat.S_ISLNK(found.st_mode)
+        if is_mine and found.st_mode & _OTHERS and not found.st_mode & stat.S_ISVTX:
+            path.chmod(stat.S_IMODE(found.st_mode) & ~_OTHERS)
