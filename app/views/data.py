@@ -1,18 +1,18 @@
-"""Data: what a corpus is like, training on it, adding a member, and importing your own."""
+"""Data: what a corpus is like, training on it, adding a member, importing and deleting."""
 
 import numpy as np
 import plotly.graph_objects as go
 import streamlit as st
 
 from app import link, navigation, resources, selection
-from app.widgets import colours, plots, text, training, upload
+from app.widgets import colours, deleting, plots, text, training, upload
 from core.data import homophily
 from core.data.corpus import Corpus
 from core.data.graph import FAN_OUT
 from core.data.typed import pairs_from_lines
 from core.importing import members
 
-_PARTS = ["This corpus", "Add a member", "Import your own"]
+_PARTS = ["This corpus", "Add a member", "Import your own", "Delete"]
 _MOST = 20  # friends, in the histogram's last bar
 
 
@@ -74,10 +74,16 @@ def _members(corpus: Corpus) -> None:
 def page() -> None:
     if imported := st.session_state.pop("imported", None):
         link.put(corpus=imported[0], section=_PARTS[0], account=imported)
+    deleted = deleting.after(_PARTS[0])
     name = selection.corpus_header(
         "Data", "Bring your own community, see whether friends talk alike in it, and train on it."
     )
     part = link.pills("section", "View", _PARTS)
+    if deleted:
+        text.notice(f"Deleted {deleted}, and all that was made from it.")
+    if part == "Delete":
+        deleting.form(name)
+        return
     if part == "Import your own":
         upload.form()
         return

@@ -29,6 +29,7 @@ _SHARED: dict[str, dict] = {
     "shots": {"type": int, "default": 10, "help": "size of a support set (default: 10)"},
     "keep-names": {"action": "store_true", "help": "do not give the speakers pseudonyms"},
     "url": {"default": "http://127.0.0.1:8501", "help": "the app's address, for the links"},
+    "yes": {"action": "store_true", "help": "do not ask first"},
     "replace": {"action": "store_true", "help": "replace a corpus of that name"},
 }
 

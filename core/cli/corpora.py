@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from core.cli.command import Commands, Report
+from core.errors import UserError
 
 if TYPE_CHECKING:
     from core.data.corpus import Corpus
@@ -29,13 +32,15 @@ def add_commands(commands: Commands) -> None:
     sub.add_argument("--friends", nargs="+", default=[], metavar="SPEAKER")
     sub.add_argument("--remove", action="store_true", help="take them out again")
 
-    sub = commands.add(
-        "synthesize", synthesize, "generate a corpus of communities", "name", "shots", "replace"
-    )
+    about = "generate a corpus of communities"
+    sub = commands.add("synthesize", synthesize, about, "name", "shots", "replace", "yes")
     sub.add_argument("--speakers", type=int, default=1200, help="default: 1200")
     sub.add_argument("--pairs", type=int, help="default: 40 for each speaker")
     sub.add_argument("--homophily", type=float, default=0.9, help="from 0 to 1 (default: 0.9)")
     sub.add_argument("--seed", type=int, default=0, help="default: 0")
+
+    sub = commands.add("delete", delete, "delete a corpus, and all that was made from it", "yes")
+    sub.add_argument("corpus", metavar="CORPUS")
 
 
 def inspect(args: Namespace) -> Report:
@@ -50,7 +55,7 @@ def synthesize(args: Namespace) -> Report:
 
     pairs = 40 * args.speakers if args.pairs is None else args.pairs
     source = synthetic(args.speakers, pairs, args.homophily, args.seed)
-    store.write_corpus(args.name, source, args.shots, args.replace)
+    store.write_corpus(args.name, source, args.shots, args.replace, confirmation(args))
     return made(args.name)
 
 
@@ -66,6 +71,45 @@ def member(args: Namespace) -> Report:
     members.add(corpus, args.name, pairs_from_lines("\n".join(args.reply)), args.friends)
     text = f"Added {args.name}. Name them with --speaker, or pick them in the app."
     return Report(text, {"speaker": args.name})
+
+
+def delete(args: Namespace) -> Report:
+    from core import removal
+    from core.workspace import jobs
+
+    found = removal.holdings(args.corpus)
+    jobs.require_idle(found.corpus)
+    if not args.yes:
+        listed = [f"  {line}" for line in found.lines()]
+        print("This deletes, for good:", *listed, *found.notes, sep="\n", file=sys.stderr)
+        if not _has_terminal():
+            raise UserError("Nothing was deleted. Add --yes if you mean it.")
+        if _answer("Type the corpus's name to go on: ") != found.corpus:
+            raise UserError("Nothing was deleted.")
+    found = removal.delete(found.corpus)
+    text = "\n".join(["Deleted:", *(f"  {line}" for line in found.lines()), *found.notes])
+    return Report(text, {"deleted": found.corpus, "items": found.items, "notes": found.notes})
+
+
+def confirmation(args: Namespace) -> Callable[[list[str]], None]:
+    """Says what --replace will cost, and asks if there is anyone to ask."""
+
+    def confirm(costs: list[str]) -> None:
+        print(*costs, sep="\n", file=sys.stderr)
+        if _has_terminal() and not args.yes and _answer("Replace it? [y/N] ") not in ("y", "yes"):
+            raise UserError("Nothing was replaced.")
+
+    return confirm
+
+
+def _has_terminal() -> bool:
+    # A question that goes to a log would never be answered.
+    return all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stderr))
+
+
+def _answer(question: str) -> str:
+    print(question, end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower()
 
 
 def made(name: str, account: pipeline.Account | None = None) -> Report:

@@ -1,26 +1,24 @@
 """An opened corpus: its speakers, their pairs, and the graph between them."""
 
 import difflib
-import json
+from collections import Counter
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from core.data.files import CorpusFiles, damaged_members, read_members
 from core.data.graph import Graph
 from core.data.handles import hidden_id, stable_hash
 from core.data.split import Ints
 from core.errors import UserError
-from core.workspace import migrations
 
 if TYPE_CHECKING:
     import networkx as nx
 
-MEMBERS = "members.json"
 MAX_CHARACTERS = 100_000  # in one message; a model reads only `max_tokens` of it
 Friends = Literal["real", "strangers", "none"]
 
@@ -58,17 +56,13 @@ class Corpus:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.name = folder.name
-        try:
-            stored = json.loads((folder / "corpus.json").read_bytes())
-            card = migrations.upgraded("corpus", stored, f"The corpus {self.name}")
-            self.shots: int = card["shots"]
-            self.fingerprint: str = card["fingerprint"]
-            self.withheld_pairs: int = card["withheld"]  # they answer a newcomer
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise self._damaged(error) from error
+        self.files = CorpusFiles(folder)
+        self.shots = self.files.card.shots
+        self.fingerprint = self.files.card.fingerprint
+        self.withheld_pairs = self.files.card.withheld  # they answer a newcomer
 
-        speakers = self._read("speakers").to_pydict()
-        self.members = self._read_members()  # who joined later; they come after everyone else
+        speakers = self.files.table("speakers").to_pydict()
+        self.members = read_members(folder)  # who joined later; they come after everyone else
         joined = range(len(speakers["id"]), len(speakers["id"]) + len(self.members))
         for column in ("id", "handle"):
             speakers[column] += [member["name"] for member in self.members]
@@ -81,14 +75,17 @@ class Corpus:
         self.training_speakers = self._with_role("training")
         self.validation_newcomers = self._with_role("validation")
         self.newcomers = self._with_role("test")
+        self._check_members()
 
-        pairs = self._read("pairs")
+        pairs = self.files.table("pairs")
         if self.members:
             pairs = pa.concat_tables([pairs, self._members_pairs(joined).cast(pairs.schema)])
         self.pairs = PairTable(**{name: pairs[name].to_numpy() for name in pairs.column_names})
         self.starts: Ints = np.searchsorted(self.pairs.speaker, np.arange(len(self.speakers) + 1))
         self.training_pairs = int(self.starts[len(self.training_speakers)])
-        edges = np.stack([column.to_numpy() for column in self._read("edges").columns], axis=1)
+        edges = np.stack(
+            [column.to_numpy() for column in self.files.table("edges").columns], axis=1
+        )
         added = [
             (self.number(f), self.number(m["name"])) for m in self.members for f in m["friends"]
         ]
@@ -194,19 +191,15 @@ class Corpus:
 
     @cached_property
     def _parents(self) -> Ints:
-        parents: Ints = self._read("messages", ["parent"])["parent"].to_numpy()
+        parents: Ints = self.files.table("messages", ["parent"])["parent"].to_numpy()
         return parents
 
     @cached_property
     def _messages(self) -> pa.Table:
-        # Read on first use: training needs only token ids, and the text is most of the bytes.
-        texts = self._read("messages", ["text"])
-        added = [
-            pair[part]
-            for m in self.members
-            for pair in m["replies"]
-            for part in ("query", "response")
-        ]
+        # Decoded on first use: training needs only token ids, and the text is most of the bytes.
+        texts = self.files.table("messages", ["text"])
+        replies = (reply for member in self.members for reply in member["replies"])
+        added = [text for reply in replies for text in (reply["query"], reply["response"])]
         return pa.concat_tables([texts, pa.table([added], schema=texts.schema)])
 
     def _find(self, speaker: str) -> int | None:
@@ -215,20 +208,14 @@ class Corpus:
             return self._numbers[speaker]
         return self._numbers.get(speaker.strip().casefold(), self._numbers.get(hidden_id(speaker)))
 
-    def _read_members(self) -> list[dict[str, Any]]:
-        path = self.folder / MEMBERS
-        try:
-            if not path.exists():
-                return []
-            saved = migrations.upgraded("members", json.loads(path.read_bytes()), path)
-            return [
-                {k: member[k] for k in ("name", "replies", "friends")}
-                for member in saved["members"]
-            ]
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise UserError(
-                f"{path} is damaged. Delete it, and add those members again."
-            ) from error
+    def _check_members(self) -> None:
+        names, training = Counter(self.speakers), set(self.training_speakers)
+        for member in self.members:
+            if names[member["name"]] > 1:
+                raise damaged_members(self.folder, f"two people are called {member['name']}")
+            if not training.issuperset(member["friends"]):
+                reason = f"a friend of {member['name']} is no training speaker"
+                raise damaged_members(self.folder, reason)
 
     def _members_pairs(self, numbers: range) -> pa.Table:
         speaker = np.repeat(numbers, [len(member["replies"]) for member in self.members])
@@ -242,16 +229,3 @@ class Corpus:
 
     def _with_role(self, role: str) -> tuple[str, ...]:
         return tuple(s for s, its in zip(self.speakers, self._roles, strict=True) if its == role)
-
-    def _read(self, table: str, columns: list[str] | None = None) -> pa.Table:
-        try:
-            with pq.ParquetFile(self.folder / f"{table}.parquet") as file:
-                return file.read(columns)
-        except (OSError, pa.ArrowException) as error:
-            raise self._damaged(error) from error
-
-    def _damaged(self, error: Exception) -> UserError:
-        return UserError(
-            f"The corpus {self.name} is damaged ({error}). Delete {self.folder}: a built-in "
-            "corpus is then rebuilt, and one of your own can be imported again."
-        )

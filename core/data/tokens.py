@@ -1,28 +1,24 @@
 """The training pairs as token ids, cached beside the corpus."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
+from safetensors.numpy import load, save
 from scipy.sparse import csr_array
 
 from core.data.corpus import Corpus
 from core.data.split import Ints
 from core.data.tokenizer import Example, Tokenizer
-from core.workspace import write_file
 
 
 def corpus_tokenizer(corpus: Corpus, size: int) -> Tokenizer:
     """A tokenizer that has seen the training pairs and nothing else."""
-    path = corpus.folder / "cache" / f"tokenizer-{size}.json"
-    with suppress(Exception):  # tokenizers raises bare Exceptions; a bad cache is just rebuilt
-        return Tokenizer(path.read_text(encoding="utf-8"))
-    texts = (text for chunk in _chunks(corpus, corpus.training_messages()) for text in chunk)
-    tokenizer = Tokenizer.train(texts, size)
-    write_file(path, tokenizer.spec.encode())
-    return tokenizer
+
+    def train() -> bytes:
+        texts = (text for chunk in _chunks(corpus, corpus.training_messages()) for text in chunk)
+        return Tokenizer.train(texts, size).spec.encode()
+
+    return Tokenizer(corpus.files.cached(f"tokenizer-{size}.json", train).decode())
 
 
 class TrainingTokens:
@@ -33,15 +29,14 @@ class TrainingTokens:
     ) -> None:
         self.corpus, self.tokenizer, self.max_tokens = corpus, tokenizer, max_tokens
         self._context = context
-        name = f"{'turns' if context else 'tokens'}-{tokenizer.digest}.safetensors"
-        path = corpus.folder / "cache" / name
-        try:
-            arrays = load_file(path)
-        except (OSError, SafetensorError):
+
+        def encode() -> bytes:
             rows = corpus.training_messages()
             rows = np.union1d(rows, corpus.training_context()) if context else rows
-            arrays = _encode(corpus, tokenizer, rows)
-            write_file(path, save(arrays))
+            return save(_encode(corpus, tokenizer, rows))
+
+        name = f"{'turns' if context else 'tokens'}-{tokenizer.digest}.safetensors"
+        arrays = load(corpus.files.cached(name, encode))
         self._ids, self._starts = arrays["ids"], arrays["starts"]
 
     def examples(self, rows: Ints) -> list[Example]:

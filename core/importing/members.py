@@ -1,17 +1,15 @@
 """Members who joined after the corpus was made. No model is trained on them, or needs to be."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import asdict
 
 import pyarrow as pa
 
-from core import workspace
-from core.data.corpus import MAX_CHARACTERS, MEMBERS, Corpus, Pair
+from core.data.corpus import MAX_CHARACTERS, Corpus, Pair
+from core.data.files import Member, Reply, write_members
 from core.errors import UserError
-from core.importing import store
 from core.importing.masking import mask
-from core.workspace import migrations
+from core.importing.sources import load_corpus
+from core.workspace import locks
 
 MAX_REPLIES = 500
 _LONGEST_NAME = 80
@@ -33,28 +31,35 @@ def add(corpus: Corpus, name: str, replies: Sequence[Pair], friends: Sequence[st
                 f"No model was trained on {corpus.handle(friend)}. Choose training speakers."
             )
     masked = mask(pa.array(texts)).to_pylist()
-    member = {
-        "name": name,
-        "replies": [asdict(Pair(*masked[n : n + 2])) for n in range(0, len(masked), 2)],
-        "friends": sorted({corpus.speakers[corpus.number(friend)] for friend in friends}),
-    }
-    with store.lock(corpus.name):
-        now = Corpus(corpus.folder)
+    member = Member(
+        name=name,
+        replies=[
+            Reply(query=q, response=r) for q, r in zip(masked[::2], masked[1::2], strict=True)
+        ],
+        friends=sorted({corpus.speakers[corpus.number(friend)] for friend in friends}),
+    )
+    with locks.corpus_lock(corpus.name):
+        now = _current(corpus)
         if now.has(name):
             raise UserError(
                 f"{corpus.name} already has someone called {name}. Choose another name."
             )
-        _write(now, [*now.members, member])
+        write_members(now.folder, [*now.members, member])
 
 
 def remove(corpus: Corpus, name: str) -> None:
-    with store.lock(corpus.name):
-        now = Corpus(corpus.folder)
+    with locks.corpus_lock(corpus.name):
+        now = _current(corpus)
         if now.role(name) != "added":
             raise UserError(f"{name} came with the corpus. To leave them out, import it again.")
-        _write(now, [member for member in now.members if member["name"] != now.handle(name)])
+        write_members(
+            now.folder, [member for member in now.members if member["name"] != now.handle(name)]
+        )
 
 
-def _write(corpus: Corpus, members: list[dict]) -> None:
-    content = json.dumps(migrations.stamped("members", {"members": members}), indent=1)
-    workspace.write_file(corpus.folder / MEMBERS, content.encode())
+def _current(corpus: Corpus) -> Corpus:
+    """The corpus as it is stored now, with any members that others have added meanwhile."""
+    now = load_corpus(corpus.name)
+    if now.fingerprint != corpus.fingerprint:
+        raise UserError(f"{corpus.name} has been replaced meanwhile. Open it again.")
+    return now

@@ -1,23 +1,27 @@
 """Opens corpora by name, and builds the built-in ones on first use."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 
 from tqdm import tqdm
 
 from core import workspace
+from core.data import files
 from core.data.corpus import Corpus
 from core.errors import UserError
-from core.importing import plays, store
+from core.importing import install, plays, store
 from core.importing.messages import Source
 from core.importing.readers import chitchat, tei
 from core.importing.synthetic import synthetic
+from core.workspace import locks
 
 
 def _plays() -> Source:
-    files = plays.checksums()
+    checksums = plays.checksums()
     title = f"Downloading the plays ({plays.MEGABYTES} MB)"
-    with tqdm(total=len(files), desc=title, unit="play", leave=False) as bar:
-        return tei.read(plays.download(plays.URL, files, bar.update))
+    with tqdm(total=len(checksums), desc=title, unit="play", leave=False) as bar:
+        return tei.read(plays.download(plays.URL, checksums, bar.update))
 
 
 BUILT_IN: dict[str, Callable[[], Source]] = {
@@ -29,21 +33,52 @@ BUILT_IN: dict[str, Callable[[], Source]] = {
 
 def stored_corpora() -> list[str]:
     """The corpora in the workspace, which open without building or downloading anything."""
-    cards = (workspace.home() / "corpora").glob("*/corpus.json")
-    return sorted(card.parent.name for card in cards if card.parent.name[0] != ".")
+    folders = [card.parent for card in (workspace.home() / "corpora").glob(f"*/{files.CARD}")]
+    names = {folder.name.removeprefix(".").removesuffix(".old") for folder in folders}
+    return sorted(name for name in names if "." not in name)
 
 
 def load_corpus(name: str = "chitchat") -> Corpus:
     """Open a corpus. A built-in one is built on first use, which for `plays` means a download."""
     folder = workspace.corpus_folder(name)
-    if not folder.exists():
-        if folder.name not in BUILT_IN:
-            known = ", ".join(sorted({*BUILT_IN, *stored_corpora()}))
-            raise UserError(
-                f"There is no corpus {name}. Choose from {known}, "
-                f"or make it with `friendshot import SOURCE --name {name}`."
-            )
-        with store.lock(name):
-            if not folder.exists():  # unless another process built it while this one waited
-                store.write_corpus(name, BUILT_IN[folder.name]())
-    return Corpus(folder)
+    try:
+        corpus = Corpus(folder)
+    except files.Damaged:
+        if not (folder.exists() or folder.name in BUILT_IN or install.set_aside(name).exists()):
+            raise _unknown(name) from None
+        if folder.exists() and not os.access(folder.parent, os.W_OK):
+            raise
+        corpus = _open_alone(folder.name)
+    if corpus.files.card.checksums is None:
+        _seal(corpus)
+    return corpus
+
+
+def _open_alone(name: str) -> Corpus:
+    """Under the lock, as what looks missing or damaged may be in the middle of being replaced."""
+    folder = workspace.corpus_folder(name)
+    with locks.corpus_lock(name):
+        install.recover(name)
+        if not folder.exists():
+            if name not in BUILT_IN:
+                raise _unknown(name)
+            source = BUILT_IN[name]()
+            new = store.contents(store.message_table(source.messages), source)
+            install.install(name, new, replace=False)
+        return Corpus(folder)
+
+
+def _seal(corpus: Corpus) -> None:
+    """Records the checksums of a corpus that passed the slow check, so that it reopens quickly."""
+    # The workspace may be read-only, or the corpus busy. The next opening will try again.
+    with suppress(UserError, OSError), locks.corpus_lock(corpus.name).acquire(blocking=False):
+        if files.read_card(corpus.folder) == corpus.files.card:
+            corpus.files.card.sealed(corpus.files.tables).write(corpus.folder)
+
+
+def _unknown(name: str) -> UserError:
+    known = ", ".join(sorted({*BUILT_IN, *stored_corpora()}))
+    return UserError(
+        f"There is no corpus {name}. Choose from {known}, "
+        f"or make it with `friendshot import SOURCE --name {name}`."
+    )

@@ -1,85 +1,69 @@
 """Turns a source into a corpus folder: Parquet tables beside a JSON card."""
 
-import hashlib
-import json
-import shutil
 from collections.abc import Iterable
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from filelock import FileLock
 
-from core import workspace
+from core.data.files import Card, fingerprint
 from core.data.handles import handles, stable_hash
 from core.data.split import Ints, Part, Role, split
 from core.errors import UserError
+from core.importing import install
 from core.importing.masking import mask
 from core.importing.messages import Message, Source
-from core.workspace import migrations
 
 _TEXT = pa.large_string()
 _SCHEMA = pa.schema(zip(Message._fields, [_TEXT] * 5 + [pa.float64(), pa.bool_()], strict=True))
 
 
-def lock(name: str) -> FileLock:
-    """Held while a corpus is written, so that a second process waits for it."""
-    folder = workspace.corpus_folder(name)
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise workspace.cannot_write(folder, error) from error
-    return FileLock(folder.with_name(f".{folder.name}.lock"), is_singleton=True)
-
-
 def require_free(name: str, shots: int, replace: bool) -> None:
+    """The checks that need no data, so that a mistake is named before the slow part."""
     if shots < 1:
         raise UserError("--shots must be at least 1.")
-    if workspace.corpus_folder(name).exists() and not replace:
-        raise UserError(f"The corpus {name} exists. Choose another --name, or add --replace.")
+    install.require_free(name, replace)
 
 
-def write_corpus(name: str, source: Source, shots: int = 10, replace: bool = False) -> None:
+def write_corpus(
+    name: str,
+    source: Source,
+    shots: int = 10,
+    replace: bool = False,
+    confirm: install.Confirm | None = None,
+) -> None:
     """Mask, split and store a source. A failure leaves the workspace as it was."""
     require_free(name, shots, replace)
-    write_messages(name, message_table(source.messages), source, shots, replace)
+    write_messages(name, message_table(source.messages), source, shots, replace, confirm)
 
 
 def write_messages(
-    name: str, messages: pa.Table, source: Source, shots: int, replace: bool
+    name: str,
+    messages: pa.Table,
+    source: Source,
+    shots: int,
+    replace: bool,
+    confirm: install.Confirm | None = None,
 ) -> None:
     """`write_corpus`, with a `message_table` in place of the source's own messages."""
+    new = contents(messages, source, shots)
+    install.require_own_name(name, new.card.fingerprint)
+    install.install(name, new, replace, confirm)
+
+
+def contents(messages: pa.Table, source: Source, shots: int = 10) -> install.Contents:
     tables, withheld = _tables(messages, source, shots)
-    folder = workspace.corpus_folder(name)
-    draft, old = (folder.with_name(f".{folder.name}.{end}") for end in ("draft", "old"))
-    with lock(name):
-        if old.exists() and not folder.exists():
-            old.rename(folder)  # a crash fell between the two renames below
-        require_free(name, shots, replace)
-        fingerprint = _fingerprint(tables, shots)
-        card = {"shots": shots, "fingerprint": fingerprint, "withheld": withheld}
-        try:
-            for leftover in (draft, old):
-                shutil.rmtree(leftover, ignore_errors=True)
-            _write(draft, tables, migrations.stamped("corpus", card))
-            if folder.exists():
-                folder.rename(old)
-            draft.rename(folder)
-            shutil.rmtree(old, ignore_errors=True)
-        except OSError as error:
-            raise workspace.cannot_write(folder, error) from error
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+    card = Card(shots, fingerprint(tables, shots), withheld)
+    return install.Contents(card, {name: _parquet(table) for name, table in tables.items()})
 
 
-def _write(folder: Path, tables: dict[str, pa.Table], card: dict[str, object]) -> None:
-    folder.mkdir()
-    for name, table in tables.items():
-        pq.write_table(table, folder / f"{name}.parquet", compression="zstd")
-    workspace.write_file(folder / "corpus.json", json.dumps(card, indent=2).encode())
+def _parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd")
+    content: bytes = sink.getvalue().to_pybytes()
+    return content
 
 
 def message_table(messages: Iterable[Message]) -> pa.Table:
@@ -144,14 +128,3 @@ def _tables(messages: pa.Table, source: Source, shots: int) -> tuple[dict[str, p
         "edges": pa.table({"a": number[chosen.edges[:, 0]], "b": number[chosen.edges[:, 1]]}),
     }
     return tables, chosen.withheld
-
-
-def _fingerprint(tables: dict[str, pa.Table], shots: int) -> str:
-    """A digest of all that a model can see. It ignores file names, handles and Parquet's bytes."""
-    digest = hashlib.sha256(str(shots).encode())
-    columns = [tables["messages"][name] for name in ("text", "parent")]
-    columns += [tables["speakers"][name] for name in ("id", "role")]
-    for column in columns + tables["pairs"].columns + tables["edges"].columns:
-        for start in range(0, len(column), 100_000):
-            digest.update(json.dumps(column.slice(start, 100_000).to_pylist()).encode())
-    return digest.hexdigest()[:16]

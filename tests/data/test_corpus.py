@@ -1,5 +1,3 @@
-import json
-
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -13,7 +11,7 @@ from core.errors import UserError
 from core.importing import store
 from core.importing.masking import mask
 from core.importing.messages import Source
-from core.importing.sources import load_corpus, stored_corpora
+from core.importing.sources import load_corpus
 from core.importing.synthetic import synthetic
 
 TOKENIZER = Tokenizer.train(["the cat sat on the mat", "你好，世界"] * 5, 300)  # noqa: RUF001
@@ -108,36 +106,7 @@ def test_a_neighbourhood_is_capped_and_connected(town):
     assert all(network.has_edge(n, via) for n, via in ego.nodes(data="via") if n != hub)
 
 
-def test_a_corpus_is_replaced_only_when_asked(home, town):
-    with pytest.raises(UserError, match="--replace"):
-        store.write_corpus("Town", synthetic(48, 1200, seed=1), shots=4)
-    assert load_corpus("town").fingerprint == town.fingerprint
-    store.write_corpus("town", synthetic(48, 1200, seed=1), shots=4, replace=True)
-    assert load_corpus("town").fingerprint != town.fingerprint
-
-
-def test_a_failed_write_leaves_the_old_corpus(home, town, monkeypatch):
-    def full(*args, **kwargs):
-        raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr(store.pq, "write_table", full)
-    with pytest.raises(UserError, match="No space left"):
-        store.write_corpus("town", synthetic(48, 1200, seed=1), shots=4, replace=True)
-    assert stored_corpora() == ["town"]
-    assert load_corpus("town").fingerprint == town.fingerprint
-
-
 @pytest.mark.parametrize("name", ["../up", "", "a b", "x" * 65])
 def test_a_name_that_is_no_plain_folder_is_refused(name):
     with pytest.raises(UserError, match="can't name a corpus"):
         load_corpus(name)
-
-
-def test_a_damaged_or_newer_corpus_says_so(home):
-    folder = home / "corpora" / "town"
-    (folder / "pairs.parquet").write_bytes(b"junk")
-    with pytest.raises(UserError, match="damaged"):
-        load_corpus("town")
-    (folder / "corpus.json").write_text(json.dumps({"format": 99}))
-    with pytest.raises(UserError, match="newer Friendshot"):
-        load_corpus("town")

@@ -1,0 +1,191 @@
+"""The files of a stored corpus: what they hold, and the checks that they are as written."""
+
+import hashlib
+import io
+import json
+import zlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, TypedDict
+from zipfile import ZipFile
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from core import workspace
+from core.data.handles import handles
+from core.errors import UserError
+from core.workspace import migrations
+
+CARD, MEMBERS = "corpus.json", "members.json"
+TABLES = ("messages", "speakers", "pairs", "edges")  # and `follows`, if there were any
+PAIR_COLUMNS = ("speaker", "addressee", "response", "query", "turns", "held_out")
+_UNREADABLE = (OSError, ValueError, LookupError, TypeError, RecursionError, pa.ArrowException)
+
+
+class Damaged(UserError):
+    pass
+
+
+@dataclass(frozen=True)
+class Card:
+    shots: Annotated[int, msgspec.Meta(ge=1)]
+    fingerprint: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
+    withheld: Annotated[int, msgspec.Meta(ge=0)]  # pairs that answer a newcomer
+    checksums: dict[str, int] | None = None  # CRC-32 by file; the card's is of the fields above
+
+    def sealed(self, tables: Mapping[str, bytes]) -> "Card":
+        """With the checksums of these Parquet files."""
+        own = json.dumps([self.shots, self.fingerprint, self.withheld]).encode()
+        files = {CARD: own} | {f"{name}.parquet": content for name, content in tables.items()}
+        return replace(self, checksums={name: zlib.crc32(data) for name, data in files.items()})
+
+    def write(self, folder: Path) -> None:
+        content = json.dumps(migrations.stamped("corpus", asdict(self)), indent=2)
+        workspace.write_file(folder / CARD, content.encode())
+
+
+class Reply(TypedDict):
+    query: str
+    response: str
+
+
+class Member(TypedDict):
+    """Someone who joined after the corpus was made."""
+
+    name: Annotated[str, msgspec.Meta(min_length=1)]
+    replies: Annotated[list[Reply], msgspec.Meta(min_length=1)]
+    friends: list[str]  # ids of training speakers
+
+
+class CorpusFiles:
+    """A corpus's folder as it was when opened, whatever becomes of it later.
+
+    The tables are held as the compressed bytes that were checked, and decoded when asked for.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.card = folder, read_card(folder)
+        self.tables: dict[str, bytes] = {}
+        for name in (*TABLES, "follows"):
+            path = folder / f"{name}.parquet"
+            if name in TABLES or path.exists():
+                try:
+                    self.tables[name] = path.read_bytes()
+                except OSError as error:
+                    raise _damaged(folder, f"{path.name}: {error.strerror}") from error
+        if self.card.checksums is None:
+            self._check_contents()
+        elif (found := self.card.sealed(self.tables).checksums or {}) != self.card.checksums:
+            changed = min(name for name, _ in found.items() ^ self.card.checksums.items())
+            raise _damaged(folder, f"{changed} does not match its checksum")
+
+    def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        try:
+            table = pq.ParquetFile(pa.BufferReader(self.tables[name])).read(columns)
+            table.validate(full=self.card.checksums is None)
+        except _UNREADABLE as error:
+            raise _damaged(self.folder, f"{name}.parquet: {str(error).strip()}") from error
+        return table
+
+    def cached(self, name: str, make: Callable[[], bytes]) -> bytes:
+        """Something that is slow to make from the corpus. It is kept as a ZIP, for the checksum."""
+        path = self.folder / "cache" / f"{name}.{self.card.fingerprint}.zip"
+        # A damaged archive raises all sorts of errors, and each only means making it again.
+        with suppress(Exception), ZipFile(path) as archive:
+            return archive.read(name)
+        content, packed = make(), io.BytesIO()
+        with ZipFile(packed, "w") as archive:
+            archive.writestr(name, content)
+        with suppress(UserError):  # the corpus is gone, or the workspace is read-only
+            if read_card(self.folder).fingerprint == self.card.fingerprint:
+                workspace.write_file(path, packed.getvalue())
+        return content
+
+    def _check_contents(self) -> None:
+        """The slow check, for a card that has no checksums yet."""
+        tables = {name: self.table(name) for name in self.tables}
+        try:
+            is_whole = fingerprint(tables, self.card.shots) == self.card.fingerprint
+            is_whole &= tables["pairs"].column_names == list(PAIR_COLUMNS)
+            is_whole &= _handles_fit(tables["speakers"].to_pydict())
+        except _UNREADABLE:
+            is_whole = False
+        if not is_whole:
+            raise _damaged(self.folder, f"its tables do not match {CARD}")
+
+
+def _handles_fit(speakers: dict[str, list[str]]) -> bool:
+    """The fingerprint leaves handles out, but those that were made from the ids can be remade."""
+    made = handles(speakers["id"], {})
+    others = [
+        h for id, h in zip(speakers["id"], speakers["handle"], strict=True) if h != made.get(id)
+    ]
+    # Speakers have given names all or none, but in plays, where a name ends with the play's.
+    is_named = 2 * len(others) > len(made) or all(")" in handle for handle in others)
+    return is_named and all(others)
+
+
+def fingerprint(tables: Mapping[str, pa.Table], shots: int) -> str:
+    """A digest of all that a model can see. It ignores file names, handles and Parquet's bytes."""
+    digest = hashlib.sha256(str(shots).encode())
+    columns = [tables["messages"][name] for name in ("text", "parent")]
+    columns += [tables["speakers"][name] for name in ("id", "role")]
+    for column in columns + tables["pairs"].columns + tables["edges"].columns:
+        for start in range(0, len(column), 100_000):
+            digest.update(json.dumps(column.slice(start, 100_000).to_pylist()).encode())
+    return digest.hexdigest()[:16]
+
+
+def read_card(folder: Path) -> Card:
+    try:
+        return msgspec.convert(_record("corpus", folder / CARD), Card)
+    except _UNREADABLE as error:
+        raise _damaged(folder, f"{CARD}: {_reason(error)}") from error
+
+
+def read_members(folder: Path) -> list[Member]:
+    if not (folder / MEMBERS).exists():
+        return []
+    try:
+        members = msgspec.convert(_record("members", folder / MEMBERS)["members"], list[Member])
+        json.dumps(members, ensure_ascii=False).encode()  # JSON can hold half an emoji
+    except _UNREADABLE as error:
+        raise damaged_members(folder, _reason(error)) from error
+    return members
+
+
+def write_members(folder: Path, members: list[Member]) -> None:
+    content = json.dumps(migrations.stamped("members", {"members": members}), indent=1)
+    workspace.write_file(folder / MEMBERS, content.encode())
+
+
+def damaged_members(folder: Path, reason: str) -> Damaged:
+    return Damaged(
+        f"{folder / MEMBERS} is damaged ({reason}). Mend it, or delete it and add those members "
+        "again."
+    )
+
+
+def _record(kind: str, path: Path) -> dict[str, Any]:
+    stored = json.loads(path.read_bytes())
+    msgspec.convert(stored, _Stamp)
+    return migrations.upgraded(kind, stored, path)
+
+
+class _Stamp(TypedDict):
+    format: Annotated[int, msgspec.Meta(ge=1)]
+
+
+def _reason(error: Exception) -> str:
+    return f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
+
+
+def _damaged(folder: Path, reason: str) -> Damaged:
+    return Damaged(
+        f"The corpus {folder.name} is damaged ({' '.join(reason.split())}). Import it again with "
+        f"--replace. A built-in one is rebuilt if you delete {folder}."
+    )

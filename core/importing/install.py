@@ -1,0 +1,168 @@
+"""Puts a corpus into the workspace, in place of any other of its name, all at once or not at all.
+
+The new folder is written as a draft. Two renames then swap it for the old one. If a kill falls
+between them, the old one is whole under another name, and `recover` brings it back.
+"""
+
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from core import workspace
+from core.data import files
+from core.data.corpus import Corpus
+from core.data.files import Card, Damaged, Member
+from core.errors import UserError
+from core.workspace import jobs, locks
+
+# Bundled checkpoints and scores go by these names, so no other data may have one.
+BUILT_IN_FINGERPRINTS = {
+    "chitchat": "6d4633de6470bfeb",
+    "plays": "3cda116fcf2d978f",
+    "synthetic": "aa16053539937d0f",
+    "synthetic-0": "64e36a34cca73ca9",
+    "synthetic-25": "de687091d2bd58dd",
+    "synthetic-50": "617d6be7051797bf",
+    "synthetic-75": "4999dc88219663d0",
+    "synthetic-100": "e80b6d5def76ab6d",
+}
+# Is told what a replacement will cost, if anything, before it happens. It may raise to stop it.
+Confirm = Callable[[list[str]], None]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A corpus that is ready to be stored."""
+
+    card: Card
+    tables: Mapping[str, bytes]  # Parquet files
+    members: Sequence[Member] = ()
+
+
+def require_free(name: str, replace: bool) -> None:
+    name = workspace.corpus_name(name)
+    if not (workspace.corpus_folder(name).exists() or set_aside(name).exists()):
+        return
+    if replace:
+        jobs.require_idle(name)
+    elif name in BUILT_IN_FINGERPRINTS:
+        raise UserError(f"{name} is a built-in corpus, and is here already. Choose another --name.")
+    else:
+        raise UserError(f"The corpus {name} exists. Choose another --name, or add --replace.")
+
+
+def require_own_name(name: str, fingerprint: str | None = None) -> None:
+    """Refuses a built-in corpus's name, unless the fingerprint is that very corpus's."""
+    name = workspace.corpus_name(name)
+    if BUILT_IN_FINGERPRINTS.get(name, fingerprint) != fingerprint:
+        raise UserError(
+            f"{name} is the name of a built-in corpus, and this is other data. Choose another "
+            "--name."
+        )
+
+
+def install(name: str, new: Contents, replace: bool, confirm: Confirm | None = None) -> None:
+    folder = workspace.corpus_folder(name)
+    draft, old = draft_folder(name), set_aside(name)
+    with locks.corpus_lock(name):
+        recover(name)
+        require_free(name, replace)
+        try:
+            _write(draft, new)
+            is_other_data = folder.exists() and _fingerprint(folder) != new.card.fingerprint
+            if folder.exists():
+                costs = _carry_members(folder, draft)
+                if is_other_data and (work := fitted_work(name)):
+                    costs.insert(0, work)
+                if costs and confirm:
+                    confirm(costs)
+                jobs.require_idle(name)  # again, as writing and asking took time
+                workspace.rename(folder, old)
+            workspace.rename(draft, folder)
+            if is_other_data:  # or the Data page would say that this data's training had finished
+                shutil.rmtree(workspace.jobs_folder(name), ignore_errors=True)
+        except OSError as error:
+            raise workspace.cannot_write(folder, error) from error
+        finally:
+            recover(name)
+
+
+def recover(name: str) -> None:
+    """Clears up after a replacement, however far it got. The caller holds the corpus's lock."""
+    folder, draft, old = workspace.corpus_folder(name), draft_folder(name), set_aside(name)
+    shutil.rmtree(draft, ignore_errors=True)
+    if old.exists():
+        # It is renamed before it is removed, so that half of it can never be brought back.
+        workspace.rename(old, draft if folder.exists() else folder)
+        if draft.is_symlink():
+            draft.unlink()
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def draft_folder(name: str) -> Path:
+    folder = workspace.corpus_folder(name)
+    return folder.with_name(f".{folder.name}.draft")
+
+
+def set_aside(name: str) -> Path:
+    """Where the old corpus is while the new one takes its place."""
+    folder = workspace.corpus_folder(name)
+    return folder.with_name(f".{folder.name}.old")
+
+
+def fitted_work(name: str) -> str | None:
+    """Says what was made from a corpus, and would not fit other data under its name."""
+    runs = workspace.runs(name)
+    work = [f"runs ({', '.join(runs)})"] if runs else []
+    if any(path.is_file() for path in workspace.results_folder(name).rglob("*")):
+        work.append("results")
+    if not work:
+        return None
+    return (
+        f"The {' and '.join(work)} of {workspace.corpus_name(name)} will not fit other data. They "
+        "stay in the workspace, and fit again if the old data is imported again."
+    )
+
+
+def _write(folder: Path, contents: Contents) -> None:
+    for name, content in contents.tables.items():
+        workspace.write_file(folder / f"{name}.parquet", content)
+    if contents.members:
+        files.write_members(folder, list(contents.members))
+    contents.card.sealed(contents.tables).write(folder)
+
+
+def _fingerprint(folder: Path) -> str | None:
+    try:
+        return files.read_card(folder).fingerprint
+    except Damaged:
+        return None
+
+
+def _carry_members(folder: Path, draft: Path) -> list[str]:
+    """Adds the old corpus's members to the draft, as far as they fit. Says what does not."""
+    try:
+        members = files.read_members(folder)
+    except Damaged:
+        return [f"The added members will be lost, as {folder / files.MEMBERS} is damaged."]
+    if not members:
+        return []
+    new, costs = Corpus(draft), []
+    kept, training = list(new.members), set(new.training_speakers)
+    for member in members:
+        name = member["name"]
+        if member in kept:
+            continue
+        if new.has(name):
+            costs.append(f"The member {name} will be lost: the new data has someone of that name.")
+            continue
+        friends = [friend for friend in member["friends"] if friend in training]
+        if lost := len(member["friends"]) - len(friends):
+            costs.append(
+                f"The member {name} will lose {lost} of {len(member['friends'])} friends, who are "
+                "not among the new training speakers."
+            )
+        kept.append(Member(name=name, replies=member["replies"], friends=friends))
+    files.write_members(draft, kept)
+    return costs

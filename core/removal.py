@@ -1,0 +1,114 @@
+"""Deletes a corpus and all that was made from it, as when its speakers withdraw their consent."""
+
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from core import workspace
+from core.errors import UserError
+from core.importing import install
+from core.importing.sources import BUILT_IN, stored_corpora
+from core.study import store as studies
+from core.workspace import jobs, locks
+
+
+@dataclass
+class Holdings:
+    """What the workspace has of one corpus."""
+
+    corpus: str
+    items: dict[str, list[str]] = field(default_factory=dict)  # names, by their kind
+    paths: list[Path] = field(default_factory=list)  # in the order in which they are deleted
+    notes: list[str] = field(default_factory=list)  # what deleting does not reach
+
+    def lines(self) -> list[str]:
+        return [f"{kind}: {_some(names)}" for kind, names in self.items.items()]
+
+    def add(self, kind: str, names: list[str], *paths: Path) -> None:
+        if found := [path for path in paths if path.exists() or path.is_symlink()]:
+            self.paths += found
+            if names:
+                self.items[kind] = names
+
+
+def holdings(name: str) -> Holdings:
+    """It opens no corpus, so a damaged one can be deleted, and so can what is left of one."""
+    name, home = workspace.corpus_name(name), workspace.home()
+    found = Holdings(name)
+    found.add("runs", workspace.runs(name), home / "runs" / name)
+    for kind in ("results", "pins"):
+        found.add(kind, _files(home / kind / name), home / kind / name)
+    found.add("jobs", [name], workspace.jobs_folder(name))
+    found.add("collections", [name], *(home / "collections").glob(f"{name}.sqlite*"))
+    theirs = _studies(found)
+    logs = (log for study in theirs for log in (home / "studies").glob(f"{study}.sqlite-*"))
+    found.add("studies", theirs, *map(studies.path, theirs), *logs)
+    identities = home / "identities" / f"{name}.json"
+    drafts = identities.parent.glob(f".{identities.name}.*")
+    found.add("real ids", [identities.name], identities, *drafts)
+    folders = install.draft_folder(name), install.set_aside(name), workspace.corpus_folder(name)
+    found.add("corpus", [name], *folders)
+    if not found.paths:
+        known = f"It has: {', '.join(stored_corpora())}." if stored_corpora() else "It has none."
+        raise UserError(f"The workspace has nothing of a corpus {name}. {known}")
+
+    links = (path for path in found.paths if path.is_symlink())
+    found.notes += [f"{link} is a link. What it leads to stays: {link.resolve()}" for link in links]
+    if name in BUILT_IN:
+        found.notes.append(f"{name} is built in: it is made again when it is next used.")
+    elif name not in install.BUILT_IN_FINGERPRINTS and (workspace.BUNDLED / name).exists():
+        found.notes.append(f"What `bundle` copied stays: {workspace.BUNDLED / name}")
+    return found
+
+
+def delete(name: str) -> Holdings:
+    """Gives what it deleted. If it is cut short, running it again deletes the rest."""
+    holdings(name)  # a wrong name must not leave a lock file behind
+    with locks.corpus_lock(name):
+        jobs.require_idle(name)
+        found = holdings(name)
+        for path in found.paths:
+            try:
+                if path in (install.set_aside(name), workspace.corpus_folder(name)):
+                    # Renamed first, so that nobody finds half a corpus.
+                    workspace.rename(path, install.draft_folder(name))
+                    _remove(install.draft_folder(name))
+                else:
+                    _remove(path)
+            except OSError as error:
+                raise UserError(
+                    f"Can't delete {error.filename or path}: {error.strerror or error}. Mend that, "
+                    f"and delete {found.corpus} again."
+                ) from error
+    return found
+
+
+def _studies(found: Holdings) -> list[str]:
+    theirs = []
+    for name in studies.names():
+        try:
+            if workspace.corpus_name(studies.Study(name).protocol.corpus) == found.corpus:
+                theirs.append(name)
+        except (UserError, ValueError, TypeError):
+            found.notes.append(
+                f"The study {name} can't be read, so it stays. If it is of {found.corpus}, run "
+                f"`friendshot study delete {name}`."
+            )
+    return theirs
+
+
+def _files(folder: Path) -> list[str]:
+    found = (path for path in folder.rglob("[!.]*") if path.is_file())
+    return sorted(path.relative_to(folder).as_posix() for path in found)
+
+
+def _some(names: list[str], most: int = 12) -> str:
+    more = f", and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
