@@ -112,14 +112,16 @@ def test_it_writes_three_formats_with_the_same_figures(done, ask):
     with (done / "tables" / "overall.csv").open(encoding="utf-8-sig", newline="") as file:
         (row,) = (row for row in csv.DictReader(file) if row["System"] == "PAML")
     assert [float(row[f"BLEU-1{end}"]) for end in ("", " low", " high")] == list(bleu.values())
-    assert f"| PAML | {bleu['value']:.2f} ±" in (done / "tables" / "tables.md").read_text("utf-8")
-    assert f"{bleu['value']:.2f} $\\pm$" in (done / "tables" / "overall.tex").read_text("ascii")
+    cell = Score(Estimate(**bleu), 2).text()
+    assert cell.startswith(f"{bleu['value']:.2f} ")
+    assert f"| PAML | {cell} |" in (done / "tables" / "tables.md").read_text("utf-8")
+    assert cell.replace("±", r"$\pm$") in (done / "tables" / "overall.tex").read_text("ascii")
 
 
 def test_cells_mark_bounds_and_significance_and_latex_is_escaped():
     row = ["A_b⁺ & 5%", Score(Estimate(2, 1, 4), 1, True), Score(Difference(-2, -3, -1, 0.01), 0)]
     table = Table("key", "Table 9: γ by α", ["System", "x", "y"], [row])
-    assert table.markdown().endswith("| A_b⁺ & 5% | ≤2.0 ±1.5 | -2 ±1\\* |\n")
+    assert table.markdown().endswith("| A_b⁺ & 5% | ≤2.0 [1.0, 4.0] | -2 ±1\\* |\n")
     assert table.latex().isascii() and r"A\_b$^+$ \& 5\%" in table.latex()
 
 

@@ -141,7 +141,7 @@ def _gamma(results: Results) -> None:
     text.figures(
         {f"γ-{c:g}, {title}": f"{points[c].value:.3f}" for title, points in curves.values()}
     )
-    tables.show(made.gamma(results), "± is half the 95% interval.", measuring.dots(results))
+    tables.show(made.gamma(results), dots=measuring.dots(results))
     tables.show(paper.GAMMA)
 
 

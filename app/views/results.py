@@ -9,7 +9,7 @@ from app import link, navigation, resources, selection
 from app.widgets import measuring, plots, tables, text
 from core.analysis import standings
 from core.evaluation import paper, plan
-from core.evaluation.formats import LEGEND, Score, Table
+from core.evaluation.formats import Score, Table
 from core.evaluation.metrics import METRICS
 from core.evaluation.store import Results
 from core.evaluation.tables import comparison, label_name
@@ -46,7 +46,7 @@ def _scores(results: Results) -> None:
     own = ", ".join(name(system) for system in _GROUPS[group] if system in results.own)
     mixed = not plan.comparable("ppl", reference, *{*_GROUPS[group]} & {*systems})
     note = (
-        f"{results.replies[reference].newcomers} test newcomers. ± is half the 95% interval. ▲ and "
+        f"{results.replies[reference].newcomers} test newcomers. ▲ and "
         f"▼ are above and below {name(reference)} beyond noise, by the paired test. Lower is "
         "better for bits per byte and perplexity. "
         + "A pretrained model's perplexity is over other tokens: compare bits per byte. " * mixed
@@ -69,7 +69,7 @@ def _pair(results: Results) -> None:
         table = comparison(both, " against ".join(names))
         rows = [[METRICS[str(metric)].title, *cells] for metric, *cells in table.rows]
         table = replace(table, columns=["Metric", *names, *table.columns[3:]], rows=rows)
-        tables.show(table, "With 95% intervals. * is beyond noise by the paired test.")
+        tables.show(table)
     with right:
         slices = standings.by_friends(results, first, second)
         text.heading("A's gain by number of friends")
@@ -97,7 +97,7 @@ def _friends(results: Results) -> None:
     left, right = st.columns(2, gap="large")
     with left:
         if table := resources.all_tables(results).get("friends"):
-            note = f"Strangers are as many as the friends, and as well connected. {LEGEND}"
+            note = "Strangers are as many as the friends, and as well connected."
             tables.show(table, note, measuring.dots(results))
         else:
             text.notice(
@@ -113,9 +113,7 @@ def _friends(results: Results) -> None:
             )
             points = {row[0]: row[1].estimate for row in dial.rows if isinstance(row[1], Score)}
             plots.show(plots.estimates(points, plan.OURS, True), "homophily", "% lower perplexity")
-            with st.container(horizontal=True):
-                text.download("CSV", dial.csv(), "dial.csv", "dial")
-                text.download("LaTeX", dial.latex(), "dial.tex", "dial")
+            tables.downloads(dial)
 
 
 def _training(results: Results) -> None:

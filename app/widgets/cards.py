@@ -53,5 +53,5 @@ def keep(case: Case, key: str) -> None:
 
 
 def exports(case: Case, key: str) -> None:
-    text.download("HTML", figure.html(case), "case.html", key)
-    text.download("LaTeX", figure.latex(case), "case.tex", key)
+    text.download("HTML", lambda: figure.html(case), "case.html", key)
+    text.download("LaTeX", lambda: figure.latex(case), "case.tex", key)

@@ -1,37 +1,55 @@
 """Shows a table of results, with its downloads."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from html import escape
 
 import streamlit as st
 
 from app.widgets import text
-from core.evaluation.formats import Table
+from core.evaluation.formats import Cell, Table
 
 
-def show(table: Table, note: str = "", dots: Mapping[str, str] | None = None) -> None:
-    """`dots` has a colour for the rows that begin with one of its keys."""
+def show(
+    table: Table,
+    note: str = "",
+    dots: Mapping[str, str] | None = None,
+    latest: Callable[[], Table] | None = None,
+) -> None:
+    """`note` goes before the table's own, on the page and in the downloads.
 
-    def row(name: str, *cells: str) -> str:
-        colour = (dots or {}).get(name.partition(",")[0])
+    `dots` has a colour for the rows that begin with one of its keys. `latest` gives the table to
+    download, for one that may change while the page is open.
+    """
+    table = replace(table, note=f"{note} {table.note}".strip())
+
+    def row(name: Cell, *cells: Cell) -> str:
+        colour = (dots or {}).get(str(name).partition(",")[0])
         dot = f'<i style="background:{colour}"></i>' if colour else ""
-        return f"<tr><th>{dot}{text.said(name)}</th>{''.join(map(_cell, cells))}</tr>"
+        figures = "".join(_cell(cell, table.exact) for cell in cells)
+        return f"<tr><th>{dot}{text.said(str(name))}</th>{figures}</tr>"
 
-    text.heading(table.title, note)
+    text.heading(table.title, table.explanation)
     head = "".join(f"<th>{escape(column)}</th>" for column in table.columns)
-    rows = "".join(row(*cells) for cells in table.shown())
+    rows = "".join(row(*cells) for cells in table.rows)
     st.html(
         f'<div class="fs-table" data-table="{table.key}" tabindex="0"><table>'
         f"<thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>"
     )
+    downloads(table, latest)
+
+
+def downloads(table: Table, latest: Callable[[], Table] | None = None) -> None:
+    current = latest or (lambda: table)
     with st.container(horizontal=True):
-        text.download("CSV", "\ufeff" + table.csv(), f"{table.key}.csv", table.title)
-        text.download("LaTeX", table.latex(), f"{table.key}.tex", table.title)
+        text.download("CSV", lambda: current().csv(), f"{table.key}.csv", table.title)
+        text.download("LaTeX", lambda: current().latex(), f"{table.key}.tex", table.title)
 
 
-def _cell(shown: str) -> str:
-    bare = shown.rstrip("*▲▼")
-    value, sign, spread = bare.partition(" ±")
-    mark = shown.removeprefix(bare)
-    kind = ' class="fs-beyond"' * bool(mark)
-    return f"<td{kind}>{escape(value)}{mark}<small>{escape(sign.strip() + spread)}</small></td>"
+def _cell(cell: Cell, exact: bool) -> str:
+    if isinstance(cell, str):
+        content, stressed = escape(cell), cell.endswith("*")
+    else:
+        content = f"{cell.figure}{cell.marks}<small>{cell.interval(exact)}</small>"
+        stressed = bool(cell.marks)
+    return f'<td class="fs-beyond">{content}</td>' if stressed else f"<td>{content}</td>"

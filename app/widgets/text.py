@@ -1,7 +1,8 @@
 """Shows messages. Users' text is escaped here, and never passes through Markdown."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html import escape
 from pathlib import Path
@@ -19,9 +20,15 @@ def load_styles() -> None:
     st.html(Path(__file__).with_name("styles.css"))
 
 
-def download(label: str, content: str, name: str, key: str) -> None:
+def download(label: str, content: Callable[[], str], name: str, key: str) -> None:
+    """`content` is called on a click, so the file is never older than the click."""
+
+    def encoded() -> bytes:
+        # With the mark, a spreadsheet reads it as UTF-8.
+        return content().encode("utf-8-sig" if name.endswith(".csv") else "utf-8")
+
     options: dict[str, Any] = {"icon": ":material/download:", "type": "tertiary"}
-    st.download_button(label, content, name, key=f"{key} {name}", on_click="ignore", **options)
+    st.download_button(label, encoded, name, key=f"{key} {name}", on_click="ignore", **options)
 
 
 def figures(values: Mapping[str, str]) -> None:
@@ -44,7 +51,7 @@ def explained() -> Iterator[None]:
 
 
 def notice(message: str) -> None:
-    st.html(f'<p class="fs-notice" role="alert">{escape(message)}</p>')
+    st.html(f'<p class="fs-notice" role="alert">{with_code(message)}</p>')
 
 
 def intro(title: str, sentence: str) -> None:
@@ -52,7 +59,12 @@ def intro(title: str, sentence: str) -> None:
 
 
 def heading(title: str, note: str = "") -> None:
-    st.html(f'<div class="fs-heading"><h2>{said(title)}</h2><p>{said(note)}</p></div>')
+    st.html(f'<div class="fs-heading"><h2>{said(title)}</h2><p>{with_code(note)}</p></div>')
+
+
+def with_code(message: str) -> str:
+    """HTML for one of our own messages, in which a command stands between backticks."""
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", said(message))
 
 
 def said(message: str) -> str:
@@ -61,8 +73,8 @@ def said(message: str) -> str:
 
 
 def exchange(query: str, response_html: str) -> str:
-    bubbles = f'<p class="fs-query">{said(query)}</p><p class="fs-response">{response_html}</p>'
-    return f'<div class="fs-pair">{bubbles}</div>'
+    asked = f'<p class="fs-query">{said(query)}</p>' if query else ""
+    return f'<div class="fs-pair">{asked}<p class="fs-response">{response_html}</p></div>'
 
 
 def exchanges(pairs: Iterable[Pair]) -> str:

@@ -88,9 +88,7 @@ def _ended(corpus: Corpus, job: jobs.Job) -> None:
         _ready(corpus, job)
     results = resources.results(corpus.name)
     if table := resources.all_tables(results).get("friends"):
-        note = (
-            "Friends help here if a gain is above 0 and has a *, which marks what is beyond noise."
-        )
+        note = "Friends help here if a gain is above 0 and has a *."
         tables.show(table, note, measuring.dots(results))
     _curves(corpus)
 

@@ -6,7 +6,7 @@ from html import escape
 
 from core.analysis.cases import Answer, Case
 from core.analysis.marks import KINDS, Mark
-from core.evaluation.formats import tex
+from core.evaluation.latex import fragment, row, tex
 
 # The paper's colours. Each kind also has its own line, for print and for colour-blind readers.
 STYLE = """
@@ -25,6 +25,7 @@ STYLE = """
 LEGEND = "Shared with " + ", ".join(
     f'<span class="fs-from-{k}">{v}</span>' for k, v in KINDS.items()
 )
+_SCORED = " The figure is the real reply's bits per byte."
 _TEX = {
     "query": r"\textcolor{red}{\underline{%s}}",
     "own": r"\textcolor{blue}{\textbf{%s}}",
@@ -49,8 +50,8 @@ def table(case: Case) -> str:
         f'class="fs-bits">{bits}</td></tr>'
         for label, marks, bits in _rows(case)
     )
-    scored = " The figure is the real reply's bits per byte." * bool(case.pair.response)
-    note = f"<p><bdi>{escape(case.note)}</bdi></p>" * bool(case.note)
+    scored = _SCORED if case.pair.response else ""
+    note = f"<p><bdi>{escape(case.note)}</bdi></p>" if case.note else ""
     return f'<div class="fs-case"><table>{rows}</table><p>{LEGEND}.{scored}</p>{note}</div>'
 
 
@@ -66,24 +67,25 @@ def html(case: Case) -> str:
 
 
 def latex(case: Case) -> str:
-    notes = ["Needs booktabs and xcolor, and XeLaTeX or LuaLaTeX for text beyond Latin letters."]
+    notes = ["Needs booktabs and xcolor."]
     notes += [line for answer in case.answers for line in _command(case, answer).splitlines()]
     rows = (
-        f"{{{tex(label)}}} & {''.join(_TEX[m.kind] % tex(m.text) for m in marks)} \\\\"
-        for label, marks, _ in _rows(case)
+        row([tex(label), "".join(_TEX[m.kind] % tex(m.text) for m in marks), bits])
+        for label, marks, bits in _rows(case)
     )
     legend = ", ".join(_TEX[kind] % name for kind, name in KINDS.items())
+    scored = _SCORED if case.pair.response else ""
     lines = [
         *(f"% {note}" for note in notes),
         r"\begin{figure*}\centering\small",
-        r"\begin{tabular}{lp{0.72\linewidth}}\toprule",
+        r"\begin{tabular}{p{0.2\linewidth}p{0.62\linewidth}r}\toprule",
         *rows,
         r"\bottomrule\end{tabular}",
-        rf"\caption{{Replies for {tex(case.handle)}. Marked: words from {legend}.",
-        f"{tex(case.note)}}}",
+        rf"\caption{{Replies for {tex(case.handle)}. Marked: words from {legend}.{scored}}}",
+        rf"\par {tex(case.note)}",  # a long note would overflow the box that a caption is tried in
         r"\end{figure*}",
     ]
-    return "\n".join(lines) + "\n"
+    return fragment(lines)
 
 
 def _rows(case: Case) -> list[tuple[str, Iterable[Mark], str]]:
@@ -92,7 +94,8 @@ def _rows(case: Case) -> list[tuple[str, Iterable[Mark], str]]:
         *(("Earlier", turn) for turn in case.pair.context),
         ("Query", case.pair.query),
     ]
-    said += [("Real reply", case.pair.response)] * bool(case.pair.response)
+    if case.pair.response:
+        said.append(("Real reply", case.pair.response))
     rows: list[tuple[str, Iterable[Mark], str]] = [(a, [Mark(b)], "") for a, b in said]
     for answer in case.answers:
         bits = answer.bits_per_byte

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,46 +11,57 @@ from pathlib import Path
 from tabulate import tabulate
 
 from core import workspace
+from core.evaluation import latex
 from core.evaluation.bootstrap import Difference, Estimate
+from core.evaluation.latex import tex
 from core.workspace import exports
 
-LEGEND = "± is half the width of the 95% interval. * is beyond noise by the paired test."
-_TEX = str.maketrans(
-    {
-        "±": r"$\pm$",
-        "≤": r"$\le$",
-        "×": r"$\times$",
-        "α": r"$\alpha$",
-        "γ": r"$\gamma$",
-        "▲": r"$\uparrow$",
-        "▼": r"$\downarrow$",
-        "⁺": r"$^+$",
-        "\N{MINUS SIGN}": r"$-$",
-    }
-)
-_SPECIAL = {c: f"\\{c}" for c in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "\n": " ",
-    "\r": " ",
+_SIGNS = {
+    "±": "± is half the width of the 95% interval.",
+    "[": "Brackets hold the ends of the 95% interval.",
+    "*": "* is beyond noise by the paired test.",
+    "≤": "≤ marks an upper bound.",
 }
-
-
-def tex(text: str) -> str:
-    """LaTeX that prints the text as it is."""
-    return text.translate(str.maketrans(_SPECIAL)).translate(_TEX)
+LEGEND = " ".join(_SIGNS.values())
+# With one arm this many times the other, ± would misplace each end by a tenth of an arm or more.
+_LOPSIDED = 1.25
+_SMALLEST_P = 0.001
 
 
 @dataclass(frozen=True)
 class Score:
+    """A cell with a figure and its interval, whose ends are NaN if it has none."""
+
     estimate: Estimate
     digits: int
     bound: bool = False  # the true score is this or lower
     mark: str = ""
+
+    @property
+    def figure(self) -> str:
+        return ("≤" if self.bound else "") + self._rounded(self.estimate.value)
+
+    @property
+    def marks(self) -> str:
+        beyond_noise = isinstance(self.estimate, Difference) and self.estimate.beyond_noise
+        return self.mark + ("*" if beyond_noise else "")
+
+    def interval(self, exact: bool = False) -> str:
+        """Half its width after a ±, or both its ends if they are asked for or ± would mislead."""
+        value, low, high = self.estimate.value, self.estimate.low, self.estimate.high
+        if math.isnan(low):
+            return ""
+        short, long = sorted([value - low, high - value])
+        if exact or (long > _LOPSIDED * short and long - short > 10**-self.digits):
+            return f"[{self._rounded(low)}, {self._rounded(high)}]"
+        return f"±{(high - low) / 2:.{self.digits}f}"
+
+    def text(self, exact: bool = False) -> str:
+        return f"{self.figure} {self.interval(exact)}".rstrip() + self.marks
+
+    def _rounded(self, number: float) -> str:
+        sign = "+" if isinstance(self.estimate, Difference) else ""
+        return f"{number:{sign}z.{self.digits}f}"
 
 
 Cell = Score | str
@@ -62,46 +74,58 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     exact: bool = False  # shows each interval's ends, which takes more room than ±
+    note: str = ""  # what a reader needs to know, which goes wherever the table goes
+
+    @property
+    def explanation(self) -> str:
+        """The note, and what each sign in the scores means."""
+        scores = [cell for row in self.rows for cell in row if isinstance(cell, Score)]
+        shown = "".join(score.text(self.exact) for score in scores)
+        meanings = [meaning for sign, meaning in _SIGNS.items() if sign in shown]
+        return " ".join([self.note, *meanings]).strip()
+
+    def shown(self) -> list[list[str]]:
+        return [
+            [cell.text(self.exact) if isinstance(cell, Score) else cell for cell in row]
+            for row in self.rows
+        ]
 
     def text(self) -> str:
-        return f"{self.title}\n{self._laid_out('simple')}"
+        body = tabulate(self.shown(), self.columns, "simple", disable_numparse=True)
+        return "\n".join(filter(None, [self.title, body, self.note]))
 
     def markdown(self) -> str:
         lines = [self.columns, ["---"] * len(self.columns), *self.shown()]
-        return "".join(f"| {' | '.join(line)} |\n" for line in lines).replace("*", r"\*")
+        body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+        return (f"{body}\n{self.note}\n" if self.note else body).replace("*", r"\*")
 
     def latex(self) -> str:
-        body = self._laid_out("latex_booktabs").translate(_TEX)
-        caption = self.title.partition(": ")[2] or self.title  # LaTeX numbers its tables itself
+        caption = re.sub(r"^Table \d+: ", "", self.title)  # LaTeX numbers its tables itself
         caption = (caption[0].upper() if caption[0].isascii() else caption[0]) + caption[1:]
         lines = [
-            r"\begin{table*} % Needs booktabs and graphicx.",
             r"\centering\small\setlength{\tabcolsep}{4pt}",
             rf"\caption{{{tex(caption)}}}\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",  # only shrinks
-            body + "}",
-            r"\end{table*}",
+            rf"\begin{{tabular}}{{{'l' * len(self.columns)}}}\toprule",
+            latex.row(map(tex, self.columns)) + r"\midrule",
+            *(latex.row(map(tex, row)) for row in self.shown()),
+            r"\bottomrule\end{tabular}}",
         ]
-        return "\n".join(lines) + "\n"
+        if self.explanation:
+            lines.append(rf"\par\smallskip{{\footnotesize {tex(self.explanation)}\par}}")
+        opening = r"\begin{table*} % Needs booktabs and graphicx."
+        return f"{opening}\n{latex.fragment(lines)}\\end{{table*}}\n"
 
     def csv(self) -> str:
-        """A score is three columns, unrounded."""
-        scored = [
-            any(isinstance(c, Score) for c in cells) for cells in zip(*self.rows, strict=True)
-        ]
-        ends = [("", " low", " high") if is_score else ("",) for is_score in scored]
+        """A score is unrounded, beside its ends and any marks. The last column explains them."""
+        columns: list[list[object]] = []
+        for n, title in enumerate(self.columns):
+            columns += _csv_columns(title, [row[n] for row in self.rows])
+        if self.explanation:
+            columns.append(["Note", *[self.explanation] * len(self.rows)])
         file = io.StringIO()
-        writer = csv.writer(file)
-        writer.writerow(c + end for c, its in zip(self.columns, ends, strict=True) for end in its)
-        for row in self.rows:
-            writer.writerow(x for pair in zip(row, ends, strict=True) for x in _fields(*pair))
+        csv.writer(file).writerows(map(inert, line) for line in zip(*columns, strict=True))
         return file.getvalue()
-
-    def _laid_out(self, style: str) -> str:
-        return tabulate(self.shown(), self.columns, style, disable_numparse=True)
-
-    def shown(self) -> list[list[str]]:
-        return [[_show(cell, self.exact) for cell in row] for row in self.rows]
 
 
 def write(folder: Path, title: str, tables: Sequence[Table]) -> None:
@@ -110,31 +134,40 @@ def write(folder: Path, title: str, tables: Sequence[Table]) -> None:
     files = [exports.File(folder / "tables.md", page, r"# .*\s+± is half the width")]
     for table in tables:
         # With the mark, a spreadsheet reads it as UTF-8.
-        rows, latex = table.csv().encode("utf-8-sig"), table.latex().encode()
-        header = re.escape(table.csv().partition("\r")[0]) + r"|.*,(.+),\1 low,\1 high"
+        rows, source = table.csv().encode("utf-8-sig"), table.latex().encode()
+        header = re.escape(",".join(table.columns)) + r"|.*,(.+),\1 low,\1 high"
         files += [
             exports.File(folder / f"{table.key}.csv", rows, header),
-            exports.File(folder / f"{table.key}.tex", latex, r"\\begin\{table\*\} % Needs"),
+            exports.File(folder / f"{table.key}.tex", source, r"\\begin\{table\*\} % Needs"),
         ]
     if folder.parent.parent == workspace.home() / "results" and folder.name == "tables":
         files = [file._replace(beginning="") for file in files]  # all that is there is ours
     exports.write("tables", files)
 
 
-def _fields(cell: Cell, ends: Sequence[str]) -> list[object]:
-    if isinstance(cell, str):
-        return [cell] * len(ends)
-    return [cell.estimate.value, cell.estimate.low, cell.estimate.high]
+def p_value(p: float) -> str:
+    return f"< {_SMALLEST_P}" if p < _SMALLEST_P else f"{p:.3f}"
 
 
-def _show(cell: Cell, exact: bool) -> str:
-    if isinstance(cell, str):
+def inert(cell: object) -> object:
+    """A cell for a CSV file. A spreadsheet would run text that begins like a formula."""
+    if not isinstance(cell, str) or re.fullmatch(r"[+-]?[\d.]+", cell):
         return cell
-    found, digits = cell.estimate, f".{cell.digits}f"
-    sign = "+z" if isinstance(found, Difference) else "z"
-    text = f"{'≤' if cell.bound else ''}{found.value:{sign}{digits}} "
-    if exact:
-        text += f"[{found.low:{sign}{digits}}, {found.high:{sign}{digits}}]"
-    else:
-        text += f"±{(found.high - found.low) / 2:{digits}}"
-    return text + cell.mark + ("*" if isinstance(found, Difference) and found.beyond_noise else "")
+    return f"'{cell}" if re.match(r"[\t\r]|\s*[=+\-@]", cell) else cell
+
+
+def _csv_columns(title: str, cells: Sequence[Cell]) -> list[list[object]]:
+    """The columns that one column of a table becomes, each with its heading first."""
+    if not any(isinstance(cell, Score) for cell in cells):
+        return [[title, *cells]]
+    headings = [title, f"{title} low", f"{title} high", f"{title} mark"]
+    *figures, marks = map(list, zip(headings, *map(_csv_fields, cells), strict=True))
+    return [*figures, marks] if any(marks[1:]) else figures
+
+
+def _csv_fields(cell: Cell) -> list[object]:
+    if isinstance(cell, str):
+        return [cell, "", "", ""]
+    found = cell.estimate
+    ends = ["", ""] if math.isnan(found.low) else [found.low, found.high]
+    return [found.value, *ends, ("≤" if cell.bound else "") + cell.marks]
