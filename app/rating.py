@@ -7,6 +7,7 @@ from typing import Any
 
 import streamlit as st
 
+from app import access
 from app.widgets import text
 from core.errors import UserError
 from core.study import questions
@@ -40,13 +41,15 @@ def _view(rater: Rater) -> dict[str, Any]:
     mode = rater.study.protocol.mode
     view = {"position": position, "first": first, "done": done, "total": total}
     if position == total:
-        return view
+        # The report says who wrote what, so only the study's owner is led to it.
+        return view | {"report": f"studies?study={rater.token}" if access.is_owner() else None}
     task = rater.task(position)
     asked = [
         {"name": q.name, "title": q.title, "options": list(q.options.items())}
         for q in questions.ASKED[task["kind"]]
     ]
-    words = {"instructions": questions.INSTRUCTIONS[mode], "skips": questions.SKIPS}
+    instructions = [*questions.INSTRUCTIONS[mode], questions.KEYS[mode]]
+    words = {"instructions": instructions, "skips": questions.SKIPS}
     hint = "" if position else questions.PRACTICE[mode][1]
     return view | words | {"task": task, "questions": asked, "hint": hint, "longest": MAX_TEXT}
 

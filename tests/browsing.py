@@ -43,9 +43,9 @@ def visit(browser):
     """Opens pages. The test fails if one shows an exception, or asks another host for anything."""
     pages, requests, errors = [], [], []
 
-    def visit(server, width=1280):
+    def visit(server, width=1280, height=900):
         page = browser.new_page()
-        page.set_viewport_size({"width": width, "height": 900})
+        page.set_viewport_size({"width": width, "height": height})
         goto = page.goto
         page.goto = lambda url: goto(urljoin(server.address, url))
         page.set_default_timeout(90_000)
@@ -69,6 +69,12 @@ def page(visit, server):
 
 def settled(page):
     expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+
+
+def downloaded(page, name, within="body"):
+    with page.expect_download() as download:
+        page.locator(within).get_by_role("button", name=name).first.click()
+    return download.value.path().read_text("utf-8-sig")
 
 
 def choose(page, label, option):

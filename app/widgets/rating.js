@@ -1,6 +1,8 @@
 // The rating form. Text only ever goes in as text nodes. What is entered stays in the tab's own
 // storage until the server says that it is on disk.
 const PATIENCE = 6000; // milliseconds without an answer, after which a rating counts as not saved
+const NARROW = matchMedia("(max-width: 760px)"); // as in rating.css: the history is above the item
+const UNSAVED = "Changed. It is saved when you leave this item.";
 
 function make(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
@@ -58,6 +60,21 @@ class Form {
     this.since = stop ? null : performance.now();
   }
 
+  // Whether an item that is on disk now shows something else.
+  corrected() {
+    const { position, first, task, questions } = this.data;
+    if (!task || position >= first) return false;
+    const differs = ({ name }) => this.draft.answer[name] !== task.answer[name];
+    return questions.some(differs) || this.draft.comment !== task.comment;
+  }
+
+  // Goes to another item, and takes any correction of this one along.
+  leave(to) {
+    if (!this.corrected()) return this.send(to);
+    const unanswered = !Object.keys(this.draft.answer).length; // a skip, with another comment
+    this.submit(unanswered ? this.data.task.skipped : null, to);
+  }
+
   send(to, rating = null) {
     if (this.waiting) return; // a double click
     const id = `${Date.now()} ${Math.random()}`;
@@ -70,10 +87,10 @@ class Form {
     this.trigger("act", this.sent);
   }
 
-  submit(skipped = null) {
+  submit(skipped = null, to = this.data.position + 1) {
     if (!skipped && !this.complete()) return this.say("Answer every question, or skip.", true);
     this.clock(false);
-    this.send(this.data.position + 1, { ...this.draft, skipped, seconds: this.spent / 1000 });
+    this.send(to, { ...this.draft, skipped, seconds: this.spent / 1000 });
   }
 
   complete() {
@@ -84,11 +101,14 @@ class Form {
     this.draft.answer[this.data.questions[number].name] = value;
     this.current = (number + 1) % this.data.questions.length;
     this.keep();
-    this.say(this.complete() ? this.data.hint : "");
+    if (!this.corrected()) this.say(this.complete() ? this.data.hint : "");
   }
 
   keep() {
-    sessionStorage.setItem(draftKey(this.data.position), JSON.stringify(this.draft));
+    const { position, first } = this.data;
+    if (position < first && !this.corrected()) sessionStorage.removeItem(draftKey(position));
+    else sessionStorage.setItem(draftKey(position), JSON.stringify(this.draft));
+    this.say(this.corrected() ? UNSAVED : "");
     this.mark();
   }
 
@@ -106,10 +126,11 @@ class Form {
     const { key, target } = event;
     if (event.ctrlKey || event.metaKey || event.altKey || event.repeat) return;
     if (target.matches("textarea, select") || (key === "Enter" && target.matches("button, summary"))) return;
-    const option = this.data.questions?.[this.current].options[Number(key) - 1];
+    const options = this.data.questions?.[this.current].options ?? [];
+    const option = options[Number(key) - 1] ?? options.find(([value]) => value === key.toLowerCase());
     if (option && !this.waiting) this.choose(this.current, option[0]);
     else if (key === "Enter" && this.data.task) this.submit();
-    else if (key === "Backspace" && this.data.position) this.send(this.data.position - 1);
+    else if (key === "Backspace" && this.data.position) this.leave(this.data.position - 1);
     else return;
     event.preventDefault();
   }
@@ -126,38 +147,51 @@ class Form {
     return make("fieldset", {}, make("legend", {}, title), make("div", {}, ...options.map(choice)));
   }
 
+  // The browser's own Back button can leave an item before its correction is sent.
+  reminder() {
+    const { position, first } = this.data;
+    const left = [...Array(first).keys()].find((n) => n !== position && sessionStorage.getItem(draftKey(n)));
+    if (left === undefined) return null;
+    const words = `Your change to ${left ? `item ${left}` : "the practice item"} is not saved. `;
+    return make("p", { className: "fs-notice" }, words, button("Go to it", () => this.leave(left)));
+  }
+
   draw(newSpeaker) {
-    const { position, first, done, total, task } = this.data;
-    const back = position > 0 && button("Back", () => this.send(position - 1));
+    const { position, first, done, total, task, report } = this.data;
+    const back = position > 0 && button("Back", () => this.leave(position - 1));
     const title = !task ? "All done" : position ? `Item ${position} of ${total - 1}` : "Practice";
     const bar = make("progress", { value: done, max: total, ariaLabel: "Progress" });
     const head = make("header", {}, make("h1", {}, title), bar);
     if (!task) {
       const thanks = make("p", {}, "Thank you. All your ratings are saved, and you can close this page.");
-      return this.root.replaceChildren(head, thanks, make("footer", {}, back), this.status);
+      const onward = report && make("a", { href: report, className: "fs-primary" }, "See the report");
+      const footer = make("footer", {}, onward, back);
+      return this.root.replaceChildren(head, this.reminder() ?? thanks, footer, this.status);
     }
     const stored = sessionStorage.getItem(draftKey(position));
-    this.draft = stored ? JSON.parse(stored) : { answer: task.answer, comment: task.comment };
+    this.draft = stored ? JSON.parse(stored) : { answer: { ...task.answer }, comment: task.comment };
     Object.assign(this, { current: 0, spent: 0, since: performance.now() });
 
-    const keys = "Keys: a digit answers, Enter goes on, and Backspace goes back.";
-    const steps = [...this.data.instructions, keys].map((line) => make("li", {}, line));
+    const steps = this.data.instructions.map((line) => make("li", {}, line));
     const help = make("details", { open: !position }, make("summary", {}, "Instructions"), make("ul", {}, ...steps));
     const scrolled = newSpeaker ? 0 : this.history.scrollTop;
     const said = task.history.map(([query, reply]) => exchange(query, bubble("fs-response", reply)));
     this.history = make("div", { className: "fs-history", tabIndex: 0 }, ...said);
     const heading = newSpeaker && position ? "A new speaker: read their replies first" : "What this speaker said earlier";
+    // A phone has no room for both, so there the history folds away once it has been read.
+    const open = newSpeaker || !NARROW.matches;
+    const earlier = make("details", { open }, make("summary", {}, make("h2", {}, heading)), this.history);
 
     const comment = make("textarea", { placeholder: "Comment (optional)", ariaLabel: "Comment", rows: 1 });
     Object.assign(comment, { value: this.draft.comment, maxLength: this.data.longest });
     comment.oninput = () => ((this.draft.comment = comment.value), this.keep());
     const reasons = this.data.skips.map((reason) => button(reason, () => this.submit(reason)));
     const skip = make("details", { className: "fs-skip" }, make("summary", {}, "Skip, because…"), ...reasons);
-    const onward = position < first && button("To where I was", () => this.send(first));
+    const onward = position < first && button("To where I was", () => this.leave(first));
     this.root.replaceChildren(
       head,
-      help,
-      make("aside", { className: newSpeaker ? "fs-new" : "" }, make("h2", {}, heading), this.history),
+      make("div", {}, this.reminder(), help),
+      make("aside", { className: newSpeaker ? "fs-new" : "" }, earlier),
       make(
         "section",
         {},
@@ -170,6 +204,7 @@ class Form {
       ),
     );
     this.history.scrollTop = scrolled;
+    if (stored) this.keep(); // says so if it differs from what is on disk, and else forgets it
     this.mark();
     this.root.scrollIntoView({ block: "start" });
   }

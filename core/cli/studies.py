@@ -71,9 +71,7 @@ def create(args: Namespace) -> Report:
     systems = args.systems and [name for names in args.systems for name in names.split(",") if name]
     settings = ("mode", "speakers", "samples", "raters", "ratings_per_item", "seed")
     changes = {name: getattr(args, name) for name in settings} | {"systems": systems}
-    wanted = protocol.preset(args.protocol, corpus.name, freezing.available(corpus), **changes)
-    if args.speakers is None and args.samples is None:
-        wanted = protocol.fitted(wanted, len(corpus.newcomers), corpus.shots)
+    wanted = protocol.preset(args.protocol, corpus, freezing.available(corpus), **changes)
     frozen = freezing.freeze(corpus, wanted, lambda system: log.info("Replies of %s", system))
     store.create(args.name, wanted, *frozen, corpus.fingerprint)
     return links(args)
@@ -87,8 +85,8 @@ def links(args: Namespace) -> Report:
     found = {n: token and link(args.url, token) for n, token in study.tokens().items()}
     wanted = study.protocol
     lines = [
-        f"{study.name}: {', '.join(wanted.systems)} on {wanted.samples} samples of "
-        f"{wanted.speakers} speakers. About {wanted.duration} for each rater.",
+        f"{study.name}: {', '.join(wanted.systems)} on {wanted.size}. "
+        f"About {wanted.duration} for each rater.",
         *(f"  rater {number}  {url or 'revoked'}" for number, url in found.items()),
         "The links work while `friendshot app` runs. For other machines, see its --host.",
     ]

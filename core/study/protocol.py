@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from core.errors import UserError
 from core.evaluation import plan
+from core.wording import counted
+
+if TYPE_CHECKING:  # a rater's page has no use for the corpus's libraries
+    from core.data.corpus import Corpus
 
 REAL = "real"  # the speaker's own reply, hidden among the systems'
 MODES = ("scales", "pairwise")
@@ -66,6 +70,10 @@ class Protocol:
         minutes = round(self.minutes)
         return f"{minutes} minutes" if minutes < 120 else f"{minutes / 60:.1f} hours"
 
+    @property
+    def size(self) -> str:
+        return f"{counted(self.samples, 'sample')} of {counted(self.speakers, 'speaker')}"
+
     def _load(self) -> dict[str, int]:
         speakers = -(-self.speakers * self.ratings_per_item // self.raters)
         samples, systems = -(-speakers * self.samples // self.speakers), len(self.systems)
@@ -75,25 +83,26 @@ class Protocol:
         return load | {"reply": samples * systems + 2 * speakers, "set": speakers * systems}
 
 
-def preset(name: str, corpus: str, available: Sequence[str], **changes: Any) -> Protocol:
-    """What is not in `changes` follows from what is, so that `quick` stays near ten minutes."""
+def preset(name: str, corpus: "Corpus", available: Sequence[str], **changes: Any) -> Protocol:
+    """What is not in `changes`, or is None there, follows from the rest and from the corpus's size.
+
+    So `quick` stays near ten minutes for any number of raters, and each has something to rate.
+    """
     given = {setting: value for setting, value in changes.items() if value is not None}
     paper = name == "paper"
-    raters = given.get("raters", 5)
+    raters = given.get("raters", max(5, given.get("ratings_per_item", 0)))
     per_item = given.get("ratings_per_item", raters if paper else min(2, raters))
-    speakers = given.get("speakers", 60 if paper else max(2, 2 * raters // max(1, per_item)))
+    wanted = 60 if paper else max(2, 2 * raters // max(1, per_item))
+    if "samples" in given:  # each speaker needs two, and has no more than the held-out replies
+        wanted = max(min(wanted, given["samples"] // 2), math.ceil(given["samples"] / corpus.shots))
+    speakers = given.get("speakers", min(wanted, len(corpus.newcomers)))
     systems = [system for system in (plan.OVERALL if paper else _QUICK) if system in available]
     usual = {
         "systems": systems if len(systems) > 1 else list(available[:4]),
         "mode": MODES[0],
-        "samples": speakers * (5 if paper else 3),
+        "raters": raters,
+        "speakers": speakers,
+        "samples": speakers * min(5 if paper else 3, corpus.shots),
+        "ratings_per_item": max(per_item, math.ceil(raters / max(1, speakers))),
     }
-    fields = usual | {"raters": raters, "ratings_per_item": per_item, "speakers": speakers}
-    return Protocol(corpus, **fields | given)
-
-
-def fitted(protocol: Protocol, newcomers: int, shots: int) -> Protocol:
-    """A preset, cut down to what a small corpus has."""
-    speakers = min(protocol.speakers, newcomers)
-    each = min(protocol.samples // protocol.speakers, shots)
-    return replace(protocol, speakers=speakers, samples=speakers * each)
+    return Protocol(corpus.name, **usual | given)

@@ -47,6 +47,11 @@ PREFERENCE = Question(
 )
 ASKED = {"reply": (APPROPRIATENESS, CONSISTENCY), "set": (DIVERSITY,), "pair": (PREFERENCE,)}
 COLUMNS = {"appropriateness": "H-Appr", "diversity": "H-Div", "consistency": "H-Cons"}
+SCALE_ENDS = (1, 5)
+LEGEND = (
+    "Ratings run from 1 to 5. H-Appr is how well a reply answers the message, H-Div how varied a "
+    "system's replies are, and H-Cons how much a reply sounds like the speaker."
+)
 SKIPS = ("I can't understand the message", "It is offensive or upsetting", "Something else")
 
 _COMMON = (
@@ -65,6 +70,11 @@ INSTRUCTIONS = {
         "one that answers the message better and sounds more like this speaker.",
         *_COMMON,
     ),
+}
+
+KEYS = {
+    "scales": "Keys: a digit answers, Enter goes on, and Backspace goes back.",
+    "pairwise": "Keys: A, B or a digit answers, Enter goes on, and Backspace goes back.",
 }
 
 PRACTICE_HISTORY = (

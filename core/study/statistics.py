@@ -18,11 +18,13 @@ from core.evaluation.bootstrap import Difference, Estimate
 
 _ROUNDING = 1 / 12  # the variance that a whole-numbered scale hides
 _RESAMPLES = 400
+# Two speakers leave one degree of freedom, and an interval several times as wide as the scale.
+MIN_SPEAKERS = 3
 _PRIOR = 0.1  # wins of each system over each other, so that an unbeaten one has a finite strength
 
 
 def mean(values: ArrayLike, speakers: ArrayLike, raters: ArrayLike) -> Difference:
-    """With a 95% interval and the p of being 0, both NaN for fewer than two speakers.
+    """With a 95% interval and the p of being 0, both NaN for too few speakers.
 
     The variance is clustered by speaker and by rater (Cameron, Gelbach and Miller 2011), but never
     less than by either alone. Few raters give few degrees of freedom, by Satterthwaite's rule.
@@ -30,7 +32,7 @@ def mean(values: ArrayLike, speakers: ArrayLike, raters: ArrayLike) -> Differenc
     values = np.asarray(values, float)
     by_speaker, by_rater = (pd.factorize(np.asarray(ids))[0] for ids in (speakers, raters))
     centre = float(values.mean())
-    if not by_speaker.any():
+    if by_speaker.max() + 1 < MIN_SPEAKERS:
         return Difference(centre, math.nan, math.nan, math.nan)
     fit = OLS(values, np.ones(len(values))).fit()
     by_both = pd.factorize(by_speaker * (by_rater.max() + 1) + by_rater)[0]
@@ -86,8 +88,10 @@ def strengths(games: pd.DataFrame, systems: Sequence[str]) -> dict[str, Estimate
         )[ids]
 
     rng = np.random.default_rng(0)
-    resampled = [fit(draw(groups[0]) * draw(groups[1])) for _ in range(_RESAMPLES)]
-    low, high = np.percentile(resampled, [2.5, 97.5], axis=0) + (0 if groups[0].any() else math.nan)
+    low = high = np.full(len(systems), math.nan)
+    if games["block"].nunique() >= MIN_SPEAKERS:
+        resampled = [fit(draw(groups[0]) * draw(groups[1])) for _ in range(_RESAMPLES)]
+        low, high = np.percentile(resampled, [2.5, 97.5], axis=0)
     found = zip(
         systems, fit(np.ones(len(games))).tolist(), low.tolist(), high.tolist(), strict=True
     )

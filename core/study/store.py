@@ -1,5 +1,6 @@
 """A study on disk: one SQLite file, which needs neither the corpus nor the models."""
 
+import itertools
 import json
 import os
 import secrets
@@ -71,6 +72,15 @@ class Study:
         """The link stops working. Their ratings stay, and with `renew` they get another link."""
         self._set(rater, "UPDATE raters SET token = ? WHERE rater = ?", _token() if renew else None)
 
+    def restore(self, rater: int) -> None:
+        """Gives a new link to a rater who has none. A link that works stays as it is."""
+        self._set(rater, "UPDATE raters SET token = ? WHERE rater = ? AND token IS NULL", _token())
+
+    def exclusions(self) -> dict[int, str]:
+        """The reason for each rater who is left out of the report."""
+        rows = self.ask("SELECT rater, excluded FROM raters WHERE excluded NOT NULL")
+        return {row[0]: row[1] for row in rows}
+
     def exclude(self, rater: int, reason: str | None) -> None:
         """Leaves their ratings out of the report, which says so. None undoes that."""
         if reason is not None and not 0 < len(reason.strip()) <= MAX_TEXT:
@@ -110,6 +120,12 @@ def path(name: str) -> Path:
 
 def names() -> list[str]:
     return sorted(file.stem for file in (workspace.home() / "studies").glob("[!.]*.sqlite"))
+
+
+def free_name(stem: str) -> str:
+    """The first of STEM-1, STEM-2 and so on that no study has."""
+    taken = names()
+    return next(name for n in itertools.count(1) if (name := f"{stem}-{n}") not in taken)
 
 
 def require_free(name: str) -> None:

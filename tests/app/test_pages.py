@@ -12,7 +12,7 @@ from core.evaluation import plan, store
 from core.evaluation.trace import later_replies
 from core.importing.sources import load_corpus
 from friendshot import Newcomer, Pair, load_system
-from tests.browsing import MARKUP, settled
+from tests.browsing import MARKUP, downloaded, settled
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -20,12 +20,6 @@ pytestmark = pytest.mark.xdist_group("browser")
 @pytest.fixture(scope="module")
 def chitchat():
     return load_corpus("chitchat")
-
-
-def downloaded(page, name, within="body"):
-    with page.expect_download() as download:
-        page.locator(within).get_by_role("button", name=name).first.click()
-    return download.value.path().read_text("utf-8")
 
 
 def test_compare_shows_what_the_api_gives_and_exports_what_reproduces_it(page, chitchat, ask):
@@ -92,7 +86,8 @@ def test_a_slice_of_the_results_leads_to_its_cases_and_one_can_be_pinned(page, c
     row = page.locator('[data-table="scores"] tbody tr').first
     expect(row).to_contain_text(f"{found['seq2seq'].value('bpb'):.4f}▲")
     expect(page.get_by_role("heading", name="on other data")).to_be_visible()
-    assert "Bits per byte low" in downloaded(page, "CSV", '[class*="-scores-csv"]')
+    table = downloaded(page, "CSV", '[class*="-scores-csv"]')
+    assert "Bits per byte low" in table and ",▲," in table and "above and below PCM+TA" in table
     for view, shown in [
         ("Do friends help?", "How alike must"),
         ("Training", "Validation loss"),

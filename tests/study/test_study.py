@@ -19,49 +19,26 @@ from scipy import stats
 from core.addresses import is_local_visit
 from core.cli import main
 from core.errors import UserError
-from core.study import design, ratings, statistics, store
+from core.study import design, protocol, ratings, statistics, store
 from core.study.protocol import Protocol
 from core.study.rater import BadLink, Rater
 from core.study.report import report
 from core.workspace import passphrase
+from tests.study.simulation import QUALITY, raters, simulate
 from tests.support import invented_study
 
 pytestmark = pytest.mark.xdist_group("study")
-QUALITY = {"good": 4.0, "fair": 3.0, "also": 3.0, "poor": 2.0, "check": 4.5}
-
-
-def raters(study):
-    return [Rater.find(token) for token in study.tokens().values()]
-
-
-def simulate(study, careless=()):
-    """Raters with a planted ranking, a leniency of their own, and noise."""
-    rng = np.random.default_rng(0)
-    for rater in raters(study):
-        lenient = rng.normal(0, 0.4)
-        for position in range(rater.progress()[1]):
-            task = rater.task(position)
-            felt = [
-                QUALITY.get(text.split()[0], 1) * ("is in order" in text)
-                + lenient
-                + rng.normal(0, 0.6)
-                for text in task["replies"]
-            ]
-            score = 3 if rater.number in careless else int(np.clip(round(felt[0]), 1, 5))
-            choice = "tie" if abs(felt[0] - felt[-1]) < 0.3 else "ab"[int(felt[0] < felt[-1])]
-            answer = dict.fromkeys(["appropriateness", "consistency", "diversity"], score)
-            rater.save(position, answer | {"preference": choice}, 4.0)
 
 
 @given(st.integers(1, 7), st.integers(1, 7), st.integers(7, 12))
 def test_every_item_gets_its_ratings_and_loads_differ_by_one_speaker_at_most(
     count, per_item, speakers
 ):
-    protocol = Protocol(
+    wanted = Protocol(
         "c", ["a", "b"], "scales", speakers, 2 * speakers, count, min(per_item, count)
     )
     blocks = [[design.Item("reply", 0, ["q"], [text], {}) for text in "xyz"]] * speakers
-    dealt = [list(design.schedule(protocol, blocks, rater)) for rater in range(count)]
+    dealt = [list(design.schedule(wanted, blocks, rater)) for rater in range(count)]
     assert set(Counter(task for tasks in dealt for task in tasks).values()) == {
         min(per_item, count)
     }
@@ -129,7 +106,8 @@ def test_pairwise_finds_a_planted_ranking_whichever_side_was_shown_first(home):
     systems = {"poor": "poor", "good": "good", "fair": "fair", "twin": "fair"}
     study = invented_study("s", systems, "pairwise", speakers=6, raters=3)
     simulate(study)
-    assert {row["b_shown_first"] for row in ratings.rows(study)} == {False, True}
+    shown = [row for row in ratings.rows(study) if not row["identical"]]
+    assert {row["b_shown_first"] for row in shown} == {False, True}
     found = report(study).data
     good, fair, twin, poor = (
         found["systems"][s]["strength"] for s in ("good", "fair", "twin", "poor")
@@ -146,9 +124,77 @@ def test_a_report_stands_at_every_stage_of_rating(home, mode):
     answer = {"appropriateness": 3, "consistency": 3, "diversity": 3, "preference": "a"}
     for position in range(1, 13):
         rater.save(position, answer, 1.0, skipped="odd" if position == 2 else None)
-        if position in (1, 3, 7, 12):
+        if position in (1, 2, 3, 7, 12):
             found = report(study)
             assert "nan" not in found.text() and json.dumps(found.data, allow_nan=False)
+            assert found.latex() and all(table.csv() for table in found.tables)
+
+
+def test_the_export_has_the_unseen_ties_and_so_reproduces_the_report(home):
+    systems = {"good": "good", "fair": "fair", "twin": "fair"}
+    study = invented_study("s", systems, "pairwise", speakers=3, raters=3)
+    simulate(study)
+    study.exclude(3, "too quick")
+    exported = list(csv.DictReader(io.StringIO(ratings.as_csv(study))))
+    counted = [row for row in exported if not (row["check"] or row["skipped"] or row["excluded"])]
+    found = report(study)
+    for system, counts in found.data["systems"].items():
+        theirs = [row for row in counted if system in (row["system"], row["system_b"])]
+        assert counts["tie"] == sum(row["preference"] == "tie" for row in theirs)
+        assert counts["wins"] + counts["losses"] + counts["tie"] == len(theirs) == 3 * 2 * 2 * 2
+    assert sum(row["identical"] == "True" for row in counted) == found.data["identical_ties"] == 12
+    assert found.notes[:4] == [
+        "12 ratings by 2 of 3 raters, on 3 of 3 speakers of town.",
+        "Of 27 items done, the results leave out 6 attention checks and 9 answers of "
+        "excluded raters.",
+        "The results also count 12 ties between identical replies, shown to nobody.",
+        "Rater 3 is excluded: too quick.",
+    ]
+    assert all("too quick" in found.alone(table).csv() for table in found.tables)
+
+
+def test_systems_that_always_write_the_same_tie(home):
+    study = invented_study("s", {"a": "same", "b": "same"}, "pairwise", speakers=2, raters=1)
+    simulate(study)
+    assert report(study).data["systems"]["a"]["identical"] == 4
+
+
+@pytest.mark.parametrize("speakers", [2, 3])
+def test_no_interval_leaves_the_scale_and_two_speakers_get_none(home, speakers):
+    study = invented_study("s", {"good": "good", "poor": "poor"}, speakers=speakers, raters=2)
+    simulate(study)
+    found = report(study)
+    scores = [score for system in found.data["systems"].values() for score in system.values()]
+    if speakers == 2:
+        assert "2 speakers are too few" in found.text() and "±" not in found.text()
+    else:
+        assert all(1 <= score["low"] < score["high"] <= 5 for score in scores)
+
+
+def test_a_comment_comes_with_its_item_as_the_rater_saw_it(home):
+    study = invented_study("s", {"x": "x", "y": "y"}, "pairwise", speakers=3, raters=1)
+    (rater,) = raters(study)
+    for position in range(rater.progress()[1]):
+        rater.save(position, {"preference": "a"}, 1.0, "hm")
+    for remark in ratings.remarks(study):
+        shown = rater.task(remark.position)["replies"]
+        assert [reply for _, reply in remark.exchanges] == shown
+        assert remark.about.startswith(("an attention", "the practice", f"{shown[0][0]} against"))
+
+
+@given(st.sampled_from(protocol.PRESETS), st.integers(1, protocol.MAX_RATERS))
+def test_a_preset_works_for_any_number_of_raters(town, name, count):
+    wanted = protocol.preset(name, town, ["real", "pcm-ta"], raters=count)
+    assert wanted.raters == count and wanted.speakers <= len(town.newcomers)
+
+
+def test_a_second_request_for_a_new_link_keeps_the_first(home):
+    study = invented_study("s", {"a": "x", "b": "y"}, speakers=2, raters=1)
+    study.revoke(1)
+    study.restore(1)
+    given = study.tokens()
+    study.restore(1)
+    assert study.tokens() == given != {1: None}
 
 
 def test_krippendorffs_own_example():

@@ -1,0 +1,92 @@
+"""The forms that start a study."""
+
+import secrets
+from typing import Any
+
+import streamlit as st
+
+from app.widgets import measuring, tables, text
+from core.data.corpus import Corpus
+from core.evaluation import paper
+from core.study import freezing, protocol, questions, store
+from core.study.protocol import REAL, Protocol
+from core.systems.recipes import RECIPES
+from core.wording import counted
+
+_PRESETS = {"quick": "Ten minutes", "paper": "The paper's"}
+_MODES = {"scales": "The paper's three scales", "pairwise": "Pairwise, A or B"}
+_SEEDS = 10**6  # enough that no two studies draw alike, and short enough to write down
+
+
+def forms(corpus: Corpus) -> None:
+    available = freezing.available(corpus)
+    if len(available) < 2:
+        measuring.nothing_yet(corpus.name)
+        return
+    left, right = st.columns([2, 3], gap="medium")
+    with left.container(border=True), text.explained():
+        text.heading(
+            "Try it yourself" if store.names() else "Nobody has rated anything yet",
+            "Friendshot ships no ratings. This starts a ten-minute study with you as its one "
+            "rater.",
+        )
+        if st.button("Start a small study", type="primary"):
+            seed = secrets.randbelow(_SEEDS)
+            wanted = protocol.preset("quick", corpus, available, raters=1, seed=seed)
+            _create(store.free_name("trial"), corpus, wanted)
+    with left:
+        tables.show(paper.HUMAN, questions.LEGEND)
+    with right.container(border=True), text.explained():
+        _set_up(corpus, available)
+
+
+def _set_up(corpus: Corpus, available: list[str]) -> None:
+    text.heading("Set up a study", "The replies are written now, and never change afterwards.")
+    kind = st.radio("Protocol", _PRESETS, format_func=_PRESETS.get, horizontal=True)
+    mode = st.radio("Raters answer", _MODES, format_func=_MODES.get, horizontal=True)
+    usual = protocol.preset(kind, corpus, available).systems
+    key = f"systems of {kind} on {corpus.name}"
+    systems = st.multiselect("Systems", available, usual, format_func=_name, key=key)
+    limits = {
+        "raters": protocol.MAX_RATERS,
+        "ratings_per_item": protocol.MAX_RATERS,
+        "speakers": len(corpus.newcomers),
+        "samples": len(corpus.newcomers) * corpus.shots,
+    }
+    # A box that is left empty follows the others, so changing one never contradicts the rest.
+    chosen: dict[str, Any] = {
+        name: column.number_input(
+            name.replace("_", " ").capitalize(), 1, limit, None, placeholder="automatic"
+        )
+        for column, (name, limit) in zip(st.columns(4), limits.items(), strict=True)
+    }
+    first, second = st.columns([3, 1])
+    name = first.text_input("Name", store.free_name("study"), max_chars=64)
+    seed = second.number_input("Seed", 0, 2**32 - 1, None, placeholder="random")
+    chosen["seed"] = secrets.randbelow(_SEEDS) if seed is None else seed
+    wanted = protocol.preset(kind, corpus, available, systems=systems, mode=mode, **chosen)
+    st.html(
+        f"<p>{wanted.size}, each rated by {wanted.ratings_per_item} of "
+        f"{counted(wanted.raters, 'rater')}. That is up to {wanted.items:,} items, or about "
+        f"<b>{wanted.duration}</b>, for each rater.</p>"
+    )
+    if st.button("Create the study"):
+        _create(name.strip(), corpus, wanted)
+
+
+def _name(system: str) -> str:
+    return "The real reply" if system == REAL else RECIPES[system].name
+
+
+def _create(name: str, corpus: Corpus, wanted: Protocol) -> None:
+    store.require_free(name)
+    bar = st.progress(0)
+
+    def progress(system: str) -> None:
+        bar.progress(wanted.systems.index(system) / len(wanted.systems), "Writing the replies")
+
+    study = store.create(
+        name, wanted, *freezing.freeze(corpus, wanted, progress), corpus.fingerprint
+    )
+    st.session_state["created"] = study.name
+    st.rerun()

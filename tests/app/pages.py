@@ -1,0 +1,26 @@
+"""Runs a page in this process, for the tests that need no browser."""
+
+import re
+from html import unescape
+
+from streamlit.testing.v1 import AppTest
+
+from tests.support import ROOT
+
+
+def opened(name, **view):
+    """The page, as a link to this view opens it. The test fails if it shows an exception."""
+    page = AppTest.from_file(ROOT / "app" / "main.py", default_timeout=120)
+    page.switch_page(f"views/{name}.py").query_params.update(view)
+    assert not page.run().exception
+    return page
+
+
+def button(page, label):
+    return next(found for found in page.button if found.label.startswith(label))
+
+
+def words(page):
+    """All the text on the page, without its markup."""
+    parts = [found.proto.body for found in (*page.get("html"), *page.caption)]
+    return " ".join(unescape(re.sub("<[^>]*>", " ", " ".join(parts))).split())
