@@ -1,7 +1,6 @@
 """The form that imports an export."""
 
-import tempfile
-from pathlib import Path
+import re
 from typing import Any
 
 import streamlit as st
@@ -10,7 +9,7 @@ from streamlit.runtime.uploaded_file_manager import UploadedFile
 from app.widgets import text
 from core.errors import UserError
 from core.importing import pipeline, sources
-from core.importing.readers import formats, table
+from core.importing.readers import columns, exports, formats
 from core.importing.readers.options import Options
 
 _AUTOMATIC = "automatic"
@@ -20,8 +19,9 @@ _FLAGS = {
     "add --replace": "tick “Replace”",
     "Add --dates day-first or --dates month-first": "Choose under “More options” which comes first",
     "as in --column speaker=NAME": "below",
-    "with --column id=NAME": "below",
-    "--": "",
+    r"with --column (\w+)=none": r"by choosing “none” for \1 below",
+    r"with --column (\w+)=\w+": r"by choosing it for \1 below",
+    r"(?<= )--(?=[a-z])": "",
 }
 
 
@@ -32,8 +32,8 @@ def form() -> None:
     )
     left, right = st.columns([3, 2], gap="medium", vertical_alignment="bottom")
     uploads = left.file_uploader(
-        "A table of pairs or messages, or an export of Slack, Discord, Telegram, Reddit, ConvoKit, "
-        "weibo-crawler or TEI. Put a folder in a ZIP file.",
+        "A table of pairs or messages, or an export of WhatsApp, Messenger, Slack, Discord, "
+        "Telegram, Reddit, ConvoKit, weibo-crawler or TEI. Put a folder in a ZIP file.",
         accept_multiple_files=True,
         key="export",
     )
@@ -53,29 +53,29 @@ def form() -> None:
         encoding = st.text_input("Encoding", placeholder=_AUTOMATIC, max_chars=30).strip() or None
     files = tuple(upload.file_id for upload in uploads)
     mapping, pressed = st.container(), st.button("Import", type="primary", disabled=not uploads)
-    roles = {*table.ROLES["pairs"], *table.ROLES["messages"]}
-    chosen = {role: st.session_state.get(f"column {role} {files}", _AUTOMATIC) for role in roles}
-    columns = {role: column for role, column in chosen.items() if column != _AUTOMATIC}
+    keys = {role: f"column {role} {files}" for role in columns.ALL_ROLES}
+    chosen = {role: st.session_state.get(key, _AUTOMATIC) for role, key in keys.items()}
+    mapped = {role: column for role, column in chosen.items() if column != _AUTOMATIC}
     if pressed:
         target = pipeline.Target(name, shots, replace, keep_names)
         try:
             with st.spinner("Importing", show_time=True):
                 account = _import(
-                    uploads, graph, target, Options(columns, dates, encoding, undirected), format
+                    uploads, graph, target, Options(mapped, dates, encoding, undirected), format
                 )
             st.session_state["imported"] = name.lower(), account
             st.rerun()
         except UserError as error:
-            if isinstance(error, table.NoHeader):
-                st.session_state["headers"] = files, error.names
+            if isinstance(error, columns.WhichColumn):
+                st.session_state["headers"] = files, error.headings
             message = str(error)
             for flag, words in _FLAGS.items():
-                message = message.replace(flag, words)
+                message = re.sub(flag, words, message)
             text.notice(message)
     if (known := st.session_state.get("headers")) and known[0] == files:
         with mapping, st.container(horizontal=True):
-            for role in table.ROLES["messages"] | table.ROLES["pairs"]:
-                st.selectbox(role, [_AUTOMATIC, *known[1]], key=f"column {role} {files}", width=170)
+            for role, key in keys.items():
+                st.selectbox(role, [_AUTOMATIC, *known[1], columns.NONE], key=key, width=170)
 
 
 def _optional(label: str, options: list[str]) -> Any:
@@ -92,18 +92,6 @@ def _import(
 ) -> pipeline.Account:
     if not target.name:
         raise UserError("Give the corpus a name.")
-    with tempfile.TemporaryDirectory(prefix="friendshot-") as folder:
-        export = Path(folder, "the upload")
-        paths = [_saved(upload, export / str(n)) for n, upload in enumerate(uploads)]
-        follows = _saved(graph, Path(folder)) if graph else None
-        return pipeline.import_files(
-            paths[0] if len(paths) == 1 else export, target, options, format, follows
-        )
-
-
-def _saved(upload: UploadedFile, folder: Path) -> Path:
-    # The name is the browser's word, and must not choose the folder.
-    name = "".join(c if c.isalnum() or c in ".-" else "_" for c in upload.name[-60:]).lstrip(".")
-    folder.mkdir(parents=True, exist_ok=True)
-    (path := folder / (name or "upload")).write_bytes(upload.getbuffer())
-    return path
+    export = exports.in_memory([(upload.name, upload.getvalue()) for upload in uploads])
+    follows = exports.in_memory([(graph.name, graph.getvalue())]) if graph else None
+    return pipeline.import_files(export, target, options, format, follows)

@@ -19,7 +19,10 @@ def add_commands(commands: Commands) -> None:
     about = "make a corpus from a file, a folder or a ZIP archive"
     sub = commands.add("import", import_, about, "name", "shots", "replace", "keep-names")
     sub.add_argument("source", metavar="SOURCE", type=Path)
-    formats = "pairs, messages, convokit, reddit, slack, discord, telegram, weibo or tei"
+    formats = (
+        "pairs, messages, whatsapp, messenger, slack, discord, telegram, reddit, convokit, weibo "
+        "or tei"
+    )
     sub.add_argument("--format", help=f"{formats} (default: it is recognised)")
     sub.add_argument("--follows", type=Path, metavar="FILE", help="two columns: follower, followed")
     sub.add_argument("--undirected", action="store_true", help="each follow is a friendship")
@@ -28,7 +31,8 @@ def add_commands(commands: Commands) -> None:
         action="append",
         default=[],
         metavar="ROLE=NAME",
-        help="say which column is which, as in --column speaker=Author",
+        help="say which column is which, as in --column speaker=Author, or that none is, as in "
+        "--column time=none",
     )
     sub.add_argument("--dates", choices=["day-first", "month-first"], help="how to read 01/02/2024")
     sub.add_argument("--encoding", help="default: it is recognised")

@@ -13,6 +13,7 @@ import pyarrow as pa
 from core.data.files import CorpusFiles, damaged_members, read_members
 from core.data.graph import Graph
 from core.data.handles import hidden_id, stable_hash
+from core.data.identities import Identities
 from core.data.split import Ints
 from core.errors import UserError
 
@@ -206,7 +207,15 @@ class Corpus:
         """Also by the id that a speaker had before they were given a pseudonym."""
         if speaker in self._numbers:
             return self._numbers[speaker]
-        return self._numbers.get(speaker.strip().casefold(), self._numbers.get(hidden_id(speaker)))
+        number = self._numbers.get(
+            speaker.strip().casefold(), self._numbers.get(hidden_id(speaker))
+        )
+        return self._numbers.get(self.identities.find(speaker) or "") if number is None else number
+
+    @cached_property
+    def identities(self) -> Identities:
+        """Who the pseudonyms stand for. It is empty for anyone but the importer."""
+        return Identities.read(self.name, self.fingerprint)
 
     def _check_members(self) -> None:
         names, training = Counter(self.speakers), set(self.training_speakers)

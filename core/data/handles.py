@@ -1,6 +1,7 @@
 """Short, readable names for speakers whose ids are opaque."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping
 
 _ADJECTIVES = """amber bold brave brisk calm civil clear coral cosy crisp dapper deft eager early
@@ -19,8 +20,15 @@ def stable_hash(text: str) -> int:
 
 
 def hidden_id(speaker: str) -> str:
-    """Stands in for a real id. Whoever knows the real one can work it out."""
+    """The id that version 0.1.0 gave a real one, by which its corpora still find a speaker.
+
+    Whoever can guess the real id can work it out, so nothing new is stored under it.
+    """
     return f"{stable_hash(f'hidden {speaker}'):016x}"
+
+
+def is_hidden_id(speaker: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{16}", speaker))
 
 
 def handles(speakers: Iterable[str], names: Mapping[str, str]) -> dict[str, str]:

@@ -1,22 +1,25 @@
 """Walks outward over mutual follows. Each page is saved with its cursor, so a walk can go on."""
 
 import logging
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from core import workspace
 from core.errors import UserError
 from core.importing import xrpc
-from core.importing.messages import Message, Source
+from core.importing.messages import Message, Source, tidy_name
 from core.importing.readers import times
 from core.workspace import migrations
 
 MAX_SPEAKERS = 50_000
 _PAGE = 100  # the most that the lexicons allow
 _MOST_FOLLOWS = 5000  # of one account, each way
+_SPARE_PAGES = 100  # how far reposts may prolong the search for an account's own posts
 _OPTED_OUT = "!no-unauthenticated"
 _METHODS = {
     "follows": "app.bsky.graph.getFollows",
@@ -66,7 +69,7 @@ class Collection:
         if not (1 <= speakers <= MAX_SPEAKERS and posts >= 1):
             raise UserError(f"--speakers runs from 1 to {MAX_SPEAKERS:,}, and --posts starts at 1.")
         for handle in handles:
-            actor = handle.strip().rstrip("/").rpartition("/")[2].removeprefix("@")
+            actor = _actor(handle)
             profile = xrpc.query(self._service, "app.bsky.actor.getProfile", actor=actor)
             if _opted_out(profile):
                 raise UserError(
@@ -115,20 +118,23 @@ class Collection:
                     self._database.execute("INSERT OR IGNORE INTO speakers VALUES (?, ?)", account)
 
     def _fetch(self, did: str, kind: str, most: int) -> None:
+        """Up to `most` of an account's follows, followers or own posts."""
         state = self._database.execute(
             "SELECT cursor, count FROM pages WHERE did = ? AND list = ?", [did, kind]
         )
         cursor, count = state.fetchone() or ("", 0)  # a cursor of None is the end
-        while cursor is not None and count < most:
-            limit = min(_PAGE, most - count)
+        for _ in range(most // _PAGE + _SPARE_PAGES):
+            if cursor is None or count >= most:
+                return
             try:
                 page = xrpc.query(
-                    self._service, _METHODS[kind], actor=did, limit=limit, cursor=cursor
+                    self._service, _METHODS[kind], actor=did, limit=_PAGE, cursor=cursor
                 )
             except xrpc.Refused:
                 page = {kind: []}
+            entries = [entry for entry in page[kind] if "reason" not in entry]  # or it is a repost
             with self._database:
-                for entry in page[kind]:
+                for entry in entries[: most - count]:
                     if kind == "feed":
                         self._keep_posts(entry)
                     elif not _opted_out(entry):
@@ -136,15 +142,15 @@ class Collection:
                         self._database.execute(
                             "INSERT OR IGNORE INTO neighbours VALUES (?, ?, ?, ?)", values
                         )
+                if count + len(entries) > most:
+                    return  # the cursor stays, so that a larger --posts gets the rest of this page
                 # A page can be empty and still not be the last.
-                cursor, count = page.get("cursor") or None, count + limit
+                cursor, count = page.get("cursor") or None, count + len(entries)
                 self._database.execute(
                     "REPLACE INTO pages VALUES (?, ?, ?, ?)", (did, kind, cursor, count)
                 )
 
     def _keep_posts(self, entry: dict[str, Any]) -> None:
-        if "reason" in entry:  # a repost
-            return
         for post in (entry["post"], entry.get("reply", {}).get("parent", {})):
             # A parent that is deleted or blocked has no record.
             if "record" in post and not (_opted_out(post) or _opted_out(post["author"])):
@@ -164,6 +170,13 @@ class Collection:
                 self._database.execute(
                     "INSERT OR IGNORE INTO posts VALUES (?, ?, ?, ?, ?, ?)", values
                 )
+
+
+def _actor(given: str) -> str:
+    """The account in a handle, a DID, or a link to a profile or to anything that it posted."""
+    given = unquote(tidy_name(given))
+    linked = re.search(r"(?:/profile/|^at://|^https?://(?=[^/]+/?$))([^/?#]+)", given)
+    return (linked[1] if linked else given.rstrip("/")).removeprefix("@")
 
 
 def _opted_out(view: dict[str, Any]) -> bool:

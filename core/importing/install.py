@@ -6,13 +6,14 @@ between them, the old one is whole under another name, and `recover` brings it b
 
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from core import workspace
 from core.data import files
 from core.data.corpus import Corpus
 from core.data.files import Card, Damaged, Member
+from core.data.identities import Identities
 from core.errors import UserError
 from core.workspace import jobs, locks
 
@@ -38,6 +39,7 @@ class Contents:
     card: Card
     tables: Mapping[str, bytes]  # Parquet files
     members: Sequence[Member] = ()
+    identities: Identities = field(default_factory=Identities)  # stored apart from the folder
 
 
 def require_free(name: str, replace: bool) -> None:
@@ -72,7 +74,7 @@ def install(name: str, new: Contents, replace: bool, confirm: Confirm | None = N
             _write(draft, new)
             is_other_data = folder.exists() and _fingerprint(folder) != new.card.fingerprint
             if folder.exists():
-                costs = _carry_members(folder, draft)
+                costs = _carry_members(folder, draft, new.identities)
                 if is_other_data and (work := fitted_work(name)):
                     costs.insert(0, work)
                 if costs and confirm:
@@ -80,6 +82,8 @@ def install(name: str, new: Contents, replace: bool, confirm: Confirm | None = N
                 jobs.require_idle(name)  # again, as writing and asking took time
                 workspace.rename(folder, old)
             workspace.rename(draft, folder)
+            if is_other_data or new.identities.ids:
+                new.identities.write(folder.name, new.card.fingerprint)
             if is_other_data:  # or the Data page would say that this data's training had finished
                 shutil.rmtree(workspace.jobs_folder(name), ignore_errors=True)
         except OSError as error:
@@ -140,7 +144,7 @@ def _fingerprint(folder: Path) -> str | None:
         return None
 
 
-def _carry_members(folder: Path, draft: Path) -> list[str]:
+def _carry_members(folder: Path, draft: Path, identities: Identities) -> list[str]:
     """Adds the old corpus's members to the draft, as far as they fit. Says what does not."""
     try:
         members = files.read_members(folder)
@@ -149,15 +153,16 @@ def _carry_members(folder: Path, draft: Path) -> list[str]:
     if not members:
         return []
     new, costs = Corpus(draft), []
-    kept, training = list(new.members), set(new.training_speakers)
+    kept = list(new.members)
+    training = _new_ids({f for m in members for f in m["friends"]}, folder, new, identities)
     for member in members:
         name = member["name"]
         if member in kept:
             continue
-        if new.has(name):
+        if new.has(name) or new.has(identities.find(name) or name):
             costs.append(f"The member {name} will be lost: the new data has someone of that name.")
             continue
-        friends = [friend for friend in member["friends"] if friend in training]
+        friends = sorted(training[friend] for friend in member["friends"] if friend in training)
         if lost := len(member["friends"]) - len(friends):
             costs.append(
                 f"The member {name} will lose {lost} of {len(member['friends'])} friends, who are "
@@ -166,3 +171,16 @@ def _carry_members(folder: Path, draft: Path) -> list[str]:
         kept.append(Member(name=name, replies=member["replies"], friends=friends))
     files.write_members(draft, kept)
     return costs
+
+
+def _new_ids(old: set[str], folder: Path, new: Corpus, identities: Identities) -> dict[str, str]:
+    """The new id of each of these speakers of the old corpus who is a training speaker now."""
+    fingerprint = _fingerprint(folder)
+    if fingerprint == new.fingerprint:
+        return {id: id for id in old.intersection(new.training_speakers)}
+    try:
+        before = Identities.read(folder.name, fingerprint or "").people(old)
+    except UserError:
+        return {}
+    now = {person: id for id, person in identities.people(new.training_speakers).items()}
+    return {id: now[person] for id, person in before.items() if person in now}

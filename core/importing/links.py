@@ -1,4 +1,4 @@
-"""Settles which message each one answers, and counts what it had to mend."""
+"""Settles which message each one answers, and joins a run of chat messages into one turn."""
 
 from collections import Counter
 
@@ -8,56 +8,67 @@ import pyarrow.compute as pc
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from core.data.split import Ints
-from core.errors import UserError
-from core.importing.store import rows_among
+from core.data.corpus import MAX_CHARACTERS
+from core.data.split import Flags, Ints
+from core.importing.store import codes, rows_among, with_columns
 
 PAUSE = 3600  # seconds, after which a chat message starts something new
+SHORT_PAUSE = 300  # seconds, within which an author's next message goes on with their turn
 _TELLING = 20  # characters; a shorter text can be the same by chance
 
 
-def without_repeats(messages: pa.Table, dropped: Counter[str]) -> pa.Table:
-    """Exports of overlapping periods have some messages twice."""
-    first = rows_among(messages["id"], messages["id"].combine_chunks())
-    repeats = np.flatnonzero(first != np.arange(len(first)))
-    if not len(repeats):
-        return messages
-    for again, original in zip(
-        *(messages.take(r).to_pylist() for r in (repeats, first[repeats])), strict=True
-    ):
-        if any(again[name] != original[name] for name in ("speaker", "reply_to", "conversation")):
-            raise UserError(
-                f"Two different messages have the id {again['id'][:80]}. Give each its own."
-            )
-    dropped["repeat an earlier one"] += len(repeats)
-    return messages.filter(first == np.arange(len(first)))
-
-
 def linked(messages: pa.Table, chat: bool) -> tuple[pa.Table, Counter[str]]:
-    """`messages` is in time order."""
-    ids, mended = messages["id"].combine_chunks(), Counter[str]()
+    """The turns, each with the one that it answers, and how many messages were treated how.
+
+    `messages` is in time order. Those with no text are gaps, which are taken out here.
+    """
+    ids, speakers = messages["id"].combine_chunks(), codes(messages["speaker"])
     parent, unlinked = (
         rows_among(messages["reply_to"], ids),
         np.asarray(messages["reply_to"].is_null()),
     )
-    quoted = np.asarray(messages["quoted"])
-    mended["answer a message that is not there"] = int(((parent < 0) & ~unlinked & ~quoted).sum())
+    quoted, kept = np.asarray(messages["quoted"]), np.asarray(pc.not_equal(messages["text"], ""))
+    absent = (parent < 0) & ~unlinked
+    turn = np.arange(len(messages))  # for each message, the first of its turn
     if chat or unlinked.all():
-        inferred = np.where(unlinked, _previous(messages), -1)
-        mended["have no link, and are taken to answer the message before"] = int(
-            (inferred >= 0).sum()
-        )
-        parent = np.maximum(parent, inferred)
-    looped = _loop_starts(parent)
-    mended["lost a link that led back to themselves"] = len(looped)
-    parent[looped] = -1
-    speakers = (
-        messages["speaker"].combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()
-    )
-    own = (parent >= 0) & (speakers == speakers[parent]) & (speakers >= 0) & ~quoted
-    mended["follow on from their own author, and so are no reply"] = int(own.sum())
-    column = ids.take(pa.array(parent, mask=parent < 0))
-    return messages.set_column(messages.column_names.index("reply_to"), "reply_to", column), +mended
+        before, pause = _before(messages)
+        parent = np.where(unlinked & (pause <= PAUSE), before, parent)
+        if chat:  # a thread is named by the message that it began from
+            starter = rows_among(messages["conversation"], ids)
+            parent = np.where(unlinked & (before < 0) & (starter != turn), starter, parent)
+        same_author = (before >= 0) & (speakers == speakers[before]) & (speakers >= 0)
+        turn = _turns(messages, same_author & (parent == before) & (pause <= SHORT_PAUSE))
+
+    # A turn is stored under its first message that has text, but answers what its very first did.
+    rows = np.flatnonzero(kept)
+    heads = np.sort(rows[np.unique(turn[rows], return_index=True)[1]])
+    number = np.full(len(messages), -1)
+    number[turn[heads]] = np.arange(len(heads))
+    target = parent[turn[heads]]
+    to_gap = (target >= 0) & ~kept[target]
+    answered = np.where((target < 0) | to_gap, -1, number[turn[target]])
+    looped = _loop_starts(answered)
+    answered[looped] = -1
+
+    spoken, author = ~quoted[heads], speakers[heads]
+    counts = {
+        "answer a message that is not there": absent[turn[heads]] & spoken,
+        "answer a message that was dropped, and so are no reply": to_gap & spoken,
+        "have no link, and are taken to answer the message before": (
+            unlinked[turn[heads]] & (answered >= 0)
+        ),
+        "lost a link that led back to themselves": np.isin(np.arange(len(heads)), looped),
+        "follow on from their own author, and so are no reply": (
+            (answered >= 0) & (author == author[answered]) & (author >= 0) & spoken
+        ),
+    }
+    mended = Counter({what: int(holds.sum()) for what, holds in counts.items()})
+    mended["go on from their author's last message, and are joined to it"] = len(rows) - len(heads)
+    turns = messages.take(heads) if len(heads) < len(messages) else messages
+    if len(heads) < len(rows):
+        turns = with_columns(turns, text=_joined(messages["text"], rows, number[turn[rows]]))
+    reply_to = turns["id"].take(pa.array(answered, mask=answered < 0))
+    return with_columns(turns, reply_to=reply_to), +mended
 
 
 def with_quotes_traced(messages: pa.Table) -> pa.Table:
@@ -79,24 +90,40 @@ def with_quotes_traced(messages: pa.Table) -> pa.Table:
     author = said["speaker_min"].take(
         pc.index_in(messages["text"], value_set=said["text"].combine_chunks())
     )
-    speaker = pc.if_else(unsigned, author, messages["speaker"])
-    return messages.set_column(messages.column_names.index("speaker"), "speaker", speaker)
+    return with_columns(messages, speaker=pc.if_else(unsigned, author, messages["speaker"]))
 
 
-def _previous(messages: pa.Table) -> Ints:
-    """The row before each in its conversation, or -1 after a pause."""
-    rooms = (
-        messages["conversation"]
-        .fill_null("")
-        .combine_chunks()
-        .dictionary_encode()
-        .indices.to_numpy()
-    )
-    order, times = np.argsort(rooms, kind="stable"), messages["time"].to_numpy()
-    goes_on = (np.diff(rooms[order]) == 0) & ~(np.diff(times[order]) > PAUSE)
-    previous = np.full(len(rooms), -1)
-    previous[order[1:][goes_on]] = order[:-1][goes_on]
-    return previous
+def _before(messages: pa.Table) -> tuple[Ints, np.ndarray]:
+    """The row before each in its conversation, or -1, and the seconds since, or 0 if unknown."""
+    rooms, times = codes(messages["conversation"]), messages["time"].to_numpy()
+    order = np.argsort(rooms, kind="stable")
+    goes_on = np.diff(rooms[order]) == 0
+    before = np.full(len(rooms), -1)
+    before[order[1:][goes_on]] = order[:-1][goes_on]
+    return before, np.nan_to_num(times - times[before])
+
+
+def _turns(messages: pa.Table, goes_on: Flags) -> Ints:
+    """For each message, the row where its run begins. No run grows longer than a message may be."""
+    order = np.argsort(codes(messages["conversation"]), kind="stable")  # a run is now unbroken
+
+    def firsts(goes_on: Flags) -> Ints:
+        return np.maximum.accumulate(np.where(goes_on, 0, np.arange(len(order))))
+
+    lengths = pc.utf8_length(messages["text"]).to_numpy()[order] + 1
+    ends = np.cumsum(lengths)
+    ends -= (ends - lengths)[firsts(goes_on[order])]
+    fits = ends // MAX_CHARACTERS == np.roll(ends - lengths, 1) // MAX_CHARACTERS
+    turn = np.empty_like(order)
+    turn[order] = order[firsts(goes_on[order] & fits)]
+    return turn
+
+
+def _joined(texts: pa.ChunkedArray, rows: Ints, turn: Ints) -> pa.Array:
+    """A text for each turn, from these rows, of which each belongs to that `turn`."""
+    parts = texts.take(rows[np.argsort(turn, kind="stable")]).combine_chunks()
+    offsets = np.concatenate([[0], np.cumsum(np.bincount(turn))])
+    return pc.binary_join(pa.LargeListArray.from_arrays(offsets, parts), pa.scalar(" ", parts.type))
 
 
 def _loop_starts(parent: Ints) -> Ints:

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-import pyarrow as pa
-
 from core.data.corpus import MAX_CHARACTERS, Corpus, Pair
 from core.data.files import Member, Reply, write_members
 from core.errors import UserError
-from core.importing.masking import mask
+from core.importing import pseudonyms
 from core.importing.sources import load_corpus
 from core.workspace import locks
 
@@ -30,7 +28,7 @@ def add(corpus: Corpus, name: str, replies: Sequence[Pair], friends: Sequence[st
             raise UserError(
                 f"No model was trained on {corpus.handle(friend)}. Choose training speakers."
             )
-    masked = mask(pa.array(texts)).to_pylist()
+    masked = pseudonyms.like_the_corpus(corpus, texts)
     member = Member(
         name=name,
         replies=[

@@ -1,25 +1,25 @@
 """From an export to a stored corpus, with an account of what was read and what was dropped."""
 
 import codecs
-import re
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from core.data.corpus import MAX_CHARACTERS
-from core.data.handles import hidden_id
 from core.data.split import TooSmall
 from core.errors import UserError
-from core.importing import links, pseudonyms, store
-from core.importing.messages import Message, Source, ids_by_name
-from core.importing.readers import files, follows, formats
+from core.importing import links, masking, mentions, ordering, spellings, store
+from core.importing.messages import MALFORMED, MISREAD, Message, Source, tidy, tidy_name
+from core.importing.pseudonyms import Pseudonyms
+from core.importing.readers import exports, follows, formats
+from core.importing.readers.exports import Export
 from core.importing.readers.options import Options
 
 MAX_MESSAGES = 20_000_000
-_CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1b\x7f]")  # they would steer a terminal
 
 
 @dataclass(frozen=True)
@@ -34,57 +34,97 @@ class Target:
 class Account:
     format: str
     read: int
-    kept: int
+    kept: int  # messages, of which several may be joined into one turn
     dropped: dict[str, int]  # by reason
     links: dict[str, int]  # messages that are kept, by what happened to their link
     notes: list[str]
+    unused_columns: list[str]
 
     def lines(self) -> list[str]:
+        unused = ", ".join(f"“{column[:60]}”" for column in self.unused_columns)
         return [
             f"Read {self.read:,} messages as {self.format}, and kept {self.kept:,}.",
             *(f"Dropped {count:,} that {reason}." for reason, count in self.dropped.items()),
             *(f"Of those kept, {count:,} {what}." for what, count in self.links.items()),
             *self.notes,
+            *([f"Did not use these columns: {unused}."] if unused else []),
         ]
 
 
+@dataclass(frozen=True)
+class Prepared:
+    """An export that is ready to be split and stored."""
+
+    turns: pa.Table
+    source: Source  # with no messages, and with the rest as it is to be stored
+    account: Account
+
+
 def import_files(
-    path: Path,
+    export: Path | Export,
     target: Target,
     options: Options,
     format: str | None = None,
-    graph: Path | None = None,
+    graph: Path | Export | None = None,
 ) -> Account:
     """A failure leaves the workspace as it was."""
+    store.require_free(target.name, target.shots, target.replace)
+    return _store(prepare_files(export, options, format, graph, target.keep_names), target)
+
+
+def import_source(source: Source, target: Target, format: str) -> Account:
+    messages = store.as_table(_tidied(source))
+    return _store(_prepare(messages, source, format, target.keep_names), target)
+
+
+def prepare_files(
+    export: Path | Export,
+    options: Options,
+    format: str | None = None,
+    graph: Path | Export | None = None,
+    keep_names: bool = False,
+) -> Prepared:
+    """All of an import but the split and the writing."""
     format = format and formats.named(format)
-    if not path.exists():
-        raise UserError(f"{path} does not exist. Give a file or a folder to import.")
     try:
-        codecs.lookup(options.encoding or "utf-8")
+        "".encode(codecs.lookup(options.encoding or "utf-8").name)  # not every codec is for text
     except LookupError:
         raise UserError(
             f"There is no encoding {options.encoding!r}. Try utf-8 or cp1252."
         ) from None
-    store.require_free(target.name, target.shots, target.replace)
-    given = follows.read(graph, options) if graph else None
-    with files.unpacked(path) as unpacked:
-        format = format or formats.recognise(unpacked)
+    given = _given_follows(graph, options) if graph else None
+    export = exports.on_disk(export) if isinstance(export, Path) else export
+    with exports.opened(export, options.encoding) as opened:
+        format, own, notes = formats.chosen(opened, format)
         try:
-            source = formats.READERS[format](unpacked, options)
-            messages = store.message_table(_cleaned(source))
-        except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
-            raise UserError(
-                f"{path.name} is not laid out as a {format} export ({type(error).__name__}: "
-                f"{str(error)[:100]}). If it is something else, name its --format."
-            ) from error
-    return _store(messages, replace(source, follows=given or source.follows), target, format)
+            source = formats.READERS[format](own, options)
+            messages = store.as_table(_tidied(source))
+        except MISREAD as error:
+            reason = f"{type(error).__name__}: {str(error)[:100]}"
+            raise _not_laid_out(export, format, reason) from error
+    if source.dropped[MALFORMED] > len(messages):
+        raise _not_laid_out(export, format, "most of its records lack what a message needs")
+    source = replace(source, follows=given or source.follows, notes=[*source.notes, *notes])
+    return _prepare(messages, source, format, keep_names)
 
 
-def import_source(source: Source, target: Target, format: str) -> Account:
-    return _store(store.message_table(_cleaned(source)), source, target, format)
+def _given_follows(graph: Path | Export, options: Options) -> list[tuple[str, str]]:
+    if isinstance(graph, Path) and not graph.is_file():
+        raise UserError(f"{graph} is not a file. Give a table of who follows whom.")
+    (file,) = (exports.on_disk(graph) if isinstance(graph, Path) else graph).files
+    return follows.read(replace(file, encoding=options.encoding), options)
 
 
-def _cleaned(source: Source) -> Iterator[Message]:
+def _not_laid_out(export: Export, format: str, reason: str) -> UserError:
+    return UserError(
+        f"{export.name} is not laid out as a {format} export ({reason}). If it is something else, "
+        "name its --format."
+    )
+
+
+def _tidied(source: Source) -> Iterator[Message]:
+    """A message that has no text stays, as a gap."""
+    empty = 0
     for count, message in enumerate(source.messages, start=1):
         if count > MAX_MESSAGES:
             raise UserError(f"There are over {MAX_MESSAGES:,} messages. Take a part of them.")
@@ -93,67 +133,93 @@ def _cleaned(source: Source) -> Iterator[Message]:
                 f"The message that begins {message.text[:40]!r} has over {MAX_CHARACTERS:,} "
                 "characters. Shorten or remove it."
             )
-        text = " ".join(_CONTROLS.sub("", message.text).split())
-        if not (text.isascii() or source.fiction):  # JSON can hold half an emoji
-            text = unicodedata.normalize("NFC", text.encode(errors="ignore").decode())
-        if text:
-            yield message if text == message.text else message._replace(text=text)
-        else:
-            source.dropped["have no text"] += 1
+        text = message.text if source.fiction else tidy(message.text)
+        empty += not text
+        yield message if text == message.text else message._replace(text=text)
+    source.dropped["have no text"] += empty - source.gaps
 
 
-def _store(messages: pa.Table, source: Source, target: Target, format: str) -> Account:
-    messages = links.without_repeats(messages, source.dropped)
-    dropped, notes = dict(source.dropped), list(source.notes)
-    if not len(messages):
+def _prepare(messages: pa.Table, source: Source, format: str, keep_names: bool) -> Prepared:
+    if source.tabular:
+        speakers = spellings.merged(messages["speaker"], "speakers", source.notes)
+        messages = store.with_columns(messages, speaker=speakers)
+    messages = ordering.without_repeats(messages, source)
+    written, dropped = pc.not_equal(messages["text"], ""), dict(+source.dropped)
+    if not (kept := pc.sum(written).as_py()):
         why = "".join(f" {count:,} {reason}." for reason, count in dropped.items())
         raise UserError(f"Read as {format}, there are no messages to keep.{why}")
-    if 0 < (untimed := messages["time"].null_count) < len(messages):
-        notes.append(
-            f"{untimed:,} messages have no time, so the order of the rows stands in for all."
-        )
-    messages, mended = links.linked(links.with_quotes_traced(messages), source.chat)
-    aliases = {name: id for id, name in source.names.items()} | source.aliases
-    graph, names = _follows(messages, source, aliases, notes), source.names
-    if not (target.keep_names or source.fiction):
-        messages, names = pseudonyms.hide(messages, aliases), {}
-        graph = graph and [(hidden_id(a), hidden_id(b)) for a, b in graph]
-        notes.append("Speakers have pseudonyms, in mentions too. That is not anonymity.")
-    elif not source.fiction:
-        names = {id: id for id in messages["speaker"].unique().drop_null().to_pylist()} | names
+    messages = links.with_quotes_traced(ordering.in_time_order(messages, source))
+    ids = messages["speaker"].filter(pc.not_equal(messages["text"], "")).unique()
+    ids = ids.drop_null().to_pylist()
+    names = _ids_by_name(ids, source)
+    pseudonyms = None if keep_names or source.fiction else Pseudonyms(ids, names)
+    graph = _follows(source, ids, names)
+
+    # Texts are masked one by one, before a run of them is joined.
+    messages = store.with_columns(messages, text=_masked(messages["text"], source, pseudonyms))
+    turns, mended = links.linked(messages, source.chat)
+    if pseudonyms:
+        turns, graph = pseudonyms.in_tables(turns), graph and pseudonyms.in_follows(graph)
+        stored = Source((), {}, graph, identities=pseudonyms.identities())
+        source.notes.append("Speakers have pseudonyms, in mentions too. That is not anonymity.")
+    else:
+        shown = source.names if source.fiction else {id: id for id in ids} | source.names
+        stored = Source((), shown, graph)
+    read = kept + sum(dropped.values())
     account = Account(
-        format, len(messages) + sum(dropped.values()), len(messages), dropped, dict(mended), notes
+        format, read, kept, dropped, dict(mended), source.notes, source.unused_columns
     )
-    try:
-        store.write_messages(
-            target.name, messages, Source((), names, graph), target.shots, target.replace
-        )
-    except TooSmall as error:
-        raise UserError(
-            " ".join([str(error), *account.lines()[: 1 + len(dropped) + len(mended)]])
-        ) from None
-    return account
+    return Prepared(turns, stored, account)
 
 
-def _follows(
-    messages: pa.Table, source: Source, aliases: dict[str, str], notes: list[str]
-) -> list[tuple[str, str]] | None:
+def _masked(texts: pa.ChunkedArray, source: Source, pseudonyms: Pseudonyms | None) -> pa.Array:
+    if source.fiction:  # so that importing the plays gives the built-in corpus
+        return masking.mask_built_in(texts)
+    # An address is no mention, but a mention may be of a phone number.
+    rewrite = pseudonyms.in_text if pseudonyms else partial(mentions.unmarked, names=source.names)
+    texts = masking.rewritten(masking.mask_addresses(texts), mentions.SIGNS, rewrite)
+    return masking.mask_phones(texts)
+
+
+def _ids_by_name(ids: list[str], source: Source) -> dict[str, str]:
+    """The keys are case-folded. Where one speaker's alias is another's id, the id wins."""
+    named = [
+        *((name, id) for id, name in source.names.items()),
+        *source.aliases.items(),
+        *((id, id) for id in (*source.names, *ids)),
+    ]
+    return {tidy_name(name).casefold(): id for name, id in named}
+
+
+def _follows(source: Source, ids: list[str], names: dict[str, str]) -> list[tuple[str, str]] | None:
     """By id, though a file may have names, in any letter case."""
     if not source.follows:
         return None if source.follows is None else []
-    ids = messages["speaker"].unique().drop_null().to_pylist()
-    known = ids_by_name(ids, aliases) | dict(zip(ids, ids, strict=True))
+    speakers = set(ids)
     named = (
-        [known.get(end) or known.get(end.casefold()) for end in pair] for pair in source.follows
+        [end if end in speakers else names.get(end.casefold(), "") for end in pair]
+        for pair in source.follows
     )
-    found = [(a, b) for a, b in named if a and b]
+    found = [(a, b) for a, b in named if a in speakers and b in speakers]
     if not found:
         raise UserError(
             "The follows name nobody who wrote a message: they have "
             f"{source.follows[-1][0][:40]!r}, where the messages have {ids[0][:40]!r}. Use the "
             "same ids in both."
         )
-    notes.append(
+    source.notes.append(
         f"Kept {len(found):,} of {len(source.follows):,} follows: those between two speakers."
     )
     return found
+
+
+def _store(prepared: Prepared, target: Target) -> Account:
+    account = prepared.account
+    try:
+        store.write_messages(
+            target.name, prepared.turns, prepared.source, target.shots, target.replace
+        )
+    except TooSmall as error:
+        told = replace(account, notes=[]).lines()
+        raise UserError(" ".join([str(error), *told])) from None
+    return account

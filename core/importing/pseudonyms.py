@@ -1,66 +1,97 @@
-"""Gives speakers pseudonyms, in the corpus's tables and where a message mentions them."""
+"""Gives speakers pseudonyms, in the corpus's tables and where a message mentions them.
+
+People are numbered as they first appear. Nothing stored is computed from a real id, so the corpus
+gives no way to test a guess at one, and yet the same file gives the same corpus anywhere.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from core.data.handles import handles, hidden_id
-from core.importing.messages import ids_by_name
+from core.data.corpus import Corpus
+from core.data.handles import handles, is_hidden_id
+from core.data.identities import Identities
+from core.importing import masking, mentions
+from core.importing.mentions import Mentions
+from core.importing.messages import tidy
+from core.importing.store import codes, rows_among, with_columns
 
-_MENTION = re.compile(r"(?<![A-Za-z0-9])(@|/?u/)(?=\w)")
-_UNKNOWN = re.compile(r"\w+(?:[.-]\w+)*")
-_KEPT = ("here", "channel", "everyone")
-_LONGEST_NAME = 80
 
-
-def hide(messages: pa.Table, aliases: Mapping[str, str]) -> pa.Table:
-    """`aliases` leads from each name by which a speaker may be mentioned to their id."""
-    speakers = messages["speaker"].combine_chunks().dictionary_encode()
-    ids = speakers.dictionary.to_pylist()
-    shown = handles(map(hidden_id, ids), {})
-    known = ids_by_name(ids, aliases)
-    lengths = sorted({len(name) for name in known if len(name) <= _LONGEST_NAME}, reverse=True)
-
-    def mentioned(text: str, at: int) -> tuple[str, int]:
-        """The pseudonym for the name that begins there, and where that name ends."""
-        for end in (at + length for length in lengths if at + length <= len(text)):
-            within_word = re.fullmatch("[A-Za-z0-9_]{2}", text[end - 1 : end + 1])
-            if (id := known.get(text[at:end].casefold())) and not within_word:
-                break
-        else:
-            found = _UNKNOWN.match(text, at)
-            assert found
-            id, end = found[0].casefold(), found.end()
-            if id in _KEPT:
-                return found[0], end
-        hidden = hidden_id(id)
-        return shown.get(hidden) or handles([hidden], {})[hidden], end
-
-    def rewritten(text: str) -> str:
-        parts, done = [], 0
-        for mention in _MENTION.finditer(text):
-            if mention.start() >= done:
-                parts.append(text[done : mention.end()])
-                name, done = mentioned(text, mention.end())
-                parts.append(name)
-        return "".join([*parts, text[done:]])
-
-    texts = messages["text"].combine_chunks()
-    mentions = pc.match_substring_regex(texts, "@|u/")
-    changed = pa.array(map(rewritten, texts.filter(mentions).to_pylist()), texts.type)
-    columns = {
-        "speaker": pa.array(map(hidden_id, ids), texts.type).take(speakers.indices),
-        "text": pc.replace_with_mask(texts, mentions, changed),
-        # The service's own ids would lead straight back to the messages, and so to their authors.
-        "id": pa.array(np.arange(len(texts))),
-        "reply_to": pc.index_in(messages["reply_to"], value_set=messages["id"].combine_chunks()),
-        "conversation": messages["conversation"].combine_chunks().dictionary_encode().indices,
-    }
-    for name, column in columns.items():
-        messages = messages.set_column(
-            messages.column_names.index(name), name, column.cast(texts.type)
+class Pseudonyms:
+    def __init__(self, speakers: Sequence[str], names: Mapping[str, str]) -> None:
+        """`speakers` are real ids as they first appear. `names` leads to them from folded names."""
+        self.ids = {real: f"speaker-{n}" for n, real in enumerate(speakers, start=1)}
+        self._speakers, self._names = len(speakers), names
+        self._handles = handles(self.ids.values(), {})
+        known = mentions.with_short_forms(names)
+        self._mentions = Mentions(
+            lambda name: name if name in self.ids else known.get(name.casefold()), map(len, known)
         )
-    return messages
+
+    def in_text(self, text: str) -> str:
+        return self._mentions.replaced(text, self._handle)
+
+    def in_tables(self, messages: pa.Table) -> pa.Table:
+        """The service's own ids would lead back to the messages, and so to their authors."""
+        real = pa.array(self.ids, messages["speaker"].type)
+        return with_columns(
+            messages,
+            speaker=pa.array(self.ids.values()).take(
+                _nullable(rows_among(messages["speaker"], real))
+            ),
+            id=pa.array(np.arange(len(messages))),
+            reply_to=_nullable(rows_among(messages["reply_to"], messages["id"].combine_chunks())),
+            conversation=_nullable(codes(messages["conversation"])),
+        )
+
+    def in_follows(self, follows: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Sorted anew, as the file's own order may be that of the real ids."""
+        return sorted({(self.ids[a], self.ids[b]) for a, b in follows})
+
+    def identities(self) -> Identities:
+        for real in self._names.values():  # a member who never wrote may be mentioned later
+            self._id(real)
+        return Identities(self.ids, {name: self.ids[real] for name, real in self._names.items()})
+
+    def _id(self, real: str) -> str:
+        return self.ids.setdefault(real, f"mentioned-{len(self.ids) + 1 - self._speakers}")
+
+    def _handle(self, real: str) -> str:
+        if (id := self._id(real)) not in self._handles:
+            self._handles[id] = _outsiders_handle(id)
+        return self._handles[id]
+
+
+def like_the_corpus(corpus: Corpus, texts: Sequence[str]) -> list[str]:
+    """Texts that are added later, tidied and masked, and with pseudonyms if the corpus has them."""
+    identities, added = corpus.identities, masking.mask_addresses(pa.array(map(tidy, texts)))
+    known = mentions.with_short_forms(identities.names)
+    strangers: dict[str, str] = {}
+
+    def find(name: str) -> str | None:
+        if name == name.strip() and corpus.has(name):
+            return corpus.speakers[corpus.number(name)]
+        return identities.ids.get(name) or known.get(name.casefold())
+
+    def shown(id: str) -> str:
+        if corpus.has(id):
+            return corpus.handle(id)
+        if not re.fullmatch(r"mentioned-\d+", id):
+            id = strangers.setdefault(id, f"stranger-{len(corpus.members)}-{len(strangers)}")
+        return _outsiders_handle(id)
+
+    if all(is_hidden_id(s) or re.fullmatch(r"speaker-\d+", s) for s in corpus.training_speakers):
+        finder = Mentions(find, range(mentions.LONGEST_NAME + 1))
+        added = masking.rewritten(added, mentions.SIGNS, lambda text: finder.replaced(text, shown))
+    return list(masking.mask_phones(added).to_pylist())
+
+
+def _outsiders_handle(id: str) -> str:
+    """Speakers' handles end in two digits, so one with a third can't be taken for theirs."""
+    return f"{handles([id], {})[id]}0"
+
+
+def _nullable(rows: np.ndarray) -> pa.Array:
+    return pa.array(rows, mask=rows < 0)

@@ -13,7 +13,7 @@ from core.data.handles import handles, stable_hash
 from core.data.split import Ints, Part, Role, split
 from core.errors import UserError
 from core.importing import install
-from core.importing.masking import mask
+from core.importing.masking import mask_built_in
 from core.importing.messages import Message, Source
 
 _TEXT = pa.large_string()
@@ -56,7 +56,8 @@ def write_messages(
 def contents(messages: pa.Table, source: Source, shots: int = 10) -> install.Contents:
     tables, withheld = _tables(messages, source, shots)
     card = Card(shots, fingerprint(tables, shots), withheld)
-    return install.Contents(card, {name: _parquet(table) for name, table in tables.items()})
+    stored = {name: _parquet(table) for name, table in tables.items()}
+    return install.Contents(card, stored, identities=source.identities)
 
 
 def _parquet(table: pa.Table) -> bytes:
@@ -67,15 +68,34 @@ def _parquet(table: pa.Table) -> bytes:
 
 
 def message_table(messages: Iterable[Message]) -> pa.Table:
-    """Masked, and in time order."""
+    """Masked as the built-in corpora are, and in time order."""
+    table = as_table(messages)
+    table = with_columns(table, text=mask_built_in(table["text"]))
+    return table if table["time"].null_count else table.sort_by("time")  # a stable sort
+
+
+def as_table(messages: Iterable[Message]) -> pa.Table:
     batches = []
     stream = iter(messages)
     while rows := list(islice(stream, 50_000)):
         columns = dict(zip(Message._fields, zip(*rows, strict=True), strict=True))
-        text = mask(pa.array(columns["text"], _TEXT))
-        batches.append(pa.record_batch({**columns, "text": text}, schema=_SCHEMA))
-    table = pa.Table.from_batches(batches, _SCHEMA)
-    return table if table["time"].null_count else table.sort_by("time")  # a stable sort
+        batches.append(pa.record_batch(columns, schema=_SCHEMA))
+    return pa.Table.from_batches(batches, _SCHEMA)
+
+
+def with_columns(messages: pa.Table, **columns: pa.Array) -> pa.Table:
+    """The table with these in place of its columns of the same names."""
+    for name, column in columns.items():
+        field = messages.schema.field(name)
+        messages = messages.set_column(
+            messages.schema.get_field_index(name), field, column.cast(field.type)
+        )
+    return messages
+
+
+def codes(values: pa.ChunkedArray) -> Ints:
+    """A number for each value, counted by first appearance, and -1 for a null."""
+    return rows_among(values, values.unique().drop_null())
 
 
 def rows_among(values: pa.Array, among: pa.Array) -> Ints:

@@ -16,6 +16,7 @@ FORMATS = {
     "result": 2,
     "corpus": 1,
     "members": 1,
+    "identities": 1,
     "pin": 1,
     "job": 1,
     "collection": 1,

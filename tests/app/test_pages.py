@@ -164,7 +164,7 @@ def test_the_plays_are_offered_and_their_results_need_no_download(visit, server)
 
 def test_from_an_uploaded_table_to_a_trained_model_and_a_reply(visit, server):
     from core.workspace import jobs
-    from tests.exports import delimited, messages
+    from tests.importing.exports import delimited, messages
 
     page = visit(server)
     page.goto("/data?section=Import+your+own")

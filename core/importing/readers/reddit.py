@@ -1,42 +1,45 @@
 """Reddit dumps: comments, and optionally submissions, as JSON lines, packed or not."""
 
 import html
+import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from core.importing.messages import Message, Source
+from core.importing.messages import BOT, DELETED, Message, Source
 from core.importing.readers import files, rows, times
+from core.importing.readers.exports import Export
 from core.importing.readers.options import Options
 
-
-def unusable(author: str | None, text: str) -> str:
-    if author in (None, "", "[deleted]") or text in ("[deleted]", "[removed]"):
-        return "were deleted, or are by a deleted account"
-    return "are by a bot" * (author == "AutoModerator")
+_REMOVED = re.compile(r"\[(deleted|removed)\]|\[ ?(deleted|removed) by \w.*\]", re.IGNORECASE)
 
 
-def read(path: Path, options: Options) -> Source:
+def read(export: Export, options: Options) -> Source:
     def messages() -> Iterator[Message]:
-        for file in files.listing(path, "", *rows.JSON):
-            for record in files.records(file, options.encoding):
-                message = _message(record)
-                if reason := unusable(message.speaker, message.text):
-                    source.dropped[reason] += 1
-                else:
-                    yield message
+        for file in export.listing("", *rows.JSON):
+            yield from source.each(files.records(file), lambda r: screened(_message(r), source))
 
     source = Source(messages())
     return source
 
 
+def is_deleted(author: str | None, text: str) -> bool:
+    return author in (None, "", "[deleted]") or bool(_REMOVED.fullmatch(text))
+
+
+def screened(message: Message, source: Source) -> Message:
+    """The message, or a gap in its place if no person's words are left of it."""
+    if is_deleted(message.speaker, message.text.strip()):
+        return source.gap(DELETED, message)
+    return source.gap(BOT, message) if message.speaker == "AutoModerator" else message
+
+
 def _message(record: dict[str, Any]) -> Message:
     time, id = times.seconds(record.get("created_utc")), _bare(record["id"])
     if "body" not in record:
-        body = record.get("selftext") or ""
-        text = f"{record['title']} {'' if body in ('[deleted]', '[removed]') else body}"
+        title, body = record["title"], (record.get("selftext") or "").strip()
+        text = title if _REMOVED.fullmatch(body) else f"{title} {body}"
         return Message(
             f"t3_{id}", record.get("author"), html.unescape(text), None, f"t3_{id}", time
         )

@@ -1,13 +1,14 @@
-"""Finds a table's header, and reads its rows, whichever kind of file holds it."""
+"""Reads a table's rows and cells, whichever kind of file holds it."""
 
 import csv
+import io
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -15,81 +16,81 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
 from core.errors import UserError
-from core.importing.readers import files
+from core.importing.messages import tidy_name
+from core.importing.readers import exports, files
+from core.importing.readers.exports import File
 
 JSON = (".jsonl", ".ndjson", ".json")
 SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *JSON, *SHEETS)
 TOP = 30  # rows in which the header is looked for
+ROUNDED = re.compile(r"\d[.,]\d{1,8}E\+\d\d")  # how a spreadsheet saves a long number
 Grid = Callable[[], Iterator[Sequence[Any]]]  # reads the rows from the top, each time it is called
-Roles = Mapping[str, Sequence[str]]  # the names that a column may have, likeliest first
+Roles = Mapping[str, Sequence[str]]  # patterns for the `key` of a column's name, likeliest first
 
 
 @dataclass(frozen=True)
 class Table:
-    path: Path
+    name: str  # of its file or sheet
     grid: Grid
     header: int  # its row
-    columns: dict[str, int]  # by role
+    headings: list[str]
 
-    def __iter__(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Each row that has anything, by role, and where it is, in words."""
-        rows, name = enumerate(self.grid(), start=1), self.path.name
+    def __iter__(self) -> Iterator[tuple[int, Sequence[Any]]]:
+        """Each row that has anything, as wide as the header, with its number in the file."""
+        rows = enumerate(self.grid(), start=1)
         _, names = next(islice(rows, self.header, None))
-        width = max(n for n, cell in enumerate(names, start=1) if plain(cell))
+        width = max(n for n, heading in enumerate(self.headings, start=1) if heading)
         for number, row in rows:
             if len(row) > len(names) and any(map(plain, row[width:])):
                 raise UserError(
-                    f"Row {number} of {name} has more cells than the header. Put quotes around "
-                    "text that has the separator in it."
+                    f"Row {number} of {self.name} has more cells than the header. Put quotes "
+                    "around text that has the separator in it."
                 )
-            cells = {role: row[n] if n < len(row) else None for role, n in self.columns.items()}
-            if row != names and any(map(plain, cells.values())):
-                yield f"row {number} of {name}", cells
+            if row != names and any(map(plain, row)):
+                yield number, row if len(row) >= len(names) else [*row, *[None] * len(names)]
+
+    def where(self, row: int) -> str:
+        return f"row {row} of {self.name}"
 
 
-def grids(path: Path, encoding: str | None, separators: str = ",;\t|") -> list[Grid]:
-    """The ways to read the file: one for each sheet, or for each separator that it might have."""
-    files.check_size(path)
-    kind = files.suffix(path)
-    if kind in JSON:
-        return [partial(_json, path, encoding)]
-    if kind == ".parquet":
-        return [partial(_parquet, path)]
-    if kind in SHEETS:
-        return [partial(iter, sheet) for sheet in _sheets(path)]
-    with files.text(path, encoding) as file:
-        encoding = file.encoding
-    return [partial(_delimited, path, encoding, separator) for separator in separators]
+def sheets(file: File, separators: str = ",;\t|") -> dict[str, list[Grid]]:
+    """The tables that a file may hold, by name, with the ways in which each might be read."""
+    if file.suffix in JSON:
+        return {file.name: [partial(_json, file)]}
+    if file.suffix == ".parquet":
+        return {file.name: [partial(_parquet, file)]}
+    if file.suffix in SHEETS:
+        book = _workbook(file)
+        return {
+            file.name if len(book) == 1 else f"{file.name} ({name})": [partial(iter, sheet)]
+            for name, sheet in book.items()
+        }
+    return {file.name: [partial(_delimited, file, separator) for separator in separators]}
 
 
-def top(grid: Grid) -> list[Sequence[Any]]:
-    """The first rows. A wrong separator may fail to give even those."""
-    found: list[Sequence[Any]] = []
-    try:
-        found.extend(islice(grid(), TOP))
-    except BadQuotes:
-        return found
+def top(grid: Grid) -> list[list[str]]:
+    """The first rows, as text. A wrong separator may fail to give even those."""
+    found: list[list[str]] = []
+    with suppress(BadQuotes):
+        found.extend(list(map(plain, row)) for row in islice(grid(), TOP))
     return found
 
 
-def match(names: Sequence[Any], roles: Roles) -> dict[str, int]:
-    """Whatever their case, spacing and punctuation. No column gets two roles."""
-    keys = [key(plain(name)) for name in names]
-    found: dict[str, int] = {}
-    for role, aliases in sorted(roles.items(), key=lambda item: len(item[1])):  # the mapped first
-        free = (
-            keys.index(a)
-            for a in map(key, aliases)
-            if a in keys and keys.index(a) not in found.values()
-        )
-        if (column := next(free, None)) is not None:
-            found[role] = column
+def match(headings: Sequence[str], roles: Roles, given: Mapping[str, int] = {}) -> dict[str, int]:
+    """The column for each role, beside those that are `given`. No column gets two roles."""
+    keys, found = list(map(key, headings)), dict(given)
+    for role, patterns in roles.items():
+        fitting = (n for p in patterns for n, k in enumerate(keys) if k and re.fullmatch(p, k))
+        column = next((n for n in fitting if n not in found.values()), None)
+        if column is not None:
+            found.setdefault(role, column)
     return found
 
 
-def key(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
+def key(heading: str) -> str:
+    """A column's name, whatever its case, spacing and punctuation."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading[:200]).casefold())
 
 
 def plain(cell: Any) -> str:
@@ -103,45 +104,39 @@ def plain(cell: Any) -> str:
 
 def identifier(cell: Any, where: str) -> str | None:
     found = plain(cell)
-    if (isinstance(cell, float) and abs(cell) >= 2**53) or re.fullmatch(r"\d[.,]\d+E\+\d\d", found):
+    if (isinstance(cell, float) and abs(cell) >= 2**53) or ROUNDED.fullmatch(found):
         raise UserError(
             f"The id {found} in {where} was rounded by a spreadsheet. Export it again, with that "
             "column as text."
         )
-    if found.isdecimal() and not found.isascii():  # typed with a Chinese or Japanese keyboard
+    if found.isascii() and found.isalnum():  # most are, and need no more work
+        return found
+    if found.isdecimal():  # typed with a Chinese or Japanese keyboard
         return unicodedata.normalize("NFKC", found)
-    return found.removesuffix(".0") if re.fullmatch(r"\d+\.0", found) else found or None
+    return found[:-2] if re.fullmatch(r"\d+[.,]0", found) else tidy_name(found) or None
 
 
 class BadQuotes(UserError):
     pass
 
 
-def _delimited(path: Path, encoding: str, separator: str) -> Iterator[Sequence[Any]]:
+def _delimited(file: File, separator: str) -> Iterator[Sequence[Any]]:
     csv.field_size_limit(files.MAX_LINE)
-
-    def reader(quoting: Any) -> Any:
-        lines = files.lines(path, encoding)
-        return csv.reader(
-            lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
-        )
-
-    rows, done = reader(csv.QUOTE_MINIMAL), 0
+    rows = csv.reader(files.lines(file), delimiter=separator, skipinitialspace=True, strict=True)
+    done = 0
     try:
         for row in rows:
             yield row
             done = rows.line_num
     except csv.Error as error:
-        if separator != "\t":
-            raise BadQuotes(
-                f"Line {done + 1} of {path.name} has a stray quote ({error}). Put the text in "
-                'quotes, and write "" for each inside it.'
-            ) from error
-        yield from islice(reader(csv.QUOTE_NONE), done, None)  # many programs write TSV unquoted
+        raise BadQuotes(
+            f"Line {done + 1} of {file.name} has a stray quote ({error}). Put the text in quotes, "
+            'and write "" for each inside it.'
+        ) from error
 
 
-def _json(path: Path, encoding: str | None) -> Iterator[Sequence[Any]]:
-    records = files.records(path, encoding)
+def _json(file: File) -> Iterator[Sequence[Any]]:
+    records = files.records(file)
     first = list(islice(records, 1000))
     names = list(dict.fromkeys(chain.from_iterable(first)))
     yield names
@@ -149,22 +144,21 @@ def _json(path: Path, encoding: str | None) -> Iterator[Sequence[Any]]:
         yield [record.get(name) for name in names]
 
 
-def _parquet(path: Path) -> Iterator[Sequence[Any]]:
+def _parquet(file: File) -> Iterator[Sequence[Any]]:
     try:
-        with pq.ParquetFile(path) as file:
-            yield file.schema_arrow.names
-            for batch in file.iter_batches(10_000):
+        with file.binary() as stream, pq.ParquetFile(stream) as table:
+            yield table.schema_arrow.names
+            for batch in table.iter_batches(10_000, use_threads=False):
                 yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
     except pa.ArrowException as error:
-        raise UserError(f"Can't read {path.name} as Parquet: {error}.") from error
+        raise UserError(f"Can't read {file.name} as Parquet: {error}.") from error
 
 
-def _sheets(path: Path) -> list[list[list[Any]]]:
-    if path.suffix.lower() != ".xls":
-        with files.opened_zip(path):  # only for its limits
-            pass
+def _workbook(file: File) -> dict[str, list[list[Any]]]:
+    if file.suffix != ".xls":
+        exports.check_archive(file)
     try:
-        with CalamineWorkbook.from_path(path) as book:
-            return [book.get_sheet_by_name(name).to_python() for name in book.sheet_names]
+        with CalamineWorkbook.from_filelike(io.BytesIO(file.read_bytes())) as book:
+            return {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
     except CalamineError as error:
-        raise UserError(f"Can't read {path.name} as a spreadsheet: {error}.") from error
+        raise UserError(f"Can't read {file.name} as a spreadsheet: {error}.") from error

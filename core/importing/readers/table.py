@@ -3,105 +3,165 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 from core.errors import UserError
-from core.importing.messages import Message, Source
-from core.importing.readers import files, follows, rows
+from core.importing.messages import DELETED, EVENT, Message, Source
+from core.importing.readers import columns, discord, follows, reddit, rows, times
+from core.importing.readers.columns import ALL_ROLES, ROLES, WhichColumn
+from core.importing.readers.exports import Export, File
 from core.importing.readers.options import Options
 from core.importing.readers.rows import Table, identifier, plain
-from core.importing.readers.times import Clock
 
-_SPEAKER = "speaker speaker_id user_id author_id author user username sender from name 用户".split()
-_TIME = "time timestamp datetime created_at created sent_at date 时间".split()
-ROLES = {
-    "pairs": {
-        "speaker": _SPEAKER,
-        "query": "query prompt question post message".split(),
-        "response": "response reply answer".split(),
-        "query_speaker": "query_speaker query_author query_user".split(),
-        "context": ["context", "history"],
-        "time": _TIME,
-    },
-    "messages": {
-        "speaker": _SPEAKER,
-        "text": "text message content body comment 内容".split(),
-        "id": "id message_id comment_id post_id".split(),
-        "reply_to": "reply_to reply_to_id in_reply_to parent_id parent".split(),
-        "conversation": "conversation conversation_id thread thread_id channel chat".split(),
-        "time": _TIME,
-    },
-}
-NEEDED = {"pairs": {"speaker", "query", "response"}, "messages": {"speaker", "text"}}
+_NAMED_TABLES = 5  # the report gives the columns of so many
 
 
-class NoHeader(UserError):
-    def __init__(self, file: str, names: Sequence[str]) -> None:
-        self.names = list(names)
-        super().__init__(
-            f"{file} needs the columns speaker, query and response, or speaker and text. It has: "
-            f"{', '.join(names)[:300] or 'none'}. Rename them, or map them as in --column "
-            "speaker=NAME."
-        )
+@dataclass(frozen=True)
+class _Layout:
+    table: Table
+    roles: dict[str, int]  # the column for each
+    names: list[int]  # the columns with the speaker's other names
 
 
-def read(path: Path, options: Options, kinds: Sequence[str] = tuple(ROLES)) -> Source:
-    for role in options.columns.keys() - ROLES["pairs"].keys() - ROLES["messages"].keys():
-        known = ", ".join(ROLES["pairs"] | ROLES["messages"])
-        raise UserError(f"A column can't be {role[:40]!r}. Choose from: {known}.")
-    paths = files.listing(path, *rows.SUFFIXES)
-    graph = [file for file in paths if file != path and file.stem.lower() == "follows"]
-    tables = [_find(file, options, kinds) for file in paths if file not in graph]
-    source = Source(())
+def read(export: Export, options: Options, kinds: Sequence[str] = tuple(ROLES)) -> Source:
+    for role in options.columns.keys() - {*ALL_ROLES}:
+        raise UserError(f"A column can't be {role[:40]!r}. Choose from: {', '.join(ALL_ROLES)}.")
+    found = export.listing(*rows.SUFFIXES)
+    graph = [file for file in found if export.folder and file.path.stem.lower() == "follows"]
+    layouts = [each for f in found if f not in graph for each in _layouts(f, options, kinds)]
+    source = Source((), tabular=True)
 
     def messages() -> Iterator[Message]:
-        for number, table in enumerate(tables):
-            clock = Clock(options.dates, lambda table=table: (c.get("time") for _, c in table))  # type: ignore[misc]
-            each = _pair if "response" in table.columns else _message
-            for row, (where, cells) in enumerate(table):
-                if speaker := identifier(cells["speaker"], where):
-                    time = clock(cells.get("time"), where)
-                    yield from each(f"{number}/{row}", speaker, cells, time, where)
-                else:
-                    source.dropped["have no speaker"] += 1
+        shared = len(layouts) == 1 or not _ids_clash(layouts)
+        for number, layout in enumerate(layouts):
+            room = "" if len(layouts) == 1 else f"{number}/"
+            yield from _messages(layout, source, options, room, "" if shared else room)
 
     source.messages = messages()
-    for table in tables[:5]:
-        names = rows.top(table.grid)[table.header]
-        found = (f"{role} from “{plain(names[n])}”" for role, n in table.columns.items())
-        source.notes.append(f"{table.path.name}: {', '.join(found)}.")
+    for layout in layouts[:_NAMED_TABLES]:
+        taken = [*layout.roles.items(), *(("names", column) for column in layout.names)]
+        said = (f"{role} from “{layout.table.headings[n]}”" for role, n in taken)
+        source.notes.append(f"{layout.table.name}: {', '.join(said)}.")
+    if len(layouts) > 1:
+        source.notes.append(f"No conversation goes on from one of the {len(layouts):,} tables.")
+    unused = (
+        heading
+        for layout in layouts
+        for n, heading in enumerate(layout.table.headings)
+        if heading and n not in (*layout.roles.values(), *layout.names)
+    )
+    source.unused_columns = list(dict.fromkeys(unused))
     if graph:
         source.follows = follows.read(graph[0], options)
-    elif all("response" in t.columns and "query_speaker" not in t.columns for t in tables):
+    elif all("response" in each.roles and "query_speaker" not in each.roles for each in layouts):
         source.follows = []
     return source
 
 
-def _find(path: Path, options: Options, kinds: Sequence[str]) -> Table:
-    mapped = {role: [name] for role, name in options.columns.items()}
+def _layouts(file: File, options: Options, kinds: Sequence[str]) -> list[_Layout]:
+    """One for the file, or one for each sheet of it that has messages."""
+    found: dict[str, _Layout] = {}
     widest: list[str] = []
-    for grid in rows.grids(path, options.encoding):
-        for header, names in enumerate(rows.top(grid)):
-            widest = max(widest, list(filter(None, map(plain, names))), key=len)
-            for kind in (kind for kind in kinds if {*mapped} <= {*ROLES[kind]}):
-                columns = rows.match(names, ROLES[kind] | mapped)
-                if NEEDED[kind] | {*mapped} <= {*columns}:
-                    if "reply_to" in columns and "id" not in columns:
-                        raise UserError(
-                            f"{path.name} has reply_to but no id. Map it with --column id=NAME."
-                        )
-                    return Table(path, grid, header, columns)
-    raise NoHeader(path.name, widest)
+    for name, grids in rows.sheets(file).items():
+        for grid, header, row in ((g, n, r) for g in grids for n, r in enumerate(rows.top(g))):
+            widest = max(widest, list(filter(None, row)), key=len)
+            fitting = (columns.by_name(row, kind, options.columns) for kind in kinds)
+            if named := next(filter(None, fitting), None):
+                table = Table(name, grid, header, row)
+                roles = columns.settled(table, named, options.columns)
+                found[name] = _Layout(table, roles, columns.names(table, roles))
+                break
+    if not found:
+        wanted = [name for name in options.columns.values() if rows.key(name) != columns.NONE]
+        also = f", and those that you named ({', '.join(wanted)[:100]})" if wanted else ""
+        raise WhichColumn(
+            f"{file.name} needs the columns speaker, query and response, or speaker and text{also}."
+            f" It has: {', '.join(widest)[:300] or 'none'}. Rename them, or map them as in "
+            "--column speaker=NAME.",
+            widest,
+        )
+    return list(found.values())
 
 
-def _message(
-    row: str, speaker: str, cells: dict[str, Any], time: float | None, where: str
+def _ids_clash(layouts: Sequence[_Layout]) -> bool:
+    """Whether each table counts its messages afresh. If not, a link may lead into another."""
+    seen: dict[str, int] = {}
+    for layout in (each for each in layouts if "id" in each.roles):
+        id, text = layout.roles["id"], layout.roles["text"]
+        own = {plain(row[id]): hash(plain(row[text])) for _, row in layout.table if plain(row[id])}
+        if any(seen.get(id, text) != text for id, text in own.items()):
+            return True
+        seen |= own
+    return False
+
+
+def _messages(
+    layout: _Layout, source: Source, options: Options, room: str, scope: str
 ) -> Iterator[Message]:
-    id, reply_to, conversation = (
-        identifier(cells.get(r), where) for r in ("id", "reply_to", "conversation")
-    )
-    yield Message(id or f"row {row}", speaker, plain(cells["text"]), reply_to, conversation, time)
+    """`room` sets this table's conversations apart from other tables', and `scope` its ids."""
+    table, roles = layout.table, layout.roles
+    moments = _times(layout, options)
+    from_discord = {*map(rows.key, table.headings)} >= discord.CSV_COLUMNS
+    for number, row in table:
+        where, time = table.where(number), moments.get(number)
+        cells = {role: row[column] for role, column in roles.items()}
+        speaker = identifier(cells["speaker"], where)
+        for name in (identifier(row[column], where) for column in layout.names):
+            if speaker and name:
+                source.names.setdefault(speaker, name)
+                source.aliases[name] = speaker
+        if "response" in roles:
+            if speaker:
+                yield from _pair(f"{room}{number}", speaker, cells, time, where)
+            else:
+                source.dropped["have no speaker"] += 1
+            continue
+        id = identifier(cells.get("id"), where)
+        parent = identifier(cells.get("reply_to"), where)
+        message = Message(
+            scope + id if id else f"row {room}{number}",
+            speaker,
+            plain(cells["text"]),
+            scope + parent if parent else None,
+            room + (identifier(cells.get("conversation"), where) or "") or None,
+            time,
+        )
+        if from_discord and discord.NOTICE.fullmatch(message.text):
+            source.dropped[EVENT] += 1
+        elif not speaker:
+            yield source.gap("have no speaker", message)
+        elif speaker == discord.DELETED_ACCOUNT or reddit.is_deleted(speaker, message.text):
+            yield source.gap(DELETED, message)
+        else:
+            yield message
+
+
+def _times(layout: _Layout, options: Options) -> dict[int, float | None]:
+    """By row. A row with no speaker, such as a title or a total, may hold anything."""
+    table, roles = layout.table, layout.roles
+    taken = [roles[role] for role in ("date", "time") if role in roles]
+    numbers: list[int] = []
+    cells: list[list[str]] = [[] for _ in taken]
+    for number, row in table if taken else ():
+        if plain(row[roles["speaker"]]):
+            numbers.append(number)
+            for column, found in zip(taken, cells, strict=True):
+                found.append(times.cell_text(row[column]))
+    if not numbers:
+        return {}
+
+    def where(n: int) -> str:
+        return table.where(numbers[n])
+
+    try:
+        moments = times.column(cells[0], where, options.dates)
+        if len(cells) > 1:
+            moments = times.with_clocks(moments, cells[1], where)
+    except times.BadTime as error:
+        remedy = f"Or go by the order of the rows with --column time={columns.NONE}."
+        raise WhichColumn(f"{error} {remedy}", table.headings) from None
+    return dict(zip(numbers, moments, strict=True))
 
 
 def _pair(

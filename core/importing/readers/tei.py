@@ -12,6 +12,7 @@ from lxml import etree
 
 from core.errors import UserError
 from core.importing.messages import Message, Source
+from core.importing.readers.exports import Export, File, on_disk
 
 MAX_BYTES = 50_000_000  # for one play; the longest of the Lacy plays has under 1 MB
 _ID = "{http://www.w3.org/XML/1998/namespace}id"
@@ -21,37 +22,39 @@ _DIVISIONS = ["{*}div", *(f"{{*}}div{level}" for level in range(1, 8)), "{*}text
 _SEVERAL = re.compile(r"(.*_)?(mult?|misc)", re.IGNORECASE)
 
 
-def read(path: Path) -> Source:
-    found = [path]
-    if path.is_dir():
-        found = [f for f in path.rglob("*") if f.suffix.lower() == ".xml" and f.name[0] != "."]
+def read(plays: Path | Export) -> Source:
+    export = on_disk(plays) if isinstance(plays, Path) else plays
     names: dict[str, str] = {}
 
     def messages() -> Iterator[Message]:
         speeches = 0
-        for file in sorted(found, key=lambda f: (f.stem, f.parts)):
+        for file in sorted(export.listing(".xml"), key=lambda f: (f.path.stem, f.path)):
             root = _parse(file)
-            play = root.get(_ID) or file.stem
+            play = root.get(_ID) or file.path.stem
             names.update(_names(root, play))
             for message in _speeches(root, play):
                 speeches += 1
                 yield message
         if not speeches:
-            raise UserError(f"{path} has no speeches. Give TEI .xml files with <sp> elements.")
+            raise UserError(
+                f"{export.name} has no speeches. Give TEI .xml files with <sp> elements."
+            )
 
     return Source(messages(), names, fiction=True)
 
 
-def _parse(file: Path) -> etree._Element:
-    if file.stat().st_size > MAX_BYTES:
-        raise UserError(f"{file} is over {MAX_BYTES // 10**6} MB. Save each play as its own file.")
+def _parse(file: File) -> etree._Element:
+    if file.size > MAX_BYTES:
+        raise UserError(
+            f"{file.name} is over {MAX_BYTES // 10**6} MB. Save each play as its own file."
+        )
     # libxml2 itself refuses nesting past 256 levels and entity bombs.
     parser = etree.XMLParser(remove_comments=True, remove_pis=True, collect_ids=False)
     try:
         return etree.fromstring(file.read_bytes(), parser)
     except etree.XMLSyntaxError as error:
         raise UserError(
-            f"{file} is not well-formed XML: {error.msg}. Mend or remove it."
+            f"{file.name} is not well-formed XML: {error.msg}. Mend or remove it."
         ) from error
 
 

@@ -1,56 +1,89 @@
 """Telegram Desktop's result.json, of one chat or of a whole account."""
 
+from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from core.importing.messages import Message, Source
+from core.importing.messages import BOT, DELETED, EVENT, FORWARD, Message, Source, mention
 from core.importing.readers import files, times
+from core.importing.readers.exports import Export
 from core.importing.readers.options import Options
+from core.importing.readers.rows import plain
 
 _CHATS = ("", "chats.list.item.", "left_chats.list.item.")
 _PLACES = {chat + field for chat in _CHATS for field in ("id", "type", "messages.item")}
+# A message from before the export began that is answered so often is a topic's opening.
+_ANSWERS_TO_A_TOPIC = 3
 
 
-def read(path: Path, options: Options) -> Source:
+def read(export: Export, options: Options) -> Source:
     def messages() -> Iterator[Message]:
-        for file in files.listing(path, ".json"):
-            chat = {"id": file.stem, "type": ""}
-            for place, said in files.items(file, _PLACES):
-                if not place.endswith("item"):
-                    chat[place.rpartition(".")[2]] = str(said)
-                elif reason := _unusable(said, chat["type"]):
-                    source.dropped[reason] += 1
+        for file in export.listing(".json"):
+            chat = _Chat(str(file.path), source)
+            for place, value in files.items(file, _PLACES):
+                if place.endswith("item"):
+                    yield from source.each([value], chat.message)
+                elif place.endswith("id"):
+                    chat.id = plain(value)
                 else:
-                    speaker, parent = str(said["from_id"]), said.get("reply_to_message_id")
-                    source.names[speaker] = said["from"]
-                    # Ids count within a chat, so a link into another one must not resolve in this.
-                    where = said.get("reply_to_peer_id", chat["id"])
-                    time = times.seconds(said.get("date_unixtime") or said.get("date"))
-                    links = f"{where}/{parent}" if parent else None, chat["id"]
-                    yield Message(
-                        f"{chat['id']}/{said['id']}", speaker, _text(said["text"]), *links, time
-                    )
+                    chat.with_bot = value == "bot_chat"
 
     source = Source(messages(), chat=True)
     return source
 
 
-def _unusable(said: dict[str, Any], kind: str) -> str:
-    reasons = {
-        "are system events": said["type"] != "message",
-        "are forwarded": "forwarded_from" in said,  # it is null if their account is gone
-        "are by a bot": "via_bot" in said or kind == "bot_chat",
-        "are by a channel": str(said.get("from_id")).startswith(("channel", "chat")),
-        "are by a deleted account": not said.get("from"),
-    }
-    return next((reason for reason, holds in reasons.items() if holds), "")
+class _Chat:
+    """Reads one chat's messages in turn. In a forum, each topic is a conversation."""
 
+    def __init__(self, id: str, source: Source) -> None:
+        self.id, self.with_bot, self._source = id, False, source
+        self._topics: dict[str, str | None] = {}  # by message; a topic is named by its opening
+        self._absent = Counter[str]()
 
-def _text(text: str | list[Any]) -> str:
-    def part(piece: Any) -> str:
-        if isinstance(piece, str):
-            return piece
-        return "@" * (piece["type"] == "mention_name") + str(piece["text"])
+    def message(self, said: dict[str, Any]) -> Message | None:
+        id, source = f"{self.id}/{plain(said['id'])}", self._source
+        if said["type"].strip().lower() != "message":
+            self._topics[id] = id if said.get("action") == "topic_created" else None
+            source.dropped[EVENT] += 1
+            return None
+        parent, topic = self._place(said)
+        self._topics[id] = topic
+        speaker, time = str(said["from_id"]), said.get("date_unixtime") or said.get("date")
+        text = self._text(said.get("text") or "")
+        message = Message(id, speaker, text, parent, topic or self.id, times.seconds(time))
+        reasons = {
+            FORWARD: "forwarded_from" in said,  # it is null if their account is gone
+            BOT: "via_bot" in said or self.with_bot,
+            "are by a channel": speaker.startswith(("channel", "chat")),
+            DELETED: not said.get("from"),
+        }
+        if reason := next((reason for reason, holds in reasons.items() if holds), None):
+            return source.gap(reason, message)
+        source.names[speaker] = said["from"]
+        return message
 
-    return "".join(map(part, [text] if isinstance(text, str) else text))
+    def _place(self, said: dict[str, Any]) -> tuple[str | None, str | None]:
+        """What it answers, and its topic. In a topic, what answers nothing links to the opening."""
+        if not (number := plain(said.get("reply_to_message_id"))):
+            return None, None
+        # Ids count within a chat, so a link into another one must not resolve in this.
+        parent = f"{said.get('reply_to_peer_id', self.id)}/{number}"
+        if parent not in self._topics and "reply_to_peer_id" not in said:
+            self._absent[parent] += 1
+            if self._absent[parent] >= _ANSWERS_TO_A_TOPIC:
+                self._topics[parent] = parent
+        topic = self._topics.get(parent)
+        return (None if topic == parent else parent), topic
+
+    def _text(self, text: str | list[Any]) -> str:
+        def part(piece: Any) -> str:
+            if isinstance(piece, str):
+                return piece
+            if piece["type"] == "mention":
+                return mention(piece["text"].removeprefix("@"))
+            if piece["type"] == "mention_name":
+                self._source.names.setdefault(id := f"user{piece['user_id']}", piece["text"])
+                return mention(id)
+            return str(piece["text"])
+
+        return "".join(map(part, [text] if isinstance(text, str) else text))

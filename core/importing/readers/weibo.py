@@ -5,26 +5,23 @@ import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 
 from core.errors import UserError
-from core.importing.messages import Message, Source
-from core.importing.readers import files
+from core.importing.messages import DELETED, Message, Source, mention
+from core.importing.readers.exports import Export, File
 from core.importing.readers.options import Options
 from core.importing.readers.rows import plain
 
 SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _ANSWERS = re.compile(r"\s*回复\s*@([^:\uff1a]{1,60})[:\uff1a]")
+_MENTION = re.compile(r"(?<![A-Za-z0-9])@([\w-]{2,30})(?![\w-]|\.[a-z])")
 
 
-def read(path: Path, options: Options) -> Source:
+def read(export: Export, options: Options) -> Source:
     def messages() -> Iterator[Message]:
-        for file in files.listing(path, *SUFFIXES):
-            files.check_size(file)
+        for file in export.listing(*SUFFIXES):
             try:
-                with closing(
-                    sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True)
-                ) as database:
+                with closing(_in_memory(file)) as database:
                     yield from _messages(database, source)
             except sqlite3.Error as error:
                 raise UserError(
@@ -34,6 +31,14 @@ def read(path: Path, options: Options) -> Source:
 
     source = Source(messages())
     return source
+
+
+def _in_memory(file: File) -> sqlite3.Connection:
+    content = bytearray(file.read_bytes())
+    content[18:20] = b"\1\1"  # SQLite's manual: an image that names a write-ahead log won't open
+    database = sqlite3.connect(":memory:")
+    database.deserialize(content)
+    return database
 
 
 def _messages(database: sqlite3.Connection, source: Source) -> Iterator[Message]:
@@ -51,13 +56,15 @@ def _messages(database: sqlite3.Connection, source: Source) -> Iterator[Message]
                 for column, value in zip(cursor.description, values, strict=True)
             }
             if not row["user_id"]:
-                source.dropped["are by a deleted account"] += 1
+                source.dropped[DELETED] += 1
                 continue
             source.names[row["user_id"]] = row["name"] = row.get(screen_name) or row["user_id"]
             yield row | {"text": _plain(row["text"])}
 
     for post in table("weibo", "screen_name"):
-        yield Message(f"post {post['id']}", post["user_id"], post["text"], None, post["id"])
+        yield Message(
+            f"post {post['id']}", post["user_id"], _marked(post["text"]), None, post["id"]
+        )
     latest: dict[tuple[str, str], str] = {}  # by thread and by name
     for comment in table("comments", "user_screen_name"):
         id, text = comment["id"], comment["text"]
@@ -67,7 +74,12 @@ def _messages(database: sqlite3.Connection, source: Source) -> Iterator[Message]
             name = answers[1].strip()
             parent, text = latest.get((root, name), f"a comment by {name}"), text[answers.end() :]
         latest[root, comment["name"]] = id
-        yield Message(id, comment["user_id"], text, parent, comment["weibo_id"])
+        yield Message(id, comment["user_id"], _marked(text), parent, comment["weibo_id"])
+
+
+def _marked(text: str) -> str:
+    """On Weibo, a mention runs to the next space or punctuation, and links there."""
+    return _MENTION.sub(lambda found: mention(found[1]), text)
 
 
 def _plain(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import tempfile
 import zipfile
 from datetime import datetime
 from itertools import pairwise
@@ -14,16 +15,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from core.cli import main
-from core.data.handles import hidden_id
 from core.evaluation import scores
-from core.importing import pipeline, pseudonyms, store
-from core.importing.messages import Message
+from core.importing import pipeline
 from core.importing.pipeline import Target, import_files
-from core.importing.readers import files, table
+from core.importing.readers import exports, table
 from core.importing.readers.options import Options
 from core.importing.sources import load_corpus, stored_corpora
 from friendshot import UserError, load_system
-from tests.exports import CHINESE, HEADER, SPEAKERS, delimited, messages
+from tests.importing.exports import CHINESE, HEADER, SPEAKERS, delimited, messages
 from tests.support import train
 
 ROWS = [HEADER, *messages()]
@@ -121,7 +120,7 @@ def test_any_text_survives_any_separator(tmp_path_factory, texts, separator):
     path = tmp_path_factory.getbasetemp() / "any.csv"
     rows = [["speaker", "text"], *(["a", text.strip()] for text in texts)]
     path.write_text(delimited(rows, separator), "utf-8-sig")
-    assert [m.text for m in table.read(path, Options()).messages] == [
+    assert [m.text for m in table.read(exports.on_disk(path), Options()).messages] == [
         text.strip() for text in texts
     ]
 
@@ -147,26 +146,6 @@ def test_pseudonyms_leave_no_name_in_the_corpus(load):
     assert f"hi @{corpus.handle('user3')}, and @" in stored
 
 
-@pytest.mark.parametrize(
-    ("text", "kept"),
-    [
-        ("@Ann Lee!", "!"),
-        ("@ann lee", ""),
-        ("@小明你好", "你好"),
-        ("u/Ann.", "."),
-        ("@Annie x", " x"),
-    ],
-)
-def test_a_mention_is_replaced_whole(text, kept):
-    table = store.message_table(
-        [Message("1", "a", text), Message("2", "b", "menu/card me@home @here")]
-    )
-    hidden = pseudonyms.hide(table, {"Ann Lee": "a", "Ann": "b", "小明": "a"})
-    first, second = hidden["text"].to_pylist()
-    assert first.removesuffix(kept)[-2:].isdigit() and first.endswith(kept) and "Ann" not in first
-    assert second == "menu/card me@home @here" and hidden["speaker"][0].as_py() == hidden_id("a")
-
-
 def test_the_account_says_what_was_dropped_and_mended(load):
     odd = [
         ["a", "", "x", ""],
@@ -178,11 +157,17 @@ def test_the_account_says_what_was_dropped_and_mended(load):
     load(delimited([*ROWS, *([*row, "2025-01-01"] for row in odd)]))
     assert (load.account.read, load.account.kept) == (405, 403)
     assert load.account.dropped == {"have no speaker": 1, "have no text": 1}
-    assert list(load.account.links.values())[:2] == [1, 1]
+    assert load.account.links["answer a message that is not there"] == 1
+    assert load.account.links["lost a link that led back to themselves"] == 1
 
 
 def test_without_links_a_message_answers_the_one_before_unless_an_hour_has_passed(load):
-    unlinked = [[r[1], r[2], r[4]] for r in ROWS]
+    # Ten minutes pass between messages, so none are joined.
+    rows = [HEADER, *messages()]
+    for row in rows[1:]:
+        minutes = (int(row[0]) - 1) % 20 * 10
+        row[4] = f"{row[4][:11]}{10 + minutes // 60}:{minutes % 60:02}"
+    unlinked = [[r[1], r[2], r[4]] for r in rows]
     assert load(delimited(unlinked)).fingerprint == load(delimited(ROWS)).fingerprint
 
 
@@ -293,11 +278,18 @@ def test_a_bad_file_is_named_and_leaves_nothing_behind(load, home, message):
     assert sorted(home.rglob("*")) == before and stored_corpora() == ["town"]
 
 
-def test_an_archive_cannot_write_outside_its_folder(tmp_path):
-    zipped(tmp_path / "a.zip", f"../../..{tmp_path}/escaped.csv")
-    with files.unpacked(tmp_path / "a.zip") as folder:
-        assert [file.name for file in files.listing(folder)] == ["escaped.csv"]
-    assert not (tmp_path / "escaped.csv").exists() and not folder.exists()
+def test_an_archive_is_read_in_place_so_no_kill_can_leave_it_on_disk(load, tmp_path, monkeypatch):
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    on_disk, tidy = [], pipeline.tidy
+
+    def watched(text):
+        on_disk.extend(temporary.iterdir())
+        return tidy(text)
+
+    monkeypatch.setattr(pipeline, "tidy", watched)
+    load(lambda path: zipped(path, f"../../..{tmp_path}/escaped.csv"), "a.zip")
+    assert load.account.kept == 400 and not on_disk and not (tmp_path / "escaped.csv").exists()
 
 
 def test_a_later_member_can_be_spoken_as_without_training_again(home, ask):

@@ -2,7 +2,15 @@
 
 import csv
 import io
+import json
 import random
+from pathlib import Path
+
+from core.importing.pipeline import prepare_files
+from core.importing.readers import exports
+from core.importing.readers.options import Options
+
+INPUTS = Path(__file__).with_name("inputs")
 
 HEADER = ["id", "speaker", "text", "reply_to", "time"]
 SPEAKERS = ["007", "7", "NA", "null", *(f"user{n}" for n in range(8))]
@@ -39,3 +47,23 @@ def delimited(rows, separator=",", end="\n"):
     file = io.StringIO()
     csv.writer(file, delimiter=separator, lineterminator=end).writerows(rows)
     return file.getvalue()
+
+
+def prepared(files, format=None, keep_names=True, **options):
+    """A path, or files by name, made ready to store. A list is a table's rows, and a dict JSON."""
+
+    def saved(content):
+        if isinstance(content, list | dict):
+            content = delimited(content) if isinstance(content, list) else json.dumps(content)
+        return content.encode() if isinstance(content, str) else content
+
+    if isinstance(files, dict):
+        files = exports.in_memory([(name, saved(content)) for name, content in files.items()])
+    return prepare_files(files, Options(**options), format, keep_names=keep_names)
+
+
+def turns(found):
+    """Each as (speaker, text, the text that it answers)."""
+    rows = found.turns.to_pylist()
+    texts = {row["id"]: row["text"] for row in rows}
+    return [(row["speaker"], row["text"], texts.get(row["reply_to"])) for row in rows]

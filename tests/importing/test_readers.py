@@ -7,9 +7,7 @@ from contextlib import closing
 import pytest
 import zstandard
 
-from core.importing import links, store
-from core.importing.readers import formats
-from core.importing.readers.options import Options
+from tests.importing.exports import prepared, turns
 
 
 def written(path, content):
@@ -19,14 +17,10 @@ def written(path, content):
 
 
 def read(path, format):
-    """Each message as (speaker, text, the text that it answers), and what was dropped."""
-    assert formats.recognise(path) == format
-    source = formats.READERS[format](path, Options())
-    rows = links.linked(store.message_table(source.messages), source.chat)[0].to_pylist()
-    texts = {row["id"]: row["text"] for row in rows}
-    return [
-        (r["speaker"], r["text"], texts.get(r["reply_to"])) for r in rows
-    ], source.dropped.total()
+    """The turns, and how many messages were dropped."""
+    found = prepared(path)
+    assert found.account.format == format
+    return turns(found), sum(found.account.dropped.values())
 
 
 @pytest.mark.parametrize("old", [False, True])
@@ -167,7 +161,7 @@ def test_telegram(tmp_path, whole_account):
         return facts | {"from": who, "from_id": f"user{who}", "text": text} | more
 
     said = [
-        message(1, "A", ["hi ", {"type": "mention_name", "text": "B", "user_id": 2}]),
+        message(1, "A", ["hi ", {"type": "mention_name", "text": "B", "user_id": "B"}]),
         message(2, "B", "second"),
         message(3, "C", "third", reply_to_message_id=1),
         message(4, "A", "other chat", reply_to_message_id=2, reply_to_peer_id="channel9"),

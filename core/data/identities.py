@@ -1,0 +1,63 @@
+"""Who a corpus's pseudonyms stand for: a private file of the importer's, apart from the corpus."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from core import workspace
+from core.data.handles import hidden_id, is_hidden_id
+from core.errors import UserError
+from core.workspace import migrations
+
+
+@dataclass(frozen=True)
+class Identities:
+    """Both tables lead to an id in the corpus, or to one for somebody who was only mentioned."""
+
+    ids: dict[str, str] = field(default_factory=dict)  # from a real id
+    names: dict[str, str] = field(default_factory=dict)  # from a name, case-folded
+
+    def find(self, who: str) -> str | None:
+        who = " ".join(who.split())
+        return self.ids.get(who) or self.names.get(who.casefold())
+
+    def people(self, speakers: Iterable[str]) -> dict[str, str]:
+        """From each of a corpus's speakers to a key that they have in any corpus, old or new.
+
+        Pseudonyms are numbers, and the same number may be someone else after another import.
+        """
+        real = {id: real for real, id in self.ids.items()}
+        return {
+            s: s if is_hidden_id(s) and not real else hidden_id(real.get(s, s)) for s in speakers
+        }
+
+    @staticmethod
+    def path(corpus: str) -> Path:
+        return workspace.home() / "identities" / f"{corpus.lower()}.json"
+
+    @classmethod
+    def read(cls, corpus: str, fingerprint: str) -> "Identities":
+        """None are given if the file is gone, or was left by another corpus of that name."""
+        path = cls.path(corpus)
+        try:
+            stored = migrations.upgraded("identities", json.loads(path.read_bytes()), path)
+            if stored["fingerprint"] != fingerprint:
+                return cls()
+            return cls(dict(stored["ids"]), dict(stored["names"]))
+        except FileNotFoundError:
+            return cls()
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"{path} is damaged. Delete it and name speakers by their handles, or import the "
+                "same file again with --replace."
+            ) from error
+
+    def write(self, corpus: str, fingerprint: str) -> None:
+        """With nobody in it, it removes the file."""
+        if not self.ids:
+            self.path(corpus).unlink(missing_ok=True)
+            return
+        record = {"fingerprint": fingerprint, "ids": self.ids, "names": self.names}
+        content = json.dumps(migrations.stamped("identities", record), indent=1)
+        workspace.write_file(self.path(corpus), content.encode())
