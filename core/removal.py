@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from core import workspace
+from core.data.identities import Identities
 from core.errors import UserError
 from core.importing import install
 from core.importing.sources import BUILT_IN, stored_corpora
@@ -43,7 +44,7 @@ def holdings(name: str) -> Holdings:
     theirs = _studies(found)
     logs = (log for study in theirs for log in (home / "studies").glob(f"{study}.sqlite-*"))
     found.add("studies", theirs, *map(studies.path, theirs), *logs)
-    identities = home / "identities" / f"{name}.json"
+    identities = Identities.path(name)
     drafts = identities.parent.glob(f".{identities.name}.*")
     found.add("real ids", [identities.name], identities, *drafts)
     folders = install.draft_folder(name), install.set_aside(name), workspace.corpus_folder(name)

@@ -74,7 +74,7 @@ def _members(corpus: Corpus) -> None:
 def page() -> None:
     if imported := st.session_state.pop("imported", None):
         link.put(corpus=imported[0], section=_PARTS[0], account=imported)
-    deleted = deleting.after(_PARTS[0])
+    deleted = deleting.after("Import your own")
     name = selection.corpus_header(
         "Data", "Bring your own community, see whether friends talk alike in it, and train on it."
     )

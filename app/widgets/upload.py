@@ -7,6 +7,7 @@ import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from app.widgets import text
+from core.data.split import SHOTS
 from core.errors import UserError
 from core.importing import pipeline, sources
 from core.importing.readers import columns, exports, formats
@@ -25,6 +26,11 @@ _FLAGS = {
 }
 
 
+class _Unconfirmed(Exception):
+    def __init__(self, costs: list[str]) -> None:
+        self.costs = costs
+
+
 def form() -> None:
     text.notice(
         "Friendshot imitates real people. Import only the messages of people who have agreed to "
@@ -40,7 +46,9 @@ def form() -> None:
     graph = right.file_uploader("Who follows whom, if you have that: two columns", key="graph")
     with st.container(horizontal=True, vertical_alignment="bottom"):
         name = st.text_input("Name of the corpus", max_chars=64, placeholder="my-community").strip()
-        shots = st.number_input("Shots: the replies that a newcomer is known by", 1, 100, 10)
+        shots = st.number_input(
+            "Shots: the replies that a newcomer is known by", 1, 100, None, placeholder=str(SHOTS)
+        )
     with st.container(horizontal=True):
         keep_names = st.checkbox("Keep real names")
         undirected = st.checkbox("Each line is a friendship", disabled=not graph)
@@ -56,8 +64,16 @@ def form() -> None:
     keys = {role: f"column {role} {files}" for role in columns.ALL_ROLES}
     chosen = {role: st.session_state.get(key, _AUTOMATIC) for role, key in keys.items()}
     mapped = {role: column for role, column in chosen.items() if column != _AUTOMATIC}
-    if pressed:
-        target = pipeline.Target(name, shots, replace, keep_names)
+    # What replacing would cost is known only once the data is read, so it takes a second press.
+    asked = (files, graph and graph.file_id, name, shots, keep_names, format, dates, mapped)
+    agreed = st.session_state.pop("agreed", None)
+    if pressed or agreed:
+
+        def confirm(costs: list[str]) -> None:
+            if agreed != (asked, costs):
+                raise _Unconfirmed(costs)
+
+        target = pipeline.Target(name, shots, replace, keep_names, confirm=confirm)
         try:
             with st.spinner("Importing", show_time=True):
                 account = _import(
@@ -65,6 +81,11 @@ def form() -> None:
                 )
             st.session_state["imported"] = name.lower(), account
             st.rerun()
+        except _Unconfirmed as stopped:
+            for cost in stopped.costs:
+                text.notice(cost)
+            answer = {"agreed": (asked, stopped.costs)}
+            st.button("Replace it all the same", on_click=st.session_state.update, args=[answer])
         except UserError as error:
             if isinstance(error, columns.WhichColumn):
                 st.session_state["headers"] = files, error.headings

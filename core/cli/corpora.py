@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from core.cli.command import Commands, Report
@@ -39,6 +40,9 @@ def add_commands(commands: Commands) -> None:
     sub.add_argument("--homophily", type=float, default=0.9, help="from 0 to 1 (default: 0.9)")
     sub.add_argument("--seed", type=int, default=0, help="default: 0")
 
+    sub = commands.add("export", export, "write a corpus out as JSON lines", "corpus")
+    sub.add_argument("--out", type=Path, required=True, metavar="FOLDER")
+
     sub = commands.add("delete", delete, "delete a corpus, and all that was made from it", "yes")
     sub.add_argument("corpus", metavar="CORPUS")
 
@@ -71,6 +75,20 @@ def member(args: Namespace) -> Report:
     members.add(corpus, args.name, pairs_from_lines("\n".join(args.reply)), args.friends)
     text = f"Added {args.name}. Name them with --speaker, or pick them in the app."
     return Report(text, {"speaker": args.name})
+
+
+def export(args: Namespace) -> Report:
+    from core.data.export import write
+    from core.importing.sources import load_corpus
+
+    corpus = load_corpus(args.corpus)
+    counts = write(corpus, args.out)
+    lines = [f"Wrote {corpus.name} to {args.out}, with a README:"]
+    lines += [f"  {name:14}{count:>10,}" for name, count in counts.items()]
+    if corpus.members:
+        lines.append("The members who were added later are left out.")
+    data = {"corpus": corpus.name, "fingerprint": corpus.fingerprint, "folder": str(args.out)}
+    return Report("\n".join(lines), data | {"files": counts})
 
 
 def delete(args: Namespace) -> Report:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from core.cli.command import Commands, Report
-from core.cli.corpora import made
+from core.cli.corpora import confirmation, made
 from core.errors import Stopped, UserError
 from core.importing.xrpc import SERVICE
 
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 
 def add_commands(commands: Commands) -> None:
     about = "make a corpus from a file, a folder or a ZIP archive"
-    sub = commands.add("import", import_, about, "name", "shots", "replace", "keep-names")
+    sub = commands.add("import", import_, about, "name", "shots", "replace", "yes", "keep-names")
+    sub.set_defaults(shots=None)  # Friendshot's own export has its number
     sub.add_argument("source", metavar="SOURCE", type=Path)
     formats = (
         "pairs, messages, whatsapp, messenger, slack, discord, telegram, reddit, convokit, weibo "
@@ -36,9 +38,19 @@ def add_commands(commands: Commands) -> None:
     )
     sub.add_argument("--dates", choices=["day-first", "month-first"], help="how to read 01/02/2024")
     sub.add_argument("--encoding", help="default: it is recognised")
+    sub.add_argument(
+        "--split", type=Path, metavar="FILE", help="two columns: speaker; train, validation or test"
+    )
+    sub.add_argument(
+        "--newcomers", type=int, metavar="N", help="speakers to hold out (default: up to 200)"
+    )
+    sub.add_argument(
+        "--validation", type=int, metavar="M", help="how many of them to validate on (default: N/4)"
+    )
+    sub.add_argument("--split-seed", type=int, metavar="N", help="picks who they are (default: 0)")
 
     about = "make a corpus from a service's mutual follows and replies"
-    sub = commands.add("collect", collect, about, "shots", "replace", "keep-names")
+    sub = commands.add("collect", collect, about, "shots", "replace", "yes", "keep-names")
     sub.add_argument("network", choices=["bluesky"])
     sub.add_argument("handles", nargs="+", metavar="HANDLE", help="the accounts to start from")
     sub.add_argument("--name", default="bluesky", help="what to call the corpus (default: bluesky)")
@@ -48,6 +60,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def import_(args: Namespace) -> Report:
+    from core.data.split import Choice
     from core.importing import pipeline
     from core.importing.readers.options import Options
 
@@ -60,13 +73,17 @@ def import_(args: Namespace) -> Report:
             )
         columns[role.strip().lower().replace("-", "_")] = name
     options = Options(columns, args.dates, args.encoding, args.undirected)
-    account = pipeline.import_files(args.source, _target(args), options, args.format, args.follows)
+    roles = pipeline.given_roles(args.split, options) if args.split else {}
+    choice = Choice(roles, args.newcomers, args.validation, args.split_seed)
+    target = replace(_target(args), choice=choice)
+    account = pipeline.import_files(args.source, target, options, args.format, args.follows)
     return made(args.name, account)
 
 
 def collect(args: Namespace) -> Report:
-    from core.importing import bluesky, pipeline, store
+    from core.importing import bluesky, install, pipeline, store
 
+    install.require_own_name(args.name)
     store.require_free(args.name, args.shots, args.replace)
     with bluesky.collection(args.name, args.service) as collection:
         try:
@@ -81,4 +98,6 @@ def collect(args: Namespace) -> Report:
 def _target(args: Namespace) -> pipeline.Target:
     from core.importing import pipeline
 
-    return pipeline.Target(args.name, args.shots, args.replace, args.keep_names)
+    return pipeline.Target(
+        args.name, args.shots, args.replace, args.keep_names, confirm=confirmation(args)
+    )

@@ -27,7 +27,9 @@ _UNREADABLE = (OSError, ValueError, LookupError, TypeError, RecursionError, pa.A
 
 
 class Damaged(UserError):
-    pass
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,9 @@ class CorpusFiles:
                 except OSError as error:
                     raise _damaged(folder, f"{path.name}: {error.strerror}") from error
         if self.card.checksums is None:
-            self._check_contents()
+            self.check_fingerprint()
+            if not _handles_fit(self.table("speakers").to_pydict()):
+                raise _damaged(folder, "speakers.parquet has a wrong handle")
         elif (found := self.card.sealed(self.tables).checksums or {}) != self.card.checksums:
             changed = min(name for name, _ in found.items() ^ self.card.checksums.items())
             raise _damaged(folder, f"{changed} does not match its checksum")
@@ -105,13 +109,13 @@ class CorpusFiles:
                 workspace.write_file(path, packed.getvalue())
         return content
 
-    def _check_contents(self) -> None:
-        """The slow check, for a card that has no checksums yet."""
+    def check_fingerprint(self) -> None:
+        """The slow check, for a card that has no checksums yet, or that came from elsewhere."""
         tables = {name: self.table(name) for name in self.tables}
         try:
             is_whole = fingerprint(tables, self.card.shots) == self.card.fingerprint
             is_whole &= tables["pairs"].column_names == list(PAIR_COLUMNS)
-            is_whole &= _handles_fit(tables["speakers"].to_pydict())
+            is_whole &= tables["speakers"].column_names == ["id", "handle", "role"]
         except _UNREADABLE:
             is_whole = False
         if not is_whole:
@@ -166,7 +170,8 @@ def write_members(folder: Path, members: list[Member]) -> None:
 def damaged_members(folder: Path, reason: str) -> Damaged:
     return Damaged(
         f"{folder / MEMBERS} is damaged ({reason}). Mend it, or delete it and add those members "
-        "again."
+        "again.",
+        f"{MEMBERS}: {reason}",
     )
 
 
@@ -185,7 +190,9 @@ def _reason(error: Exception) -> str:
 
 
 def _damaged(folder: Path, reason: str) -> Damaged:
+    reason = " ".join(reason.split())
     return Damaged(
-        f"The corpus {folder.name} is damaged ({' '.join(reason.split())}). Import it again with "
-        f"--replace. A built-in one is rebuilt if you delete {folder}."
+        f"The corpus {folder.name} is damaged ({reason}). Import it again with "
+        f"--replace. A built-in one is rebuilt if you delete {folder}.",
+        reason,
     )

@@ -1,6 +1,7 @@
 """Who a corpus's pseudonyms stand for: a private file of the importer's, apart from the corpus."""
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,18 +29,36 @@ class Identities:
         Pseudonyms are numbers, and the same number may be someone else after another import.
         """
         real = {id: real for real, id in self.ids.items()}
-        return {
-            s: s if is_hidden_id(s) and not real else hidden_id(real.get(s, s)) for s in speakers
-        }
+        known = (s for s in speakers if s in real or not re.fullmatch(r"speaker-\d+", s))
+        return {s: s if is_hidden_id(s) and not real else hidden_id(real.get(s, s)) for s in known}
 
     @staticmethod
     def path(corpus: str) -> Path:
         return workspace.home() / "identities" / f"{corpus.lower()}.json"
 
     @classmethod
+    def pending_path(cls, corpus: str) -> Path:
+        """Where they wait while their corpus takes another's place."""
+        return cls.path(corpus).with_name(f".{cls.path(corpus).name}.pending")
+
+    @classmethod
     def read(cls, corpus: str, fingerprint: str) -> "Identities":
         """None are given if the file is gone, or was left by another corpus of that name."""
-        path = cls.path(corpus)
+        pending = cls._read(cls.pending_path(corpus), fingerprint)
+        return pending if pending.ids else cls._read(cls.path(corpus), fingerprint)
+
+    @classmethod
+    def settle(cls, corpus: str, fingerprint: str) -> None:
+        """Keeps the pending ones if the corpus now has their fingerprint, else drops them."""
+        pending = cls.pending_path(corpus)
+        if pending.exists():
+            if cls._read(pending, fingerprint).ids:
+                workspace.rename(pending, cls.path(corpus))
+            else:
+                pending.unlink()
+
+    @classmethod
+    def _read(cls, path: Path, fingerprint: str) -> "Identities":
         try:
             stored = migrations.upgraded("identities", json.loads(path.read_bytes()), path)
             if stored["fingerprint"] != fingerprint:
@@ -53,11 +72,7 @@ class Identities:
                 "same file again with --replace."
             ) from error
 
-    def write(self, corpus: str, fingerprint: str) -> None:
-        """With nobody in it, it removes the file."""
-        if not self.ids:
-            self.path(corpus).unlink(missing_ok=True)
-            return
+    def write_pending(self, corpus: str, fingerprint: str) -> None:
         record = {"fingerprint": fingerprint, "ids": self.ids, "names": self.names}
         content = json.dumps(migrations.stamped("identities", record), indent=1)
-        workspace.write_file(self.path(corpus), content.encode())
+        workspace.write_file(self.pending_path(corpus), content.encode())

@@ -4,18 +4,22 @@ It works on row numbers alone. Messages are in time order; `author[m]` is a spea
 `parent[m]` the row that message m answers, with -1 for none.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
 
+from core.data.handles import stable_hash
 from core.errors import UserError
 
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
-NEWCOMERS = 200  # a quarter for validation, the rest for testing
+SHOTS = 10  # as in the paper
+NEWCOMERS = 200
+ONE_IN = 4  # of so many newcomers, one is for validation, and the rest for testing
 MODEST = 15  # a speaker with over 15 K replies is a newcomer only if too few others qualify
 CONTEXT_TURNS = 4
 
@@ -34,43 +38,121 @@ class Part(IntEnum):
 
 
 @dataclass(frozen=True)
+class Choice:
+    """A user's say in the split: each speaker's role, or how the newcomers are to be drawn."""
+
+    roles: Mapping[str, Role] = field(default_factory=dict)  # by id; the rest are for training
+    newcomers: int | None = None  # for validation and testing together
+    validation: int | None = None  # how many of them
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.roles and self.draws:
+            raise UserError(
+                "--split gives the newcomers, so leave out --newcomers, --validation and "
+                "--split-seed."
+            )
+        if self.newcomers is not None and self.newcomers < 2:
+            raise UserError("--newcomers must be at least 2: one to validate on, and one to test.")
+        if self.validation is not None and not 0 < self.validation < (self.newcomers or 0):
+            raise UserError(
+                "--validation is how many of the --newcomers are for validation, as in "
+                "--newcomers 1500 --validation 500. It must leave some to test."
+            )
+
+    @property
+    def draws(self) -> bool:
+        """Whether it asks for newcomers to be drawn, even where the data names its own."""
+        return (self.newcomers, self.validation, self.seed) != (None, None, None)
+
+
+@dataclass(frozen=True)
 class Split:
     role: Ints  # by speaker
     response: Ints  # by pair: the message row, sorted by speaker and then by time
     part: Ints  # by pair
     turns: Ints  # by pair: how many turns before the query may be shown as context
     edges: Ints  # [E, 2]; each has a training speaker at one end or both
-    withheld: int  # pairs that are left out because a newcomer wrote their query
+    withheld: int  # pairs that are left out because a newcomer wrote their query, or is not used
 
 
 class TooSmall(UserError):
     pass
 
 
+@dataclass(frozen=True)
+class _Talk:
+    """Who answered whom."""
+
+    author: Ints
+    parent: Ints
+    replies: Ints  # the rows of the messages that are replies, sorted by speaker and then by time
+    follows: Ints | None
+    lots: Ints  # a random but fixed number for each speaker; the lowest become newcomers
+    shots: int
+
+    def counts(self, rows: Ints) -> Ints:
+        """How many of those messages each speaker wrote."""
+        return np.bincount(self.author[rows], minlength=len(self.lots))
+
+
 def split(
+    ids: Sequence[str],
     author: Ints,
     parent: Ints,
     follows: Ints | None,
-    lots: Ints,
+    quoted: Flags,
     shots: int,
-    quoted: Flags | None = None,
+    choice: Choice,
 ) -> Split:
-    """`lots` is a random but fixed number for each speaker; the lowest become newcomers."""
-    is_reply = (author >= 0) & (parent >= 0) & (author[parent] != author)
-    replies = np.flatnonzero(is_reply if quoted is None else is_reply & ~quoted)
+    """`ids` has each speaker's id. A `quoted` message is only ever a query or context."""
+    replies = np.flatnonzero((author >= 0) & (parent >= 0) & (author[parent] != author) & ~quoted)
     replies = replies[np.argsort(author[replies], kind="stable")]
-    counts = np.bincount(author[replies], minlength=len(lots))
-    everyone = _hold_out(np.arange(0), author, parent, replies, follows, len(lots), shots)
+    # Lots come from a hash, as a random generator's stream may change between NumPy releases.
+    salt = f"lot/{choice.seed}" if choice.seed else "lot"
+    lots = np.array([stable_hash(f"{salt} {speaker}") >> 1 for speaker in ids], dtype=np.int64)
+    talk = _Talk(author, parent, replies, follows, lots, shots)
+    given = np.array([choice.roles.get(speaker, Role.TRAINING) for speaker in ids], np.int64)
+    if choice.roles:
+        return _as_given(talk, given)
+    if not (found := _draw(talk, given, choice.newcomers, choice.validation)):
+        raise _too_small(talk, given)
+    drawn = np.isin(found.role, [Role.VALIDATION, Role.TEST]).sum()
+    if drawn < (choice.newcomers or 0):
+        raise TooSmall(
+            f"Only about {drawn:,} speakers can be newcomers, not {choice.newcomers:,}: each needs "
+            f"a friend in training, and {2 * shots} replies that answer no other newcomer. Lower "
+            "--newcomers or --shots."
+        )
+    return found
 
-    def attempt(shots: int) -> Split | None:
-        return _choose(author, parent, replies, follows, lots, shots, bool(len(everyone.edges)))
 
-    if found := attempt(shots):
+def _as_given(talk: _Talk, given: Ints) -> Split:
+    """One who is given as a newcomer but has too few replies is used for nothing at all."""
+    needed, kept = 2 * talk.shots, talk.counts(_hold_out(talk, given).response)
+    given = np.where((given != Role.TRAINING) & (kept < needed), Role.UNUSED, given)
+    for role, part in ((Role.TEST, "test"), (Role.TRAINING, "training")):
+        if not (kept[given == role] >= needed).any():
+            raise TooSmall(
+                f"The split has no {part} speaker with {needed} replies, not counting those that "
+                "answer a newcomer. Change the split, or lower --shots."
+            )
+    if (given == Role.VALIDATION).any():
+        return _hold_out(talk, given)
+    wanted = -(-int((given == Role.TEST).sum()) // (ONE_IN - 1))
+    if found := _draw(talk, given, wanted, wanted):
         return found
-    fewer = next(
-        (k for k in range(min(shots - 1, counts.max(initial=0) // 2), 0, -1) if attempt(k)), None
-    )
     raise TooSmall(
+        "The split has no validation speaker with enough replies, and training can spare none. "
+        "Change the split, or lower --shots."
+    )
+
+
+def _too_small(talk: _Talk, given: Ints) -> TooSmall:
+    counts, shots = talk.counts(talk.replies), talk.shots
+    lower = range(min(shots - 1, counts.max(initial=0) // 2), 0, -1)
+    fewer = next((k for k in lower if _draw(replace(talk, shots=k), given, None, None)), None)
+    return TooSmall(
         f"Too little to hold out newcomers: {np.count_nonzero(counts)} speakers reply to someone, "
         f"and {(counts >= 2 * shots).sum()} of them {2 * shots} times or more. It takes at least 8 "
         "and 4, and replies to a newcomer don't count. "
@@ -82,51 +164,53 @@ def split(
     )
 
 
+def _draw(talk: _Talk, given: Ints, most: int | None, validation: int | None) -> Split | None:
+    """Adds newcomers to any that are `given`. They need a friend, unless too few can have one."""
+    has_edges = len(_hold_out(talk, given).edges) > 0
+    befriended = _choose(talk, given, most, validation, True) if has_edges else None
+    return befriended or _choose(talk, given, most, validation, False)
+
+
 def _choose(
-    author: Ints,
-    parent: Ints,
-    replies: Ints,
-    follows: Ints | None,
-    lots: Ints,
-    shots: int,
-    befriended: bool,
+    talk: _Talk, given: Ints, most: int | None, validation: int | None, befriended: bool
 ) -> Split | None:
-    """Newcomers need a friend if they are to be `befriended`, unless too few can have one."""
-    counts = np.bincount(author[replies], minlength=len(lots))
-    queue = np.lexsort((lots, np.maximum(counts, MODEST * shots)))
-    queue = queue[counts[queue] >= 2 * shots]
-    wanted = min(NEWCOMERS, len(queue) // 2, int(np.count_nonzero(counts)) // 4)
+    counts, needed = talk.counts(talk.replies), 2 * talk.shots
+    queue = np.lexsort((talk.lots, np.maximum(counts, MODEST * talk.shots)))
+    queue = queue[(counts[queue] >= needed) & (given[queue] == Role.TRAINING)]
+    usual = min(NEWCOMERS, len(queue) // 2, int(np.count_nonzero(counts)) // 4)
+    wanted = usual if most is None else min(most, len(queue) - 1)
+    tested = given == Role.TEST
 
     # Holding one speaker out can cost another their replies or their only friend, so replace
     # those who no longer qualify until all do.
-    while min(wanted, len(queue)) >= 2:
-        chosen = queue[:wanted]
-        result = _hold_out(chosen, author, parent, replies, follows, len(lots), shots)
-        kept = np.bincount(author[result.response], minlength=len(lots))
-        friends = np.bincount(result.edges.ravel(), minlength=len(lots))
-        failed = chosen[(kept[chosen] < 2 * shots) | (befriended & (friends[chosen] == 0))]
+    while min(wanted, len(queue)) >= (1 if tested.any() else 2):
+        chosen, roles = queue[:wanted], given.copy()
+        roles[chosen] = Role.TEST
+        roles[chosen[:validation] if validation else chosen[::ONE_IN]] = Role.VALIDATION
+        result = _hold_out(talk, roles)
+        kept = talk.counts(result.response)
+        friends = np.bincount(result.edges.ravel(), minlength=len(given))
+        fails = (kept[chosen] < needed) | (befriended & (friends[chosen] == 0))
+        # A newcomer who was given can't be replaced, so those go who cost them their replies.
+        at_risk = talk.replies[(tested & (kept < needed))[talk.author[talk.replies]]]
+        failed = chosen[fails | np.isin(chosen, talk.author[talk.parent[at_risk]])]
         if len(failed):
             # Only the later half goes: two who fail because of each other need not both be lost.
             queue = queue[~np.isin(queue, failed[len(failed) // 2 :])]
-        elif (kept[result.role == Role.TRAINING] >= 2 * shots).any():  # episodes need one
+        elif (kept[result.role == Role.TRAINING] >= needed).any():  # episodes need one
             return result
         else:
             wanted -= 1
-    return _choose(author, parent, replies, follows, lots, shots, False) if befriended else None
+    return None
 
 
-def _hold_out(
-    chosen: Ints,
-    author: Ints,
-    parent: Ints,
-    replies: Ints,
-    follows: Ints | None,
-    speakers: int,
-    shots: int,
-) -> Split:
-    by_newcomer = np.isin(author, chosen)
+def _hold_out(talk: _Talk, roles: Ints) -> Split:
+    """Keeps out of training every word of those whose role is not for training."""
+    author, parent, replies, follows = talk.author, talk.parent, talk.replies, talk.follows
+    speakers, shots = len(roles), talk.shots
+    by_newcomer = np.isin(author, np.flatnonzero(roles != Role.TRAINING))
     # No pair has a newcomer's words as its query, not even another newcomer's pair.
-    response = replies[~by_newcomer[parent[replies]]]
+    response = replies[~by_newcomer[parent[replies]] & (roles[author[replies]] != Role.UNUSED)]
     speaker = author[response]
     counts = np.bincount(speaker, minlength=speakers)
     from_end = np.cumsum(counts)[speaker] - np.arange(len(response))
@@ -135,9 +219,7 @@ def _hold_out(
     held_out = np.zeros(len(author), dtype=bool)
     held_out[response[part == Part.HELD_OUT]] = True
 
-    role = np.where(counts > 0, Role.TRAINING, Role.UNUSED)
-    role[chosen] = Role.TEST
-    role[chosen[::4]] = Role.VALIDATION
+    role = np.where((roles == Role.TRAINING) & (counts == 0), Role.UNUSED, roles)
 
     if follows is None:
         # A newcomer's friends are known from before their query set only.

@@ -75,16 +75,19 @@ def install(name: str, new: Contents, replace: bool, confirm: Confirm | None = N
             is_other_data = folder.exists() and _fingerprint(folder) != new.card.fingerprint
             if folder.exists():
                 costs = _carry_members(folder, draft, new.identities)
-                if is_other_data and (work := fitted_work(name)):
+                if is_other_data and (work := _fitted_work(name)):
                     costs.insert(0, work)
                 if costs and confirm:
                     confirm(costs)
                 jobs.require_idle(name)  # again, as writing and asking took time
+            if new.identities.ids:
+                new.identities.write_pending(folder.name, new.card.fingerprint)
+            if folder.exists():
                 workspace.rename(folder, old)
             workspace.rename(draft, folder)
-            if is_other_data or new.identities.ids:
-                new.identities.write(folder.name, new.card.fingerprint)
-            if is_other_data:  # or the Data page would say that this data's training had finished
+            if is_other_data:
+                Identities.path(folder.name).unlink(missing_ok=True)
+                # Or the Data page would say that this data's training had finished.
                 shutil.rmtree(workspace.jobs_folder(name), ignore_errors=True)
         except OSError as error:
             raise workspace.cannot_write(folder, error) from error
@@ -102,6 +105,7 @@ def recover(name: str) -> None:
         if draft.is_symlink():
             draft.unlink()
         shutil.rmtree(draft, ignore_errors=True)
+    Identities.settle(folder.name, _fingerprint(folder) or "")
 
 
 def draft_folder(name: str) -> Path:
@@ -115,7 +119,7 @@ def set_aside(name: str) -> Path:
     return folder.with_name(f".{folder.name}.old")
 
 
-def fitted_work(name: str) -> str | None:
+def _fitted_work(name: str) -> str | None:
     """Says what was made from a corpus, and would not fit other data under its name."""
     runs = workspace.runs(name)
     work = [f"runs ({', '.join(runs)})"] if runs else []
@@ -179,7 +183,7 @@ def _new_ids(old: set[str], folder: Path, new: Corpus, identities: Identities) -
     if fingerprint == new.fingerprint:
         return {id: id for id in old.intersection(new.training_speakers)}
     try:
-        before = Identities.read(folder.name, fingerprint or "").people(old)
+        before = Identities.read(folder.name, fingerprint or new.fingerprint).people(old)
     except UserError:
         return {}
     now = {person: id for id, person in identities.people(new.training_speakers).items()}

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from core.data.identities import Identities
+from core.data.split import Choice
 
 T = TypeVar("T")
 
@@ -59,6 +60,9 @@ class Source:
     tabular: bool = False  # people may have typed, sorted or merged its rows
     unused_columns: list[str] = field(default_factory=list)
     identities: Identities = field(default_factory=Identities)  # once it has pseudonyms
+    # Speakers with the word for their role, where the data has a split of its own.
+    split: set[tuple[str, str]] = field(default_factory=set)
+    choice: Choice = field(default_factory=Choice)  # how it is to be split, by its speakers' ids
     gaps: int = 0  # how many `gap` has made
 
     def gap(self, reason: str, message: Message) -> Message:

@@ -1,8 +1,8 @@
 """From an export to a stored corpus, with an account of what was read and what was dropped."""
 
 import codecs
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -10,14 +10,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from core.data.corpus import MAX_CHARACTERS
-from core.data.split import TooSmall
+from core.data.split import SHOTS, Choice, Role, TooSmall
 from core.errors import UserError
-from core.importing import links, masking, mentions, ordering, spellings, store
+from core.importing import (
+    install,
+    links,
+    masking,
+    mentions,
+    ordering,
+    own_formats,
+    own_split,
+    spellings,
+    store,
+)
 from core.importing.messages import MALFORMED, MISREAD, Message, Source, tidy, tidy_name
 from core.importing.pseudonyms import Pseudonyms
-from core.importing.readers import exports, follows, formats
-from core.importing.readers.exports import Export
+from core.importing.readers import exports, follows, formats, roles
+from core.importing.readers.exports import Export, File
 from core.importing.readers.options import Options
+from core.importing.sources import load_corpus
 
 MAX_MESSAGES = 20_000_000
 
@@ -25,9 +36,11 @@ MAX_MESSAGES = 20_000_000
 @dataclass(frozen=True)
 class Target:
     name: str
-    shots: int = 10
+    shots: int | None = None  # else those of Friendshot's own export, or the usual number
     replace: bool = False
     keep_names: bool = False
+    choice: Choice = field(default_factory=Choice)  # its roles are by real id or name
+    confirm: install.Confirm | None = None
 
 
 @dataclass(frozen=True)
@@ -69,12 +82,23 @@ def import_files(
 ) -> Account:
     """A failure leaves the workspace as it was."""
     store.require_free(target.name, target.shots, target.replace)
-    return _store(prepare_files(export, options, format, graph, target.keep_names), target)
+    if isinstance(export, Path):
+        own_formats.require_whole_folder(export)
+        export = exports.on_disk(export)
+    with exports.opened(export, "utf-8") as opened:
+        if own_formats.is_stored(opened):
+            return _import_stored(opened, target, graph)
+        if not format and own_formats.is_exported(opened):
+            return _import_exported(
+                opened, target, _given_follows(graph, options) if graph else None
+            )
+    prepared = prepare_files(export, options, format, graph, target.keep_names, target.choice)
+    return _store(prepared, target)
 
 
 def import_source(source: Source, target: Target, format: str) -> Account:
     messages = store.as_table(_tidied(source))
-    return _store(_prepare(messages, source, format, target.keep_names), target)
+    return _store(_prepare(messages, source, format, target.keep_names, target.choice), target)
 
 
 def prepare_files(
@@ -83,15 +107,11 @@ def prepare_files(
     format: str | None = None,
     graph: Path | Export | None = None,
     keep_names: bool = False,
+    choice: Choice | None = None,
 ) -> Prepared:
     """All of an import but the split and the writing."""
     format = format and formats.named(format)
-    try:
-        "".encode(codecs.lookup(options.encoding or "utf-8").name)  # not every codec is for text
-    except LookupError:
-        raise UserError(
-            f"There is no encoding {options.encoding!r}. Try utf-8 or cp1252."
-        ) from None
+    _require_encoding(options)
     given = _given_follows(graph, options) if graph else None
     export = exports.on_disk(export) if isinstance(export, Path) else export
     with exports.opened(export, options.encoding) as opened:
@@ -105,14 +125,64 @@ def prepare_files(
     if source.dropped[MALFORMED] > len(messages):
         raise _not_laid_out(export, format, "most of its records lack what a message needs")
     source = replace(source, follows=given or source.follows, notes=[*source.notes, *notes])
-    return _prepare(messages, source, format, keep_names)
+    return _prepare(messages, source, format, keep_names, choice or Choice())
+
+
+def given_roles(split: Path | Export, options: Options) -> dict[str, Role]:
+    """Reads a table of speakers and their roles."""
+    file = _one_file(split, options, "speakers and their roles")
+    return roles.by_speaker(roles.read(file), file.name)
 
 
 def _given_follows(graph: Path | Export, options: Options) -> list[tuple[str, str]]:
-    if isinstance(graph, Path) and not graph.is_file():
-        raise UserError(f"{graph} is not a file. Give a table of who follows whom.")
-    (file,) = (exports.on_disk(graph) if isinstance(graph, Path) else graph).files
-    return follows.read(replace(file, encoding=options.encoding), options)
+    return follows.read(_one_file(graph, options, "who follows whom"), options)
+
+
+def _one_file(table: Path | Export, options: Options, of: str) -> File:
+    _require_encoding(options)
+    if isinstance(table, Path) and not table.is_file():
+        raise UserError(f"{table} is not a file. Give a table of {of}.")
+    (file,) = (exports.on_disk(table) if isinstance(table, Path) else table).files
+    return replace(file, encoding=options.encoding)
+
+
+def _require_encoding(options: Options) -> None:
+    try:
+        "".encode(codecs.lookup(options.encoding or "utf-8").name)  # not every codec is for text
+    except LookupError:
+        raise UserError(
+            f"There is no encoding {options.encoding!r}. Try utf-8 or cp1252."
+        ) from None
+
+
+def _import_stored(folder: Export, target: Target, graph: Path | Export | None) -> Account:
+    contents, count = own_formats.read_stored(folder, target.name)
+    if graph or target.choice != Choice() or target.shots not in (None, contents.card.shots):
+        raise UserError(
+            f"{folder.name} is a stored corpus, with its own split, friends and "
+            f"{contents.card.shots} shots. Import it as it is. Then, to change those, write it "
+            "out with `friendshot export` and import that."
+        )
+    install.require_own_name(target.name, contents.card.fingerprint)
+    install.install(target.name, contents, target.replace, target.confirm)
+    note = "It is a corpus already, and is stored unchanged."
+    return Account("corpus", count, count, {}, {}, [note], [])
+
+
+def _import_exported(
+    folder: Export, target: Target, graph: list[tuple[str, str]] | None
+) -> Account:
+    try:
+        source, shots = own_formats.read_exported(folder)
+        messages = store.as_table(_within_limits(source.messages))
+    except MISREAD as error:
+        raise _not_laid_out(folder, "Friendshot", str(error)[:100]) from error
+    ids = messages["speaker"].unique().drop_null().to_pylist()
+    source.follows, names = graph or source.follows, _ids_by_name(ids, source)
+    choice = own_split.chosen(source, target.choice, ids, names)
+    stored = Source((), source.names, _follows(source, ids, names), choice=choice)
+    account = Account("friendshot", len(messages), len(messages), {}, {}, source.notes, [])
+    return _store(Prepared(messages, stored, account), replace(target, shots=target.shots or shots))
 
 
 def _not_laid_out(export: Export, format: str, reason: str) -> UserError:
@@ -122,10 +192,8 @@ def _not_laid_out(export: Export, format: str, reason: str) -> UserError:
     )
 
 
-def _tidied(source: Source) -> Iterator[Message]:
-    """A message that has no text stays, as a gap."""
-    empty = 0
-    for count, message in enumerate(source.messages, start=1):
+def _within_limits(messages: Iterable[Message]) -> Iterator[Message]:
+    for count, message in enumerate(messages, start=1):
         if count > MAX_MESSAGES:
             raise UserError(f"There are over {MAX_MESSAGES:,} messages. Take a part of them.")
         if len(message.text) > MAX_CHARACTERS:
@@ -133,13 +201,22 @@ def _tidied(source: Source) -> Iterator[Message]:
                 f"The message that begins {message.text[:40]!r} has over {MAX_CHARACTERS:,} "
                 "characters. Shorten or remove it."
             )
+        yield message
+
+
+def _tidied(source: Source) -> Iterator[Message]:
+    """A message that has no text stays, as a gap."""
+    empty = 0
+    for message in _within_limits(source.messages):
         text = message.text if source.fiction else tidy(message.text)
         empty += not text
         yield message if text == message.text else message._replace(text=text)
     source.dropped["have no text"] += empty - source.gaps
 
 
-def _prepare(messages: pa.Table, source: Source, format: str, keep_names: bool) -> Prepared:
+def _prepare(
+    messages: pa.Table, source: Source, format: str, keep_names: bool, asked: Choice
+) -> Prepared:
     if source.tabular:
         speakers = spellings.merged(messages["speaker"], "speakers", source.notes)
         messages = store.with_columns(messages, speaker=speakers)
@@ -153,18 +230,19 @@ def _prepare(messages: pa.Table, source: Source, format: str, keep_names: bool) 
     ids = ids.drop_null().to_pylist()
     names = _ids_by_name(ids, source)
     pseudonyms = None if keep_names or source.fiction else Pseudonyms(ids, names)
-    graph = _follows(source, ids, names)
+    graph, choice = _follows(source, ids, names), own_split.chosen(source, asked, ids, names)
 
     # Texts are masked one by one, before a run of them is joined.
     messages = store.with_columns(messages, text=_masked(messages["text"], source, pseudonyms))
     turns, mended = links.linked(messages, source.chat)
     if pseudonyms:
         turns, graph = pseudonyms.in_tables(turns), graph and pseudonyms.in_follows(graph)
-        stored = Source((), {}, graph, identities=pseudonyms.identities())
+        choice = replace(choice, roles={pseudonyms.ids[s]: r for s, r in choice.roles.items()})
+        stored = Source((), {}, graph, identities=pseudonyms.identities(), choice=choice)
         source.notes.append("Speakers have pseudonyms, in mentions too. That is not anonymity.")
     else:
         shown = source.names if source.fiction else {id: id for id in ids} | source.names
-        stored = Source((), shown, graph)
+        stored = Source((), shown, graph, choice=choice)
     read = kept + sum(dropped.values())
     account = Account(
         format, read, kept, dropped, dict(mended), source.notes, source.unused_columns
@@ -214,12 +292,14 @@ def _follows(source: Source, ids: list[str], names: dict[str, str]) -> list[tupl
 
 
 def _store(prepared: Prepared, target: Target) -> Account:
-    account = prepared.account
+    account, source, shots = prepared.account, prepared.source, target.shots or SHOTS
     try:
         store.write_messages(
-            target.name, prepared.turns, prepared.source, target.shots, target.replace
+            target.name, prepared.turns, source, shots, target.replace, target.confirm
         )
     except TooSmall as error:
         told = replace(account, notes=[]).lines()
         raise UserError(" ".join([str(error), *told])) from None
+    if source.choice.roles:
+        account.notes.extend(own_split.account(load_corpus(target.name), source.choice.roles))
     return account

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from core.data.files import Card, fingerprint
-from core.data.handles import handles, stable_hash
-from core.data.split import Ints, Part, Role, split
+from core.data.handles import handles
+from core.data.split import SHOTS, Ints, Part, Role, split
 from core.errors import UserError
 from core.importing import install
 from core.importing.masking import mask_built_in
@@ -20,9 +20,9 @@ _TEXT = pa.large_string()
 _SCHEMA = pa.schema(zip(Message._fields, [_TEXT] * 5 + [pa.float64(), pa.bool_()], strict=True))
 
 
-def require_free(name: str, shots: int, replace: bool) -> None:
+def require_free(name: str, shots: int | None, replace: bool) -> None:
     """The checks that need no data, so that a mistake is named before the slow part."""
-    if shots < 1:
+    if shots is not None and shots < 1:
         raise UserError("--shots must be at least 1.")
     install.require_free(name, replace)
 
@@ -30,7 +30,7 @@ def require_free(name: str, shots: int, replace: bool) -> None:
 def write_corpus(
     name: str,
     source: Source,
-    shots: int = 10,
+    shots: int = SHOTS,
     replace: bool = False,
     confirm: install.Confirm | None = None,
 ) -> None:
@@ -53,7 +53,7 @@ def write_messages(
     install.install(name, new, replace, confirm)
 
 
-def contents(messages: pa.Table, source: Source, shots: int = 10) -> install.Contents:
+def contents(messages: pa.Table, source: Source, shots: int = SHOTS) -> install.Contents:
     tables, withheld = _tables(messages, source, shots)
     card = Card(shots, fingerprint(tables, shots), withheld)
     stored = {name: _parquet(table) for name, table in tables.items()}
@@ -119,9 +119,8 @@ def _tables(messages: pa.Table, source: Source, shots: int) -> tuple[dict[str, p
         follows = np.stack([rows_among(end, known) for end in ends], axis=1)
         follows = follows[(follows >= 0).all(axis=1)]
 
-    # Lots come from a hash, as a random generator's stream may change between NumPy releases.
-    lots = np.array([stable_hash(f"lot {speaker}") >> 1 for speaker in ids], dtype=np.int64)
-    chosen = split(author, parent, follows, lots, shots, np.asarray(messages["quoted"]))
+    quoted = np.asarray(messages["quoted"])
+    chosen = split(ids, author, parent, follows, quoted, shots, source.choice)
 
     # Training speakers come first, so that their numbers index a model's table of vectors.
     order = np.argsort(chosen.role, kind="stable")

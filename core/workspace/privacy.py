@@ -17,7 +17,7 @@ ENTRIES = (
 )
 _SIGNS_OF_A_CORPUS = ("corpora/*/corpus.json", "runs/*/*/.lock", "jobs/*/job.json")
 _OTHER_FILES = (
-    *("corpora/.*", "studies/*.sqlite*", "collections/*.sqlite*", "identities/*.json"),
+    *("corpora/.*", "studies/*.sqlite*", "collections/*.sqlite*", "identities/*.json*"),
     *("downloads/plays", "passphrase", "ticket-key"),
 )
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO

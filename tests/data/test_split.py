@@ -2,8 +2,10 @@
 
 import random
 import tempfile
+from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,14 +13,20 @@ import torch
 from hypothesis import given, reject
 from hypothesis import strategies as st
 
+from core.data import export
 from core.data.episodes import Sampler
+from core.data.pair_ids import pair_ids
 from core.data.retrieval import Retriever
+from core.data.split import Choice, Role
 from core.data.tokenizer import Tokenizer
 from core.data.tokens import TrainingTokens, corpus_tokenizer
 from core.errors import UserError
+from core.importing import pipeline
 from core.importing.messages import Message, Source
+from core.importing.readers.options import Options
 from core.importing.sources import load_corpus
 from core.importing.store import write_corpus
+from core.importing.synthetic import synthetic
 from tests.support import train, weights
 
 
@@ -62,14 +70,24 @@ def written_by(source, speakers):
     return {message.text for message in source.messages if message.speaker in speakers}
 
 
-sources = st.builds(community, st.integers(0, 10**6), st.integers(12, 30), st.booleans())
+def kept_from_training(source, corpus):
+    named = {s for s, role in source.choice.roles.items() if role != Role.TRAINING}
+    return written_by(source, {*everyone_new(corpus), *named})
+
+
+communities = st.builds(community, st.integers(0, 10**6), st.integers(12, 30), st.booleans())
+drawn = st.builds(Choice, newcomers=st.none() | st.integers(2, 8), seed=st.integers(0, 99))
+named = st.dictionaries(
+    st.sampled_from([f"p{n}" for n in range(1, 12)]), st.sampled_from(Role), max_size=6
+).map(lambda roles: Choice({"p0": Role.TEST, **roles}))
+sources = st.builds(replace, communities, choice=drawn | named)
 shots = st.integers(1, 4)
 
 
 @given(sources, shots)
 def test_no_training_pair_has_a_newcomers_words(source, shots):
     with built(source, shots) as corpus:
-        secret = written_by(source, everyone_new(corpus))
+        secret = kept_from_training(source, corpus)
         seen = words(pair for s in corpus.training_speakers for pair in corpus.history(s))
         assert secret and seen and not secret & seen
 
@@ -94,7 +112,7 @@ def test_neither_tokenizer_nor_batches_read_a_newcomers_words(source, shots):
         beside = {tokenizer.decode(text) for x in examples for text in x.context + x.retrieved}
 
         assert batched == set(read)
-        assert not (batched | beside) & written_by(source, everyone_new(corpus))
+        assert not (batched | beside) & kept_from_training(source, corpus)
         for e in episodes:
             met = [[e.speaker], e.negatives, e.neighbourhood.friends, *e.neighbourhood.second]
             assert np.concatenate(met).max() < len(corpus.training_speakers)
@@ -113,7 +131,8 @@ def test_newcomers_have_an_early_support_set_a_late_query_set_and_a_friend(sourc
             assert order == sorted(set(order))
             assert len(newcomer.support) == len(held_out) == shots
             assert newcomer.support == corpus.history(speaker)[:shots]
-            assert newcomer.friends and set(newcomer.friends) <= set(corpus.training_speakers)
+            assert newcomer.friends or source.choice.roles
+            assert set(newcomer.friends) <= set(corpus.training_speakers)
 
 
 @given(sources, shots)
@@ -123,7 +142,7 @@ def test_a_held_out_reply_is_in_nobodys_history(source, shots):
         assert not answers & words(pair for s in corpus.speakers for pair in corpus.history(s))
 
 
-@given(st.builds(community, st.integers(0, 10**6)), shots)
+@given(st.builds(replace, st.builds(community, st.integers(0, 10**6)), choice=drawn | named), shots)
 def test_an_edge_needs_replies_both_ways_that_are_not_held_out(source, shots):
     with built(source, shots) as corpus:
         answers = {pair.response for s in everyone_new(corpus) for pair in corpus.held_out(s)}
@@ -143,6 +162,48 @@ def test_with_follows_friends_are_exactly_the_mutual_ones(source):
         for a in everyone_new(corpus):
             mutual = {b for b in corpus.training_speakers if {(a, b), (b, a)} <= follows}
             assert set(corpus.friends(a)) == mutual
+
+
+@given(communities, named, shots)
+def test_a_named_newcomer_has_that_role_unless_they_have_too_few_replies(source, choice, shots):
+    with built(replace(source, choice=choice), shots) as corpus:
+        out = {speaker for speaker, role in choice.roles.items() if role != Role.TRAINING}
+        author = {message.id: message.speaker for message in source.messages}
+        replies = Counter(
+            m.speaker for m in source.messages if author.get(m.reply_to, "p0") not in out
+        )
+        for speaker in filter(corpus.has, out):
+            role = choice.roles[speaker] if replies[speaker] >= 2 * shots else Role.UNUSED
+            assert corpus.role(speaker) == role.name.lower()
+        assert corpus.validation_newcomers and set(corpus.newcomers) <= out
+
+
+@given(sources, shots)
+def test_an_export_imports_again_with_the_same_split(source, shots):
+    def seen(corpus):
+        roles = corpus.training_speakers, corpus.validation_newcomers, corpus.newcomers
+        pairs = [
+            (corpus.handle(s), corpus.history(s), corpus.held_out(s), pair_ids(corpus, s, True))
+            for speakers in roles
+            for s in speakers
+        ]
+        return corpus.shots, roles, pairs, set(map(frozenset, corpus.network().edges))
+
+    with built(source, shots) as corpus, tempfile.TemporaryDirectory() as folder:
+        export.write(corpus, Path(folder))
+        pipeline.import_files(Path(folder), pipeline.Target("again"), Options())
+        assert seen(load_corpus("again")) == seen(corpus)
+
+
+def test_the_numbers_of_newcomers_are_exact_and_the_seed_picks_who(home):
+    found = []
+    for choice in (Choice(newcomers=24), Choice(newcomers=24, validation=8, seed=1)):
+        write_corpus("c", replace(synthetic(72, 1800), choice=choice), shots=3, replace=True)
+        found.append(load_corpus("c"))
+    assert [(len(c.newcomers), len(c.validation_newcomers)) for c in found] == [(18, 6), (16, 8)]
+    assert set(everyone_new(found[0])) != set(everyone_new(found[1]))
+    with pytest.raises(UserError, match=r"Only about \d+ speakers can be newcomers, not 70"):
+        write_corpus("d", replace(synthetic(72, 1800), choice=Choice(newcomers=70)), shots=3)
 
 
 def test_rewriting_what_newcomers_said_changes_no_trained_weight(home):

@@ -12,8 +12,9 @@ import pytest
 from core import workspace
 from core.cli import main
 from core.data.corpus import Pair
+from core.data.identities import Identities
 from core.errors import UserError
-from core.importing import install, members, store
+from core.importing import bluesky, install, members, store
 from core.importing.sources import load_corpus, stored_corpora
 from core.importing.synthetic import synthetic
 from core.workspace import jobs, locks
@@ -51,6 +52,8 @@ def test_a_failed_write_leaves_the_old_corpus(home, town, monkeypatch):
 def test_a_kill_at_any_point_leaves_the_old_corpus_or_the_new(home, town, tmp_path, monkeypatch):
     """A copy of the workspace, taken before each change to it, is what a kill there would leave."""
     add("Zoe")
+    source = synthetic(48, 1200, seed=1)
+    source.identities = Identities({"Real Ann": "s1"})
     moments, number = [], count()
 
     def copying(change):
@@ -63,13 +66,14 @@ def test_a_kill_at_any_point_leaves_the_old_corpus_or_the_new(home, town, tmp_pa
     with monkeypatch.context() as patch:
         for owner, name in ((Path, "replace"), (os, "unlink"), (os, "rmdir")):
             patch.setattr(owner, name, copying(getattr(owner, name)))
-        replace()
+        store.write_corpus("town", source, shots=4, replace=True)
     new, found = load_corpus("town").fingerprint, []
     assert any(not (moment / "corpora" / "town").exists() for moment in moments)
     for moment in moments:
         monkeypatch.setenv("FRIENDSHOT_HOME", str(moment))
         assert stored_corpora() == ["town"] and load_corpus("town").has("Zoe")
         found.append(load_corpus("town").fingerprint)
+        assert load_corpus("town").has("Real Ann") == (found[-1] == new)
     assert set(found) == {town.fingerprint, new}
     assert found == sorted(found, key=new.__eq__)
 
@@ -138,6 +142,12 @@ def test_a_corpus_at_work_is_neither_replaced_nor_deleted(home, town, monkeypatc
 def test_a_built_in_name_is_refused_for_other_data(home, capsys, name):
     assert main([*REPLACE, f"--name={name}"]) == 1
     assert "built-in" in capsys.readouterr().err and stored_corpora() == ["town"]
+
+
+def test_a_built_in_name_is_refused_before_anything_is_collected(home, monkeypatch, capsys):
+    monkeypatch.setattr(bluesky, "collection", None)
+    assert main(["collect", "bluesky", "someone.test", "--name=plays"]) == 1
+    assert "built-in" in capsys.readouterr().err
 
 
 def test_a_built_in_name_takes_its_own_data(home, ask):

@@ -46,6 +46,7 @@ ROLES = {
         "context": ["context", "history"],
         "time": _TIME,
         "date": _DATE,
+        "split": ["(data|speaker|user)?split"],
     },
     "messages": {
         "speaker": _SPEAKER,
@@ -58,6 +59,7 @@ ROLES = {
         ],
         "time": _TIME,
         "date": _DATE,
+        "split": ["(data|speaker|user)?split"],
     },
 }
 ALL_ROLES = list(ROLES["messages"] | ROLES["pairs"])

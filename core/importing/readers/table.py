@@ -111,6 +111,8 @@ def _messages(
             if speaker and name:
                 source.names.setdefault(speaker, name)
                 source.aliases[name] = speaker
+        if speaker and (word := plain(cells.get("split"))):
+            source.split.add((speaker, word))
         if "response" in roles:
             if speaker:
                 yield from _pair(f"{room}{number}", speaker, cells, time, where)

@@ -1,0 +1,117 @@
+"""Writes a corpus out as plain files, for a method of one's own. `import` reads them back."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from core.data.corpus import Corpus
+from core.data.pair_ids import pair_ids
+from core.errors import UserError
+from core.workspace import exports, privacy
+
+PARTS = ("train", "support", "extra", "query")  # a speaker's pairs are in time order through these
+EDGES, README = "edges.csv", "README.md"
+EDGE_COLUMNS = ("source", "target")
+TITLE = "# Friendshot export"
+# A spreadsheet would run a cell that begins like a formula, so such an id gets a quote before it.
+_NEEDS_QUOTE = re.compile(r"^(?='*[\s=+@-])")
+_README = """{title} of {name}
+
+Fingerprint {fingerprint}. No newcomer's words are in `train.jsonl`.
+
+| File | Lines | Holds |
+|---|---|---|
+| `train.jsonl` | {train:,} | the training speakers' pairs |
+| `support.jsonl` | {support:,} | each newcomer's earliest {shots} pairs: all that a system may know of them |
+| `extra.jsonl` | {extra:,} | their pairs between those and the query set, for larger numbers of shots |
+| `query.jsonl` | {query:,} | each newcomer's latest {shots} pairs, on which systems are scored |
+| `edges.csv` | {edges:,} | friendships, each once. An id that begins like a formula has `'` before it |
+
+Each line of JSON is a pair, and each speaker's are in time order:
+
+| Key | Is |
+|---|---|
+| `id` | the pair's id, the same on any machine |
+| `speaker`, `handle` | who wrote the response, by id and as Friendshot shows them |
+| `role` | `training`, `validation` or `test` |
+| `context` | up to four turns before the query, oldest first |
+| `query`, `response` | a message, and the speaker's reply to it |
+| `query_speaker`, `context_speakers` | who wrote those, or null |
+
+Choose settings on the `validation` newcomers. To be scored, write a line of `{{"id", "reply"}}`
+for each `test` pair of `query.jsonl`, and run
+
+    friendshot evaluate --corpus {name} --replies FILE --name NAME
+
+`friendshot import FOLDER --name NAME` makes a corpus with the same split from this folder.
+It holds what people wrote: share it only as far as they have agreed.
+"""  # noqa: E501
+
+
+def write(corpus: Corpus, folder: Path) -> dict[str, int]:
+    """Gives the number of pairs or edges in each file. Members who were added are left out."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Give --out a folder.")
+    lines = {part: io.BytesIO() for part in PARTS}
+    counts = Counter(dict.fromkeys(PARTS, 0))
+    for part, record in _records(corpus):
+        # ASCII, so that it reads the same in any default encoding.
+        lines[part].write(json.dumps(record).encode() + b"\n")
+        counts[part] += 1
+    edges = _edges(corpus)
+    facts = {"name": corpus.name, "fingerprint": corpus.fingerprint, "shots": corpus.shots}
+    readme = _README.format(title=TITLE, edges=len(edges), **facts, **counts)
+    table = io.StringIO()
+    csv.writer(table).writerows([EDGE_COLUMNS, *edges])
+
+    pair = r'\{"id": "p[0-9a-f]{16}", "speaker": '
+    # Anyone's list of edges may begin as ours does, so it takes the README to tell them apart.
+    edge = ",".join(EDGE_COLUMNS) + r"\s" if (folder / README).exists() else "$"
+    files = [
+        exports.File(folder / README, readme.encode(), TITLE),
+        *(exports.File(folder / f"{part}.jsonl", lines[part].getvalue(), pair) for part in PARTS),
+        exports.File(folder / EDGES, table.getvalue().encode(), edge),
+    ]
+    exports.write("a corpus", files, privacy.FILE_MODE)
+    return {f"{part}.jsonl": counts[part] for part in PARTS} | {EDGES: len(edges)}
+
+
+def speaker_in(cell: str) -> str:
+    """The id that a cell of `edges.csv` stands for."""
+    return cell[1:] if cell.startswith("'") and _NEEDS_QUOTE.match(cell) else cell
+
+
+def _records(corpus: Corpus) -> Iterator[tuple[str, dict[str, Any]]]:
+    authors = corpus.files.table("messages", ["speaker"])["speaker"].to_pylist()
+    for speaker in corpus.training_speakers + corpus.validation_newcomers + corpus.newcomers:
+        role = corpus.role(speaker)
+        who = {"speaker": speaker, "handle": corpus.handle(speaker), "role": role}
+        for held_out, pairs in ((False, corpus.history(speaker)), (True, corpus.held_out(speaker))):
+            ids, rows = pair_ids(corpus, speaker, held_out), corpus.rows(speaker, held_out)
+            for place, (id, row, pair) in enumerate(zip(ids, rows, pairs, strict=True)):
+                record = {
+                    "id": id,
+                    **who,
+                    "context": pair.context,
+                    "query": pair.query,
+                    "response": pair.response,
+                    "query_speaker": authors[corpus.pairs.query[row]],
+                    "context_speakers": [authors[turn] for turn in corpus.context(row)],
+                }
+                if role == "training":
+                    yield "train", record
+                elif held_out:
+                    yield "query", record
+                else:
+                    yield "support" if place < corpus.shots else "extra", record
+
+
+def _edges(corpus: Corpus) -> list[list[str]]:
+    edges = corpus.graph.edges
+    edges = edges[edges.max(axis=1) < len(corpus.speakers) - len(corpus.members)]
+    return [[_NEEDS_QUOTE.sub("'", corpus.speakers[end]) for end in edge] for edge in edges]
