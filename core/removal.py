@@ -50,8 +50,8 @@ def holdings(name: str) -> Holdings:
     folders = install.draft_folder(name), install.set_aside(name), workspace.corpus_folder(name)
     found.add("corpus", [name], *folders)
     if not found.paths:
-        known = f"It has: {', '.join(stored_corpora())}." if stored_corpora() else "It has none."
-        raise UserError(f"The workspace has nothing of a corpus {name}. {known}")
+        known = f" It has: {', '.join(stored_corpora())}." if stored_corpora() else ""
+        raise UserError(f"The workspace has nothing of a corpus {name}.{known}")
 
     links = (path for path in found.paths if path.is_symlink())
     found.notes += [f"{link} is a link. What it leads to stays: {link.resolve()}" for link in links]

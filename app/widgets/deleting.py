@@ -10,8 +10,8 @@ _DELETED = "deleted corpus"
 
 
 def form(name: str) -> None:
-    text.heading(f"Delete {name}", "This removes all of the following, for good.")
     found = removal.holdings(name)
+    text.heading(f"Delete {name}", "This removes all of the following, for good.")
     st.html(f"<ul>{''.join(f'<li>{text.said(line)}</li>' for line in found.lines())}</ul>")
     for note in [*found.notes, "Files that you exported or downloaded stay where they are."]:
         st.html(f'<p class="fs-small">{text.said(note)}</p>')

@@ -23,6 +23,8 @@ from core.workspace import migrations
 CARD, MEMBERS = "corpus.json", "members.json"
 TABLES = ("messages", "speakers", "pairs", "edges")  # and `follows`, if there were any
 PAIR_COLUMNS = ("speaker", "addressee", "response", "query", "turns", "held_out")
+# The CRC-32 of the handles in the built-in plays, by that corpus's fingerprint.
+_KNOWN_HANDLES = {"3cda116fcf2d978f": 4154844327}
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError, RecursionError, pa.ArrowException)
 
 
@@ -81,7 +83,7 @@ class CorpusFiles:
                     raise _damaged(folder, f"{path.name}: {error.strerror}") from error
         if self.card.checksums is None:
             self.check_fingerprint()
-            if not _handles_fit(self.table("speakers").to_pydict()):
+            if not _handles_fit(self.table("speakers").to_pydict(), self.card.fingerprint):
                 raise _damaged(folder, "speakers.parquet has a wrong handle")
         elif (found := self.card.sealed(self.tables).checksums or {}) != self.card.checksums:
             changed = min(name for name, _ in found.items() ^ self.card.checksums.items())
@@ -122,8 +124,10 @@ class CorpusFiles:
             raise _damaged(self.folder, f"its tables do not match {CARD}")
 
 
-def _handles_fit(speakers: dict[str, list[str]]) -> bool:
+def _handles_fit(speakers: dict[str, list[str]], fingerprint: str) -> bool:
     """The fingerprint leaves handles out, but those that were made from the ids can be remade."""
+    if fingerprint in _KNOWN_HANDLES:
+        return zlib.crc32(json.dumps(speakers["handle"]).encode()) == _KNOWN_HANDLES[fingerprint]
     made = handles(speakers["id"], {})
     others = [
         h for id, h in zip(speakers["id"], speakers["handle"], strict=True) if h != made.get(id)

@@ -120,8 +120,8 @@ def split(
     drawn = np.isin(found.role, [Role.VALIDATION, Role.TEST]).sum()
     if drawn < (choice.newcomers or 0):
         raise TooSmall(
-            f"Only about {drawn:,} speakers can be newcomers, not {choice.newcomers:,}: each needs "
-            f"a friend in training, and {2 * shots} replies that answer no other newcomer. Lower "
+            f"Found only {drawn:,} of the {choice.newcomers:,} newcomers: each needs a friend in "
+            f"training, and {2 * shots} replies that answer no other newcomer. Lower "
             "--newcomers or --shots."
         )
     return found

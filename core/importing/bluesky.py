@@ -46,7 +46,8 @@ def path(name: str) -> Path:
 @contextmanager
 def collection(name: str, service: str) -> Iterator["Collection"]:
     file = path(name)
-    file.parent.mkdir(parents=True, exist_ok=True)
+    if not file.exists():
+        workspace.write_file(file, b"")  # SQLite would make it readable by all
     try:
         with closing(sqlite3.connect(file)) as database:
             (version,) = database.execute("PRAGMA user_version").fetchone()

@@ -128,8 +128,9 @@ def _fitted_work(name: str) -> str | None:
     if not work:
         return None
     return (
-        f"The {' and '.join(work)} of {workspace.corpus_name(name)} will not fit other data. They "
-        "stay in the workspace, and fit again if the old data is imported again."
+        f"The {' and '.join(work)} of {workspace.corpus_name(name)} will not fit the new corpus. "
+        "They stay in the workspace, but need the old one: to keep that, first copy "
+        f"{workspace.corpus_folder(name)}."
     )
 
 

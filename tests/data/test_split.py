@@ -202,7 +202,7 @@ def test_the_numbers_of_newcomers_are_exact_and_the_seed_picks_who(home):
         found.append(load_corpus("c"))
     assert [(len(c.newcomers), len(c.validation_newcomers)) for c in found] == [(18, 6), (16, 8)]
     assert set(everyone_new(found[0])) != set(everyone_new(found[1]))
-    with pytest.raises(UserError, match=r"Only about \d+ speakers can be newcomers, not 70"):
+    with pytest.raises(UserError, match=r"Found only \d+ of the 70 newcomers"):
         write_corpus("d", replace(synthetic(72, 1800), choice=Choice(newcomers=70)), shots=3)
 
 

@@ -65,10 +65,9 @@ def test_an_existing_workspace_is_closed_but_not_what_else_is_in_its_folder(home
 
 @posix
 def test_a_read_only_workspace_can_be_read(home, study):
-    study.ask("INSERT INTO ratings (rater, position, answer) VALUES (1, 1, '{}')")
     code = """if True:
         import os, sys, core.cli
-        commands = [["study", "export", "pilot"], ["inspect", "--corpus=town"]]
+        commands = [["study", "report", "pilot"], ["inspect", "--corpus=town"]]
         assert not any(map(core.cli.main, commands))  # imports what they need, while it may
         if os.geteuid() == 0:  # no mode holds root back
             os.setuid(65534)
