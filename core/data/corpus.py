@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pyarrow as pa
 
-from core.data.files import CorpusFiles, damaged_members, read_members
+from core.data.files import CorpusFiles, damaged_members
 from core.data.graph import Graph
 from core.data.handles import hidden_id, stable_hash
 from core.data.identities import Identities
@@ -63,7 +63,7 @@ class Corpus:
         self.withheld_pairs = self.files.card.withheld  # they answer a newcomer
 
         speakers = self.files.table("speakers").to_pydict()
-        self.members = read_members(folder)  # who joined later; they come after everyone else
+        self.members = self.files.members  # who joined later; they come after everyone else
         joined = range(len(speakers["id"]), len(speakers["id"]) + len(self.members))
         for column in ("id", "handle"):
             speakers[column] += [member["name"] for member in self.members]

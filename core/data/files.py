@@ -73,6 +73,8 @@ class CorpusFiles:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.card = folder, read_card(folder)
+        # Between the card and the tables, so that the checksums also show a swap around this read.
+        self.members = read_members(folder)
         self.tables: dict[str, bytes] = {}
         for name in (*TABLES, "follows"):
             path = folder / f"{name}.parquet"

@@ -1,6 +1,7 @@
 """Opens corpora by name, and builds the built-in ones on first use."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -33,8 +34,9 @@ BUILT_IN: dict[str, Callable[[], Source]] = {
 
 def stored_corpora() -> list[str]:
     """The corpora in the workspace, which open without building or downloading anything."""
-    folders = [card.parent for card in (workspace.home() / "corpora").glob(f"*/{files.CARD}")]
-    names = {folder.name.removeprefix(".").removesuffix(".old") for folder in folders}
+    cards = (workspace.home() / "corpora").glob(f"*/{files.CARD}")
+    # One that a killed replacement had set aside comes back when it is opened.
+    names = {re.sub(r"^\.(.+)\.old$", r"\1", card.parent.name) for card in cards}
     return sorted(name for name in names if "." not in name)
 
 
