@@ -1,19 +1,75 @@
-"""Keeps a view's choices in the URL, so that a link restores it, and across pages.
+"""Keeps a page's view in the URL, so that a link, a reload and the Back button all restore it.
+
+A view is the text of each choice that is not at its default. A link or a step through the
+browser's history replaces the whole view. The menu brings a page back as it was left. Only the
+corpus and the speaker go from one page to the next.
 
 Streamlit's own binding writes labels into the URL, and drops a wrong value without a word.
 """
 
 import json
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
+from urllib.parse import urlencode
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+from streamlit.runtime.scriptrunner import get_script_run_ctx
 
+from app.widgets.text import run_script
 from core.errors import UserError
 
 T = TypeVar("T")
 MAX_TEXT = 2000  # characters in a typed message
-_UNSET = object()
+_SHARED = ("corpus", "speaker")
+_LONGEST_QUERY = 50_000  # characters; the server refuses a request whose head is over 64 KiB
+
+
+@dataclass
+class _View:
+    texts: dict[str, str] = field(default_factory=dict)
+    scopes: dict[str, Hashable] = field(default_factory=dict)  # what each choice was made for
+
+
+@dataclass
+class _Visit:
+    """All that one browser tab has chosen."""
+
+    page: str | None = None
+    views: dict[str | None, _View] = field(default_factory=dict)
+    drawn: dict[str, Any] = field(default_factory=dict)  # what each widget of this view last got
+    changes: dict[str, Any] = field(default_factory=dict)  # from `put`, and not yet drawn
+    urls: list[dict[str, str]] = field(default_factory=list)  # that the last run read or wrote
+    moved: bool = False  # whether the view has changed since the tab was opened
+    slot: DeltaGenerator | None = None  # for the script that completes the tab's first URL
+
+    @property
+    def view(self) -> _View:
+        return self.views.setdefault(self.page, _View())
+
+
+def begin(page: str) -> None:
+    """Works out which view this run shows. Call it before the page runs."""
+    visit, asked, context = _visit(), st.query_params.to_dict(), get_script_run_ctx()
+    exact = visit.page is None or bool(context and context.is_history_navigation)
+    if exact or page != visit.page or asked not in visit.urls:
+        view = _View(dict(asked))
+        if not exact:
+            if asked.keys() <= {*_SHARED}:  # the menu, or a link that only names the page
+                view = visit.views.get(page, view)
+            own = {key: text for key, text in view.texts.items() if key not in _SHARED}
+            scopes = {key: scope for key, scope in view.scopes.items() if key not in _SHARED}
+            view, visit.moved = _View(shared() | own | asked, scopes), True
+        visit.page, visit.views[page], visit.drawn = page, view, {}
+    visit.urls = [asked]
+    run_script("history.js")
+    visit.slot = st.empty()
+
+
+def shared() -> dict[str, str]:
+    """The part of the view that goes along to another page."""
+    return {key: text for key, text in _visit().view.texts.items() if key in _SHARED}
 
 
 def keep(
@@ -27,26 +83,39 @@ def keep(
     """The value for the widget with this key; call it first. It resets when `scope` changes.
 
     `parse` raises ValueError for a value that won't do. A default is left out of the URL, unless
-    it is to be there `always`.
+    it is to be there `always`. So a value at its default follows the default, and any other stays.
     """
-    state, asked = st.session_state, st.query_params.get(key)
-    shown, last, last_scope = state.get(f"{key} in the URL", (None, _UNSET, scope))
-    wanted: Any = state.get(key, last) if scope == last_scope else _UNSET
-    linked = asked is not None and asked != shown  # a link, or the browser's back button
-    value = default
+    visit, state = _visit(), st.session_state
+    view, linked = visit.view, key not in visit.view.scopes and key not in visit.changes
+    asked, chosen = view.texts.get(key), state.get(key)
+    if key in visit.changes:
+        chosen = visit.changes.pop(key)
+        asked, visit.moved = None if chosen is None else dump(chosen), True
+    elif view.scopes.get(key, scope) != scope:
+        asked = None
+    elif key in visit.drawn and chosen is not None and chosen != visit.drawn[key]:
+        asked, visit.moved = dump(chosen), True
+    value, refused = default, False
     try:
-        if linked or not (wanted is _UNSET or wanted is None):
-            value = parse(asked if linked and asked is not None else dump(wanted))
+        value = default if asked is None else parse(asked)
     except (ValueError, TypeError, UserError, RecursionError):
-        if linked:
-            st.toast(f"The link names an unknown {key}, so this is the default.", duration="long")
-    shown = dump(value) if always or value != default else None
-    state[key], state[f"{key} in the URL"] = value, (shown, value, scope)
-    if shown is None and asked is not None:
-        del st.query_params[key]
-    elif shown is not None and shown != asked:
-        st.query_params[key] = shown
+        refused = linked
+    view.scopes[key], visit.drawn[key] = scope, value
+    if always or value != default:
+        view.texts[key] = dump(value)
+    else:
+        view.texts.pop(key, None)
+    state[key] = value
+    if refused:
+        message = f"The link has an unknown value for “{key}”, so this is the default."
+        st.toast(message, duration="long")
+    _write(visit)
     return value
+
+
+def put(**values: object) -> None:
+    """Changes the view before its widgets are drawn, as from a callback. None is the default."""
+    _visit().changes |= values
 
 
 def option(
@@ -55,10 +124,11 @@ def option(
     default: str,
     spell: Callable[[str], str] = str,
     always: bool = False,
+    scope: Hashable = None,
 ) -> str:
     """`spell` turns what a link may say into an option."""
     default = default if default in options else options[0]
-    return keep(key, default, lambda text: options[options.index(spell(text))], always=always)
+    return keep(key, default, lambda text: options[options.index(spell(text))], str, scope, always)
 
 
 def select(
@@ -93,8 +163,8 @@ def flag(key: str) -> bool:
     return keep(key, False, lambda text: text == "True")
 
 
-def text(key: str, default: str, scope: Hashable = None, most: int = MAX_TEXT) -> str:
-    return keep(key, default, lambda typed: typed[:most], scope=scope)
+def text(key: str, default: str, scope: Hashable = None) -> str:
+    return keep(key, default, str, scope=scope)
 
 
 def texts(
@@ -113,9 +183,34 @@ def texts(
     return keep(key, list(default), parse, lambda x: json.dumps(x, ensure_ascii=False), scope)
 
 
-def put(**values: object) -> None:
-    """Call it from a callback, which runs before the widgets are drawn."""
-    st.session_state.update(values)
-    for key in values:
-        if f"{key} in the URL" not in st.session_state:  # a link's word, yet unread, would win
-            st.query_params.pop(key, None)
+def fits(key: str) -> bool:
+    """Whether the URL has room for this choice. If not, it lasts only as long as the tab."""
+    texts = _visit().view.texts
+    return key not in texts or key in _fitted(texts)
+
+
+def _visit() -> _Visit:
+    if "visit" not in st.session_state:
+        st.session_state["visit"] = _Visit()
+    visit: _Visit = st.session_state["visit"]
+    return visit
+
+
+def _fitted(texts: dict[str, str]) -> dict[str, str]:
+    kept = dict(texts)
+    while len(urlencode(kept)) > _LONGEST_QUERY:
+        del kept[max(kept, key=lambda key: len(kept[key]))]
+    return kept
+
+
+def _write(visit: _Visit) -> None:
+    url = _fitted(visit.view.texts)
+    if url == visit.urls[-1]:
+        return
+    visit.urls.append(url)
+    if visit.moved:
+        st.query_params.from_dict(url)
+    elif visit.slot:
+        # history.js may not be running yet, and the first view must not get a second entry.
+        script = f'history.replaceState(history.state, "", "?{urlencode(url)}")'
+        visit.slot.html(f"<script>{script}</script>", unsafe_allow_javascript=True)

@@ -14,7 +14,7 @@ os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 import streamlit as st
 
-from app import access, navigation, rating
+from app import access, link, navigation, rating
 from app.widgets import text
 
 st.set_page_config("Friendshot", ROOT / "assets" / "icon.svg", layout="wide")
@@ -27,6 +27,7 @@ elif not access.is_owner():
     access.ask()
 else:
     current = st.navigation(navigation.menu(), position="top")
+    link.begin(current.title)
     with st.spinner("Starting Friendshot"):
         import_module("app.resources")  # takes seconds, and a rater never needs it
     st.html(f"<style>{import_module('core.analysis.figure').STYLE}</style>")

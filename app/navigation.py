@@ -3,6 +3,8 @@
 import streamlit as st
 from streamlit.navigation.page import Page
 
+from app import link
+
 _TITLES = {
     "explore": "Explore",
     "adapt": "Adapt",
@@ -26,5 +28,5 @@ def menu() -> list[Page]:
 
 def go(name: str, label: str, **view: object) -> None:
     """A link to a view of another page."""
-    query = {key: str(value) for key, value in view.items()}
+    query = link.shared() | {key: str(value) for key, value in view.items()}
     st.page_link(page(name), label=label, icon=":material/arrow_forward:", query_params=query)

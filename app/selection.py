@@ -38,7 +38,9 @@ def corpus_header(title: str, sentence: str) -> str:
     with left:
         text.intro(title, sentence)
     with right:
-        return _switcher()
+        name = _switcher()
+    link.text("speaker", "", name)  # no widget shows it here, but the next page may
+    return name
 
 
 def opened(name: str) -> Corpus:

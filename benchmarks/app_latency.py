@@ -76,7 +76,7 @@ def pick(page: Page) -> float:
 
 
 def compare(page: Page, query: str) -> float:
-    box = page.get_by_role("combobox", name="Message to answer")
+    box = page.get_by_role("textbox", name="Message to answer")
     box.fill(query)
     page.evaluate("window.wereBusy = false")
     # The cards are blanked first, so nine finished ones after that are the new ones.

@@ -1,6 +1,5 @@
 """Adapt: the inner loop, streamed a step at a time."""
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from core.data.corpus import Corpus, Newcomer, Pair
 from core.data.graph import FAN_OUT
 from core.errors import Unusable
 from core.evaluation import plan
-from core.evaluation.trace import Probe, Snapshot, later_replies, word_changes
+from core.evaluation.trace import Probe, Snapshot, later_replies, verdict, word_changes
 from core.systems.recipes import RECIPES
 from core.systems.system import System
 from core.systems.validation import ALPHAS, LM_ALPHAS
@@ -70,25 +69,15 @@ def _message(held_out: Sequence[Pair], speaker: str) -> tuple[str, int]:
         return query, controls.seed()
 
 
-def _verdict(blank: Snapshot, snapshots: Sequence[Snapshot]) -> str:
-    best = min(snapshots, key=lambda snapshot: snapshot.held_out_loss)
-    change = math.expm1(best.held_out_loss - blank.held_out_loss)
-    verdict = (
-        f"Held-out loss is lowest at step {best.step}, where perplexity is {abs(change):.1%} "
-        f"{'lower' if change <= 0 else 'higher'} than when the model knows nothing of this speaker."
-    )
-    overfits = snapshots[-1].held_out_loss > best.held_out_loss + 0.002
-    return verdict + " Later steps overfit the support set." * overfits
-
-
 @st.fragment  # moving its slider must not run the inner loop again
 def _words(probe: Probe, blank: Snapshot, snapshots: Sequence[Snapshot], step: int) -> None:
     text.heading(
         "Which words of their real replies became likelier",
-        "Than when it knows nothing of them. Point at a word for how much.",
+        "Than when it knows nothing of them. Select a word for how much.",
     )
     if len(snapshots) > 1:
-        step = st.slider("At step", 0, len(snapshots) - 1, step)
+        link.number("at", step, 0, len(snapshots) - 1)
+        step = st.slider("At step", 0, len(snapshots) - 1, key="at")
     st.html(
         '<p class="fs-legend"><span class="fs-up">likelier</span><span class="fs-down">less likely'
         "</span></p>"
@@ -109,12 +98,12 @@ def _plain(corpus: Corpus, probe: Probe) -> Snapshot | None:
 
 
 def _stream(system: System, speaker: str, settings: _Settings, held_out: Sequence[Pair]) -> None:
-    verdict = st.empty()
+    status = st.empty()
     support_chart, held_out_chart = (column.empty() for column in st.columns(2, gap="medium"))
+    probe = Probe(settings.newcomer.support, held_out, *_message(held_out, speaker))
     left, right = st.columns(2, gap="medium")
     with left:
         text.heading("Its reply at each step", "The seed is fixed, so only the weights change it.")
-        probe = Probe(settings.newcomer.support, held_out, *_message(held_out, speaker))
         table = st.empty()
 
     rows = [("Real reply", p.response, True) for p in held_out if p.query == probe.query][:1]
@@ -132,7 +121,7 @@ def _stream(system: System, speaker: str, settings: _Settings, held_out: Sequenc
         table.html(text.replies(rows + baseline + steps))
 
     plain = None
-    with verdict, text.explained():  # a step size that is too large leaves the steps before it
+    with status, text.explained():  # a step size that is too large leaves the steps before it
         for persona in system.adapt(settings.newcomer, steps=settings.steps, alpha=settings.alpha):
             snapshots.append(probe(persona))
             text.heading("Adapting", f"Step {persona.step} of {settings.steps}")
@@ -141,7 +130,7 @@ def _stream(system: System, speaker: str, settings: _Settings, held_out: Sequenc
                 blank = probe(system.persona(Newcomer(), steps=0))
                 if plain := _plain(system.corpus, probe):
                     draw(plain)
-        text.heading("Adapted", _verdict(blank, snapshots))
+        text.heading("Adapted", verdict(blank, snapshots))
     if snapshots:
         with right:
             _words(probe, blank, snapshots, min(system.card.inner_steps, len(snapshots) - 1))

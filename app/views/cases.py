@@ -7,12 +7,13 @@ import numpy as np
 import streamlit as st
 
 from app import link, navigation, resources, selection
-from app.widgets import cards, measuring, text
+from app.widgets import confirm, keeping, measuring, text
 from core.analysis import figure, pins
 from core.analysis.cases import Catalogue
 from core.data.split import Ints
 from core.evaluation import plan
 from core.evaluation.tables import label_name
+from core.wording import counted
 
 _SHOWN = 100
 _ANY = "any"
@@ -39,7 +40,7 @@ def _find(catalogue: Catalogue) -> None:
     found = len(rows)
     with st.container(horizontal=True, vertical_alignment="center"):
         rows = _ranked(catalogue, rows, first, second)[:_SHOWN]
-        st.caption(f"{len(rows)} of {found:,} cases. Click a row to open it.")
+        st.caption(f"{len(rows)} of {counted(found, 'case')}. Click a row to open it.")
     if not found:
         text.notice("No case fits. Clear the search, or allow any number of friends.")
         return
@@ -80,7 +81,7 @@ def _find(catalogue: Catalogue) -> None:
     )
     st.html(figure.table(case))
     navigation.go("compare", "Sample anew in Compare", speaker=case.handle, query=case.pair.query)
-    cards.keep(case, "found")
+    keeping.controls(case)
 
 
 def _pinned(corpus: str) -> None:
@@ -96,8 +97,12 @@ def _pinned(corpus: str) -> None:
                 st.html(figure.table(case))
             with st.container(horizontal=True):
                 if case:
-                    cards.exports(case, path.stem)
-                st.button("Unpin", key=f"unpin {path.stem}", on_click=partial(path.unlink, True))
+                    keeping.exports(case, path.stem)
+                unpin, key = partial(path.unlink, missing_ok=True), f"unpin {path.stem}"
+                if case and case.note:
+                    confirm.button("Unpin", "Its note will be gone for good.", unpin, key)
+                else:
+                    st.button("Unpin", key=key, on_click=unpin)
 
 
 def page() -> None:

@@ -6,7 +6,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from app import link, models, resources, selection
-from app.widgets import cards, controls, text
+from app.widgets import cards, controls, keeping, text
 from core.analysis import figure
 from core.analysis.cases import Answer, Case, Sampling
 from core.analysis.marks import Mark, attributed
@@ -21,6 +21,7 @@ from core.systems.loading import trained_systems
 from core.systems.system import System
 
 _ORDER = ("Table 1", "Past the paper", "Context models", "Ablations")
+_EARLIER = 8000  # characters that can be typed as earlier turns
 
 
 @dataclass
@@ -97,15 +98,22 @@ def _likelihood(answer: Answer) -> str:
 
 
 def _pair(corpus: Corpus, speaker: str) -> Pair:
+    def changed(typed: bool) -> None:
+        """A typed message goes on from the turns that are shown. A real one brings its own."""
+        link.put(earlier=st.session_state.get("earlier") if typed else None)
+
     later, _ = later_replies(corpus, speaker)
-    query = controls.query(later, speaker)
+    query = controls.query(later, speaker, changed)
     real = next((pair for pair in later if pair.query == query), Pair(query, ""))
     usual = "\n".join(" ".join(turn.splitlines()) for turn in real.context)
-    typed = link.text("earlier", usual, (speaker, query), len(usual) + 4 * link.MAX_TEXT)
+    typed = link.text("earlier", usual)
     with st.expander("Earlier turns, which only the context models read"):
         st.text_area(f"One to a line, oldest first; the last {CONTEXT_TURNS} count", key="earlier")
+    if typed == usual:
+        return real
     turns = tuple(filter(str.strip, typed.splitlines()))[-CONTEXT_TURNS:]
-    return real if typed == usual else Pair(query, real.response, turns)
+    controls.require_within("".join(turns), len(usual) + _EARLIER, "The text of the earlier turns")
+    return Pair(query, real.response, turns)
 
 
 def page() -> None:
@@ -119,7 +127,7 @@ def page() -> None:
     results = resources.results(corpus.name)
     with right:
         comparison = _Comparison(corpus, results, speaker, pair, controls.sampling())
-        st.html(f'<p class="fs-key">{figure.LEGEND}. Point at one for its source.</p>')
+        st.html(f'<p class="fs-key">{figure.LEGEND}. Select one for its source.</p>')
     real = "<i>None: they never got this message.</i>"
     if pair.response:
         real = figure.marked(
@@ -143,7 +151,7 @@ def page() -> None:
         for model in sorted(comparison.missing):
             controls.offer(model)
     answers = tuple(sorted(comparison.answers, key=lambda a: [*slots].index(a.system)))
-    cards.keep(Case(corpus.name, speaker, corpus.handle(speaker), pair, answers), "compare")
+    keeping.controls(Case(corpus.name, speaker, corpus.handle(speaker), pair, answers))
 
 
 page()

@@ -1,11 +1,13 @@
 """Data: what a corpus is like, training on it, adding a member, importing and deleting."""
 
+from functools import partial
+
 import numpy as np
 import plotly.graph_objects as go
 import streamlit as st
 
 from app import link, navigation, resources, selection
-from app.widgets import colours, deleting, plots, text, training, upload
+from app.widgets import colours, confirm, deleting, plots, text, training, upload
 from core.data import homophily
 from core.data.corpus import Corpus
 from core.data.graph import FAN_OUT
@@ -37,7 +39,7 @@ def _describe(corpus: Corpus) -> None:
             )
     with right:
         bars = go.Bar(y=np.bincount(degrees.clip(max=_MOST)), marker_color=colours.FRIEND)
-        more = f" ({_MOST} is {_MOST} or more)" * bool(degrees.max() > _MOST)
+        more = f" ({_MOST} is {_MOST} or more)" if degrees.max() > _MOST else ""
         plots.show(go.Figure(bars), f"friends{more}", "training speakers", 190)
 
 
@@ -63,17 +65,18 @@ def _members(corpus: Corpus) -> None:
             facts = f"replies: {len(member['replies'])}, friends: {len(member['friends'])}"
             st.html(f"<b>{text.said(member['name'])}</b> ({facts})", width="content")
             navigation.go("what_if", "Talk to them", speaker=member["name"])
-            st.button(
+            confirm.button(
                 "Remove",
-                key=f"remove {member['name']}",
-                on_click=members.remove,
-                args=(corpus, member["name"]),
+                f"{member['name']} and the replies that you typed for them will be gone for good.",
+                partial(members.remove, corpus, member["name"]),
+                f"remove {member['name']}",
             )
 
 
 def page() -> None:
     if imported := st.session_state.pop("imported", None):
-        link.put(corpus=imported[0], section=_PARTS[0], account=imported)
+        link.put(corpus=imported[0], section=_PARTS[0])
+        st.session_state["account"] = imported
     deleted = deleting.after("Import your own")
     name = selection.corpus_header(
         "Data", "Bring your own community, see whether friends talk alike in it, and train on it."

@@ -15,9 +15,10 @@ from core.evaluation import tables as made
 from core.evaluation.store import Results
 from core.systems import loading
 from core.systems.recipes import RECIPES
+from core.wording import counted
 
 _MEMBERS = 60
-_TOOLS = {"displaylogo": False, "modeBarButtons": [["lasso2d", "zoom2d", "pan2d", "resetScale2d"]]}
+_MOVING = ["zoom2d", "pan2d", "autoScale2d"]  # Plotly's buttons
 
 
 def _group(corpus: Corpus) -> list[str]:
@@ -44,7 +45,8 @@ def _selected(corpus: Corpus, key: str) -> None:
         selection.pick(corpus.handle(corpus.speakers[numbers[0]]))
 
 
-def _maps(corpus: Corpus, results: Results, speaker: str) -> None:
+def _maps(corpus: Corpus, results: Results, speaker: str) -> list[str]:
+    """Gives the systems that are shown."""
     trained = loading.trained_systems(corpus)
     options = [
         s
@@ -56,7 +58,7 @@ def _maps(corpus: Corpus, results: Results, speaker: str) -> None:
             f"No system with speaker embeddings, such as PCM+TA, is trained on {corpus.name}."
         )
         navigation.go("data", "Train one on the Data page")
-        return
+        return []
     with st.container(horizontal=True, vertical_alignment="center"):
         # One at a time, as Streamlit ignores clicks while the lasso is on.
         lasso = link.pills("tool", "Tool", ["Click to pick", "Lasso a group"]) != "Click to pick"
@@ -71,7 +73,8 @@ def _maps(corpus: Corpus, results: Results, speaker: str) -> None:
     else:
         found = models.communities(corpus).items()
         tints = {s: colours.GROUPS[n % len(colours.GROUPS)] for s, n in found}
-    group = _group(corpus)
+    group, picked = _group(corpus), []
+    text.run_script("zoom.js")
     sides = zip(
         st.columns(2, border=True), ("left", "right"), (plan.OURS, "speaker-f-sn"), strict=True
     )
@@ -80,40 +83,43 @@ def _maps(corpus: Corpus, results: Results, speaker: str) -> None:
             name = link.select(
                 side, f"System on the {side}", options, default, lambda s: RECIPES[s].name
             )
+            picked.append(name)
             laid_out = models.speaker_map(corpus, results, name)
-            key = f"map-{side}" + "-lasso" * lasso
+            key = f"map-{side}-lasso" if lasso else f"map-{side}"
             st.plotly_chart(
                 speaker_map.figure(corpus, laid_out, speaker, tints, set(group)).update_layout(
-                    dragmode="lasso" if lasso else "zoom"
+                    dragmode="lasso" if lasso else "zoom", meta=f"{corpus.name} {side} {name}"
                 ),
                 key=key,
                 on_select=partial(_selected, corpus, key),
                 selection_mode="lasso" if lasso else "points",
-                config=_TOOLS,
+                config={"modeBarButtons": [["lasso2d", *_MOVING] if lasso else _MOVING]},
             )
             if laid_out.method != "UMAP":
                 st.caption("A quick PCA. Scoring the system on the Data page stores its UMAP.")
             elif not laid_out.system:
                 st.caption("Train this system to see where the speaker lay before aggregation.")
     if group:
-        with st.container(border=True, key="lassoed"):
-            more = f", and {len(group) - _MEMBERS} more" * (len(group) > _MEMBERS)
-            text.heading(
-                f"{len(group)} speakers", ", ".join(map(corpus.handle, group[:_MEMBERS])) + more
-            )
-            st.html(
-                "<p><b>Typical words:</b> "
-                f"{text.said(' · '.join(typical_words(corpus, group)))}</p>"
-            )
-            st.button("Clear", on_click=link.put, kwargs={"group": []})
+        _lassoed(corpus, group)
+    return picked
 
 
-def _gamma(results: Results) -> None:
-    labels = [
-        s for s in dict.fromkeys([*plan.GAMMA, *results.gamma]) if len(results.gamma.get(s, ()))
-    ]
+def _lassoed(corpus: Corpus, group: list[str]) -> None:
+    with st.container(border=True, key="lassoed"):
+        more = f", and {len(group) - _MEMBERS} more" if len(group) > _MEMBERS else ""
+        members = ", ".join(map(corpus.handle, group[:_MEMBERS])) + more
+        text.heading(counted(len(group), "speaker"), members)
+        typical = text.said(" · ".join(typical_words(corpus, group)))
+        st.html(f"<p><b>Typical words:</b> {typical}</p>")
+        st.button("Clear", on_click=link.put, kwargs={"group": []})
+
+
+def _gamma(results: Results, picked: list[str]) -> None:
+    measured = [s for s in dict.fromkeys([*plan.GAMMA, *results.gamma]) if results.gamma.get(s)]
+    labels = [label for label in measured if label.partition("@")[0] in picked]
     if not labels:
-        measuring.nothing_yet(results.corpus)
+        names = " or ".join(RECIPES[system].name for system in dict.fromkeys(picked))
+        text.notice(f"γ-c has not been measured for {names} on {results.corpus}.")
         return
     name = partial(made.label_name, results)
     text.heading(
@@ -130,7 +136,7 @@ def _gamma(results: Results) -> None:
     binned = [label for label in labels if "friends" in results.gamma[label].column_names]
     with right:
         shown = binned and link.select("cosines", "Cosines of", binned, plan.OURS, name)
-    curves = {s: (name(s), made.curve(results.gamma[s], hidden)) for s in labels if s in plan.GAMMA}
+    curves = {s: (name(s), made.curve(results.gamma[s], hidden)) for s in labels}
     left, right = st.columns([3, 2], gap="medium")
     with left:
         plots.show(plots.gamma(curves, c), "c", "γ-c", 320)
@@ -150,8 +156,8 @@ def page() -> None:
         "Embeddings", "Each point is a speaker. Click one to pick them, or draw around a group."
     )
     results = resources.results(corpus.name)
-    _maps(corpus, results, speaker)
-    _gamma(results)
+    if picked := _maps(corpus, results, speaker):
+        _gamma(results, picked)
 
 
 page()

@@ -8,6 +8,7 @@ from core.data.corpus import Corpus, Newcomer
 from core.data.ego import ego_network
 from core.data.homophily import verdict
 from core.evaluation import plan
+from core.wording import counted
 
 _FRIENDS = 25
 _HEIGHT = 500
@@ -19,9 +20,8 @@ def _picture(corpus: Corpus, speaker: str) -> None:
     within_reach = {other for friend in network[speaker] for other in network[friend]}
     everyone = len(within_reach | {speaker, *network[speaker]})
     shown = f"{len(ego)} of the {everyone:,}" if len(ego) < everyone else f"All {everyone}"
-    text.heading(
-        corpus.handle(speaker), f"{shown} speakers within two steps. Click one to pick them."
-    )
+    note = f"{shown} speakers within two steps. Click one to pick them."
+    text.heading(corpus.handle(speaker), note if everyone > 1 else "They have no friends.")
     graph.show(ego, selection.pick)
 
 
@@ -32,7 +32,10 @@ def _support(corpus: Corpus, speaker: str, newcomer: Newcomer) -> None:
             "Earliest replies", f"{count} of {len(corpus.rows(speaker)):,} seen in training."
         )
     else:
-        text.heading("Support set", f"The {count} replies that the model may learn from.")
+        text.heading(
+            "Support set",
+            f"The {counted(count, 'reply', 'replies')} that the model may learn from.",
+        )
     with st.container(height=_HEIGHT, key="support"):
         st.html(text.exchanges(newcomer.support))
     navigation.go("adapt", "Watch the model adapt")

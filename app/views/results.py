@@ -77,7 +77,8 @@ def _pair(results: Results) -> None:
         plots.show(plots.estimates(gains, first), "friends", _GAIN, 220)
         with st.container(horizontal=True):
             for name in slices:
-                navigation.go("cases", f"Cases with {name}", a=first, b=second, having=name)
+                label = f"Cases with {name} {'friend' if name == '1' else 'friends'}"
+                navigation.go("cases", label, a=first, b=second, having=name)
         text.heading("A's gain by number of shots")
         by_shots = standings.by_shots(results, first, second)
         if len(by_shots) < 2:
@@ -90,7 +91,13 @@ def _pair(results: Results) -> None:
         plots.show(plots.estimates(gains, first, joined=True), "shots", _GAIN, 220)
         with st.container(horizontal=True):
             for shots, (a, b, _) in by_shots.items():
-                navigation.go("cases", f"Cases with {shots} shots", a=a, b=b, having="any")
+                navigation.go(
+                    "cases",
+                    f"Cases with {shots} {'shot' if shots == '1' else 'shots'}",
+                    a=a,
+                    b=b,
+                    having="any",
+                )
 
 
 def _friends(results: Results) -> None:

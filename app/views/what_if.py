@@ -20,12 +20,25 @@ _TURNS = 30
 _SUPPORT = 20_000  # characters
 
 
+def _replace(**values: object) -> None:
+    """Overwrites some of the visitor's work, and keeps what was there for Undo."""
+    before = {key: st.session_state.get(key) for key in values}
+    if before != values:  # or a double click would leave nothing to go back to
+        st.session_state["undo"] = before
+    link.put(**values)
+
+
+def _undo() -> None:
+    """Pressed again, it redoes, so that it loses nothing either."""
+    _replace(**st.session_state["undo"])
+
+
 def _friends(corpus: Corpus, speaker: str, real: Sequence[str]) -> tuple[str, ...]:
     def handles(speakers: Sequence[str]) -> list[str]:
         return list(map(corpus.handle, speakers))[: FAN_OUT[0]]
 
     everyone = sorted(map(corpus.handle, corpus.training_speakers))
-    chosen = link.texts("friends", handles(real), speaker, set(everyone).__contains__, FAN_OUT[0])
+    chosen = link.texts("friends", handles(real), None, set(everyone).__contains__, FAN_OUT[0])
     st.multiselect(
         "Friends",
         everyone,
@@ -40,14 +53,14 @@ def _friends(corpus: Corpus, speaker: str, real: Sequence[str]) -> tuple[str, ..
             "Strangers": corpus.strangers(speaker),
             "None": (),
         }.items():
-            st.button(label, on_click=link.put, kwargs={"friends": handles(group)})
+            st.button(label, on_click=_replace, kwargs={"friends": handles(group)})
     return tuple(corpus.speakers[corpus.number(handle)] for handle in chosen)
 
 
 def _edited(corpus: Corpus, speaker: str, real: Newcomer) -> Newcomer:
     friends = _friends(corpus, speaker, real.friends)
     usual = pairs_to_lines(real.support)
-    typed = link.text("support", usual, speaker, len(usual) + _SUPPORT)
+    typed = link.text("support", usual)
     st.text_area(
         "Support set: a line for each, as “message => reply” or the reply alone",
         key="support",
@@ -55,10 +68,15 @@ def _edited(corpus: Corpus, speaker: str, real: Newcomer) -> Newcomer:
         placeholder="How are you? => grand, thanks\nnot much, mostly reading",
     )
     with st.container(horizontal=True):
-        blank = {"friends": [], "support": "", "said": []}
-        st.button("Invent a newcomer", on_click=link.put, kwargs=blank)
-        reset = {"friends": None, "support": None}
-        st.button("Back to the real one", on_click=link.put, kwargs=reset)
+        st.button("Invent a newcomer", on_click=_replace, kwargs={"friends": [], "support": ""})
+        reset = {"friends": list(map(corpus.handle, real.friends)), "support": usual}
+        st.button("Back to the real one", on_click=_replace, kwargs=reset)
+        st.button("Undo", on_click=_undo, disabled="undo" not in st.session_state)
+    if typed != usual or friends != real.friends:
+        st.caption("Your changes stay when you pick another speaker.")
+    controls.require_within(typed, len(usual) + _SUPPORT, "The support set")
+    if not link.fits("support"):
+        text.notice("This support set is too long for a link, so a reload would lose it.")
     return Newcomer(real.support if typed == usual else pairs_from_lines(typed), friends)
 
 
@@ -90,14 +108,16 @@ def _effect(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> N
 
 def _chat(system: System, speaker: str, newcomer: Newcomer) -> None:
     text.heading("Chat", "Only the context models read the earlier turns.")
-    sampling, said = controls.sampling(), link.texts("said", [], speaker, most=_TURNS)
+    sampling, said = controls.sampling(), link.texts("said", [], most=_TURNS)
     window = st.container(height=280, key="chat", autoscroll=True)
     turns: list[str] = []
 
     def say() -> None:
-        link.put(said=[*said, st.session_state["say"]][-_TURNS:])
+        link.put(said=[*said, st.session_state["say"]])
 
-    st.chat_input("Say something", key="say", max_chars=link.MAX_TEXT, on_submit=say)
+    full = len(said) == _TURNS
+    prompt = f"A chat has {_TURNS} turns at most. Clear it to go on." if full else "Say something"
+    st.chat_input(prompt, key="say", max_chars=link.MAX_TEXT, on_submit=say, disabled=full)
     for number, query in enumerate(said or ["Hello! How are you?"]):
         pair, slot, reply = Pair(query, "", tuple(turns)), window.empty(), ""
         seeded = Sampling(sampling.seed + number, sampling.top_k, sampling.temperature)
@@ -106,7 +126,7 @@ def _chat(system: System, speaker: str, newcomer: Newcomer) -> None:
         slot.html(text.exchange(query, _marked(system, newcomer, query, reply)))
         turns += [query, reply]
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.button("Clear the chat", on_click=link.put, kwargs={"said": []}, disabled=not said)
+        st.button("Clear the chat", on_click=_replace, kwargs={"said": []}, disabled=not said)
         how = (
             figure.LEGEND.replace("Shared with", "From") if system.recipe.memory else figure.LEGEND
         )

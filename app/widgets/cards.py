@@ -1,14 +1,10 @@
-"""A system's reply as a card, and the buttons that keep a case."""
+"""A system's reply as a card."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from html import escape
 
-import streamlit as st
-
-from app.widgets import colours, text
-from core.analysis import figure, pins
-from core.analysis.cases import Case
+from app.widgets import colours
+from core.analysis import figure
 from core.analysis.marks import Mark
 from core.evaluation.metrics import METRICS
 from core.evaluation.store import Results
@@ -36,22 +32,4 @@ def card(system: str, results: Results, body: str, facts: str = "", state: str =
 
 def body(reply: Sequence[Mark], attribution: Sequence[Mark] = ()) -> str:
     own = f'<p class="fs-small">By its own memory:</p><p>{figure.marked(attribution)}</p>'
-    return f'<p class="fs-reply">{figure.marked(reply)}</p>' + own * bool(attribution)
-
-
-def keep(case: Case, key: str) -> None:
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        note = st.text_input(
-            "Note", max_chars=pins.MAX_NOTE, key=f"{key} note", placeholder="What this case shows"
-        )
-        case = replace(case, note=note)
-        if st.button("Pin", icon=":material/keep:", key=f"{key} pin"):
-            with text.explained():
-                pins.pin(case)
-                st.toast("Pinned. It is on the Cases page.")
-        exports(case, key)
-
-
-def exports(case: Case, key: str) -> None:
-    text.download("HTML", lambda: figure.html(case), "case.html", key)
-    text.download("LaTeX", lambda: figure.latex(case), "case.tex", key)
+    return f'<p class="fs-reply">{figure.marked(reply)}</p>' + (own if attribution else "")

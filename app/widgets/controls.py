@@ -1,7 +1,7 @@
 """Controls that several pages share."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import streamlit as st
 
@@ -10,7 +10,7 @@ from app.widgets import text
 from core import download
 from core.analysis.cases import Sampling
 from core.data.corpus import Corpus, Pair
-from core.errors import NotDownloaded
+from core.errors import NotDownloaded, UserError
 from core.systems.loading import trained_systems
 from core.systems.recipes import RECIPES
 from core.systems.system import System
@@ -56,16 +56,48 @@ def offer(model: str) -> None:
             st.rerun()
 
 
-def query(pairs: Sequence[Pair], speaker: str) -> str:
+def query(
+    pairs: Sequence[Pair], speaker: str, on_change: Callable[[bool], None] | None = None
+) -> str:
+    """A message that the speaker got, or a typed one, which stays when the speaker changes.
+
+    `on_change` is told whether the new message was typed.
+    """
     queries = list(dict.fromkeys(pair.query for pair in pairs if pair.query)) or ["How are you?"]
     # A short question reads best, and many turns of a real chat are neither.
     first = min(queries, key=lambda query: ("?" not in query, abs(len(query) - 50)))
-    chosen = link.text("query", first, speaker, max(link.MAX_TEXT, *map(len, queries)))
-    label = "Message to answer (pick one they got, or type your own)"
-    st.selectbox(
-        label, list(dict.fromkeys([*queries, chosen])), key="query", accept_new_options=True
+    theirs = queries[link.number("message", queries.index(first), 0, len(queries) - 1, speaker)]
+    chosen = link.text("query", theirs)
+
+    def changed(typed: bool) -> None:
+        if not typed:
+            link.put(message=st.session_state["picked"], query=None)
+            st.session_state["picked"] = None
+        if on_change:
+            on_change(typed)
+
+    left, right = st.columns([3, 2], vertical_alignment="bottom")
+    left.text_input("Message to answer", key="query", on_change=changed, args=(True,))
+    right.selectbox(
+        "Messages that they got",
+        range(len(queries)),
+        None,
+        queries.__getitem__,
+        key="picked",
+        on_change=changed,
+        args=(False,),
+        placeholder="Or pick one they got",
+        label_visibility="collapsed",
     )
-    return chosen
+    if chosen not in queries:
+        require_within(chosen, link.MAX_TEXT, "The message")
+    return chosen if chosen.strip() else theirs
+
+
+def require_within(typed: str, most: int, what: str) -> None:
+    """The text stays in its box, whole, for the visitor to shorten."""
+    if len(typed) > most:
+        raise UserError(f"{what} has {len(typed):,} characters. Shorten it to {most:,}.")
 
 
 def seed() -> int:
@@ -80,7 +112,7 @@ def sampling() -> Sampling:
         found = Sampling(
             seed(),
             st.number_input("Top-k", 1, 200, key="top_k"),
-            st.number_input("Temperature", 0.0, 3.0, step=0.1, format="%.1f", key="temperature"),
+            st.number_input("Temperature", 0.0, 3.0, step=0.1, format="%g", key="temperature"),
         )
         st.button("Resample", on_click=lambda: link.put(seed=secrets.randbelow(10**6)))
     return found

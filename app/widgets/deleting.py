@@ -31,5 +31,6 @@ def after(section: str) -> str | None:
     """Leads away from a corpus that was just deleted, and gives its name. Call it first."""
     name: str | None = st.session_state.pop(_DELETED, None)
     if name:
-        link.put(corpus="chitchat", section=section, account=None)
+        link.put(corpus="chitchat", section=section)
+        st.session_state.pop("account", None)
     return name

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
+from itertools import combinations
 from pathlib import Path
 
 import networkx as nx
@@ -13,7 +14,9 @@ from pyvis.network import Network
 _NEWCOMER = "#f08c00"
 _BY_HOPS = ("#0ca678", "#4c6ef5", "#98a2b3")  # for training speakers
 _SIZES = (20, 12, 7)
-_RADII = (0, 135, 270)
+_CROWDED_SIZE = 9
+_RADII = (0, 135, 290)
+_LABEL_ROOM = 110  # between two friends; nearer ones have their names along their spokes
 _LEGEND = [
     ("★", "inherit", "picked"),
     ("◆", _NEWCOMER, "newcomer"),
@@ -40,7 +43,7 @@ def show(ego: "nx.Graph[str]", on_pick: Callable[[str], None]) -> None:
             on_pick(handle)
 
     drawing = _drawing(ego)
-    data = {"nodes": drawing.nodes, "edges": drawing.edges}
+    data = {"nodes": drawing.nodes, "edges": drawing.edges, "reach": _RADII[-1] + _SIZES[0]}
     component(data=data, key="graph", on_picked_change=picked)
 
 
@@ -54,17 +57,22 @@ def _script() -> str:
 def _drawing(ego: "nx.Graph[str]") -> Network:
     drawing = Network()
     number = {node: n for n, node in enumerate(ego)}  # pyvis would turn the id "007" into 7
-    for node, (x, y) in _layout(ego).items():
+    places = _layout(ego)
+    friends = [place for node, place in places.items() if ego.nodes[node]["hops"] == 1]
+    crowded = any(math.dist(a, b) < _LABEL_ROOM for a, b in combinations(friends, 2))
+    for node, (x, y) in places.items():
         hops, handle = ego.nodes[node]["hops"], ego.nodes[node]["handle"]
         new = ego.nodes[node]["role"] != "training"
+        name, along_spoke = handle.split(" (")[0], crowded and hops == 1
         drawing.add_node(
             number[node],
-            label=handle.split(" (")[0] if hops < 2 else " ",
+            label=" " if hops == 2 or along_spoke else name,
+            spoke=name if along_spoke else "",
             title=f"{handle}: {'newcomer' if new else 'training speaker'}",
             handle=handle,
             shape="star" if hops == 0 else "diamond" if new else "dot",
             color=_NEWCOMER if new else _BY_HOPS[hops],
-            size=_SIZES[hops] + 3 * new,
+            size=(_CROWDED_SIZE if along_spoke else _SIZES[hops]) + (3 if new else 0),
             font={"size": 15 if hops else 18},
             x=x,
             y=y,
@@ -84,17 +92,15 @@ def _layout(ego: "nx.Graph[str]") -> dict[str, tuple[float, float]]:
         if facts["hops"] == 2:
             reached[facts["via"]].append(node)
     turns = dict.fromkeys(ego, 0.0)
-    stretch = dict.fromkeys(ego, 1.0)
     total, used = sum(len(theirs) + 3 for theirs in reached.values()), 0.0
-    for n, (friend, theirs) in enumerate(reached.items()):
+    for friend, theirs in reached.items():
         width = (len(theirs) + 3) / total
         turns[friend] = used + width / 2
-        stretch[friend] = 1.45 if len(reached) > 10 and n % 2 else 1.0  # room for the labels
         for k, other in enumerate(theirs):
             turns[other] = used + width * (k + 2) / (len(theirs) + 3)
         used += width
     places = {}
     for node, turn in turns.items():
-        radius = _RADII[ego.nodes[node]["hops"]] * stretch[node]
+        radius = _RADII[ego.nodes[node]["hops"]]
         places[node] = radius * math.sin(math.tau * turn), -radius * math.cos(math.tau * turn)
     return places

@@ -20,6 +20,12 @@ def load_styles() -> None:
     st.html(Path(__file__).with_name("styles.css"))
 
 
+def run_script(name: str) -> None:
+    """Runs one of this folder's scripts in the browser. It may run again on a later page."""
+    script = Path(__file__).with_name(name).read_text("utf-8")
+    st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)
+
+
 def download(label: str, content: Callable[[], str], name: str, key: str) -> None:
     """`content` is called on a click, so the file is never older than the click."""
 
@@ -85,8 +91,9 @@ def friend(
     handle: str, facts: Sequence[tuple[str, str]], history: Iterable[Pair], open: bool
 ) -> str:
     cells = "".join(f"<span>{escape(name)} <b>{escape(value)}</b></span>" for name, value in facts)
+    state = " open" if open else ""
     return (
-        f'<details class="fs-friend"{" open" * open}><summary><b>{said(handle)}</b>'
+        f'<details class="fs-friend"{state}><summary><b>{said(handle)}</b>'
         f'<span class="fs-facts">{cells}</span></summary><div>{exchanges(history)}</div></details>'
     )
 
@@ -101,7 +108,7 @@ def marked(changes: Iterable[tuple[str, float]]) -> str:
         times = math.exp(min(gain, 20))
         words.append(
             f'{space}<span class="{kind}" style="--strength:{min(abs(gain), 1):.2f}" '
-            f'title="{times:.2f} times as likely">{escape(bare)}</span>'
+            f'title="{times:.2f} times as likely" tabindex="0">{escape(bare)}</span>'
         )
     return f"<bdi>{''.join(words).strip()}</bdi>"
 

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from app import navigation, resources
+from app import link, navigation, resources
 from app.widgets import controls, measuring, plots, tables, text
 from core import download
 from core.analysis import advice, standings
@@ -32,17 +32,17 @@ def _choose(corpus: Corpus) -> None:
     text.heading("Train", why)
     here = download.is_here(download.DEFAULT_MODEL)
     left, right = st.columns([3, 2], gap="medium")
+    usual = [name for name in systems if here or name not in plan.PRETRAINED]
+    link.texts("train", usual, corpus.name, plan.SYSTEMS.__contains__)
     chosen = left.multiselect(
         "Systems",
         plan.SYSTEMS,
-        [name for name in systems if here or name not in plan.PRETRAINED],
-        format_func=lambda name: RECIPES[name].name + " (recommended)" * (name in systems),
-        key=f"train {corpus.name}",
+        format_func=lambda name: RECIPES[name].name + (" (recommended)" if name in systems else ""),
+        key="train",
         select_all=False,
     )
-    preset = right.radio(
-        "Size", _PRESETS, list(_PRESETS).index(preset), _PRESETS.get, horizontal=True
-    )
+    preset = link.option("size", list(_PRESETS), preset, scope=corpus.name)
+    right.radio("Size", _PRESETS, format_func=_PRESETS.get, key="size", horizontal=True)
     blocked = not here and bool({*chosen} & {*plan.PRETRAINED})
     with st.container(horizontal=True, vertical_alignment="center"):
         if st.button("Train and score", type="primary", disabled=blocked or not chosen):

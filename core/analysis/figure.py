@@ -9,11 +9,17 @@ from core.analysis.marks import KINDS, Mark
 from core.evaluation.latex import fragment, row, tex
 
 # The paper's colours. Each kind also has its own line, for print and for colour-blind readers.
+# A title shows only to a mouse, so a word that is tapped or tabbed to shows it at the page's foot.
 STYLE = """
 [class^="fs-from-"] { border-radius: 0.2em; text-underline-offset: 0.2em; }
 .fs-from-query { background: #fa525233; text-decoration: underline solid; }
 .fs-from-own { background: #339af033; text-decoration: underline double; }
 .fs-from-friend { background: #40c05733; text-decoration: underline dashed; }
+bdi > [title]:focus { outline: 2px solid #748ffc; }
+bdi > [title]:focus::after { background: #212529; border-radius: 0.5em; bottom: 1em; color: #fff;
+  content: attr(title); font-size: 0.9rem; inset-inline: 1em; margin: auto; max-height: 40vh;
+  max-width: 40em; overflow: hidden; padding: 0.6em 0.9em; position: fixed; white-space: pre-wrap;
+  z-index: 1000; }
 .fs-case table { border-collapse: collapse; width: 100%; }
 .fs-case th, .fs-case td { border-bottom: 1px solid #8884; padding: 0.3em 0.5em; text-align: left;
   vertical-align: top; }
@@ -37,8 +43,8 @@ _TEX = {
 def marked(marks: Iterable[Mark]) -> str:
     def span(mark: Mark) -> str:
         kind = f' class="fs-from-{mark.kind}"' if mark.kind in KINDS else ""
-        text = escape(mark.text)
-        return f'<span{kind} title="{escape(mark.source)}">{text}</span>' if mark.source else text
+        text, source = escape(mark.text), escape(mark.source)
+        return f'<span{kind} title="{source}" tabindex="0">{text}</span>' if source else text
 
     return f"<bdi>{''.join(map(span, marks))}</bdi>"
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -15,13 +16,30 @@ from core.workspace import migrations
 MAX_NOTE = 2000  # characters
 
 
+def identity(case: Case) -> str:
+    """The same for the same replies to the same message, in any order and with any note."""
+    replies = sorted(
+        (answer.system, answer.digest, "".join(mark.text for mark in answer.reply))
+        for answer in case.answers
+    )
+    facts = json.dumps([case.corpus, case.speaker, asdict(case.pair), replies])
+    return hashlib.sha256(facts.encode()).hexdigest()[:16]
+
+
 def pin(case: Case) -> None:
-    """Pinning the same case again changes its note."""
+    """Pinning a case again changes its note, if a new one is given."""
     if len(case.note) > MAX_NOTE:
         raise UserError(f"A note can have {MAX_NOTE:,} characters at most.")
-    name = hashlib.sha256(repr(replace(case, note="")).encode()).hexdigest()[:16]
+    path = _find(case) or _folder(case.corpus) / f"{identity(case)}.json"
+    case = replace(case, note=case.note or note(case))
     content = json.dumps(migrations.stamped("pin", asdict(case)), indent=1)
-    workspace.write_file(_folder(case.corpus) / f"{name}.json", content.encode())
+    workspace.write_file(path, content.encode())
+
+
+def note(case: Case) -> str:
+    """That of the case's pin, if it has one."""
+    path = _find(case)
+    return read(path).note if path else ""
 
 
 def pinned(corpus: str) -> list[Path]:
@@ -37,6 +55,15 @@ def read(path: Path) -> Case:
         return Case(**fields)
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise UserError(f"The pin {path} is damaged. Delete it.") from error
+
+
+def _find(case: Case) -> Path | None:
+    wanted = identity(case)
+    for path in pinned(case.corpus):
+        with suppress(UserError):  # a damaged pin is reported where the pins are listed
+            if identity(read(path)) == wanted:
+                return path
+    return None
 
 
 def _answer(fields: dict) -> Answer:

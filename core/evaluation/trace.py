@@ -1,5 +1,6 @@
 """Follows one newcomer's adaptation, step by step."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ import numpy as np
 from core.data.corpus import Corpus, Newcomer, Pair
 from core.systems.persona import Persona, Score, mean_loss
 from core.systems.system import System
+
+_NOTICEABLE = 0.002  # nats per token; a smaller rise in the held-out loss is a flat curve
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,31 @@ class Probe:
         reply = persona.reply(self.query, seed=self.seed)
         scores = tuple(persona.score(self.held_out))
         return Snapshot(persona.step, persona.loss(self.support), scores, reply)
+
+
+def verdict(blank: Snapshot, snapshots: Sequence[Snapshot]) -> str:
+    """What the steps did, in words. `blank` is the same system told nothing of the speaker."""
+    best, last = min(snapshots, key=lambda snapshot: snapshot.held_out_loss), snapshots[-1]
+    change = perplexity_change(best.held_out_loss, blank.held_out_loss)
+    found = (
+        f"Held-out loss is lowest at step {best.step}, where perplexity is {change} when the model "
+        "knows nothing of this speaker."
+    )
+    if last.held_out_loss <= best.held_out_loss + _NOTICEABLE:
+        return found
+    if last.support_loss < best.support_loss:
+        return f"{found} Later steps overfit the support set."
+    return (
+        f"{found} Later steps diverge: the support loss rises too, so the step size is too large."
+    )
+
+
+def perplexity_change(loss: float, baseline: float) -> str:
+    """How one loss's perplexity compares with another's, as in "2.1% lower than"."""
+    change = math.expm1(loss - baseline)
+    if round(abs(change), 3) == 0:
+        return "the same as"
+    return f"{abs(change):.1%} {'lower' if change < 0 else 'higher'} than"
 
 
 def word_changes(before: Score, after: Score) -> Iterator[tuple[str, float]]:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import replace
 
 import pytest
 
@@ -46,6 +47,16 @@ def test_a_pin_comes_back_whole_and_a_damaged_one_is_named(home):
         path.write_text(content)
         with pytest.raises(UserError, match=message):
             pins.read(path)
+
+
+def test_pinning_again_in_another_order_keeps_the_one_pin_and_its_note(home):
+    other = replace(ANSWER, system="pcm-ta")
+    pins.pin(replace(CASE, answers=(ANSWER, other)))
+    (path,) = pins.pinned("town")
+    path = path.rename(path.with_name("named-otherwise.json"))
+    pins.pin(replace(CASE, answers=(other, ANSWER), note=""))
+    assert pins.pinned("town") == [path] and pins.read(path).note == CASE.note
+    assert pins.note(CASE) == ""
 
 
 def test_a_typed_support_set_survives_editing():

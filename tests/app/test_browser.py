@@ -156,7 +156,7 @@ def test_markup_in_messages_and_names_shows_as_typed(page):
 
 def test_a_link_to_nobody_says_so(page, town):
     page.goto("/?corpus=town&speaker=nobody")
-    expect(page.get_by_text("unknown speaker")).to_be_visible()
+    expect(page.get_by_text("unknown value for “speaker”")).to_be_visible()
     expect(page.get_by_role("heading", name="Support set")).to_be_visible()
 
 

@@ -12,7 +12,7 @@ from core.evaluation import plan, store
 from core.evaluation.trace import later_replies
 from core.importing.sources import load_corpus
 from friendshot import Newcomer, Pair, load_system
-from tests.browsing import MARKUP, downloaded, settled
+from tests.browsing import MARKUP, choose, downloaded, settled
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -24,10 +24,12 @@ def chitchat():
 
 def test_compare_shows_what_the_api_gives_and_exports_what_reproduces_it(page, chitchat, ask):
     speaker = chitchat.newcomers[0]
-    pair = later_replies(chitchat, speaker)[0][0]
+    pair = next(pair for pair in later_replies(chitchat, speaker)[0] if pair.context)
     page.goto(
         "/compare?" + urlencode({"speaker": speaker, "query": pair.query, "seed": 4, "top_k": 9})
     )
+    page.wait_for_selector(".fs-card")  # the first is drawn before any reply is written
+    assert page.locator(".fs-card").first.evaluate("e => getComputedStyle(e).display") == "flex"
     expect(page.get_by_role("button", name="Pin")).to_be_visible()
     for name in plan.OVERALL:
         expect(page.locator(f'[data-system="{name}"][data-state="done"]')).to_contain_text(
@@ -40,6 +42,9 @@ def test_compare_shows_what_the_api_gives_and_exports_what_reproduces_it(page, c
     expect(page.locator('.fs-card [class^="fs-from-"]').first).to_have_attribute(
         "title", re.compile(": ")
     )
+    mark = page.locator('.fs-card [class^="fs-from-"]').first
+    mark.focus()
+    assert ": " in mark.evaluate("e => getComputedStyle(e, '::after').content")
     shown = page.locator('[data-system="paml"] .fs-reply').inner_text()
     command = re.search(
         r"friendshot (reply .*--system=paml .*)  # [0-9a-f]{16}", downloaded(page, "LaTeX")
@@ -47,10 +52,11 @@ def test_compare_shows_what_the_api_gives_and_exports_what_reproduces_it(page, c
     words = shlex.split(command[1])
     assert "--top-k=9" in words and ask(*words[:-2], words[-1])["reply"] == shown
 
-    box = page.get_by_role("combobox", name="Message to answer")
+    box = page.get_by_role("textbox", name="Message to answer")
     box.fill(MARKUP)
     box.press("Enter")
     expect(page.locator(".fs-real .fs-query")).to_have_text(MARKUP)
+    expect(page.locator("textarea")).to_have_value(re.compile(re.escape(pair.context[0][:10])))
     page.get_by_role("button", name="Resample").click()
     expect(page).not_to_have_url(re.compile("seed=4(&|$)"))
     assert "onerror" in page.url and page.evaluate("window.ran") is None
@@ -117,6 +123,7 @@ def test_a_slice_of_the_results_leads_to_its_cases_and_one_can_be_pinned(page, c
         and "http" not in figure.partition("<table>")[0]
     )
     page.get_by_role("button", name="Unpin").click()
+    page.get_by_role("button", name="Yes, unpin").click()
     expect(page.get_by_role("heading", name="Pinned (0)")).to_be_visible()
 
 
@@ -126,6 +133,14 @@ def test_the_embeddings_map_picks_a_speaker_and_lassoes_a_group(page):
     settled(page)
     plot, before = page.locator(".st-key-map-left .js-plotly-plot"), page.url
     expect(plot).to_contain_text("before aggregation")
+    expect(plot.locator('[data-title="Lasso Select"]')).to_have_count(0)
+    zoom = plot.evaluate(
+        """async (plot) => {
+        const [low, high] = plot.layout.xaxis.range;
+        await Plotly.relayout(plot, { "xaxis.range": [low - 1, high + 1] });
+        return plot.layout.xaxis.range;
+        }"""
+    )
     point = plot.locator(".point").first.bounding_box()
     x, y = point["x"] + 2, point["y"] + 2
     page.mouse.move(x, y)
@@ -135,6 +150,13 @@ def test_the_embeddings_map_picks_a_speaker_and_lassoes_a_group(page):
     assert handle not in before
     expect(page).to_have_url(re.compile(handle))
     settled(page)
+    page.wait_for_function(
+        "zoom => document.querySelector('.js-plotly-plot')?.layout?.xaxis.range?.[0] == zoom[0]",
+        arg=zoom,
+    )
+    choose(page, "System on the right", "VHUCM")
+    expect(page.locator(".fs-figures")).to_contain_text("VHUCM")
+    expect(page.locator(".fs-figures")).not_to_contain_text("Speaker+F+SN")
     page.get_by_role("radio", name="Lasso a group").click()
     plot = page.locator(".st-key-map-left-lasso .js-plotly-plot")
     expect(plot.locator(".point").first).to_be_visible()
