@@ -11,9 +11,8 @@ print(persona.reply("What are you studying?", seed=0))
 from core.data.corpus import Corpus, Newcomer, Pair
 from core.errors import UserError
 from core.importing.sources import load_corpus
-from core.systems.attribution import Attribution, Share
 from core.systems.loading import load_system
-from core.systems.persona import Persona, Score
+from core.systems.persona import Attribution, Persona, Score, Share
 from core.systems.system import System
 
 __all__ = [

@@ -1,30 +1,39 @@
 """The systems and personas that all visitors share, and what is worked out with them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from threading import Thread
+from typing import Any
 
 from streamlit.runtime.scriptrunner import add_script_run_ctx
 
-from app.resources import cached, results, stamp
-from app.widgets import charts
+from app import resources
+from app.resources import results, stamp
 from core.analysis import speakers
 from core.analysis.cases import Sampling
 from core.data.corpus import Corpus, Newcomer, Pair
 from core.errors import UserError
 from core.evaluation import plan
-from core.evaluation.store import Results
+from core.evaluation.results import Results, source_files
 from core.evaluation.style import lexicon
+from core.kernels.device import device_for_threads
 from core.systems import loading
+from core.systems.floors import Floor
+from core.systems.model_system import ModelSystem
 from core.systems.persona import Persona
 from core.systems.system import System
 
 
-def system(corpus: Corpus, name: str) -> System:
-    folder = loading.locate(corpus, name)
-    found: System = _system(
-        corpus, name, stamp([*folder.glob("*.json"), *folder.glob("weights-*")])
-    )
+def cached(entries: int) -> Any:
+    """`resources.cached`, for a function that takes a system."""
+    kinds = dict.fromkeys([ModelSystem, Floor], lambda system: repr((system.card, system.run)))
+    return resources.cached(entries, kinds)
+
+
+def system(corpus: Corpus, label: str) -> System:
+    run = loading.locate(corpus, label)
+    files = [*run.folder.glob("*.json"), *run.folder.glob("weights-*")] if run else []
+    found: System = _system(corpus, label, stamp(files))
     return found
 
 
@@ -39,7 +48,7 @@ def reply(system: System, newcomer: Newcomer, pair: Pair, sampling: Sampling) ->
     if not kept:
         text, speaker = "", persona(system, newcomer)
         for text in speaker.stream(pair.query, context=pair.context, **vars(sampling)):
-            if system.recipe.backbone.pretrained:  # the others are done before a page could draw
+            if system.recipe.effort.slow:  # the others are done before a page could draw
                 yield text
         kept.append(text)
     yield kept[0]
@@ -51,18 +60,17 @@ def communities(corpus: Corpus) -> dict[str, int]:
 
 
 def speaker_map(corpus: Corpus, results: Results, name: str) -> speakers.Map:
-    cards = (folder / "card.json" for folder in loading.folders(corpus, name))
-    found: speakers.Map = _speaker_map(corpus, results, name, stamp(cards))
+    found: speakers.Map = _speaker_map(corpus, results, name, stamp(source_files(corpus.name)))
     return found
 
 
 @cached(4)
-def warm_up(corpus: Corpus) -> None:
-    """Gets the next pages ready while the visitor reads this one."""
+def warm_up(corpus: Corpus, _more: Callable[[], object]) -> None:
+    """Gets the next pages ready while the visitor reads this one. `_more` goes first."""
 
     def work() -> None:
         with suppress(UserError):  # a page that needs the missing thing will say so
-            charts.support_curve([], 1).to_json()  # Plotly loads its parts on first use
+            _more()
             system(corpus, plan.PLAIN)
             communities(corpus)
             speaker_map(corpus, results(corpus.name), plan.OURS).journey(corpus.newcomers[0])
@@ -73,19 +81,21 @@ def warm_up(corpus: Corpus) -> None:
 
 @cached(8)
 def _speaker_map(corpus: Corpus, results: Results, name: str, files: str) -> speakers.Map:
-    if name not in results.projection:
-        return speakers.Map.quick(system(corpus, name))
-    weights = None
-    with suppress(UserError):
+    try:
         weights = system(corpus, name)
-    if weights and weights.card.digest != results.origins[name].digest:
-        return speakers.Map.quick(weights)
-    return speakers.Map.stored(results.projection[name], weights)
+    except UserError:
+        if name not in results.projection:
+            raise
+        return speakers.Map.stored(results.projection[name], None)
+    assert isinstance(weights, ModelSystem)
+    if name in results.projection and weights.card.digest == results.origins[name].digest:
+        return speakers.Map.stored(results.projection[name], weights)
+    return speakers.Map.quick(weights)
 
 
 @cached(24)
 def _system(corpus: Corpus, name: str, files: str) -> System:
-    return loading.load_system(corpus, name)
+    return loading.load_system(corpus, name, device=device_for_threads())
 
 
 @cached(2000)

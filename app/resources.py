@@ -3,7 +3,7 @@
 Nothing here needs torch, which takes seconds to import: that is in `models`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +15,17 @@ from core.analysis.cases import Catalogue, Sampling
 from core.analysis.marks import Overlaps
 from core.data import homophily
 from core.data.corpus import Corpus, Newcomer, Pair
-from core.evaluation import store, tables
+from core.evaluation import results as stored
+from core.evaluation import tables
 from core.evaluation.formats import Table
-from core.evaluation.store import Results
+from core.evaluation.results import Results
 from core.importing import sources
 
 _BY_CONTENT: dict[Any, Any] = {
     Corpus: lambda corpus: (str(corpus.folder), corpus.fingerprint, repr(corpus.members)),
-    "core.systems.system.System": lambda system: repr(system.card),
     Results: lambda results: (
         results.corpus,
-        repr(results.origins),
+        repr((results.origins, results.aliases, sorted(results.own))),
         *results.replies,
         *results.gamma,
         *results.projection,
@@ -33,8 +33,10 @@ _BY_CONTENT: dict[Any, Any] = {
 } | dict.fromkeys([Newcomer, Pair, Sampling], repr)
 
 
-def cached(entries: int) -> Any:
-    return st.cache_resource(show_spinner=False, max_entries=entries, hash_funcs=_BY_CONTENT)
+def cached(entries: int, more: Mapping[Any, Any] | None = None) -> Any:
+    """`more` says how to tell values of further types apart."""
+    by_content = _BY_CONTENT | dict(more or {})
+    return st.cache_resource(show_spinner=False, max_entries=entries, hash_funcs=by_content)
 
 
 def corpus(name: str) -> Corpus:
@@ -46,8 +48,7 @@ def corpus(name: str) -> Corpus:
 
 
 def results(name: str) -> Results:
-    files = [*workspace.results_folder(name).glob("*/*.parquet")]
-    found: Results = _results(name, stamp([*files, *workspace.corpus_folder(name).glob("*.json")]))
+    found: Results = _results(name, stamp(stored.source_files(name)))
     return found
 
 
@@ -98,7 +99,7 @@ def _corpus(name: str, files: str) -> Corpus:
 
 @cached(3)
 def _results(name: str, files: str) -> Results:
-    return store.load(name)
+    return stored.load(name)
 
 
 def stamp(files: Iterable[Path]) -> str:

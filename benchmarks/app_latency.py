@@ -17,11 +17,12 @@ from playwright.sync_api import Browser, Page, sync_playwright
 
 from benchmarks.serving import Server, chromium
 from core.data.corpus import Corpus
-from core.evaluation import plan
 from core.importing.sources import load_corpus
+from core.systems.recipe import TABLE_1
+from core.systems.recipes import listed
 
 ROUNDS = 3
-_ALL_DONE = f"cards('done').length == {len(plan.OVERALL)}"
+_ALL_DONE = f"cards('done').length == {len(listed(TABLE_1))}"
 _CARDS = "const cards = (s) => document.querySelectorAll(`.st-key-cards-0 [data-state=${s}]`);"
 _QUERIES = [
     "Where are you from?",

@@ -6,11 +6,12 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from statistics import median
+from threading import Event
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
@@ -18,18 +19,22 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import torch
 
 from benchmarks import peers
+from core.config import Config
 from core.data.corpus import Corpus
 from core.data.episodes import Episode, Sampler
 from core.data.tokens import TrainingTokens, corpus_tokenizer
 from core.importing.sources import load_corpus
-from core.learning import fast, lanes
-from core.learning.config import Config
-from core.learning.device import pick_device, pick_dtype, tune_process
-from core.models.transformer import Transformer
+from core.kernels.device import pick_device, pick_dtype, tune_process
+from core.learning import maml, optimizer, supervised
+from core.learning.cluster import Cluster
+from core.learning.step import Step
+from core.models.pcm import Model
+from core.settings import resolve
+from core.systems.building import build
 from core.systems.loading import load_system
 from core.systems.recipes import RECIPES
 
-Step = Callable[[list[Episode]], object]
+Contender = Callable[[list[Episode]], object]
 Name = tuple[str, str]  # the order, and who computes it
 
 ORDERS = {"first_order": False, "second_order": True}
@@ -39,48 +44,51 @@ PEERS = {
     "vmap": (peers.with_vmap, False),
     "vmap_bf16": (peers.with_vmap, True),
 }
-SECONDS = 140  # no round starts that would end later than this
-WARM_UP_SECONDS = 1.5
+ROUNDS = 9  # of ours; the peers take ten times as long
+PEER_ROUNDS = 2
+TARGET = 1.4  # the most that the median first-order step may take, in plain passes
+WARM_UP_STEPS = 6  # of ours, which compile its kernels
 
 
-def contenders(corpus: Corpus, config: Config, device: torch.device) -> dict[Name, Step]:
+@dataclass(frozen=True)
+class GradientOnly(Step):
+    """A step on given episodes, which stops short of the update, as the peers' do."""
+
+    episodes: list[Episode]
+
+    def sample_episodes(self) -> list[Episode]:
+        return self.episodes
+
+    def update(self, loss: float) -> float:
+        self.model.zero_grad()
+        return loss
+
+
+def contenders(sampler: Sampler, config: Config, device: torch.device) -> dict[Name, Contender]:
     """Each lays out its own batches, and finds the gradient. All start from the same weights."""
-    dtype, steps = pick_dtype("auto", device), dict[Name, Step]()
-    plain, with_ta = (
-        RECIPES[system].build(config, config.vocabulary, len(corpus.training_speakers))
-        for system in ("paml", "pcm-ta")
-    )
+    dtype, corpus = pick_dtype("auto", device), sampler.tokens.corpus
+    plain, with_ta = (build(RECIPES[system], config, corpus) for system in ("paml", "pcm-ta"))
     plain.move(device)
     with_ta.move(device)
-    assert isinstance(plain.backbone, Transformer)
-    stock = peers.Stock(plain.backbone)
+    stock = peers.Stock(plain)
 
-    def add(name: Name, model: torch.nn.Module, find_gradient: Step) -> None:
-        def step(episodes: list[Episode]) -> None:
-            find_gradient(episodes)
-            model.zero_grad()
+    def ours(train_step: Any, model: Model, second_order: bool) -> Contender:
+        its = replace(config, adaptation=replace(config.adaptation, second_order=second_order))
+        update = optimizer.for_episodes(model, its, dtype)
+        parts = 0, model, its, sampler, update, Cluster(device), dtype, Event()
+        return lambda episodes: train_step(model, its, GradientOnly(*parts, episodes))
 
-        steps[name] = step
+    def theirs(peer: Any, second_order: bool, bf16: bool, episodes: list[Episode]) -> None:
+        peer(stock, episodes, config.adaptation.alpha, second_order, bf16)
+        stock.zero_grad()
 
-    def ours(model: Any, second_order: bool, episodes: list[Episode]) -> None:
-        settings = replace(config, second_order=second_order)
-        loss = partial(fast.meta_loss, model, config=settings, dtype=dtype)
-        lanes.add_gradient(model, loss, episodes, dtype)
-
-    def floor(episodes: list[Episode]) -> None:
-        def loss(some: list[Episode]) -> torch.Tensor:
-            return fast.supervised_loss(plain, [e.support + e.query for e in some], dtype)
-
-        lanes.add_gradient(plain, loss, episodes, dtype)
-
-    add(("plain", "floor"), plain, floor)
+    steps = {("plain", "floor"): ours(supervised.episode_step, plain, False)}
     for order, second in ORDERS.items():
-        add((order, "ours"), plain, partial(ours, plain, second))
-        add((order, "ours_with_ta"), with_ta, partial(ours, with_ta, second))
+        steps[order, "ours"] = ours(maml.train_step, plain, second)
+        steps[order, "ours_with_ta"] = ours(maml.train_step, with_ta, second)
         for name, (peer, bf16) in PEERS.items():
             if not bf16 or dtype == torch.bfloat16:  # emulated bf16 would take many minutes
-                options = {"alpha": config.inner_lr, "second_order": second, "bf16": bf16}
-                add((order, name), stock, partial(peer, stock, **options))  # type: ignore[arg-type]
+                steps[order, name] = partial(theirs, peer, second, bf16)
     return steps
 
 
@@ -112,35 +120,37 @@ def adapt_and_reply(corpus: Corpus, device: torch.device) -> float:
     return median(timed(partial(work, speaker), device) for speaker in corpus.newcomers[:21])
 
 
-def measure(device: torch.device) -> dict[str, Any]:
-    began, config, corpus = time.monotonic(), Config(dropout=0.0), load_corpus("chitchat")
-    tokenizer = corpus_tokenizer(corpus, config.vocabulary)
-    sampler = Sampler(TrainingTokens(corpus, tokenizer, config.max_tokens), seed=0)
-    steps = contenders(corpus, config, device)
+def measure(device: torch.device, with_peers: bool) -> dict[str, Any]:
+    config, corpus = RECIPES["paml"].config(resolve({"dropout": 0.0})), load_corpus("chitchat")
+    tokenizer = corpus_tokenizer(corpus, config.model.vocabulary)
+    sampler = Sampler(TrainingTokens(corpus, tokenizer, config.model.max_tokens), seed=0)
+    steps = contenders(sampler, config, device)
+    steps = {name: step for name, step in steps.items() if with_peers or name[1] not in PEERS}
     reply = adapt_and_reply(corpus, device)
 
     def batch(number: int) -> list[Episode]:
-        draw = partial(sampler.episode, negatives=config.negatives, cold_share=config.cold_share)
-        return [draw(number, slot) for slot in range(config.speakers)]
+        drawn = config.aggregator.negatives, config.aggregator.cold_share
+        return [sampler.episode(number, slot, *drawn) for slot in range(config.training.batch)]
 
     # Warming up compiles kernels. It uses other episodes than are timed, as training would.
     memory, threads = {}, torch.get_num_threads()
     for name, step in steps.items():
-        until, number = time.monotonic() + WARM_UP_SECONDS, 1000
-        # The profiler sees only this thread's tensors, so ours must not be dealt out to lanes.
+        # The profiler sees only this thread's tensors, so ours must not be dealt out to two.
         torch.set_num_threads(threads if name[1] in PEERS else 1)
-        memory[name] = peak_megabytes(partial(step, batch(number)), device)
+        memory[name] = peak_megabytes(partial(step, batch(ROUNDS)), device)
         torch.set_num_threads(threads)
-        while time.monotonic() < until:
-            step(batch(number := number + 1))
+        for number in range(0 if name[1] in PEERS else WARM_UP_STEPS):
+            step(batch(ROUNDS + 1 + number))
 
-    rounds: list[dict[Name, float]] = []
-    while not rounds or time.monotonic() - began + sum(rounds[-1].values()) < SECONDS:
-        episodes = batch(len(rounds))
-        rounds.append(
-            {name: timed(partial(step, episodes), device) for name, step in steps.items()}
-        )
-        print(f"round {len(rounds)}", end="\r", file=sys.stderr)
+    seconds: dict[Name, list[float]] = {name: [] for name in steps}
+    for number in range(ROUNDS):
+        print(f"round {number + 1} of {ROUNDS}", end="\r", file=sys.stderr)
+        episodes = batch(number)
+        for name, step in steps.items():
+            if name[1] not in PEERS or number < PEER_ROUNDS:
+                seconds[name].append(timed(partial(step, episodes), device))
+    both = zip(seconds["first_order", "ours"], seconds["plain", "floor"], strict=True)
+    ratios = [ours / plain for ours, plain in both]
 
     def nested(values: dict[Name, Any]) -> dict[str, Any]:
         names = ("ours", "ours_with_ta", *PEERS)
@@ -148,10 +158,16 @@ def measure(device: torch.device) -> dict[str, Any]:
         return {**by_order, "plain": values["plain", "floor"]}
 
     return {
-        **nested({name: median(times[name] for times in rounds) for name in steps}),
+        **nested({name: median(times) for name, times in seconds.items()}),
+        "first_order_over_plain": {
+            "median": median(ratios),
+            "low": min(ratios),
+            "high": max(ratios),
+            "target": TARGET,
+        },
         "adapt_and_reply": reply,
         "peak_megabytes": nested(memory),
-        "rounds": len(rounds),
+        "rounds": ROUNDS,
         "device": str(device),
         "threads": threads,
         "dtype": str(pick_dtype("auto", device)).removeprefix("torch."),
@@ -173,9 +189,9 @@ def show(result: dict[str, Any]) -> None:
                     result["peak_megabytes"][order][who],
                 )
                 print(f"  {who:14}{seconds:7.3f}{ratio:9.2f}{memory:10}")
-    ratio = result["first_order"]["ours"] / result["plain"]
     print(f"\nplain pass      {result['plain']:7.3f}{result['peak_megabytes']['plain']:19}")
-    print(f"first order takes {ratio:.2f} times the plain pass")
+    spread = "{median:.2f} times the plain pass ({low:.2f} to {high:.2f}; the target is {target})"
+    print("first order takes", spread.format_map(result["first_order_over_plain"]))
     print(f"adapting to one newcomer and replying takes {result['adapt_and_reply']:.3f} s")
 
 
@@ -183,8 +199,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
+    parser.add_argument("--no-peers", action="store_true", help="time ours alone")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", module="torch.nn.modules.transformer")
     tune_process()  # as training does; the peers gain from it too
-    result = measure(pick_device(args.device))
+    result = measure(pick_device(args.device), not args.no_peers)
     print(json.dumps(result)) if args.json else show(result)
+    if result["first_order_over_plain"]["median"] > TARGET:
+        sys.exit("The median is over its target.")

@@ -17,6 +17,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from core.data.episodes import Episode
 from core.data.tokenizer import START, Example
+from core.models.backbone import TiedTable
+from core.models.pcm import Model
 from core.models.transformer import Transformer
 
 _PAD = -100  # the label that cross_entropy ignores
@@ -32,10 +34,12 @@ _NAMES = {
 class Stock(nn.Module):
     positions: Tensor
 
-    def __init__(self, ours: Transformer) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
+        ours = model.network
+        assert isinstance(ours, Transformer) and isinstance(model.backbone, TiedTable)
         width, layers = ours.width, len(ours.encoder)
-        self.embedding = nn.Parameter(ours.embedding.detach().clone())
+        self.embedding = nn.Parameter(model.backbone.embedding.detach().clone())
         self.register_buffer("positions", ours.positions.clone())
         self.body = nn.Transformer(
             width,

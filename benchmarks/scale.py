@@ -13,28 +13,31 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
+from threading import Event
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
+
 
 from core.data.episodes import Sampler
 from core.data.tokens import TrainingTokens, corpus_tokenizer
 from core.importing.sources import load_corpus
 from core.importing.store import write_corpus
 from core.importing.synthetic import synthetic
-from core.learning.config import PRESETS
+from core.settings import resolve
+from core.systems.recipes import RECIPES
 
 SIZES = {"small": (2_890, 202_000), "large": (28_900, 2_020_000)}  # speakers, pairs
-CONFIG = PRESETS["demo"]
+CONFIG = RECIPES["pcm-ta"].config(resolve({}))
 STEPS, WARM_UP = 40, 10
 
 
 def open_for_training(name: str) -> Sampler:
     """The first time, this trains the tokenizer and encodes the text."""
     corpus = load_corpus(name)
-    tokenizer = corpus_tokenizer(corpus, CONFIG.vocabulary)
-    return Sampler(TrainingTokens(corpus, tokenizer, CONFIG.max_tokens), seed=0)
+    tokenizer = corpus_tokenizer(corpus, CONFIG.model.vocabulary)
+    return Sampler(TrainingTokens(corpus, tokenizer, CONFIG.model.max_tokens), seed=0)
 
 
 def in_own_process(*arguments: str | Path) -> tuple[float, float, str]:
@@ -52,27 +55,27 @@ def in_own_process(*arguments: str | Path) -> tuple[float, float, str]:
 
 def step_seconds() -> dict[str, float]:
     """Whole PCM+TA steps, with sampling and the update, on the two corpora in turn."""
+    from core.kernels.device import pick_device, pick_dtype, tune_process
+    from core.learning import maml, optimizer
     from core.learning.cluster import Cluster
-    from core.learning.device import pick_device, pick_dtype, tune_process
-    from core.learning.objectives import Objective
-    from core.systems.recipes import RECIPES
+    from core.learning.step import Step
+    from core.systems.building import build
 
     tune_process()
     device = pick_device()
 
     def stepper(name: str) -> Callable[[int], float]:
-        speakers = len(load_corpus(name).training_speakers)
-        model = RECIPES["pcm-ta"].build(CONFIG, CONFIG.vocabulary, speakers)
+        model, dtype = (
+            build(RECIPES["pcm-ta"], CONFIG, load_corpus(name)),
+            pick_dtype("auto", device),
+        )
         model.move(device)
-        dtype = pick_dtype("auto", device)
-        objective = Objective(CONFIG, open_for_training(name), Cluster(device), dtype)
-        optimizer = objective.optimizer(model)
+        update = optimizer.for_episodes(model, CONFIG, dtype)
+        parts = model, CONFIG, open_for_training(name), update, Cluster(device), dtype, Event()
 
         def step(number: int) -> float:
             began = time.perf_counter()
-            model.zero_grad()
-            list(objective.add_gradients(model, number))
-            optimizer.update(number, STEPS)
+            maml.train_step(model, CONFIG, Step(number, *parts))
             return time.perf_counter() - began
 
         return step
@@ -128,7 +131,7 @@ def main() -> None:
     if args.prepare:
         write_corpus(args.prepare, synthetic(*SIZES[args.prepare]))
     if name := args.prepare or args.reopen:
-        open_for_training(name).episode(0, 0, CONFIG.negatives, CONFIG.cold_share)
+        open_for_training(name).episode(0, 0, CONFIG.aggregator.negatives, 0.5)
         return
     with tempfile.TemporaryDirectory() as os.environ["FRIENDSHOT_HOME"]:
         result = measure(args.paper_steps)

@@ -36,7 +36,7 @@ def holdings(name: str) -> Holdings:
     """It opens no corpus, so a damaged one can be deleted, and so can what is left of one."""
     name, home = workspace.corpus_name(name), workspace.home()
     found = Holdings(name)
-    found.add("runs", workspace.runs(name), home / "runs" / name)
+    found.add("runs", workspace.run_names(name), home / "runs" / name)
     for kind in ("results", "pins"):
         found.add(kind, _files(home / kind / name), home / kind / name)
     found.add("jobs", [name], workspace.jobs_folder(name))

@@ -43,7 +43,7 @@ def town(shared_home):
 
 @pytest.fixture(scope="session")
 def trained_run(town):
-    return train(town, tune=True)[0]
+    return train(town, tune=True)[0].folder
 
 
 @pytest.fixture(scope="session")

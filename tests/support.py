@@ -9,7 +9,10 @@ import torch
 
 from core.learning import checkpoint
 from core.learning.cluster import Cluster
-from core.systems import training
+from core.settings import resolve
+from core.systems import building, training
+from core.systems.planning import Request
+from core.systems.recipes import RECIPES
 
 ROOT = Path(__file__).resolve().parent.parent
 CPU = Cluster(torch.device("cpu"))
@@ -33,8 +36,19 @@ MICRO = {
 }
 
 
-def train(corpus, system="pcm-ta", resume=False, **changes):
-    return training.train(corpus, system, MICRO | changes, CPU, resume)
+def train(corpus, system="pcm-ta", resume=False, tag=None, **changes):
+    """Gives the run and its card."""
+    trained = training.train(corpus, Request(system, MICRO | changes, tag, resume), CPU)
+    return trained.run, trained.card
+
+
+def configure(system="pcm-ta", **changes):
+    return RECIPES[system].config(resolve(MICRO | changes))
+
+
+def build(corpus, system, **changes):
+    """A model with random weights."""
+    return building.build(RECIPES[system], configure(system, **changes), corpus)
 
 
 def train_flags(system="pcm-ta", **changes):
@@ -50,8 +64,8 @@ def start(*arguments, **options):
     return subprocess.Popen(command, env=environment, text=True, **pipes | options)
 
 
-def weights(folder):
-    return dict(checkpoint.read(folder).weights)
+def weights(run):
+    return dict(checkpoint.read(run).weights)
 
 
 def invented_study(name, systems, mode="scales", *, speakers, raters, per_item=None):

@@ -1,17 +1,13 @@
 """A benchmark means something only if its contenders do the same work."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 
 from benchmarks import meta_step, peers
 from core.data.episodes import Sampler
 from core.data.tokens import TrainingTokens, corpus_tokenizer
-from core.learning import fast
-from core.learning.config import configure
-from core.systems.recipes import RECIPES
-from tests.support import MICRO
+from tests.learning.reference import fast_loss
+from tests.support import build, configure
 
 pytestmark = pytest.mark.filterwarnings("ignore:enable_nested_tensor")
 
@@ -19,16 +15,16 @@ pytestmark = pytest.mark.filterwarnings("ignore:enable_nested_tensor")
 @pytest.mark.parametrize("second_order", [False, True], ids=["first", "second"])
 @pytest.mark.parametrize("peer", [peers.with_higher, peers.with_vmap], ids=["higher", "vmap"])
 def test_a_peer_finds_our_meta_gradient(town, peer, second_order):
-    config = replace(configure(MICRO), second_order=second_order, max_tokens=30, dropout=0.0)
+    config = configure(second_order=second_order, max_tokens=30, dropout=0.0)
     sampler = Sampler(TrainingTokens(town, corpus_tokenizer(town, 300), 30), seed=0)
     episodes = [sampler.episode(0, slot, 1, 1) for slot in range(3)]
-    model = RECIPES["paml"].build(config, 300, 0).double()
-    stock = peers.Stock(model.backbone)
+    model = build(town, "paml", max_tokens=30).double()
+    stock = peers.Stock(model)
 
-    peer(stock, episodes, config.inner_lr, second_order, bf16=False)
-    fast.meta_loss(model, episodes, config).backward()
+    peer(stock, episodes, config.adaptation.alpha, second_order, bf16=False)
+    fast_loss(model, episodes, config).backward()
     torch.testing.assert_close(stock.embedding.grad, model.backbone.embedding.grad)
-    ours, theirs = model.backbone.encoder[0].up, stock.body.encoder.layers[0].linear1.weight
+    ours, theirs = model.network.encoder[0].up, stock.body.encoder.layers[0].linear1.weight
     torch.testing.assert_close(theirs.grad, ours.grad)
 
 

@@ -6,16 +6,18 @@ import numpy as np
 import pytest
 
 from core import workspace
-from core.evaluation import plan, scores, store, tables
+from core.evaluation import plan, scores, tables
+from core.evaluation import results as stored
 from core.importing.sources import load_corpus
 from core.learning import checkpoint
 from core.systems.loading import load_system
-from core.systems.recipes import RECIPES
+from core.systems.recipe import CONTEXT_MODELS, TABLE_1
+from core.systems.recipes import RECIPES, listed
 from tests.support import ROOT
 
 pytestmark = pytest.mark.xdist_group("bundled")
 WEIGHTS = {
-    "chitchat": (*plan.OVERALL, *plan.CONTEXT, "friend-memory"),
+    "chitchat": (*listed(TABLE_1, CONTEXT_MODELS), "friend-memory"),
     "plays": ("transformer", "paml", "pcm-ta", "friend-memory"),
 }
 
@@ -27,29 +29,29 @@ def chitchat():
 
 @pytest.fixture(scope="module")
 def results():
-    return {corpus: store.load(corpus) for corpus in (*WEIGHTS, "synthetic")}
+    return {corpus: stored.load(corpus) for corpus in (*WEIGHTS, "synthetic")}
 
 
 @pytest.mark.parametrize("name", WEIGHTS["chitchat"])
 def test_the_weights_still_give_the_bundled_statistics(chitchat, results, name):
     """This fails if a change to the data or the model silently outdates the weights."""
     system, speakers = load_system(chitchat, name), chitchat.newcomers[:3]
-    stored = results["chitchat"].replies[name]
-    stored = stored.where(np.isin(stored.speakers, speakers)).statistics["likelihood"][:, 0]
+    kept = results["chitchat"].replies[name]
+    kept = kept.where(np.isin(kept.speakers, speakers)).statistics["likelihood"][:, 0]
     now = scores.likelihood(system, speakers).statistics["likelihood"][:, 0]
-    assert system.bundled and (now[:, 1:] == stored[:, 1:]).all()
+    assert system.bundled and (now[:, 1:] == kept[:, 1:]).all()
     # Loose enough for statistics that were stored on a processor with bf16.
-    assert now[:, 0] == pytest.approx(stored[:, 0], abs=0.4)
-    assert now[:, 0].sum() == pytest.approx(stored[:, 0].sum(), rel=0.001)
+    assert now[:, 0] == pytest.approx(kept[:, 0], abs=0.4)
+    assert now[:, 0].sum() == pytest.approx(kept[:, 0].sum(), rel=0.001)
 
 
 def test_the_bundled_replies_give_the_bundled_statistics(chitchat, results):
-    stored = results["chitchat"].replies["pcm-ta"]
+    kept = results["chitchat"].replies["pcm-ta"]
     newcomers = list(map(chitchat.newcomer, chitchat.newcomers))
-    first_seed = [replies[:1] for replies in stored.written]
+    first_seed = [replies[:1] for replies in kept.written]
     now = scores.on_text(chitchat, chitchat.newcomers, newcomers, first_seed)
     for name, rows in now.items():
-        np.testing.assert_allclose(rows, stored.statistics[name][:, :1], atol=1e-4, err_msg=name)
+        np.testing.assert_allclose(rows, kept.statistics[name][:, :1], atol=1e-4, err_msg=name)
 
 
 @pytest.mark.parametrize("corpus", WEIGHTS)
@@ -106,7 +108,9 @@ def test_on_the_plays_friends_put_pcm_ta_ahead_beyond_noise(results, baseline):
 @pytest.mark.parametrize(("corpus", "percent"), [("plays", 8), ("chitchat", 1.5)])
 def test_the_friend_memory_is_ahead_of_all_of_table_1(results, corpus, percent):
     found = results[corpus].replies
-    assert min(found["friend-memory"].gain(found[name]).value for name in plan.OVERALL) >= percent
+    assert (
+        min(found["friend-memory"].gain(found[name]).value for name in listed(TABLE_1)) >= percent
+    )
 
 
 def test_on_the_plays_lm_friends_owes_some_of_its_lead_to_real_friends(results):

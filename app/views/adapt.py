@@ -13,9 +13,8 @@ from core.data.graph import FAN_OUT
 from core.errors import Unusable
 from core.evaluation import plan
 from core.evaluation.trace import Probe, Snapshot, later_replies, verdict, word_changes
-from core.systems.recipes import RECIPES
+from core.systems.recipes import RECIPES, listed
 from core.systems.system import System
-from core.systems.validation import ALPHAS, LM_ALPHAS
 
 _MAX_SHOTS = 60
 _QUIET = {"displayModeBar": False}
@@ -29,14 +28,13 @@ class _Settings:
 
 
 def _controls(system: System, speaker: str, earlier: int) -> _Settings:
-    corpus, card, fixed = system.corpus, system.card, not system.recipe.adapts
+    corpus, card, fixed = system.corpus, system.card, not system.recipe.takes_steps
     tuned = f"Validation newcomers did best with α {card.alpha} and steps {card.inner_steps}."
     steps, alpha = 0, 0.0
     if not fixed:
-        link.number("steps", 2 if system.recipe.backbone.pretrained else 8, 0, 20, card.system)
+        link.number("steps", 2 if system.recipe.effort.slow else 8, 0, 20, card.system)
         steps = st.slider("Steps", 0, 20, key="steps", help=tuned)
-        grid = LM_ALPHAS if system.recipe.backbone.pretrained else ALPHAS
-        alphas = sorted({*grid, card.alpha, 1.0})
+        alphas = sorted({*system.recipe.effort.alphas, card.alpha, 1.0})
         link.keep("alpha", card.alpha, lambda a: alphas[alphas.index(float(a))], scope=card.system)
         alpha = st.select_slider("Step size α", alphas, key="alpha", help=tuned)
     most = min(earlier, _MAX_SHOTS)
@@ -113,7 +111,7 @@ def _stream(system: System, speaker: str, settings: _Settings, held_out: Sequenc
         key = f"{len(snapshots)} {bool(plain)}"
         figure = charts.support_curve(snapshots, settings.steps)
         support_chart.plotly_chart(figure, config=_QUIET, key=f"support {key}")
-        same_tokens = plan.comparable("ppl", system.card.system, plan.PLAIN)
+        same_tokens = system.recipe.backbone == RECIPES[plan.PLAIN].backbone
         figure = charts.held_out_curve(snapshots, settings.steps, plain if same_tokens else None)
         held_out_chart.plotly_chart(figure, config=_QUIET, key=f"held out {key}")
         baseline = [("Transformer", plain.reply, False)] if plain else []
@@ -150,7 +148,9 @@ def page() -> None:
     held_out, earlier = later_replies(corpus, speaker)
     left, right = st.columns([1, 3.4], gap="medium")
     with left.container(border=True):
-        personal = [name for name in plan.SYSTEMS if RECIPES[name].personal]
+        personal = [
+            name for name in listed() if RECIPES[name].adaptation and not RECIPES[name].writer
+        ]
         system = controls.system(corpus, personal, plan.OURS)
         settings = _controls(system, speaker, earlier)
     with right:

@@ -12,7 +12,9 @@ from core.analysis import figure, pins
 from core.analysis.cases import Catalogue
 from core.data.split import Ints
 from core.evaluation import plan
-from core.evaluation.tables import label_name
+from core.systems.condition import Condition
+from core.systems.recipe import PAST_THE_PAPER, TABLE_1
+from core.systems.recipes import listed
 from core.wording import counted
 
 _SHOWN = 100
@@ -31,7 +33,7 @@ def _ranked(catalogue: Catalogue, rows: Ints, first: str, second: str) -> Ints:
 def _find(catalogue: Catalogue) -> None:
     results, corpus = catalogue.results, catalogue.corpus
     columns = st.columns([3, 3, 2, 3])
-    first, second = measuring.two_labels(results, columns[:2])
+    first, second = measuring.two_labels(results, columns[:2], results.labels("bpb"))
     with columns[2]:
         friends = link.select("having", "Number of friends", [_ANY, *plan.FRIEND_COUNTS], _ANY)
     link.text("search", "")
@@ -68,10 +70,10 @@ def _find(catalogue: Catalogue) -> None:
         on_select=opened,
         selection_mode="single-cell",
     )
-    chosen = [label.partition("@")[0] for label in (first, second)]
-    case = catalogue.case(row, list(dict.fromkeys([*chosen, *plan.OVERALL, *plan.BEYOND])))
+    chosen = [str(Condition.parse(label).plain) for label in (first, second)]
+    case = catalogue.case(row, list(dict.fromkeys([*chosen, *listed(TABLE_1, PAST_THE_PAPER)])))
     names, lead = (
-        [label_name(results, s) for s in (first, second)],
+        [results.name(s) for s in (first, second)],
         catalogue.leads(first, second)[row],
     )
     text.heading(
@@ -111,7 +113,7 @@ def page() -> None:
         "Find the held-out replies on which two systems differ most, and keep the telling ones.",
     )
     corpus, results = selection.opened(name), resources.results(name)
-    if results.replies:
+    if results.labels("bpb"):
         _find(resources.catalogue(corpus, results))
     else:
         measuring.nothing_yet(name)

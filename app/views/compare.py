@@ -13,15 +13,16 @@ from core.analysis.marks import Mark, attributed
 from core.data.corpus import Corpus, Pair
 from core.data.split import CONTEXT_TURNS
 from core.errors import NotDownloaded, Unusable, UserError
-from core.evaluation import plan
 from core.evaluation.metrics import bits_per_byte
-from core.evaluation.store import Results
+from core.evaluation.results import Results
 from core.evaluation.trace import later_replies
-from core.systems.loading import trained_systems
+from core.systems.loading import trained_systems, with_other_runs
+from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, PAST_THE_PAPER, TABLE_1
+from core.systems.recipes import listed, recipe_of, title
 from core.systems.system import System
 
-_ORDER = ("Table 1", "Past the paper", "Context models", "Ablations")
 _EARLIER = 8000  # characters that can be typed as earlier turns
+_ORDER = (TABLE_1, PAST_THE_PAPER, FLOORS, CONTEXT_MODELS, ABLATIONS)
 
 
 @dataclass
@@ -36,21 +37,21 @@ class _Comparison:
 
     def fill(self, slot: DeltaGenerator, name: str) -> None:
         try:
-            self._live(slot, models.system(self.corpus, name))
+            self._live(slot, name, models.system(self.corpus, name))
         except UserError as error:
             if isinstance(error, NotDownloaded):
                 self.missing.add(error.model)
             self._stored(slot, name, error)
 
-    def _live(self, slot: DeltaGenerator, system: System) -> None:
-        corpus, pair, name = self.corpus, self.pair, system.card.system
+    def _live(self, slot: DeltaGenerator, name: str, system: System) -> None:
+        corpus, pair = self.corpus, self.pair
         newcomer, reply = corpus.newcomer(self.speaker), ""
         for reply in models.reply(system, newcomer, pair, self.sampling):
-            if system.recipe.backbone.pretrained:
+            if system.recipe.effort.slow:
                 slot.html(cards.card(name, self.results, cards.body([Mark(reply)]), "", "busy"))
         bits, own = _details(system, self.speaker, pair, reply)
         marks = tuple(resources.overlaps(corpus, newcomer)(reply, pair.query))
-        answer = Answer(name, system.recipe.name, system.card.digest, self.sampling, marks, bits)
+        answer = Answer(name, title(name), system.card.digest, self.sampling, marks, bits)
         self.answers.append(answer)
         facts = _likelihood(answer) + ("" if system.bundled else f" {controls.origin(system)}")
         slot.html(cards.card(name, self.results, cards.body(marks, own), facts))
@@ -78,14 +79,14 @@ class _Comparison:
             )
 
 
-@resources.cached(500)
+@models.cached(500)
 def _details(
     system: System, speaker: str, pair: Pair, reply: str
 ) -> tuple[float | None, list[Mark]]:
     """The real reply's bits per byte, and a memory's account of its own reply."""
     persona = models.persona(system, system.corpus.newcomer(speaker))
     bits = None
-    if pair.response:
+    if pair.response and system.has_likelihood:
         (score,) = persona.score([pair])
         bits = bits_per_byte(sum(score.losses), score.bytes)
     found = persona.explain(pair.query, reply) if system.recipe.memory else []
@@ -136,18 +137,18 @@ def page() -> None:
     st.html(f'<div class="fs-real">{text.exchange(pair.query, f"<b>Real reply</b> {real}")}</div>')
 
     slots, below = {}, {}
-    known = {*trained_systems(corpus), *results.replies}
-    for group in sorted(_ORDER, key=lambda g: known.isdisjoint(plan.GROUPS[g])):  # empty ones last
+    known = {*trained_systems(corpus), *results.replies, *listed(FLOORS)}
+    for group in sorted(_ORDER, key=lambda g: known.isdisjoint(listed(g))):  # empty ones last
         text.heading(group)
         with st.container(key=f"cards-{_ORDER.index(group)}"):
-            for name in plan.GROUPS[group]:
+            for name in with_other_runs(corpus, listed(group)):
                 slots[name] = st.empty()
                 slots[name].html(cards.card(name, results, "", "", "busy"))
         below[group] = st.container()
     text.heading("Keep this case", "With the seed and the checkpoints that reproduce it.")
-    for name in sorted(slots, key=lambda name: name in plan.PRETRAINED):  # the slow ones last
+    for name in sorted(slots, key=lambda name: recipe_of(name).effort.slow):  # the slow ones last
         comparison.fill(slots[name], name)
-    with below["Past the paper"]:
+    with below[PAST_THE_PAPER]:
         for model in sorted(comparison.missing):
             controls.offer(model)
     answers = tuple(sorted(comparison.answers, key=lambda a: [*slots].index(a.system)))

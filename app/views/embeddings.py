@@ -12,9 +12,10 @@ from core.analysis.speakers import typical_words
 from core.data.corpus import Corpus
 from core.evaluation import paper, plan
 from core.evaluation import tables as made
-from core.evaluation.store import Results
+from core.evaluation.results import Results
 from core.systems import loading
-from core.systems.recipes import RECIPES
+from core.systems.condition import Condition
+from core.systems.recipes import listed, recipe_of, title
 from core.wording import counted
 
 _MEMBERS = 60
@@ -48,11 +49,11 @@ def _selected(corpus: Corpus, key: str) -> None:
 def _maps(corpus: Corpus, results: Results, speaker: str) -> list[str]:
     """Gives the systems that are shown."""
     trained = loading.trained_systems(corpus)
-    options = [
-        s
-        for s in plan.SYSTEMS
-        if RECIPES[s].aggregator and (s in results.projection or s in trained)
-    ]
+    labels = dict.fromkeys([*loading.with_other_runs(corpus, trained), *results.projection])
+    options = sorted(
+        (s for s in labels if recipe_of(s).prior),
+        key=lambda s: listed().index(Condition.parse(s).system),
+    )
     if not options:
         text.notice(
             f"No system with speaker embeddings, such as PCM+TA, is trained on {corpus.name}."
@@ -80,9 +81,7 @@ def _maps(corpus: Corpus, results: Results, speaker: str) -> list[str]:
     )
     for column, side, default in sides:
         with column, text.explained():
-            name = link.select(
-                side, f"System on the {side}", options, default, lambda s: RECIPES[s].name
-            )
+            name = link.select(side, f"System on the {side}", options, default, title)
             picked.append(name)
             laid_out = models.speaker_map(corpus, results, name)
             key = f"map-{side}-lasso" if lasso else f"map-{side}"
@@ -115,13 +114,13 @@ def _lassoed(corpus: Corpus, group: list[str]) -> None:
 
 
 def _gamma(results: Results, picked: list[str]) -> None:
-    measured = [s for s in dict.fromkeys([*plan.GAMMA, *results.gamma]) if results.gamma.get(s)]
-    labels = [label for label in measured if label.partition("@")[0] in picked]
+    measured = made.gamma_labels(results)
+    labels = [label for label in measured if str(Condition.parse(label).plain) in picked]
     if not labels:
-        names = " or ".join(RECIPES[system].name for system in dict.fromkeys(picked))
+        names = " or ".join(title(system) for system in dict.fromkeys(picked))
         text.notice(f"γ-c has not been measured for {names} on {results.corpus}.")
         return
-    name = partial(made.label_name, results)
+    name = results.name
     text.heading(
         "Are friends nearer than strangers?",
         "γ-c is how often a friend's embedding is nearer than a stranger's by a cosine of more "
@@ -144,9 +143,7 @@ def _gamma(results: Results, picked: list[str]) -> None:
         row = next(row for row in results.gamma[shown].to_pylist() if row["hidden"] == hidden)
         with right:
             plots.show(plots.cosines(row["friends"], row["strangers"]), "cosine", "share", 320)
-    text.figures(
-        {f"γ-{c:g}, {title}": f"{points[c].value:.3f}" for title, points in curves.values()}
-    )
+    text.figures({f"γ-{c:g}, {its}": f"{points[c].value:.3f}" for its, points in curves.values()})
     tables.show(made.gamma(results), dots=measuring.dots(results))
     tables.show(paper.GAMMA)
 

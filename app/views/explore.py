@@ -69,8 +69,9 @@ def _cosines(corpus: Corpus, newcomer: Newcomer) -> list[float] | None:
 
 def _prepare_other_pages(corpus: Corpus) -> None:
     from app import models
+    from app.widgets import charts
 
-    models.warm_up(corpus)
+    models.warm_up(corpus, lambda: charts.support_curve([], 1).to_json())  # Plotly loads its parts
     with st.container(key="unseen"):  # so that the browser fetches its charting library now
         st.plotly_chart({"data": [{"y": [0, 1], "mode": "lines"}]})
 

@@ -1,7 +1,6 @@
 """Results: the tables, the paired test, slices, controls and training curves."""
 
 from dataclasses import replace
-from functools import partial
 
 import streamlit as st
 
@@ -11,29 +10,37 @@ from core.analysis import standings
 from core.evaluation import paper, plan
 from core.evaluation.formats import Score, Table
 from core.evaluation.metrics import METRICS
-from core.evaluation.store import Results
-from core.evaluation.tables import comparison, label_name
-from core.systems.recipes import RECIPES
+from core.evaluation.results import Results
+from core.evaluation.tables import comparison
+from core.systems.condition import Condition
+from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, PAST_THE_PAPER, TABLE_1
+from core.systems.recipes import RECIPES, listed
 
 _GAIN = "% fewer bits per byte"
 _PAPERS = {"Table 1": paper.OVERALL, "Table 2": paper.ABLATIONS}
-_GROUPS = {
-    "Table 1": plan.OVERALL,
-    "Table 2": (plan.OURS, *plan.ABLATIONS),
-    "Past the paper": (plan.OURS, *plan.BEYOND),
-    "Context models": plan.CONTEXT,
-}
+
+
+def _groups() -> dict[str, list[str]]:
+    return {
+        "Table 1": listed(TABLE_1, FLOORS),
+        "Table 2": [plan.OURS, *listed(ABLATIONS)],
+        "Past the paper": [plan.OURS, *listed(PAST_THE_PAPER)],
+        "Context models": listed(CONTEXT_MODELS),
+    }
 
 
 @resources.cached(32)
 def _marked(results: Results, group: str, reference: str) -> Table:
     title = f"{group}, on {results.corpus}"
-    return standings.marked(results, title, _GROUPS[group], reference)
+    return standings.marked(results, title, _groups()[group], reference)
 
 
 def _scores(results: Results) -> None:
-    systems = [label for label in measuring.labels(results) if "@" not in label]
-    groups = [name for name, members in _GROUPS.items() if {*members} & {*systems}]
+    scored = [label for label in results.labels() if label in results.origins]
+    members = {
+        name: [s for s in results.runs(its) if s in scored] for name, its in _groups().items()
+    }
+    groups = [name for name in members if members[name]]
     if not groups:
         measuring.nothing_yet(results.corpus)
         return
@@ -41,35 +48,37 @@ def _scores(results: Results) -> None:
     with left:
         group = link.select("table", "Table", groups, groups[0])
     with right:
-        name = partial(label_name, results)
-        reference = link.select("against", "Mark differences from", systems, plan.OURS, name)
-    own = ", ".join(name(system) for system in _GROUPS[group] if system in results.own)
-    mixed = not plan.comparable("ppl", reference, *{*_GROUPS[group]} & {*systems})
-    note = (
-        f"{results.replies[reference].newcomers} test newcomers. ▲ and "
-        f"▼ are above and below {name(reference)} beyond noise, by the paired test. Lower is "
-        "better for bits per byte and perplexity. "
-        + "A pretrained model's perplexity is over other tokens: compare bits per byte. " * mixed
-        + (f"Scored in your workspace: {own}." if own else "Bundled scores.")
-    )
-    tables.show(_marked(results, group, reference), note, measuring.dots(results))
+        name, label = results.name, "Mark differences from"
+        reference = link.select("against", label, scored, plan.OURS, name, results.find)
+    own = "; ".join(name(run) for run in members[group] if run in results.own)
+    tokenizers = {results.origins[run].tokenizer for run in (reference, *members[group])} - {""}
+    notes = [
+        f"{results.replies[reference].newcomers} test newcomers. ▲ and ▼ are above and below "
+        f"{name(reference)} beyond noise, by the paired test. Lower is better for bits per byte "
+        "and perplexity.",
+        f"Scored in your workspace: {own}." if own else "Bundled scores.",
+    ]
+    if len(tokenizers) > 1:
+        notes.insert(1, "These perplexities are over different tokens: compare bits per byte.")
+    tables.show(_marked(results, group, reference), " ".join(notes), measuring.dots(results))
     if group in _PAPERS:
         tables.show(_PAPERS[group], "Compare the order of the rows with ours, and not the scores.")
 
 
 def _pair(results: Results) -> None:
-    first, second = measuring.two_labels(results, st.columns([1, 1, 2]))
-    names = [label_name(results, label) for label in (first, second)]
+    first, second = measuring.two_labels(results, st.columns([1, 1, 2]), results.labels())
+    names = [results.name(label) for label in (first, second)]
     if first == second:
         text.notice("Choose two different systems.")
         return
     left, right = st.columns([3, 2], gap="large")
     with left:
-        both = {label: results.replies[label] for label in (first, second)}
-        table = comparison(both, " against ".join(names))
+        table = comparison(results, [first, second], " against ".join(names))
         rows = [[METRICS[str(metric)].title, *cells] for metric, *cells in table.rows]
         table = replace(table, columns=["Metric", *names, *table.columns[3:]], rows=rows)
         tables.show(table)
+    if "bpb" not in results.shared_metrics(first, second):  # the gains are in likelihood
+        return
     with right:
         slices = standings.by_friends(results, first, second)
         text.heading("A's gain by number of friends")
@@ -82,9 +91,8 @@ def _pair(results: Results) -> None:
         text.heading("A's gain by number of shots")
         by_shots = standings.by_shots(results, first, second)
         if len(by_shots) < 2:
-            measured = [
-                label_name(results, s) for s in plan.BY_SHOTS if f"{s}@0shots" in results.replies
-            ]
+            conditions = map(Condition.parse, results.labels())
+            measured = [results.name(str(c.plain)) for c in conditions if c.shots == 0]
             st.caption(f"Measured for: {', '.join(measured) or 'no system yet'}.")
             return
         gains = {shots: gain for shots, (_, _, gain) in by_shots.items()}
@@ -104,8 +112,7 @@ def _friends(results: Results) -> None:
     left, right = st.columns(2, gap="large")
     with left:
         if table := resources.all_tables(results).get("friends"):
-            note = "Strangers are as many as the friends, and as well connected."
-            tables.show(table, note, measuring.dots(results))
+            tables.show(table, "", measuring.dots(results))
         else:
             text.notice(
                 f"No system that uses friends has been scored with strangers on {results.corpus}."
@@ -129,7 +136,7 @@ def _training(results: Results) -> None:
     if not kept:
         text.notice(f"No training log of {results.corpus} is kept.")
         return
-    usual = [name for name in kept if name in (*plan.OVERALL, "friend-memory")] or kept
+    usual = [name for name in kept if name in (*listed(TABLE_1), "friend-memory")] or kept
     chosen = link.texts("curves", usual, results.corpus, kept.__contains__)
     st.multiselect("Systems with a log", kept, key="curves", format_func=lambda s: RECIPES[s].name)
     named = {name: (RECIPES[name].name, logs[name]) for name in chosen}

@@ -13,7 +13,7 @@ from core.analysis.marks import attributed
 from core.data.corpus import Corpus, Newcomer, Pair
 from core.data.graph import FAN_OUT
 from core.data.typed import pairs_from_lines, pairs_to_lines
-from core.evaluation import plan
+from core.systems.recipes import listed
 from core.systems.system import System
 
 _TURNS = 30
@@ -80,14 +80,14 @@ def _edited(corpus: Corpus, speaker: str, real: Newcomer) -> Newcomer:
     return Newcomer(real.support if typed == usual else pairs_from_lines(typed), friends)
 
 
-@resources.cached(200)
+@models.cached(200)
 def _loss(system: System, newcomer: Newcomer, speaker: str) -> float:
     return float(models.persona(system, newcomer).loss(system.corpus.held_out(speaker)))
 
 
 def _effect(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> None:
     corpus = system.corpus
-    if corpus.held_out(speaker):
+    if corpus.held_out(speaker) and system.has_likelihood:
         losses = {
             "As edited": _loss(system, edited, speaker),
             "As they are": _loss(system, real, speaker),
@@ -133,7 +133,7 @@ def _chat(system: System, speaker: str, newcomer: Newcomer) -> None:
         st.html(f'<p class="fs-key">{how}.</p>')
 
 
-@resources.cached(500)
+@models.cached(500)
 def _marked(system: System, newcomer: Newcomer, query: str, reply: str) -> str:
     if system.recipe.memory:
         found = models.persona(system, newcomer).explain(query, reply)
@@ -150,7 +150,7 @@ def page() -> None:
     real = Newcomer(known.support, tuple(corpus.speakers[n] for n in taking_part))
     left, right = st.columns([2, 3], gap="medium")
     with left.container(border=True):
-        system = controls.system(corpus, plan.SYSTEMS, "friend-memory")
+        system = controls.system(corpus, listed(), "friend-memory")
         edited = _edited(corpus, speaker, real)
     with right:
         _effect(system, speaker, real, edited)

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import streamlit as st
 
@@ -11,21 +12,24 @@ from core import download
 from core.analysis.cases import Sampling
 from core.data.corpus import Corpus, Pair
 from core.errors import NotDownloaded, UserError
-from core.systems.loading import trained_systems
-from core.systems.recipes import RECIPES
+from core.systems import loading
+from core.systems.condition import Condition
+from core.systems.recipes import recipe_of, title
 from core.systems.system import System
 
 _SEEDS = 2**32
 
 
 def system(corpus: Corpus, options: Sequence[str], default: str) -> System:
-    trained = trained_systems(corpus)
+    trained = loading.trained_systems(corpus)
     default = default if default in trained else next((s for s in options if s in trained), default)
 
-    def describe(name: str) -> str:
-        return RECIPES[name].name + ("" if name in trained else " (not trained)")
+    def describe(label: str) -> str:
+        ready = Condition.parse(label).system in trained or recipe_of(label).writer
+        return title(label) + ("" if ready else " (not trained)")
 
-    name = link.select("system", "System", options, default, describe, str.lower, always=True)
+    labels, spell = loading.with_other_runs(corpus, options), partial(loading.usual_label, corpus)
+    name = link.select("system", "System", labels, default, describe, spell, always=True)
     try:
         found = models.system(corpus, name)
     except NotDownloaded as missing:
@@ -36,6 +40,8 @@ def system(corpus: Corpus, options: Sequence[str], default: str) -> System:
 
 
 def origin(system: System) -> str:
+    if not system.run:
+        return "It needs no training."
     if not system.card.finished:
         return f"Step {system.card.step} of your unfinished run."
     return "Bundled checkpoint." if system.bundled else "Your checkpoint, from the workspace."

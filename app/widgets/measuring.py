@@ -1,29 +1,24 @@
 """Choosing among stored results, and what to say when there are none."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from streamlit.delta_generator import DeltaGenerator
 
 from app import link, navigation
 from app.widgets import colours, text
 from core.evaluation import plan
-from core.evaluation.store import Results
-from core.evaluation.tables import label_name
+from core.evaluation.results import Results
 
 
-def labels(results: Results) -> list[str]:
-    order = [*plan.SYSTEMS, *results.origins]
-    return sorted(results.replies, key=lambda s: (order.index(s.partition("@")[0]), s))
-
-
-def two_labels(results: Results, places: Sequence[DeltaGenerator]) -> tuple[str, str]:
-    options, name = labels(results), partial(label_name, results)
+def two_labels(
+    results: Results, places: Sequence[DeltaGenerator], options: Sequence[str]
+) -> tuple[str, str]:
+    name = results.name
     best = next((s for s in ("friend-memory", plan.OURS) if s in options), options[-1])
     with places[0]:
-        first = link.select("a", "System A", options, best, name)
+        first = link.select("a", "System A", options, best, name, results.find)
     with places[1]:
-        return first, link.select("b", "System B", options, plan.RIVAL, name)
+        return first, link.select("b", "System B", options, plan.RIVAL, name, results.find)
 
 
 def dots(results: Results) -> dict[str, str]:

@@ -10,7 +10,7 @@ from core.data.corpus import Corpus
 from core.evaluation import paper
 from core.study import freezing, protocol, questions, store
 from core.study.protocol import REAL, Protocol
-from core.systems.recipes import RECIPES
+from core.systems.recipes import title
 from core.wording import counted
 
 _PRESETS = {"quick": "Ten minutes", "paper": "The paper's"}
@@ -75,7 +75,7 @@ def _set_up(corpus: Corpus, available: list[str]) -> None:
 
 
 def _name(system: str) -> str:
-    return "The real reply" if system == REAL else RECIPES[system].name
+    return "The real reply" if system == REAL else title(system)
 
 
 def _create(name: str, corpus: Corpus, wanted: Protocol) -> None:

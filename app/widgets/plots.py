@@ -9,6 +9,7 @@ import streamlit as st
 from app.widgets import colours
 from core.evaluation.bootstrap import Estimate
 from core.evaluation.embeddings import COSINES
+from core.systems.condition import Condition
 
 QUIET = {"displayModeBar": False}
 _DASHES = ("solid", "dash", "dot")
@@ -47,7 +48,7 @@ def estimates(found: Mapping[Any, Estimate], label: str, joined: bool = False) -
 
 def gamma(curves: Mapping[str, tuple[str, Mapping[float, Estimate]]], c: float) -> go.Figure:
     """`curves` has each label's name and points."""
-    figure, systems = go.Figure(), [label.partition("@")[0] for label in curves]
+    figure, systems = go.Figure(), [Condition.parse(label).system for label in curves]
     for n, (label, (name, points)) in enumerate(curves.items()):
         dash = _DASHES[systems[n + 1 :].count(systems[n]) % len(_DASHES)]
         line = {"color": colours.of(label), "dash": dash}

@@ -8,10 +8,11 @@ from core import download
 from core.analysis import advice, standings
 from core.data.corpus import Corpus
 from core.evaluation import plan
-from core.learning.runs import run_folders
+from core.settings import resolve
 from core.systems.loading import trained_systems
-from core.systems.recipes import RECIPES
+from core.systems.recipes import RECIPES, listed
 from core.workspace import jobs
+from core.workspace.runs import own_runs
 
 _BUSY = ("running", "stopping")
 _PRESETS = {"tiny": "tiny: quick and rough", "demo": "demo: as the bundled models"}
@@ -31,19 +32,20 @@ def _choose(corpus: Corpus) -> None:
     systems, preset, why = advice.recommended(corpus)
     text.heading("Train", why)
     here = download.is_here(download.DEFAULT_MODEL)
+    need_model = {name for name in listed() if RECIPES[name].language_model(resolve({}))}
     left, right = st.columns([3, 2], gap="medium")
-    usual = [name for name in systems if here or name not in plan.PRETRAINED]
-    link.texts("train", usual, corpus.name, plan.SYSTEMS.__contains__)
+    usual = [name for name in systems if here or name not in need_model]
+    link.texts("train", usual, corpus.name, listed().__contains__)
     chosen = left.multiselect(
         "Systems",
-        plan.SYSTEMS,
+        listed(),
         format_func=lambda name: RECIPES[name].name + (" (recommended)" if name in systems else ""),
         key="train",
         select_all=False,
     )
     preset = link.option("size", list(_PRESETS), preset, scope=corpus.name)
     right.radio("Size", _PRESETS, format_func=_PRESETS.get, key="size", horizontal=True)
-    blocked = not here and bool({*chosen} & {*plan.PRETRAINED})
+    blocked = not here and bool({*chosen} & need_model)
     with st.container(horizontal=True, vertical_alignment="center"):
         if st.button("Train and score", type="primary", disabled=blocked or not chosen):
             with text.explained():
@@ -53,7 +55,7 @@ def _choose(corpus: Corpus) -> None:
             minutes = max(1, round(advice.minutes(corpus, chosen, preset)))
             span = f"{minutes} min" if minutes < 120 else f"{minutes / 60:.0f} hours"
             st.caption(f"Roughly {span} on this machine's CPU. It goes on if you close the tab.")
-    if blocked or (not here and {*systems} & {*plan.PRETRAINED}):
+    if blocked or (not here and {*systems} & need_model):
         controls.offer(download.DEFAULT_MODEL)
 
 
@@ -100,7 +102,7 @@ def _ready(corpus: Corpus, job: jobs.Job) -> None:
 
 
 def _curves(corpus: Corpus) -> None:
-    own = (name for name in RECIPES if run_folders(corpus.name, name))
+    own = (name for name in RECIPES if own_runs(corpus.name, name))
     logs = {name: (RECIPES[name].name, standings.training_log(corpus.name, name)) for name in own}
     if any(log for _, log in logs.values()):
         for column, kind in zip(st.columns(2), ("train", "validation"), strict=True):

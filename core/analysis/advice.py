@@ -8,16 +8,18 @@ import torch
 
 from core.data.corpus import Corpus
 from core.evaluation import plan
-from core.learning.config import configure
-from core.learning.device import pick_dtype
-from core.systems import loading
+from core.kernels.device import pick_dtype
+from core.settings import resolve
+from core.systems import planning
 from core.systems.recipes import RECIPES
 
 SMALL = 20_000  # training pairs, below which a model trained from nothing hardly learns to write
 # Rounded seconds on one core of a processor that multiplies matrices at _GFLOPS, for `demo`.
 _GFLOPS = 70
-_POOLED_STEP, _META_STEP, _PLAIN_STEP, _LM_EPISODE = 1.8, 3.5, 1.6, 20
+_STEP = {"plain batches": 1.8, "maml": 3.5, "supervised": 1.6, "memory": 1.6}
+_LM_EPISODE = 20
 _NEWCOMER, _LM_NEWCOMER = 1.2, 21  # to score one in full
+_LIKELIHOODS = 0.3  # of that, for its likelihoods alone
 _MAP = 90  # to lay out embeddings, most of which is UMAP compiling itself
 _TINY = 0.07  # of `demo`'s cost
 
@@ -41,10 +43,8 @@ def recommended(corpus: Corpus) -> tuple[list[str], str, str]:
 
 def minutes(corpus: Corpus, systems: Sequence[str], preset: str) -> float:
     """A rough estimate for training and scoring them on this machine's CPU."""
-    config, scale = (
-        configure({"preset": preset}, corpus.training_pairs),
-        _TINY if preset == "tiny" else 1,
-    )
+    settings = resolve({"preset": preset}, corpus.training_pairs)
+    scale = _TINY if preset == "tiny" else 1
     needed = list(systems)
     for name in needed:  # it grows as starts are found
         if (start := RECIPES[name].start) and start not in needed:
@@ -52,24 +52,18 @@ def minutes(corpus: Corpus, systems: Sequence[str], preset: str) -> float:
     seconds = 0.0
     for name in needed:
         recipe = RECIPES[name]
-        if recipe.objective and not loading.matching(corpus, name, {"preset": preset}):
-            steps = getattr(config, recipe.objective.steps)
-            if recipe.backbone.pretrained:
-                seconds += steps * config.lm_speakers * _LM_EPISODE
-            else:
-                step = (
-                    _META_STEP if recipe.adapts else _PLAIN_STEP if recipe.start else _POOLED_STEP
-                )
-                seconds += steps * step * scale
-        if name in systems:
-            runs = sum(
-                1 if plan.in_full(label) else 0.3
-                for kind, label in plan.jobs(name, bool(recipe.aggregator), corpus.shots)
-                if kind == "replies"
+        if recipe.objective and not planning.matching(corpus, name, settings):
+            training = recipe.config(settings).training
+            small = _STEP[recipe.objective] * scale
+            seconds += training.steps * (
+                training.batch * _LM_EPISODE if recipe.effort.slow else small
             )
-            each = _LM_NEWCOMER if recipe.backbone.pretrained else _NEWCOMER * scale**0.5
-            seconds += runs * each * len(corpus.newcomers)
-    maps = any(RECIPES[name].aggregator for name in systems)
+        if name in systems:
+            jobs = (c for kind, c in plan.jobs(name, corpus.shots) if kind == "replies")
+            runs = sum(1 if plan.is_sampled(condition) else _LIKELIHOODS for condition in jobs)
+            each = _LM_NEWCOMER if recipe.effort.slow else _NEWCOMER * scale**0.5
+            seconds += 0 if recipe.writer else runs * each * len(corpus.newcomers)
+    maps = any(RECIPES[name].prior for name in systems)
     return (seconds / _speed() ** 0.7 + _MAP * maps) / 60  # much of the work is not in products
 
 

@@ -11,9 +11,8 @@ from core.analysis.marks import Mark, Overlaps
 from core.data.corpus import Corpus, Pair
 from core.data.split import Ints
 from core.evaluation.bootstrap import Floats
-from core.evaluation.metrics import bits_per_byte
 from core.evaluation.plan import FRIEND_COUNTS, reply_seed
-from core.evaluation.store import Results
+from core.evaluation.results import Results
 
 
 @dataclass(frozen=True)
@@ -82,12 +81,11 @@ class Catalogue:
         result = self.results.replies.get(system)
         if not (result and result.written[row]):
             return None
-        origin = self.results.origins[system]
-        nats, _, size = result.statistics["likelihood"][row, 0]
+        origin = self.results.origin(system)
         reply = tuple(marked(result.written[row][0], self.pairs[row].query))
         sampling = Sampling(reply_seed(*self.places[row]))
-        bits = bits_per_byte(nats, size)
-        return Answer(system, origin.name, origin.digest, sampling, reply, bits)
+        bits = result.bits_per_byte(row)
+        return Answer(system, self.results.name(system), origin.digest, sampling, reply, bits)
 
     def case(self, row: int, systems: Sequence[str]) -> Case:
         corpus, speaker = self.corpus, self.places[row][0]

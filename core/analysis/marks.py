@@ -9,7 +9,7 @@ from core.data.graph import FAN_OUT
 from core.evaluation.style import lexicon
 
 if TYPE_CHECKING:
-    from core.systems.attribution import Attribution, Share
+    from core.systems.persona import Attribution, Share
 
 KINDS = {"query": "the query", "own": "the speaker's history", "friend": "a friend's history"}
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # scripts in which a character stands in for a word

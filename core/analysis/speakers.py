@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
-import networkx as nx
 import numpy as np
 import pyarrow as pa
 from sklearn.preprocessing import normalize
@@ -14,7 +13,7 @@ from core.data.corpus import Corpus, Newcomer
 from core.evaluation.bootstrap import Floats
 from core.evaluation.embeddings import some_training_speakers
 from core.evaluation.words import words
-from core.systems.system import System
+from core.systems.model_system import ModelSystem
 
 _NEIGHBOURS = 5
 _TEXTS = 5000  # that stand for a group, or for everyone
@@ -25,15 +24,15 @@ class Map:
     speakers: Sequence[str]
     points: Floats  # [speakers, 2]
     method: str
-    system: System | None  # whose weights gave it, if they are here
+    system: ModelSystem | None  # whose weights gave it, if they are here
 
     @classmethod
-    def stored(cls, projection: pa.Table, system: System | None) -> "Map":
+    def stored(cls, projection: pa.Table, system: ModelSystem | None) -> "Map":
         points = np.column_stack([projection["x"], projection["y"]]).astype(float)
         return cls(projection["speaker"].to_pylist(), points, "UMAP", system)
 
     @classmethod
-    def quick(cls, system: System) -> "Map":
+    def quick(cls, system: ModelSystem) -> "Map":
         """The training speakers by their first two principal components, which takes no fitting."""
         speakers = some_training_speakers(system.corpus)
         unit = normalize(system.embeddings(speakers))
@@ -73,11 +72,8 @@ class Map:
 
 def communities(corpus: Corpus) -> dict[str, int]:
     """By Louvain's method on the graph alone. Community 0 is the largest."""
-    if not len(corpus.graph.edges):
-        return {}
-    graph: nx.Graph[int] = nx.Graph(corpus.graph.edges.tolist())
-    found = sorted(nx.community.louvain_communities(graph, seed=0), key=len, reverse=True)
-    return {corpus.speakers[member]: n for n, group in enumerate(found) for member in group}
+    numbers = corpus.graph.communities.tolist()
+    return {speaker: n for speaker, n in zip(corpus.speakers, numbers, strict=True) if n >= 0}
 
 
 def typical_words(corpus: Corpus, speakers: Sequence[str], count: int = 20) -> list[str]:

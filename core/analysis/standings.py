@@ -1,39 +1,35 @@
 """Stored results, arranged for looking at: marked tables, slices, and training curves."""
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
-from core import workspace
-from core.evaluation import plan
+from core.evaluation import plan, tables
 from core.evaluation.bootstrap import Difference
 from core.evaluation.formats import Cell, Score, Table
 from core.evaluation.metrics import METRICS
-from core.evaluation.store import Results
-from core.learning.runs import LOG, run_folders
+from core.evaluation.results import Results
+from core.systems.condition import Condition
+from core.workspace.runs import Run, own_runs
 
 
 def marked(results: Results, title: str, systems: Sequence[str], reference: str) -> Table:
     """Every metric, with ▲ or ▼ where a score is above or below the reference's beyond noise."""
-    rows: list[list[Cell]] = []
-    base = results.replies[reference]
-    metrics = ["bpb", "speaker_match", *(m for m in METRICS if m not in ("bpb", "speaker_match"))]
-    for system in (system for system in systems if system in results.replies):
-        result, origin = results.replies[system], results.origins[system]
-        rows.append([origin.name])
-        for metric in metrics:
-            if metric not in result.metrics:
-                rows[-1].append("")
-                continue
-            bound = origin.bound and METRICS[metric].statistics == "likelihood"
-            score = Score(result.estimate(metric), METRICS[metric].digits, bound)
-            if metric in base.metrics and plan.comparable(metric, system, reference):
-                gap = result.minus(base, metric)
-                score = replace(score, mark="▼▲"[gap.value > 0] * gap.beyond_noise)
-            rows[-1].append(score)
-    return Table("scores", title, ["System", *(METRICS[m].title for m in metrics)], rows)
+    metrics = list(dict.fromkeys(["bpb", "speaker_match", *METRICS]))
+
+    def with_mark(label: str, metric: str, cell: Cell) -> Cell:
+        if not (isinstance(cell, Score) and metric in results.shared_metrics(label, reference)):
+            return cell
+        gap = results.replies[label].minus(results.replies[reference], metric)
+        return replace(cell, mark="▲" if gap.low > 0 else "▼" if gap.high < 0 else "")
+
+    rows = {
+        label: list(map(partial(with_mark, label), metrics, tables.cells(results, label, metrics)))
+        for label in results.runs(systems)
+        if label in results.replies
+    }
+    columns = ["System", *(METRICS[metric].title for metric in metrics)]
+    return tables.by_system(results, "scores", title, columns, rows, [reference])
 
 
 def by_friends(results: Results, label: str, baseline: str) -> dict[str, tuple[int, Difference]]:
@@ -55,22 +51,18 @@ def by_shots(
     The baseline has as many shots, if it was measured so, and else all.
     """
     found, known = {}, results.replies
-    for shots, end in [*((str(n), f"@{n}shots") for n in plan.SHOTS), ("all", "")]:
-        if system + end in known:
-            other = baseline + end if baseline + end in known else baseline
-            found[shots] = system + end, other, known[system + end].gain(known[other], "bpb")
+    for shots in (*map(str, tables.SHOTS), "all"):
+        ours, theirs = (
+            label if shots == "all" else str(Condition.parse(label).under(f"{shots}shots"))
+            for label in (system, baseline)
+        )
+        if ours in known:
+            other = theirs if theirs in known else baseline
+            found[shots] = ours, other, known[ours].gain(known[other], "bpb")
     return found
 
 
 def training_log(corpus: str, system: str) -> list[dict[str, float]]:
     """That of the latest run in the workspace, else the bundled one. Empty if none is kept."""
-    for folder in (*run_folders(corpus, system)[:1], workspace.BUNDLED / corpus / system):
-        if log := read_log(folder):
-            return log
-    return []
-
-
-def read_log(folder: Path) -> list[dict[str, float]]:
-    with suppress(OSError, ValueError):
-        return list(map(json.loads, (folder / LOG).read_bytes().splitlines()))
-    return []
+    logs = (run.log() for run in (*own_runs(corpus, system)[:1], Run(corpus, system)))
+    return next(filter(None, logs), [])

@@ -13,11 +13,23 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import NoReturn
 
-from core import workspace
-from core.cli import app, corpora, download, evaluation, importing, results, studies, systems
+from core import VERSION, workspace
+from core.cli import (
+    app,
+    corpora,
+    download,
+    evaluation,
+    importing,
+    results,
+    studies,
+    systems,
+    training,
+)
 from core.cli.command import Commands
 from core.errors import UserError
 from core.workspace import locks, privacy
+
+_MODULES = (app, training, systems, download, evaluation, results, corpora, importing, studies)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -31,9 +43,10 @@ def parser() -> argparse.ArgumentParser:
         description="Make a conversation model talk like a newcomer, from ten of their replies "
         "and from their friends.",
     )
+    top.add_argument("--version", action="version", version=f"friendshot {VERSION}")
     top.set_defaults(uses_corpus=False)
     commands = Commands(top)
-    for module in (app, systems, download, evaluation, results, corpora, importing, studies):
+    for module in _MODULES:
         module.add_commands(commands)
     return top
 

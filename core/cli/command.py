@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 
 _SHARED: dict[str, dict] = {
     "corpus": {"default": "chitchat", "help": "chitchat (default), plays, synthetic or yours"},
-    "system": {"default": "pcm-ta", "type": str.lower, "help": "default: pcm-ta"},
+    "system": {
+        "default": "pcm-ta",
+        "type": str.lower,
+        "help": "an id (default: pcm-ta), or ID:RUN with a run's tag or number",
+    },
     "device": {"default": "auto", "choices": ["auto", "cpu", "cuda", "mps"]},
     "friends": {
         "default": "real",
-        "choices": ["real", "strangers", "none"],
-        "help": "strangers and none are controls",
+        "choices": ["real", "strangers", "community", "earlier", "none"],
+        "help": "all but real are controls",
     },
     "set": {
         "action": "append",

@@ -11,7 +11,7 @@ from core.cli.command import Commands, Report
 from core.errors import UserError
 
 if TYPE_CHECKING:
-    from core.evaluation.store import Results
+    from core.evaluation.results import Results
 
 _CURVE = ["hidden", "c", "speakers", "value", "low", "high"]
 
@@ -19,14 +19,19 @@ _CURVE = ["hidden", "c", "speakers", "value", "low", "high"]
 def add_commands(commands: Commands) -> None:
     sub = commands.add("results", results, "show stored scores as tables", "corpus", "tables")
     sub.add_argument(
-        "--compare", nargs=2, type=str.lower, metavar="S[@CONTROL]", help="a paired test of two"
+        "--compare",
+        nargs=2,
+        type=str.lower,
+        metavar="S[:RUN][@CONTROL]",
+        help="a paired test of two",
     )
 
 
 def results(args: Namespace) -> Report:
-    from core.evaluation import store
+    from core.evaluation.results import Results, load
+    from core.systems.condition import Condition
 
-    found = store.load(args.corpus)
+    found = load(args.corpus)
     if not found.replies:
         raise UserError(
             f"There are no results on {found.corpus}. Make them with "
@@ -34,13 +39,16 @@ def results(args: Namespace) -> Report:
         )
     if not args.compare:
         return all_tables(found, args.tables)
-    for label in args.compare:
-        if label not in found.replies:
-            known = ", ".join(sorted(found.replies))
+    pair = Results(found.corpus)
+    for asked in map(Condition.parse, args.compare):
+        label, key = str(asked), found.find(str(asked))
+        if key not in found.replies:
+            known = ", ".join(found.labels())
             raise UserError(f"There is no result for {label[:80]!r}. Choose from: {known}.")
-    found.replies = {label: found.replies[label] for label in args.compare}
-    found.gamma = {label: table for label, table in found.gamma.items() if label in args.compare}
-    return side_by_side(found, "test")
+        pair.replies[label], pair.origins[str(asked.plain)] = found.replies[key], found.origin(key)
+        if key in found.gamma:
+            pair.gamma[label] = found.gamma[key]
+    return side_by_side(pair, "test")
 
 
 def all_tables(found: Results, folder: Path | None) -> Report:
@@ -59,23 +67,21 @@ def all_tables(found: Results, folder: Path | None) -> Report:
 
 def side_by_side(found: Results, split: str) -> Report:
     """One label's scores, or two labels' and their paired test."""
-    from core.evaluation import plan, tables
+    from core.evaluation import tables
 
-    table = tables.comparison(found.replies, f"{_title(found, split)}, with 95% intervals")
-    data = _data(found, listed=True)
-    first, *others = found.replies.values()
-    for other in others:
-        shared = (
-            metric
-            for metric in first.metrics
-            if metric in other.metrics and plan.comparable(metric, *found.replies)
-        )
-        data["difference"] = {metric: asdict(first.minus(other, metric)) for metric in shared}
-    lines = [table.text()]
+    labels, data = list(found.replies), _data(found, listed=True)
+    title = f"{_title(found, split)}, with 95% intervals"
+    lines = [tables.comparison(found, labels, title).text()]
+    if len(labels) == 2:
+        first, second = found.replies.values()
+        metrics = found.shared_metrics(*labels)
+        data["difference"] = {metric: asdict(first.minus(second, metric)) for metric in metrics}
+        if (same := first.same_replies(second)) is not None:
+            data["same_replies"] = same
     for label, gamma in data["gamma"].items():
         lines.append(f"{label}: " + ", ".join(f"γ-{c} {share:.3f}" for c, share in gamma.items()))
     for label in found.replies:
-        if found.origins[label.partition("@")[0]].bound:
+        if found.origin(label).bound:
             lines.append(f"{label}: ppl and bpb are upper bounds.")
     return Report("\n".join(lines), data)
 
@@ -86,9 +92,10 @@ def _title(found: Results, split: str) -> str:
 
 def _sources(found: Results) -> str:
     groups: dict[str, list[str]] = {}
-    for system, origin in found.origins.items():
-        where = "Evaluated in your workspace" if system in found.own else "Bundled"
-        groups.setdefault(f"{where}, {origin.preset} preset", []).append(system)
+    for run in (run for run in found.labels() if run in found.origins):
+        where = "Evaluated in your workspace" if run in found.own else "Bundled"
+        preset = found.origins[run].preset
+        groups.setdefault(f"{where}, {preset} preset" if preset else where, []).append(run)
     if len(groups) == 1:
         return f"{next(iter(groups))}."
     return "\n".join(f"{group}: {', '.join(systems)}" for group, systems in groups.items())
@@ -96,15 +103,17 @@ def _sources(found: Results) -> str:
 
 def _data(found: Results, listed: bool = False) -> dict[str, Any]:
     """Unless all are to be `listed` as systems, those with only likelihoods stand apart."""
-    from core.evaluation import plan, tables
+    from core.evaluation import tables
+    from core.systems import recipes
+    from core.systems.condition import Condition
+    from core.systems.recipe import PAST_THE_PAPER
 
     data: dict[str, Any] = {"corpus": found.corpus, "systems": {}, "controls": {}}
-    order = [*plan.SYSTEMS, *found.origins]
-    for label in sorted(sorted(found.replies), key=lambda s: order.index(s.partition("@")[0])):
+    for label in found.labels():
         result = found.replies[label]
         scores = {metric: asdict(result.estimate(metric)) for metric in result.metrics}
-        system, _, control = label.partition("@")
-        headline = system in plan.BEYOND and control in ("", *plan.CONTROLS)
+        condition = Condition.parse(label)
+        headline = condition.system in recipes.listed(PAST_THE_PAPER) and condition.shots is None
         data["systems" if listed or headline or result.whole else "controls"][label] = scores
         if "longest_run" in result.statistics:
             data.setdefault("longest_run", {})[label] = result.longest_run
@@ -119,5 +128,8 @@ def _data(found: Results, listed: bool = False) -> dict[str, Any]:
     data["gamma_curves"] = {
         label: table.select(_CURVE).to_pylist() for label, table in measured.items()
     }
-    data["checkpoints"] = {system: asdict(origin) for system, origin in found.origins.items()}
+    data["checkpoints"] = {
+        run: {**asdict(origin), "signature": origin.signature}
+        for run, origin in found.origins.items()
+    }
     return data

@@ -1,4 +1,4 @@
-"""The commands that train and use systems."""
+"""The commands that use a system, and that ship one."""
 
 from __future__ import annotations
 
@@ -9,25 +9,17 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from core.cli.command import Commands, Report
-from core.errors import Stopped
+from core.errors import UserError
 
 if TYPE_CHECKING:
     from core.data.corpus import Corpus
-    from core.systems.attribution import Attribution
+    from core.systems.persona import Attribution, Share
     from core.systems.system import System
 
 log = logging.getLogger("friendshot")
 
 
 def add_commands(commands: Commands) -> None:
-    sub = commands.add(
-        "train", train, "train a system, and its start", "corpus", "system", "device", "set"
-    )
-    sub.add_argument("--preset", choices=["tiny", "demo", "paper"], help="default: demo")
-    sub.add_argument("--steps", type=int, help="default: the preset's")
-    sub.add_argument("--seed", type=int, help="default: 0")
-    sub.add_argument("--resume", action="store_true", help="go on with the latest run")
-
     sub = commands.add(
         "reply", reply, "reply as a newcomer would", "corpus", "system", "device", "friends"
     )
@@ -54,38 +46,7 @@ def add_commands(commands: Commands) -> None:
 
     sub = commands.add("bundle", bundle, "copy a run to checkpoints/", "corpus", "system")
     sub.add_argument("--results", action="store_true", help="copy the corpus's results instead")
-
-
-def train(args: Namespace) -> Report | None:
-    from core.importing.sources import load_corpus
-    from core.learning.cluster import join
-    from core.learning.config import configure, parse_setting
-    from core.learning.device import pick_device, tune_process
-    from core.learning.objectives import Objective
-    from core.systems import training
-    from core.systems.recipes import recipe
-
-    length = (recipe(args.system).objective or Objective).steps
-    flags = {"preset": args.preset, length: args.steps, "seed": args.seed}
-    changes = {name: value for name, value in flags.items() if value is not None}
-    changes |= map(parse_setting, args.set)
-    configure(changes)  # a mistake should not have to wait for a download
-    tune_process()
-    with join(pick_device(args.device)) as cluster:
-        if not cluster.leads:
-            log.setLevel(logging.WARNING)
-        corpus = load_corpus(args.corpus)
-        try:
-            folder, card = training.train(corpus, args.system, changes, cluster, args.resume)
-        except Stopped as stop:
-            raise Stopped(f"{stop} Add --resume to the same command to go on.") from None
-    text = f"Trained {card.system} on {card.corpus}: {folder}\n"
-    text += f"Validation loss {card.validation_loss:.4f} nats per token"
-    if card.step:
-        text += f", with the weights of step {card.step}"
-    if card.inner_steps:
-        text += f". Adaptation: alpha {card.alpha}, steps {card.inner_steps}"
-    return Report(text + ".", {"folder": str(folder), **asdict(card)}) if cluster.leads else None
+    sub.add_argument("--private", action="store_true", help="allow a corpus that is not built in")
 
 
 def reply(args: Namespace) -> Report:
@@ -111,7 +72,6 @@ def reply(args: Namespace) -> Report:
 
 
 def _sources(corpus: Corpus, found: Attribution) -> str:
-    from core.systems.attribution import Share
 
     def source(share: Share) -> str:
         who = f" {corpus.handle(share.speaker)}" if share.speaker else ""
@@ -122,16 +82,27 @@ def _sources(corpus: Corpus, found: Attribution) -> str:
 
 
 def bundle(args: Namespace) -> Report:
-    from core.evaluation import plan, store
-    from core.importing.sources import load_corpus
+    from core.evaluation import plan, results
+    from core.importing.sources import BUILT_IN, load_corpus
     from core.systems import loading
 
     corpus = load_corpus(args.corpus)
-    if args.results:
-        dial = filter(store.has_own, plan.DIAL if corpus.name == plan.DIAL_OF else ())
-        folder, *_ = [store.bundle(name) for name in (corpus.name, *dial)]
+    if not (corpus.name in (*BUILT_IN, *plan.DIAL) or args.private):
+        raise UserError(
+            f"{corpus.name} is not a built-in corpus. A checkpoint holds its words, results hold "
+            "replies made from it, and git tracks checkpoints/. Add --private if you mean it."
+        )
+    if not args.results:
+        folder = loading.bundle(corpus, args.system).folder
+    elif bundled := results.bundle(corpus.name):
+        folder = bundled
+        for name in plan.DIAL if corpus.name == plan.DIAL_OF else ():
+            results.bundle(name)
     else:
-        folder = loading.bundle(corpus, args.system)
+        raise UserError(
+            f"The workspace has no results of the default runs on {corpus.name}. "
+            f"Make them with `friendshot reproduce --corpus {corpus.name}`."
+        )
     return Report(f"Wrote {folder}", {"folder": str(folder)})
 
 

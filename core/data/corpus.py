@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import networkx as nx
 
 MAX_CHARACTERS = 100_000  # in one message; a model reads only `max_tokens` of it
-Friends = Literal["real", "strangers", "none"]
+Friends = Literal["real", "strangers", "community", "earlier", "none"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class Newcomer:
 
     support: tuple[Pair, ...] = ()
     friends: tuple[str, ...] = ()  # ids of training speakers
+    hidden: tuple[str, ...] = ()  # training speakers who may not count as friends of friends
+    until: int | None = None  # a memory reads only the corpus's messages before this row
 
 
 @dataclass(frozen=True)
@@ -118,17 +120,19 @@ class Corpus:
         """The speaker's friends among the training speakers."""
         return tuple(self.speakers[n] for n in self.graph.friends(self.number(speaker)))
 
-    def strangers(self, speaker: str) -> tuple[str, ...]:
-        """The control for `friends`: as many others, each about as well connected."""
+    def strangers(self, speaker: str, in_community: bool = False) -> tuple[str, ...]:
+        """The control for `friends`: as many others, each about as well connected.
+
+        The speaker's own community may have fewer to offer.
+        """
         number = self.number(speaker)
         rng = np.random.default_rng(stable_hash(self.speakers[number]))
         friends = self.graph.friends(number)
-        found: list[int] = []
-        for friend in friends:
-            other = self.graph.stranger(friend, np.array([number, *friends, *found]), rng)
-            if other is not None:
-                found.append(other)
-        return tuple(self.speakers[n] for n in found)
+        avoid = np.append(friends, number)
+        if in_community:
+            communities = self.graph.communities
+            avoid = np.append(avoid, np.flatnonzero(communities != communities[number]))
+        return tuple(self.speakers[n] for n in self.graph.strangers(friends, avoid, rng))
 
     def history(self, speaker: str, limit: int | None = None) -> tuple[Pair, ...]:
         """The speaker's pairs, earliest first, without any that are held out."""
@@ -144,11 +148,19 @@ class Corpus:
         """What a system may know of a speaker: their earliest replies and their friends."""
         if shots is not None and shots < 0:
             raise UserError("The number of shots can't be negative.")
-        choices = {"real": self.friends, "strangers": self.strangers, "none": lambda _: ()}
-        if friends not in choices:
+        if friends not in (choices := get_args(Friends)):
             raise UserError(f"friends must be one of {', '.join(choices)}, not {friends!r}.")
         support = self.history(speaker, self.shots if shots is None else shots)
-        return Newcomer(support, choices[friends](speaker))
+        if friends == "none":
+            return Newcomer(support)
+        if friends == "strangers":
+            return Newcomer(support, self.strangers(speaker))
+        if friends == "community":
+            return Newcomer(support, self.strangers(speaker, True), hidden=self.friends(speaker))
+        if friends == "earlier":  # messages are stored in time order
+            replies = self.pairs.response[self.rows(speaker)[: len(support)]]
+            return Newcomer(support, self.friends(speaker), until=int(replies.max(initial=0)))
+        return Newcomer(support, self.friends(speaker))
 
     def network(self) -> "nx.Graph[str]":
         """The whole social graph. Nodes are speaker ids, with `handle` and `role`."""

@@ -1,11 +1,14 @@
 """What each training step sees. A pure function of seed and step, so resuming needs no state."""
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from core.data.corpus import Corpus
 from core.data.graph import FAN_OUT, Neighbourhood
+from core.data.memories import Archive
 from core.data.split import Ints
 from core.data.tokenizer import Example
 from core.data.tokens import TrainingTokens
@@ -15,6 +18,8 @@ if TYPE_CHECKING:  # scikit-learn takes a second to import
     from core.data.retrieval import Retriever
 
 _WINDOW = 8  # an episode spans at most 8 K consecutive replies
+_PLENTY = 4  # a reserved episode comes out of 4 K replies or more, so a start keeps half of them
+_FRIENDLESS = 0.1  # of a start's pairs, or the model would be lost with a newcomer who has none
 
 
 @dataclass(frozen=True)
@@ -29,13 +34,51 @@ class Episode:
     cold: bool  # start from a newcomer's blank vector, not from the speaker's trained one
 
 
+@dataclass(frozen=True)
+class Author:
+    """Who wrote a pair of a plain batch. The fields are an episode's."""
+
+    speaker: int
+    neighbourhood: Neighbourhood
+    negatives: Ints
+    cold: bool
+
+
+def reserve(corpus: Corpus, share: float) -> Ints:
+    """[episodes, 2, K]: the pairs that every start leaves out, at most that share of all.
+
+    As for a newcomer, the sets are the two ends of a stretch of one speaker's replies. No speaker
+    gives a second stretch until all have given one. The run's seed has no say.
+    """
+    shots, found = corpus.shots, []
+    rng = np.random.default_rng(0)
+    for speaker in range(len(corpus.training_speakers)):
+        rows = np.arange(*corpus.starts[speaker : speaker + 2])
+        if count := len(rows) // (_PLENTY * shots):
+            turns = rng.permutation(count) + rng.random()
+            for turn, stretch in zip(turns, np.array_split(rows, count), strict=True):
+                found.append((turn, [stretch[:shots], stretch[-shots:]]))
+    found.sort(key=lambda each: each[0])
+    wanted = int(share * corpus.training_pairs) // (2 * shots)
+    return np.array([sets for _, sets in found[:wanted]], np.int64).reshape(-1, 2, shots)
+
+
 class Sampler:
+    """Episodes come from the reserved pairs and plain batches from the rest, if any is reserved."""
+
     def __init__(
-        self, tokens: TrainingTokens, seed: int, retriever: "Retriever | None" = None
+        self,
+        tokens: TrainingTokens,
+        seed: int,
+        retriever: "Retriever | None" = None,
+        reserved_share: float = 0.0,
     ) -> None:
         self.tokens, self._retriever = tokens, retriever
         self._corpus = corpus = tokens.corpus
         self._seed = seed
+        self._reserved = reserve(corpus, reserved_share)
+        self._plain = np.setdiff1d(np.arange(corpus.training_pairs), self._reserved)
+        self._with_retrieved = lru_cache(4096)(self._retrieve)
         counts = np.diff(corpus.starts)[: len(corpus.training_speakers)]
         # A square root: even odds would repeat quiet speakers' few replies until they are learnt
         # by heart, and odds by activity would show little but the hubs.
@@ -47,27 +90,57 @@ class Sampler:
                 "Import it again with a lower --shots."
             )
 
+    @cached_property
+    def archive(self) -> Archive:
+        return Archive(self.tokens)
+
     def pairs(self, step: int, count: int) -> list[Example]:
-        """The next pairs of a pass over all training pairs, shuffled anew each time."""
-        size = self._corpus.training_pairs
+        """The next pairs of a pass over all that are not reserved, shuffled anew each time."""
+        return self.tokens.examples(self._rows(step, count))
+
+    def authored(
+        self, step: int, count: int, negatives: int, cold_share: float
+    ) -> tuple[list[Example], list[Author]]:
+        """The same pairs, and for each what a model with speaker vectors is told of its author."""
+        corpus, rows = self._corpus, self._rows(step, count)
+        rng = np.random.default_rng([self._seed, 3, step])
+        speakers = corpus.pairs.speaker[rows].tolist()
+        few = (FAN_OUT[0] ** rng.random(len(rows))).round().astype(int)
+        few *= rng.random(len(rows)) >= _FRIENDLESS
+        around = [corpus.graph.sample(s, n, rng) for s, n in zip(speakers, few, strict=True)]
+        others = rng.integers(len(corpus.training_speakers), size=(len(rows), negatives))
+        cold = (rng.random(len(rows)) < cold_share).tolist()
+        examples = self.tokens.examples(rows)
+        if self._retriever:
+            for n in np.flatnonzero(few):
+                theirs = self._with_retrieved(speakers[n])
+                examples[n] = theirs[rows[n] - corpus.starts[speakers[n]]]
+        return examples, list(map(Author, speakers, around, others, cold))
+
+    def _retrieve(self, speaker: int) -> list[Example]:
+        """All of a speaker's pairs at once, as a search for each would take longer than a step."""
+        assert self._retriever
+        corpus = self._corpus
+        examples = self.tokens.examples(np.arange(*corpus.starts[speaker : speaker + 2]))
+        friends = corpus.graph.around(corpus.graph.friends(speaker)).friends
+        return self._retriever(examples, friends, speaker)
+
+    def _rows(self, step: int, count: int) -> Ints:
+        size = len(self._plain)
         count = min(count, size)
         epoch, batch = divmod(step, size // count)
         if epoch != self._epoch:
             self._epoch = epoch
-            self._order = np.random.default_rng([self._seed, 0, epoch]).permutation(size)
-        return self.tokens.examples(self._order[batch * count : (batch + 1) * count])
+            self._order = np.random.default_rng([self._seed, 0, epoch]).permutation(self._plain)
+        return self._order[batch * count : (batch + 1) * count]
 
     def episode(self, step: int, slot: int, negatives: int, cold_share: float) -> Episode:
         """Each slot of a batch has its own stream, so a rank draws its share and no more."""
-        corpus, shots = self._corpus, self._corpus.shots
+        corpus = self._corpus
         rng = np.random.default_rng([self._seed, 1, step, slot])
-        speaker = int(np.searchsorted(self._odds, rng.random() * self._odds[-1], side="right"))
-
-        # As for a newcomer, both sets are runs of consecutive replies with a gap between them.
-        first, end = corpus.starts[speaker : speaker + 2]
-        span = rng.integers(2 * shots, min(end - first, _WINDOW * shots) + 1)
-        window = rng.integers(first, end - span + 1) + np.arange(span)
-        support, query = rng.permutation([window[:shots], window[-shots:]])
+        sets = rng.choice(self._reserved) if len(self._reserved) else self._any_sets(rng)
+        support, query = rng.permutation(sets)
+        speaker = int(corpus.pairs.speaker[support[0]])
 
         # Newcomers have few friends, so a cold episode keeps 1 to 25 of them, mostly few.
         cold = bool(rng.random() < cold_share)
@@ -80,3 +153,12 @@ class Sampler:
 
         others = rng.integers(len(corpus.training_speakers), size=negatives)
         return Episode(speaker, examples(support), examples(query), around, others, cold)
+
+    def _any_sets(self, rng: np.random.Generator) -> Ints:
+        """As for a newcomer, both are runs of consecutive replies with a gap between them."""
+        corpus, shots = self._corpus, self._corpus.shots
+        speaker = int(np.searchsorted(self._odds, rng.random() * self._odds[-1], side="right"))
+        first, end = corpus.starts[speaker : speaker + 2]
+        span = rng.integers(2 * shots, min(end - first, _WINDOW * shots) + 1)
+        window = rng.integers(first, end - span + 1) + np.arange(span)
+        return np.stack([window[:shots], window[-shots:]])

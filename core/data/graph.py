@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from core.data.split import Ints
 
-FAN_OUT = (25, 10)
+FAN_OUT = (25, 10)  # friends, and friends of each, in a sample: as in GraphSAGE
+_HUB = 200  # friends; beyond that, one search finds the strangers for all friends of a degree
 
 
 @dataclass(frozen=True)
@@ -53,18 +55,45 @@ class Graph:
         second = (_some(self.friends(friend), FAN_OUT[1] + 1, rng) for friend in friends)
         return Neighbourhood(friends, tuple(s[s != speaker][: FAN_OUT[1]] for s in second))
 
-    def around(self, friends: Sequence[int] | Ints) -> Neighbourhood:
-        """A newcomer's sample. It is fixed, and dropping one friend leaves the others' alone."""
+    def around(self, friends: Sequence[int] | Ints, hidden: Sequence[int] = ()) -> Neighbourhood:
+        """A newcomer's sample. It is fixed, and dropping one friend leaves the others' alone.
+
+        The `hidden` speakers are kept out of the second hop.
+        """
         first = _some(np.unique(np.array(friends, np.int64)), FAN_OUT[0], np.random.default_rng(0))
-        second = (_some(self.friends(f), FAN_OUT[1], np.random.default_rng(f)) for f in first)
+        theirs = {f: self.friends(f)[~np.isin(self.friends(f), hidden)] for f in first}
+        second = (_some(theirs[f], FAN_OUT[1], np.random.default_rng(f)) for f in first)
         return Neighbourhood(first, tuple(second))
 
+    @cached_property
+    def communities(self) -> Ints:
+        """Each speaker's, by Louvain's method. 0 is the largest, and -1 is for the friendless."""
+        import networkx as nx
+
+        graph: nx.Graph[int] = nx.Graph(self.edges.tolist())
+        found = nx.community.louvain_communities(graph, seed=0) if len(self.edges) else []
+        numbers = np.full(len(self._starts) - 1, -1)
+        for number, members in enumerate(sorted(found, key=len, reverse=True)):
+            numbers[list(members)] = number
+        return numbers
+
+    def strangers(self, friends: Ints, avoid: Ints, rng: np.random.Generator) -> list[int]:
+        """For each friend, a training speaker outside `avoid` who has about as many friends."""
+        free = ~np.isin(np.arange(len(self.degree)), avoid)
+        degrees, counts = self.degree[friends], np.ones_like(friends)
+        if len(friends) > _HUB:
+            degrees, counts = np.unique(degrees, return_counts=True)
+        found: list[int] = []
+        for degree, count in zip(degrees, counts, strict=True):
+            distance = np.abs(self.degree - degree) + rng.random(len(free))
+            nearest = np.argpartition(np.where(free, distance, np.inf), count - 1)[:count]
+            found += nearest[free[nearest]].tolist()
+            free[nearest] = False
+        return found
+
     def stranger(self, like: int, avoid: Ints, rng: np.random.Generator) -> int | None:
-        """A training speaker outside `avoid` with about as many friends as `like` has."""
-        distance = np.abs(self.degree - self.degree[like]) + rng.random(len(self.degree))
-        distance[avoid[avoid < len(distance)]] = np.inf
-        nearest = int(distance.argmin())
-        return nearest if np.isfinite(distance[nearest]) else None
+        """`strangers` for one speaker, if there is any."""
+        return next(iter(self.strangers(np.array([like]), avoid, rng)), None)
 
 
 def _some(items: Ints, count: int, rng: np.random.Generator) -> Ints:

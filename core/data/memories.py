@@ -87,15 +87,22 @@ class Archive:
         self._counts = self._count(np.arange(self._corpus.training_pairs))
 
     def memories(
-        self, support: Sequence[Example], around: Neighbourhood, speaker: int | None = None
+        self,
+        support: Sequence[Example],
+        around: Neighbourhood,
+        speaker: int | None = None,
+        until: int | None = None,
     ) -> Memories:
-        """`speaker` is the training speaker who poses as a newcomer, if one does."""
+        """`speaker` is the training speaker who poses as a newcomer, if one does.
+
+        Others' messages from the row `until` on are not read.
+        """
         second = np.concatenate([np.zeros(0, np.int64), *around.second])
         second, ties = np.unique(second[~np.isin(second, around.friends)], return_counts=True)
         second = second[np.argsort(-ties, kind="stable")[:_MOST_SECOND]]
         groups = {FRIEND: around.friends, SECOND: second}
         theirs = [
-            self._replies(other, speaker)[-(_REPLIES[kind] // len(others)) :]
+            self._replies(other, speaker, until)[-(_REPLIES[kind] // len(others)) :]
             for kind, others in groups.items()
             for other in others
         ]
@@ -125,10 +132,11 @@ class Archive:
         corpus = self._corpus
         return corpus.speakers[memories.speakers[author]], corpus.texts(np.array([row]))[0]
 
-    def _replies(self, author: int, speaker: int | None = None) -> Ints:
+    def _replies(self, author: int, speaker: int | None, until: int | None) -> Ints:
         """Message rows. No reply answers a newcomer, so none may answer one who poses as one."""
         pairs, span = self._corpus.pairs, slice(*self._corpus.starts[author : author + 2])
-        return pairs.response[span][pairs.addressee[span] != speaker]
+        rows = pairs.response[span][pairs.addressee[span] != speaker]
+        return rows if until is None else rows[rows < until]
 
     def _count(self, pairs: Ints) -> Ints:
         tokens, _ = self._tokens.joined(self._corpus.pairs.response[pairs])

@@ -37,7 +37,7 @@ class PretrainedTokenizer(Tokenizer):
         texts = self._bpe.decode_batch([[n] for n in range(self.size)], skip_special_tokens=True)
         self.breaks = [n for n, text in enumerate(texts) if "\n" in text]
         silent = [n for n, text in enumerate(texts) if not text]
-        self.unsaid = [n for n in (*silent, *self.breaks) if n != self.end]
+        self.banned = [n for n in (*silent, *self.breaks) if n != self.end]
 
     def exactly(self, text: str) -> Ints:
         return np.array(self._bpe.encode(text, add_special_tokens=False).ids, np.int64)

@@ -14,14 +14,14 @@ from core.data.handles import stable_hash
 from core.data.split import Ints
 from core.evaluation.bootstrap import Floats, estimate
 from core.evaluation.metrics import means, ratio
-from core.systems.system import System
+from core.systems.model_system import ModelSystem
 
 MARGINS = np.arange(21) / 20  # c
 COSINES = np.linspace(-1, 1, 41)  # the edges of a histogram's bins
 _MOST_SPEAKERS = 3000  # in a map, or in γ's row for training speakers
 
 
-def gamma(system: System, speakers: Sequence[str], shots: int | None = None) -> pa.Table:
+def gamma(system: ModelSystem, speakers: Sequence[str], shots: int | None = None) -> pa.Table:
     """A row for each c, with and without the compared friend hidden from the aggregator.
 
     `speakers` are all newcomers, who get `shots` replies, or all training speakers.
@@ -87,7 +87,7 @@ def some_training_speakers(corpus: Corpus) -> Sequence[str]:
     return corpus.training_speakers[:: 1 + len(corpus.training_speakers) // _MOST_SPEAKERS]
 
 
-def projection(system: System) -> pa.Table:
+def projection(system: ModelSystem) -> pa.Table:
     """Training speakers and test newcomers, laid out by UMAP."""
     corpus = system.corpus
     trained = some_training_speakers(corpus)
@@ -115,7 +115,7 @@ def _umap(points: Floats) -> Floats:
     return laid_out
 
 
-def _training_embeddings(system: System, speakers: Sequence[str]) -> Floats:
+def _training_embeddings(system: ModelSystem, speakers: Sequence[str]) -> Floats:
     return _unit(system.embeddings(speakers))
 
 

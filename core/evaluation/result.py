@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +30,7 @@ class Result:
     @property
     def whole(self) -> bool:
         """False if only likelihoods were measured."""
-        return len(self.metrics) == len(METRICS)
+        return "length" in self.statistics
 
     @property
     def newcomers(self) -> int:
@@ -50,8 +50,33 @@ class Result:
         """The score without its interval, which takes no resampling."""
         return float(METRICS[metric].score(self.statistics[METRICS[metric].statistics].sum(0)))
 
+    def bits_per_byte(self, row: int) -> float | None:
+        """Of one real reply, if the system has a likelihood."""
+        if "likelihood" not in self.statistics:
+            return None
+        return float(METRICS["bpb"].score(self.statistics["likelihood"][row]))
+
     def estimate(self, metric: str) -> Estimate:
         return estimate(METRICS[metric].score, self._by_speaker(metric))
+
+    def beside(self, other: "Result") -> "Result":
+        """Without the replies that the other was not measured on, as a paired test needs.
+
+        A slow system's speaker match counts only some of each speaker's replies.
+        """
+        if not np.array_equal(self.speakers, other.speakers):
+            raise UserError("Those results are for different newcomers. Evaluate both again.")
+        if not all("speaker_match" in result.statistics for result in (self, other)):
+            return self
+        counted = other.statistics["speaker_match"][..., 1:]
+        shared = {"speaker_match": self.statistics["speaker_match"] * counted}
+        return replace(self, statistics={**self.statistics, **shared})
+
+    def same_replies(self, other: "Result") -> int | None:
+        """To how many queries both gave the very same first reply, if both are stored."""
+        if not (all(self.written) and all(other.written)):
+            return None
+        return sum(a[0] == b[0] for a, b in zip(self.written, other.written, strict=True))
 
     def minus(self, other: "Result", metric: str) -> Difference:
         return difference(METRICS[metric].score, *self._paired(other, metric))
@@ -64,9 +89,8 @@ class Result:
         return Difference(value, low, high, nats.p)
 
     def _paired(self, other: "Result", metric: str) -> tuple[Floats, Floats]:
-        if not np.array_equal(self.speakers, other.speakers):
-            raise UserError("Those results are for different newcomers. Evaluate both again.")
-        return self._by_speaker(metric), other._by_speaker(metric)
+        first, second = self.beside(other), other.beside(self)
+        return first._by_speaker(metric), second._by_speaker(metric)
 
     def _by_speaker(self, metric: str) -> Floats:
         starts = np.flatnonzero(np.append(True, self.speakers[1:] != self.speakers[:-1]))

@@ -1,6 +1,6 @@
 """Runs a system on some newcomers, and gathers the statistics of every metric."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, islice
@@ -11,30 +11,41 @@ from core.data.corpus import Corpus, Friends, Newcomer, Pair
 from core.evaluation import overlap, style
 from core.evaluation.bootstrap import Floats
 from core.evaluation.metrics import means
-from core.evaluation.plan import reply_seed
+from core.evaluation.plan import evaluation_settings, reply_seed
 from core.evaluation.result import Result
 from core.evaluation.store import Origin
 from core.evaluation.words import Ngram, Words, slide, words
 from core.evaluation.workers import each_persona
 from core.systems.persona import Persona, Score
+from core.systems.recipes import budget
 from core.systems.system import System
 
 Replies = tuple[str, ...]  # to one query
+Write = Callable[[int, Persona], list[Replies]]  # from a newcomer's number and persona
 
-SEEDS = 3  # replies sampled for each query
-_RIVALS = 9
-# A pretrained model's every pass costs fifty of a small one's, so it gets fewer.
-_LM_SEEDS = 1
-_LM_MATCHED = 1  # of a speaker's replies, as each is read ten times
+_RIVALS = 9  # in speaker match, so that chance is a tenth
 
 
 def origin(system: System) -> Origin:
-    card, recipe = system.card, system.recipe
-    parameters = card.parameters + system._model.backbone.frozen
-    weights = card.fingerprint, card.digest, card.config.preset, parameters
-    tuned = card.alpha, card.inner_steps, recipe.backbone.bound, card.habits, card.sharpness
-    fields = card.system, recipe.name, *weights, *tuned, card.phrases
-    return Origin(*fields)
+    card, how, settings = system.card, system.recipe, system.card.config
+    small = f"bpe-{settings['vocabulary']}" if settings else ""
+    return Origin(
+        system=card.system,
+        name=how.name,
+        fingerprint=card.fingerprint,
+        digest=card.digest,
+        alpha=card.alpha,
+        inner_steps=card.inner_steps,
+        processors=card.processors,
+        evaluation=str(evaluation_settings(card.system)),
+        preset=settings.get("preset", ""),
+        settings={"preset": settings["preset"], **budget(card.system, settings)}
+        if settings
+        else {},
+        parameters=system.parameters,
+        tokenizer=how.language_model(settings) or small,
+        bound=how.bound,
+    )
 
 
 def likelihood(
@@ -48,36 +59,47 @@ def likelihood(
     newcomers = [corpus.newcomer(speaker, shots=shots, friends=friends) for speaker in speakers]
     held_out = [corpus.held_out(speaker) for speaker in speakers]
     scores = each_persona(system, newcomers, partial(_score, held_out))
-    return _result(corpus, speakers, scores)
+    return _result(corpus, speakers, {"likelihood": _likelihoods(scores)})
 
 
 def measure(system: System, speakers: Sequence[str], friends: Friends = "real") -> Result:
-    """Every metric."""
-    corpus = system.corpus
+    """Every metric that the system can have."""
+    corpus, effort = system.corpus, system.recipe.effort
     newcomers = [corpus.newcomer(speaker, friends=friends) for speaker in speakers]
     held_out = [corpus.held_out(speaker) for speaker in speakers]
-    pretrained = system.recipe.backbone.pretrained
-    runs, matched = (_LM_SEEDS, _LM_MATCHED) if pretrained else (SEEDS, corpus.shots)
-    offsets = range(1, min(_RIVALS + 1, len(speakers)))
-    # Where nothing adapts, all personas are one and the same, and need not read others' replies.
-    read = offsets if system.recipe.personal else range(0)
-    examine = partial(_examine, speakers, held_out, read, matched, runs)
+    write = partial(_write, speakers, held_out, effort.sampled_replies)
+    if system.has_likelihood:
+        replies, statistics = _with_likelihoods(system, newcomers, held_out, write)
+    else:
+        replies, statistics = each_persona(system, newcomers, write), {}
+    written = list(chain.from_iterable(replies))
+    statistics |= on_text(corpus, speakers, newcomers, written)
+    if system.recipe.memory:  # it takes a search of all that friends wrote, which only these read
+        statistics["longest_run"] = _longest_runs(corpus, newcomers, held_out, written)
+    result = _result(corpus, speakers, statistics)
+    # A floor's replies are the corpus's own text, which no file of results may hold.
+    return result if system.recipe.writer else replace(result, written=written)
+
+
+def _with_likelihoods(
+    system: System, newcomers: Sequence[Newcomer], held_out: Sequence[Sequence[Pair]], write: Write
+) -> tuple[Sequence[list[Replies]], dict[str, Floats]]:
+    """Each newcomer's replies, and the statistics of likelihood and of speaker match."""
+    matched = system.recipe.effort.matched_replies or system.corpus.shots
+    offsets = range(1, min(_RIVALS + 1, len(newcomers)))
+    # Where all personas are one and the same, they need not read others' replies.
+    read = offsets if system.recipe.adaptation or system.recipe.uses_friends else range(0)
+    examine = partial(_examine, held_out, read, matched, write)
     scores, as_rival, replies = zip(*each_persona(system, newcomers, examine), strict=True)
     # For each speaker, their replies' losses under their own persona and then under the rivals'.
     losses = [np.tile(_nats(own), (len(offsets) + 1, 1)) for own in scores]
     for number, nats in enumerate(map(iter, as_rival)):
         for offset in read:
-            row = losses[(number + offset) % len(speakers)][offset, :matched]
+            row = losses[(number + offset) % len(newcomers)][offset, :matched]
             row[:] = list(islice(nats, len(row)))
-    written = list(chain.from_iterable(replies))
-    result = _result(corpus, speakers, scores)
     counted = np.concatenate([np.arange(len(pairs)) < matched for pairs in held_out])
     match = speaker_match(np.hstack(losses)) * counted[:, None]
-    statistics = {**result.statistics, "speaker_match": match[:, None]}
-    statistics |= on_text(corpus, speakers, newcomers, written)
-    if system.recipe.memory:  # it takes a search of all that friends wrote, which only these read
-        statistics["longest_run"] = _longest_runs(corpus, newcomers, held_out, written)
-    return replace(result, statistics=statistics, written=written)
+    return replies, {"likelihood": _likelihoods(scores), "speaker_match": match[:, None]}
 
 
 def _score(held_out: Sequence[Sequence[Pair]], number: int, persona: Persona) -> list[Score]:
@@ -85,19 +107,16 @@ def _score(held_out: Sequence[Sequence[Pair]], number: int, persona: Persona) ->
 
 
 def _examine(
-    speakers: Sequence[str],
     held_out: Sequence[Sequence[Pair]],
     offsets: range,
     matched: int,
-    runs: int,
+    write: Write,
     number: int,
     persona: Persona,
 ) -> tuple[list[Score], list[float], list[Replies]]:
     """Its own speaker's scores, its losses on those that many places on, and its replies."""
-    own = held_out[number]
-    others = [pair for n in offsets for pair in held_out[(number + n) % len(speakers)][:matched]]
-    nats = _nats(persona.score(others))
-    return persona.score(own), nats, _write(persona, speakers[number], own, runs)
+    others = [pair for n in offsets for pair in held_out[(number + n) % len(held_out)][:matched]]
+    return persona.score(held_out[number]), _nats(persona.score(others)), write(number, persona)
 
 
 def _longest_runs(
@@ -133,17 +152,26 @@ def _nats(scores: Sequence[Score]) -> list[float]:
     return [sum(score.losses) for score in scores]
 
 
-def _result(corpus: Corpus, speakers: Sequence[str], scores: Sequence[Sequence[Score]]) -> Result:
-    rows = [[(sum(s.losses), len(s.losses), s.bytes)] for s in chain.from_iterable(scores)]
-    counts = list(map(len, scores))
+def _likelihoods(scores: Sequence[Sequence[Score]]) -> Floats:
+    return np.array([[(sum(s.losses), len(s.losses), s.bytes)] for s in chain(*scores)])
+
+
+def _result(corpus: Corpus, speakers: Sequence[str], statistics: dict[str, Floats]) -> Result:
+    counts = [len(corpus.rows(speaker, held_out=True)) for speaker in speakers]
     friends = np.repeat([len(corpus.friends(speaker)) for speaker in speakers], counts)
-    statistics = {"likelihood": np.array(rows)}
-    return Result(np.repeat(speakers, counts), friends, statistics, [()] * len(rows))
+    return Result(np.repeat(speakers, counts), friends, statistics, [()] * sum(counts))
 
 
-def _write(persona: Persona, speaker: str, pairs: Sequence[Pair], runs: int) -> list[Replies]:
-    """That many replies to each query."""
-    seeds = [reply_seed(speaker, n) for n in range(runs * len(pairs))]
+def _write(
+    speakers: Sequence[str],
+    held_out: Sequence[Sequence[Pair]],
+    runs: int,
+    number: int,
+    persona: Persona,
+) -> list[Replies]:
+    """That many replies to each of a speaker's queries."""
+    pairs = held_out[number]
+    seeds = [reply_seed(speakers[number], n) for n in range(runs * len(pairs))]
     replies = persona.replies([*pairs] * runs, seeds)
     return [tuple(replies[row :: len(pairs)]) for row in range(len(pairs))]
 

@@ -1,47 +1,60 @@
-"""Evaluations on disk: Parquet files that name the weights which they measured."""
+"""Evaluations on disk: Parquet files, each under the signature of all that its scores depend on."""
 
+import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, get_args
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec import ValidationError, convert
 
 from core import workspace
 from core.errors import UserError
-from core.evaluation.result import Result
-from core.importing.sources import load_corpus, stored_corpora
+from core.evaluation.plan import Kind
+from core.systems.condition import Condition
+from core.workspace import migrations
+from core.workspace.runs import Card
 
-FORMAT = 2  # 1 lacks `habits`, `sharpness` and `phrases`, whose defaults stand in
-Kind = Literal["replies", "gamma", "projection"]
-KINDS: tuple[Kind, ...] = ("replies", "gamma", "projection")
-_KEY = b"friendshot"
+_KEY = b"friendshot"  # of our header in a file's metadata
 
 
 @dataclass(frozen=True)
 class Origin:
-    """As much of a checkpoint's card as a table needs. The weights may be long gone."""
+    """What was scored, and how. It says all that a table needs, as the weights may be long gone."""
 
     system: str
     name: str
     fingerprint: str  # of the corpus
     digest: str  # of the weights
-    preset: str
-    parameters: int
     alpha: float
     inner_steps: int
+    processors: dict[str, float]
+    evaluation: str  # its settings
+    preset: str
+    settings: dict[str, Any]  # those that make up its budget
+    parameters: int
+    tokenizer: str  # perplexities compare only where this is the same
     bound: bool  # its perplexity is an upper bound
-    habits: float = 0.0
-    sharpness: float = 1.0
-    phrases: float = 0.0
+
+    @property
+    def signature(self) -> str:
+        return signature(self, self.evaluation)
+
+
+def signature(scored: Card | Origin, evaluation: str) -> str:
+    """A digest of the weights, their tuned options, the corpus and the evaluation's settings."""
+    options = float(scored.alpha), scored.inner_steps, sorted(scored.processors.items())
+    parts = scored.system, scored.fingerprint, scored.digest, options, evaluation
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]
 
 
 @dataclass(frozen=True)
 class File:
     kind: Kind
-    label: str  # a system's id, and after an @ the control, if it is one
+    condition: Condition  # without a run: which run it belongs to follows from its signature
     origin: Origin
     path: Path
 
@@ -57,99 +70,69 @@ class File:
             raise _damaged(self.path) from error
 
 
-@dataclass
-class Results:
-    """All that is known of a corpus, by label."""
-
-    corpus: str
-    origins: dict[str, Origin] = field(default_factory=dict)  # by system
-    own: set[str] = field(default_factory=set)  # the systems that were evaluated in the workspace
-    replies: dict[str, Result] = field(default_factory=dict)
-    gamma: dict[str, pa.Table] = field(default_factory=dict)
-    projection: dict[str, pa.Table] = field(default_factory=dict)
+def write(corpus: str, kind: Kind, control: str, origin: Origin, table: pa.Table) -> None:
+    """`control` is spelt as it is after an @, or is empty."""
+    label = Condition(origin.system).under(control or "real")
+    path = workspace.results_folder(corpus) / kind / f"{label}.{origin.signature}.parquet"
+    _write(path, origin, table)
 
 
-def write(corpus: str, kind: Kind, label: str, origin: Origin, table: pa.Table) -> None:
-    header = json.dumps({"format": FORMAT, **asdict(origin)})
-    sink = pa.BufferOutputStream()
+def write_bundled(corpus: str, file: File) -> None:
+    """`checkpoints/` has one run of each system, so its files need no signature in their names."""
+    path = bundled_folder(corpus) / file.kind / f"{file.condition}.parquet"
+    _write(path, file.origin, file.table())
+
+
+def holds(corpus: str, kind: Kind, condition: Condition, origin: Origin) -> bool:
+    """Whether the workspace has this very evaluation, and it is sound."""
+    for path in (workspace.results_folder(corpus) / kind).glob(f"{condition}.*"):
+        try:
+            file = _open(kind, path)
+            if file.origin.signature == origin.signature and file.table() is not None:
+                return True
+        except UserError:
+            continue
+    return False
+
+
+def files(corpus: str, own: bool = True) -> Iterator[File]:
+    """The workspace's, latest first, if they are wanted, and then the bundled ones."""
+    folders = [workspace.results_folder(corpus)] if own else []
+    for folder in (*folders, bundled_folder(corpus)):
+        found = [(k, path) for k in get_args(Kind) for path in (folder / k).glob("*.parquet")]
+        found.sort(key=lambda each: (-each[1].stat().st_mtime_ns, each[1].name))
+        yield from (_open(kind, path) for kind, path in found)
+
+
+def bundled_folder(corpus: str) -> Path:
+    return workspace.BUNDLED / workspace.corpus_name(corpus) / "results"
+
+
+def _write(path: Path, origin: Origin, table: pa.Table) -> None:
+    header, sink = json.dumps(migrations.stamped("result", asdict(origin))), pa.BufferOutputStream()
     options = {"compression": "zstd", "compression_level": 15, "write_page_checksum": True}
     pq.write_table(table.replace_schema_metadata({_KEY: header}), sink, **options)
-    workspace.write_file(_path(corpus, kind, label), sink.getvalue().to_pybytes())
-
-
-def holds(corpus: str, kind: Kind, label: str, origin: Origin) -> bool:
-    """Whether the workspace has this evaluation of these very weights, and it is sound."""
-    try:
-        file = _open(kind, _path(corpus, kind, label))
-        file.table()
-        return file.origin == origin
-    except UserError:
-        return False
-
-
-def load(corpus: str) -> Results:
-    results = Results(workspace.corpus_name(corpus))
-    for file in standing(corpus):
-        results.origins[file.origin.system] = file.origin
-        if not file.bundled:
-            results.own.add(file.origin.system)
-        table = file.table()
-        found = Result.from_table(table) if file.kind == "replies" else table
-        getattr(results, file.kind)[file.label] = found
-    return results
-
-
-def standing(corpus: str) -> list[File]:
-    """The workspace's files, else the bundled ones. All of a system's are of the same weights."""
-    files = [*_files(workspace.results_folder(corpus)), *_files(_bundled(corpus))]
-    # Bundled scores open without their corpus, which may be a download away.
-    if workspace.corpus_name(corpus) in stored_corpora():
-        fingerprint = load_corpus(corpus).fingerprint
-        files = [file for file in files if file.origin.fingerprint == fingerprint]
-    weights: dict[str, Origin] = {}
-    for file in sorted(files, key=lambda f: (f.kind, f.label) != ("replies", f.origin.system)):
-        weights.setdefault(file.origin.system, file.origin)
-    fitting = [file for file in files if file.origin == weights[file.origin.system]]
-    return list({(file.kind, file.label): file for file in reversed(fitting)}.values())
-
-
-def has_own(corpus: str) -> bool:
-    return any(not file.bundled for file in standing(corpus))
-
-
-def bundle(corpus: str) -> Path:
-    """Copy the workspace's results into `checkpoints/`."""
-    if not has_own(corpus):
-        raise UserError(
-            f"The workspace has no results on {corpus}. "
-            f"Make them with `friendshot reproduce --corpus {corpus}`."
-        )
-    for file in standing(corpus):
-        workspace.write_file(_bundled(corpus) / file.kind / file.path.name, file.path.read_bytes())
-    return _bundled(corpus)
-
-
-def _files(folder: Path) -> Iterator[File]:
-    return (_open(k, path) for k in KINDS for path in sorted((folder / k).glob("*.parquet")))
+    workspace.write_file(path, sink.getvalue().to_pybytes())
 
 
 def _open(kind: Kind, path: Path) -> File:
     try:
-        header = json.loads(pq.read_schema(path).metadata[_KEY])
-        if header.pop("format") > FORMAT:
-            raise UserError(f"{path} was made by a newer Friendshot. Upgrade it.")
-        return File(kind, path.stem, Origin(**header), path)
-    except (OSError, pa.ArrowException, ValueError, LookupError, TypeError) as error:
+        header = migrations.upgraded(
+            "result", json.loads(pq.read_schema(path).metadata[_KEY]), path
+        )
+        return File(
+            kind, Condition.parse(path.stem.partition(".")[0]), convert(header, Origin), path
+        )
+    except (
+        OSError,
+        pa.ArrowException,
+        ValidationError,
+        ValueError,
+        LookupError,
+        TypeError,
+    ) as error:
         raise _damaged(path) from error
 
 
 def _damaged(path: Path) -> UserError:
     return UserError(f"{path} is damaged. Delete it; `friendshot reproduce` makes it again.")
-
-
-def _path(corpus: str, kind: Kind, label: str) -> Path:
-    return workspace.results_folder(corpus) / kind / f"{label}.parquet"
-
-
-def _bundled(corpus: str) -> Path:
-    return workspace.BUNDLED / workspace.corpus_name(corpus) / "results"

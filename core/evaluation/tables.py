@@ -1,28 +1,46 @@
 """The paper's tables and our controls, made from whatever results there are."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
-from core.evaluation import plan, store
+from core.evaluation import plan
 from core.evaluation.bootstrap import Estimate
-from core.evaluation.formats import Cell, Score, Table
+from core.evaluation.formats import Cell, Score, Table, p_value
 from core.evaluation.metrics import IN_PAPER, METRICS
-from core.evaluation.result import Result
-from core.evaluation.store import Results
+from core.evaluation.results import Results, load
+from core.systems.condition import Condition
+from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, PAST_THE_PAPER, TABLE_1
+from core.systems.recipes import listed
 
 PAPER_MARGINS = (0.0, 0.1, 0.2)
+SHOTS = (0, 1, 3, 5)
 _GAIN = "percent lower perplexity"
+_CONTROLS = {
+    "strangers": "Over strangers",
+    "community": "Over the community",
+    "earlier": "Over earlier messages only",
+    "none": "Over no friends",
+}
+_CONTROLS_NOTE = (
+    "Strangers are as many as the friends, and as well connected. The community is non-friends "
+    "from the newcomer's part of the graph. Earlier messages end where the support set does."
+)
+_PAIRED = ("ppl", "speaker_match", "bleu1", "bleu4", "nist", "cider", "dist2", "grd_f1", "toksim")
+
+Rows = Mapping[str, Sequence[Cell]]  # by label
 
 
 def tables(results: Results) -> list[Table]:
     """Those that have a row."""
+    ours = [plan.OURS]
     made = [
-        _scores(results, "overall", "Table 1: overall performance", plan.OVERALL),
-        _scores(results, "ablations", "Table 2: ablations", (plan.OURS, *plan.ABLATIONS)),
+        _scores(results, "overall", "Table 1: overall performance", listed(TABLE_1, FLOORS)),
+        _scores(results, "ablations", "Table 2: ablations", listed(ABLATIONS), ours),
         gamma(results),
-        _scores(results, "context", "The context models", plan.CONTEXT),
-        _scores(results, "beyond", "Past the paper", (plan.OURS, *plan.BEYOND)),
+        _scores(results, "context", "The context models", listed(CONTEXT_MODELS)),
+        _scores(results, "beyond", "Past the paper", listed(PAST_THE_PAPER), ours),
         _beyond_gains(results),
         _likelihood(results),
         _paired(results),
@@ -35,209 +53,245 @@ def tables(results: Results) -> list[Table]:
     return [table for table in made if table.rows]
 
 
-def comparison(labelled: Mapping[str, Result], title: str) -> Table:
+def by_system(
+    results: Results,
+    key: str,
+    title: str,
+    columns: Sequence[str],
+    rows: Rows,
+    against: Iterable[str] = (),
+) -> Table:
+    """A row for each label that has a figure. `against` are the labels that those are set against.
+
+    If they were not all trained with the same budget, each row says what its own was.
+    """
+    rows = {label: cells for label, cells in rows.items() if any(cells)}
+    others = [label for label in against if label in results.replies and label not in rows]
+    budgets = results.budgets([*rows, *others])
+    lines: list[list[Cell]] = [[results.name(label), *cells] for label, cells in rows.items()]
+    if not budgets:
+        return Table(key, title, columns, lines)
+    for line, label in zip(lines, rows, strict=True):
+        theirs = (f" ({results.name(other)}: {budgets[other]})" for other in others)
+        line.append(budgets[label] + "".join(theirs))
+    return Table(key, title, [*columns, "Budget (not equal)"], lines)
+
+
+def comparison(results: Results, labels: Sequence[str], title: str) -> Table:
     """One result, or two and their paired test."""
-    first, *others = labelled.values()
-    metrics = [m for m in first.metrics if all(m in other.metrics for other in others)]
-    metrics = [metric for metric in metrics if plan.comparable(metric, *labelled)]
+    first, *others = (results.replies[label] for label in labels)
+    shown = [first.beside(others[0]), others[0].beside(first)] if others else [first]
     rows: list[list[Cell]] = []
-    for metric in metrics:
+    for metric in results.shared_metrics(*labels):
         digits = METRICS[metric].digits + 1
-        rows.append([metric, *(Score(r.estimate(metric), digits) for r in labelled.values())])
+        rows.append([metric, *(Score(result.estimate(metric), digits) for result in shown)])
         for gap in (first.minus(other, metric) for other in others):
-            rows[-1] += [Score(gap, digits), f"{gap.p:.3f}"]
-    columns = ["Metric", *labelled, *(["Difference", "p"] if others else [])]
-    return Table("comparison", title, columns, rows, exact=True)
+            rows[-1] += [Score(gap, digits), p_value(gap.p)]
+    columns = ["Metric", *labels, *(["Difference", "p"] if others else [])]
+    if budgets := results.budgets(labels):
+        columns.append("Budgets (not equal)")
+        rows = [[*row, " against ".join(budgets.values())] for row in rows]
+    same = same_replies(results, *labels) if others else ""
+    note = f"They give the very same reply to {same} messages." if same else ""
+    return Table("comparison", title, columns, rows, exact=True, note=note)
 
 
-def curve(table: pa.Table, hidden: bool) -> dict[float, Estimate]:
-    rows = (row for row in table.to_pylist() if row["hidden"] == hidden)
-    return {row["c"]: Estimate(row["value"], row["low"], row["high"]) for row in rows}
+def same_replies(results: Results, first: str, second: str) -> str:
+    """As "899 of 1,500", or nothing if either's replies are not stored."""
+    count = results.replies[first].same_replies(results.replies[second])
+    return "" if count is None else f"{count:,} of {len(results.replies[first].speakers):,}"
 
 
-def _whole(results: Results, labels: Iterable[str]) -> Iterator[tuple[str, Result]]:
-    found = ((label, results.replies.get(label)) for label in labels)
-    return ((label, result) for label, result in found if result and result.whole)
-
-
-def label_name(results: Results, label: str) -> str:
-    system, _, control = label.partition("@")
-    control = control.replace("shots", " shots").replace("training", "training speakers")
-    return results.origins[system].name + (f", {control}" if control else "")
-
-
-def _cells(result: Result, metrics: Iterable[str], bound: bool = False) -> list[Cell]:
+def cells(results: Results, label: str, metrics: Iterable[str]) -> list[Cell]:
+    """A score for each metric, or a blank where the system has none."""
+    result, bound = results.replies[label], results.origin(label).bound
     return [
         Score(
             result.estimate(m), METRICS[m].digits, bound and METRICS[m].statistics == "likelihood"
         )
+        if m in result.metrics
+        else ""
         for m in metrics
     ]
+
+
+def curve(table: pa.Table, hidden: bool) -> dict[float, Estimate]:
+    """γ-c by c."""
+    rows = (row for row in table.to_pylist() if row["hidden"] == hidden)
+    return {row["c"]: Estimate(row["value"], row["low"], row["high"]) for row in rows}
+
+
+def _sampled(results: Results, systems: Iterable[str]) -> list[str]:
+    """The runs of these systems that have the metrics on text."""
+    return [s for s in results.runs(systems) if s in results.replies and results.replies[s].whole]
 
 
 def _titles(metrics: Iterable[str]) -> list[str]:
     return [METRICS[metric].title for metric in metrics]
 
 
-def _scores(results: Results, key: str, title: str, labels: Sequence[str]) -> Table:
-    rows = [
-        [
-            label_name(results, s),
-            *_cells(result, IN_PAPER),
-            f"{results.origins[s].parameters / 1e6:.2f}M",
-        ]
-        for s, result in _whole(results, labels)
-    ]
-    return Table(key, title, ["System", *_titles(IN_PAPER), "Parameters"], rows)
-
-
-def _likelihood(results: Results) -> Table:
-    metrics = [metric for metric in METRICS if metric not in IN_PAPER]
-    rows: list[list[Cell]] = []
-    for system, result in _whole(results, dict.fromkeys([*plan.SYSTEMS, *results.origins])):
-        origin = results.origins[system]
-        adaptation = f"{origin.inner_steps} × {origin.alpha:g}" if origin.inner_steps else ""
-        rows.append([origin.name, *_cells(result, metrics, origin.bound), adaptation])
-    columns = ["System", *_titles(metrics), "Steps × α"]
-    return Table("likelihood", "Likelihood, speaker match, copying and length", columns, rows)
-
-
-def _paired(results: Results) -> Table:
-    metrics = [
-        "ppl",
-        "speaker_match",
-        "bleu1",
-        "bleu4",
-        "nist",
-        "cider",
-        "dist2",
-        "grd_f1",
-        "toksim",
-    ]
-    others = (system for system in plan.SYSTEMS if system not in (plan.OURS, *plan.BEYOND))
-    rows: list[list[Cell]] = [
-        [
-            label_name(results, label),
-            *(Score(ours.minus(result, m), METRICS[m].digits) for m in metrics),
-        ]
-        for _, ours in _whole(results, [plan.OURS])
-        for label, result in _whole(results, others)
-    ]
-    title = "PCM+TA minus each other system, by the paired test"
-    return Table("paired", title, ["Minus", *_titles(metrics)], rows)
-
-
 def _gain(results: Results, label: str, baseline: str, metric: str = "ppl") -> Cell:
-    if label != baseline and {label, baseline} <= results.replies.keys():
+    both = label != baseline and {label, baseline} <= results.replies.keys()
+    if both and metric in results.shared_metrics(label, baseline):
         return Score(results.replies[label].gain(results.replies[baseline], metric), 2)
     return ""
 
 
+def _minus(results: Results, label: str, other: str, metric: str) -> Cell:
+    both = {label, other} <= results.replies.keys()
+    if both and metric in results.shared_metrics(label, other):
+        gap = results.replies[label].minus(results.replies[other], metric)
+        return Score(gap, METRICS[metric].digits)
+    return ""
+
+
+def _under(label: str, control: str) -> str:
+    return str(Condition.parse(label).under(control))
+
+
+def _scores(
+    results: Results, key: str, title: str, systems: Sequence[str], beside: Sequence[str] = ()
+) -> Table:
+    """The systems `beside` stand first, but make no table by themselves."""
+    rows = {}
+    for label in _sampled(results, [*beside, *systems] if _sampled(results, systems) else ()):
+        size = results.origin(label).parameters
+        rows[label] = [*cells(results, label, IN_PAPER), f"{size / 1e6:.2f}M" if size else ""]
+    return by_system(results, key, title, ["System", *_titles(IN_PAPER), "Parameters"], rows)
+
+
+def _likelihood(results: Results) -> Table:
+    metrics, rows = [metric for metric in METRICS if metric not in IN_PAPER], {}
+    for label in (s for s in results.labels() if s in results.origins and results.replies[s].whole):
+        origin = results.origins[label]
+        adaptation = f"{origin.inner_steps} × {origin.alpha:g}" if origin.inner_steps else ""
+        rows[label] = [*cells(results, label, metrics), adaptation]
+    title = "Likelihood, speaker match, copying and length"
+    return by_system(results, "likelihood", title, ["System", *_titles(metrics), "Steps × α"], rows)
+
+
+def _paired(results: Results) -> Table:
+    others = _sampled(results, listed(TABLE_1, ABLATIONS, CONTEXT_MODELS, FLOORS))
+    rows = {
+        label: [
+            *(_minus(results, plan.OURS, label, metric) for metric in _PAIRED),
+            same_replies(results, plan.OURS, label),
+        ]
+        for label in others
+        if plan.OURS in others and label != plan.OURS
+    }
+    title = "PCM+TA minus each other system, by the paired test"
+    columns = ["Minus", *_titles(_PAIRED), "Same reply"]
+    return by_system(results, "paired", title, columns, rows, [plan.OURS])
+
+
 def _beyond_gains(results: Results) -> Table:
-    """Perplexity is per token, so it compares only systems that share a tokenizer."""
-    scored = [system for system in plan.OVERALL if system in results.replies]
-    best = min(scored, key=lambda s: results.replies[s].estimate("ppl").value, default="")
-    rows: list[list[Cell]] = []
-    for system in (system for system in plan.BEYOND if system in results.replies):
-        result, small = results.replies[system], system not in plan.PRETRAINED
-        rows.append([label_name(results, system), _gain(results, system, best) if small else ""])
-        rows[-1] += [_gain(results, system, other, "bpb") for other in (plan.OURS, plan.PROMPT)]
-        for metric in ("speaker_match", "dist2"):
-            both = result.whole and any(_whole(results, [plan.OURS]))
-            rows[-1].append(
-                Score(result.minus(results.replies[plan.OURS], metric), 3) if both else ""
-            )
-        rows[-1].append(str(result.longest_run) if "longest_run" in result.statistics else "")
+    scored = [
+        s for s in listed(TABLE_1) if s in results.replies and "ppl" in results.replies[s].metrics
+    ]
+    best = min(scored, key=lambda s: results.replies[s].value("ppl"), default="")
+    rows = {}
+    for label in (s for s in results.runs(listed(PAST_THE_PAPER)) if s in results.replies):
+        result = results.replies[label]
+        rows[label] = [
+            _gain(results, label, best),
+            *(_gain(results, label, other, "bpb") for other in (plan.OURS, plan.PROMPT)),
+            *(_minus(results, label, plan.OURS, metric) for metric in ("speaker_match", "dist2")),
+            str(result.longest_run) if "longest_run" in result.statistics else "",
+        ]
     columns = [
         "System",
-        f"Perplexity, % below {label_name(results, best) if best else 'Table 1'}",
+        f"Perplexity, % below {results.name(best) if best else 'Table 1'}",
         "Bits per byte, % below PCM+TA",
         "Bits per byte, % below LM prompt",
         "Speaker match minus PCM+TA",
         "Dist-2 minus PCM+TA",
         "Longest run from a friend",
     ]
-    return Table("beyond-gains", "Past the paper, by the paired test", columns, rows)
-
-
-def _filled(rows: Iterable[list[Cell]]) -> list[list[Cell]]:
-    return [row for row in rows if any(row[1:])]
+    title, against = "Past the paper, by the paired test", dict.fromkeys([plan.OURS, best])
+    return by_system(results, "beyond-gains", title, columns, rows, against)
 
 
 def _friends(results: Results) -> Table:
-    rows = _filled(
-        [
-            label_name(results, s),
-            *(_gain(results, s, f"{s}@{control}") for control in plan.CONTROLS),
-        ]
-        for s in plan.SYSTEMS
-        if s in results.origins
-    )
-    columns = ["System", "Over strangers", "Over no friends"]
-    return Table("friends", f"Gain from real friends, in {_GAIN}", columns, rows)
+    rows = {
+        run: [_gain(results, run, _under(run, control)) for control in _CONTROLS]
+        for run in results.runs(listed())
+    }
+    title = f"Gain from real friends, in {_GAIN}"
+    table = by_system(results, "friends", title, ["System", *_CONTROLS.values()], rows)
+    return replace(table, note=_CONTROLS_NOTE)
 
 
 def _shots(results: Results) -> Table:
-    controls = {str(count): f"@{count}shots" for count in plan.SHOTS} | {"All": ""}
-    rows = _filled(
-        [
-            label_name(results, s),
-            *(_gain(results, s + end, plan.PLAIN) for end in controls.values()),
-        ]
-        for s in plan.BY_SHOTS
-        if s in results.origins
-    )
+    controls = [*(f"{count}shots" for count in SHOTS), "real"]
+    rows = {
+        run: [_gain(results, _under(run, control), plan.PLAIN) for control in controls]
+        for run in results.runs(listed())
+        if _under(run, controls[0]) in results.replies
+    }
     title = f"Gain over the plain Transformer by number of shots, in {_GAIN}"
-    return Table("shots", title, ["System", *controls], rows)
+    columns = ["System", *map(str, SHOTS), "All"]
+    return by_system(results, "shots", title, columns, rows, [plan.PLAIN])
 
 
 def _friend_counts(results: Results) -> Table:
-    labels = (plan.OURS, plan.RIVAL, f"{plan.OURS}@strangers")
+    controls = {_under(plan.OURS, c): _CONTROLS[c] for c in ("strangers", "community")}
+    others = {
+        s: c
+        for s, c in {plan.RIVAL: "Over PAML", **controls}.items()
+        if _gain(results, plan.OURS, s)
+    }
+    budgets = results.budgets([plan.OURS, *others]) if others else {}
     rows: list[list[Cell]] = []
-    for name, (least, most) in (
-        plan.FRIEND_COUNTS.items() if {*labels} <= {*results.replies} else ()
-    ):
+    for name, (least, most) in plan.FRIEND_COUNTS.items() if others else ():
         counts = results.replies[plan.OURS].friends
-        chosen = (least <= counts) & (counts <= most)
-        if chosen.any():
-            ours, *others = (results.replies[label].where(chosen) for label in labels)
-            rows.append([name, str(ours.newcomers), *(Score(ours.gain(o), 2) for o in others)])
-    columns = ["Friends", "Newcomers", "Over PAML", "Over strangers"]
+        if (chosen := (least <= counts) & (counts <= most)).any():
+            ours = results.replies[plan.OURS].where(chosen)
+            gains = (Score(ours.gain(results.replies[s].where(chosen)), 2) for s in others)
+            rows.append([name, str(ours.newcomers), *gains])
+    columns = ["Friends", "Newcomers", *others.values()]
+    if budgets:
+        columns.append("Budgets (not equal)")
+        rows = [[*row, f"{budgets[plan.OURS]} against {budgets[plan.RIVAL]}"] for row in rows]
     return Table("friend-counts", f"Gain of PCM+TA by number of friends, in {_GAIN}", columns, rows)
 
 
-def _gamma_labels(results: Results) -> list[str]:
-    labels = dict.fromkeys([*plan.GAMMA, *plan.SYSTEMS])
+def gamma_labels(results: Results) -> list[str]:
+    """Those that have a γ-c: the paper's rows first."""
+    labels = dict.fromkeys([*plan.GAMMA, *results.runs(listed()), *sorted(results.gamma)])
     return [label for label in labels if len(results.gamma.get(label, ()))]
 
 
 def gamma(results: Results) -> Table:
-    rows: list[list[Cell]] = []
-    for label in _gamma_labels(results):
+    rows: dict[str, list[Cell]] = {}
+    for label in gamma_labels(results):
         table = results.gamma[label]
-        rows.append([label_name(results, label), str(table["speakers"][0])])
-        for hidden in (False, True):
-            rows[-1] += [Score(curve(table, hidden)[c], 3) for c in PAPER_MARGINS]
+        curves = curve(table, False), curve(table, True)
+        scores = (Score(points[c], 3) for points in curves for c in PAPER_MARGINS)
+        rows[label] = [str(table["speakers"][0]), *scores]
     margins = [f"γ-{c:g}{how}" for how in ("", " hidden") for c in PAPER_MARGINS]
     title = "Table 4: quality of task embeddings, and again with the compared friend hidden"
-    return Table("gamma", title, ["System", "Speakers", *margins], rows)
+    return by_system(results, "gamma", title, ["System", "Speakers", *margins], rows)
 
 
 def _gamma_curves(results: Results) -> Table:
     margins = [tenths / 10 for tenths in range(10)]
-    rows: list[list[Cell]] = []
-    for label in (label for label in _gamma_labels(results) if label in plan.GAMMA):
+    labels = [label for label in gamma_labels(results) if label in plan.GAMMA]
+    budgets, rows = results.budgets(labels), list[list[Cell]]()
+    for label in labels:
         for hidden, how in ((False, ""), (True, ", hidden")):
             points = curve(results.gamma[label], hidden)
-            rows.append([label_name(results, label) + how, *(Score(points[c], 2) for c in margins)])
+            name = results.name(label) + how + (f" ({budgets[label]})" if budgets else "")
+            rows.append([name, *(Score(points[c], 2) for c in margins)])
     return Table("gamma-curves", "γ-c over c", ["System", *(f"{c:g}" for c in margins)], rows)
 
 
 def _dial(results: Results) -> Table:
-    rows = _filled(
-        [f"{homophily:g}", _gain(store.load(corpus), plan.OURS, plan.RIVAL)]
-        for corpus, homophily in plan.DIAL.items()
-        if results.corpus == plan.DIAL_OF
-    )
+    rows: list[list[Cell]] = []
+    for corpus, homophily in plan.DIAL.items() if results.corpus == plan.DIAL_OF else ():
+        found = load(corpus)
+        if gain := _gain(found, plan.OURS, plan.RIVAL):
+            budgets = " against ".join(found.budgets([plan.OURS, plan.RIVAL]).values())
+            rows.append([f"{homophily:g}" + (f" ({budgets})" if budgets else ""), gain])
     title = f"Gain of PCM+TA against the homophily dial, in {_GAIN}"
     return Table("dial", title, ["Homophily", "Over PAML"], rows)

@@ -15,8 +15,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain
 from multiprocessing.connection import Connection
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from multiprocessing.queues import Queue
 from threading import Thread
 from typing import TypeVar
 
@@ -25,7 +24,8 @@ from tqdm import tqdm
 
 from core.data.corpus import Newcomer
 from core.errors import UserError
-from core.learning.device import tune_process
+from core.kernels.device import tune_process
+from core.systems.model_system import ModelSystem
 from core.systems.persona import Persona
 from core.systems.system import System
 
@@ -38,32 +38,35 @@ _job: Callable[[slice], Iterator]  # in a worker
 
 
 def each_persona(system: System, newcomers: Sequence[Newcomer], work: Work[R]) -> list[R]:
-    size, job = system._at_once, partial(_do, system, newcomers, work)
-    batches = [slice(first, first + size) for first in range(0, len(newcomers), size)]
+    """What `work` gives for each newcomer's persona, in their order."""
+    job, batches = partial(_do, system, newcomers, work), system.batches(len(newcomers))
     count = min(torch.get_num_threads(), _MOST) if len(batches) >= _WORTH_IT else 1
 
     def gather(done: Iterable[Iterable[R]]) -> list[R]:
         shown = chain.from_iterable(done), system.card.system, len(newcomers)
         return list(tqdm(*shown, leave=False, disable=None, unit="newcomer"))
 
-    if count < 2 or system.recipe.backbone.pretrained or system._model.device.type != "cpu":
+    on_cpu = isinstance(system, ModelSystem) and system.model.device.type == "cpu"
+    if count < 2 or not on_cpu or system.recipe.effort.slow:
         return gather(map(job, batches))
     context = multiprocessing.get_context("spawn")  # OpenMP does not survive a fork
     lifeline, held = context.Pipe(duplex=False)
-    with TemporaryDirectory() as folder:
-        # Through a pipe, each worker would wait for the one before it to import torch.
-        path = Path(folder, "job")
-        path.write_bytes(pickle.dumps(job))
-        given = path, torch.get_num_threads() // count, lifeline
-        with ProcessPoolExecutor(count, context, _start, given) as pool, lifeline, held:
-            try:
-                # Not `map`, whose cancelled futures make Python 3.11 print a traceback on Ctrl-C.
-                futures = [pool.submit(_batch, batch) for batch in batches]
-                done = gather(future.result() for future in futures)
-            except BrokenProcessPool:
-                advice = "If memory ran out, use fewer, as with OMP_NUM_THREADS=1."
-                raise UserError(f"One of {count} evaluating processes died. {advice}") from None
-            pool.shutdown()
+    # As an argument, the job would make each worker wait for the one before it to import torch.
+    # As a file, it would leave the corpus's text on the disk if this process were killed.
+    copies, pickled = context.Queue(), pickle.dumps(job)
+    copies.cancel_join_thread()
+    for _ in range(count):
+        copies.put(pickled)
+    given = copies, torch.get_num_threads() // count, lifeline
+    with ProcessPoolExecutor(count, context, _start, given) as pool, lifeline, held:
+        try:
+            # Not `map`, whose cancelled futures make Python 3.11 print a traceback on Ctrl-C.
+            futures = [pool.submit(_batch, batch) for batch in batches]
+            done = gather(future.result() for future in futures)
+        except BrokenProcessPool:
+            advice = "If memory ran out, use fewer, as with OMP_NUM_THREADS=1."
+            raise UserError(f"One of {count} evaluating processes died. {advice}") from None
+        pool.shutdown()
     return done
 
 
@@ -72,7 +75,7 @@ def _do(system: System, newcomers: Sequence[Newcomer], work: Work[R], batch: sli
         yield work(number, persona)
 
 
-def _start(path: Path, threads: int, lifeline: Connection) -> None:
+def _start(copies: Queue, threads: int, lifeline: Connection) -> None:
     global _job
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to report
 
@@ -84,7 +87,7 @@ def _start(path: Path, threads: int, lifeline: Connection) -> None:
     Thread(target=follow_parent, daemon=True).start()
     tune_process()
     torch.set_num_threads(threads)
-    _job = pickle.loads(path.read_bytes())
+    _job = pickle.loads(copies.get())
 
 
 def _batch(batch: slice) -> list:

@@ -121,7 +121,7 @@ def set_aside(name: str) -> Path:
 
 def _fitted_work(name: str) -> str | None:
     """Says what was made from a corpus, and would not fit other data under its name."""
-    runs = workspace.runs(name)
+    runs = workspace.run_names(name)
     work = [f"runs ({', '.join(runs)})"] if runs else []
     if any(path.is_file() for path in workspace.results_folder(name).rglob("*")):
         work.append("results")

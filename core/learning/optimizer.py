@@ -1,14 +1,19 @@
-"""Applies a step's gradients: clipping, the rate's schedule, and the state that resuming needs."""
+"""Applies a step's gradients: which weights move by which rule, clipping, and the schedule."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from core.config import Config
 from core.models.pcm import Model
+from core.models.weights import Extension
 
 _WARM_UP = 0.05  # of a run; the rate then falls in a straight line to zero
+_BETAS = (0.9, 0.98)  # Adam's, as in Vaswani et al.
+_MOMENTUM = 0.95  # Muon's
 
 
 class Optimizer:
@@ -17,9 +22,9 @@ class Optimizer:
     def __init__(self, model: Model, parts: Sequence[torch.optim.Optimizer]) -> None:
         self._parts = parts
         # These are clipped apart, so that Eq. 1 can't shrink the conversation model's step.
-        self._clipped: list[list[Tensor]] = [list(model.backbone.parameters())]
+        self._clipped: list[list[Tensor]] = [model.conversation_weights()]
         if model.aggregator:
-            self._clipped.append(model.aggregator.maps())
+            self._clipped.append(model.aggregator.matrices())
         if model.memory:
             self._clipped.append(list(model.memory.parameters()))
 
@@ -49,3 +54,87 @@ class Optimizer:
             states[int(number)]["state"].setdefault(int(weight), {})[name] = value
         for part, state in zip(self._parts, states, strict=True):
             part.load_state_dict(state)
+
+
+def for_episodes(model: Model, config: Config, dtype: torch.dtype) -> Optimizer:
+    """Eq. 3 to 5, with Adam. A step touches only the speaker vectors that it used."""
+    extensions = (part for part in model.network.modules() if isinstance(part, Extension))
+    added: list[Tensor] = [weight for part in extensions for weight in part.parameters()]
+    inherited = [w for w in model.conversation_weights() if w.requires_grad and w not in set(added)]
+    groups = [(inherited, config.training.lr), (added, config.training.added_lr)]
+    if model.memory:
+        groups.append((list(model.memory.parameters()), config.memory_lr))
+    if model.aggregator:
+        *layers, projection = model.aggregator.matrices()
+        groups += [(layers, config.aggregator.lr), ([projection], config.aggregator.projection_lr)]
+    parts = [_adam(weights, rate) for weights, rate in groups if weights]
+    if model.aggregator:
+        parts.append(SparseAdamW(model.aggregator.vectors, config.aggregator.vector_lr))
+    return Optimizer(model, parts)
+
+
+def for_plain_batches(model: Model, config: Config, dtype: torch.dtype) -> Optimizer:
+    """Muon for the layers, and AdamW for the tables of tokens and of speakers."""
+    rate, decay = config.training.lr, config.training.weight_decay
+    layers: list[Tensor] = list(model.network.parameters())
+    layers += model.aggregator.matrices() if model.aggregator else []
+    parts = [_adam(model.backbone.parameters(), rate, decay), Muon(layers, rate, decay, dtype)]
+    if model.aggregator:
+        rate, decay = config.aggregator.vector_lr, config.aggregator.vector_decay
+        parts.append(SparseAdamW(model.aggregator.vectors, rate, decay))
+    return Optimizer(model, parts)
+
+
+def _adam(weights: Iterable[Tensor], lr: float, decay: float = 0.0) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(weights, lr, _BETAS, weight_decay=decay, fused=True)
+
+
+class SparseAdamW(torch.optim.SparseAdam):
+    """For one table. Only the rows that a step touched move, and only they decay."""
+
+    def __init__(self, table: Tensor, lr: float, decay: float = 0.0) -> None:
+        super().__init__([table], lr, _BETAS)
+        self._decay = decay
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        (table,) = group["params"]
+        table.grad = table.grad.coalesce()
+        table[table.grad.indices()[0]] *= 1 - group["lr"] * self._decay
+        super().step()
+
+
+class Muon(torch.optim.Optimizer):
+    """Jordan et al. 2024: momentum, with each matrix's update made orthogonal.
+
+    `torch.optim.Muon` always computes in bf16, which is far slower than fp32 on most processors.
+    """
+
+    def __init__(
+        self, matrices: Iterable[Tensor], lr: float, weight_decay: float, dtype: torch.dtype
+    ) -> None:
+        super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
+        self._dtype = dtype
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        for matrix in group["params"]:
+            average = self.state[matrix].setdefault("average", torch.zeros_like(matrix))
+            average.lerp_(matrix.grad, 1 - _MOMENTUM)
+            update = _orthogonal(matrix.grad.lerp(average, _MOMENTUM).to(self._dtype))
+            matrix.mul_(1 - group["lr"] * group["weight_decay"])
+            # This scale gives the update the size of Adam's, so that one rate serves both.
+            matrix.sub_(update, alpha=group["lr"] * 0.2 * max(matrix.shape) ** 0.5)
+
+
+def _orthogonal(x: Tensor) -> Tensor:
+    """Five Newton-Schulz steps, which take every singular value to about 1."""
+    if len(x) > x.shape[1]:
+        return _orthogonal(x.T).T
+    x = x / x.norm().clamp(min=1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = x.addmm(gram.addmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x

@@ -1,18 +1,18 @@
-"""Starts the training speakers' vectors from their words, or from the graph.
+"""Starting values for the training speakers' vectors, where a recipe wants more than noise."""
 
-A short run meets each speaker only a few times, which is too few to learn v from a random start.
-"""
-
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from core.data.graph import Graph
+from core.data.split import Ints
 from core.data.tokens import TrainingTokens
-from core.learning.config import Config
-from core.learning.node2vec import node2vec
 
-LENGTH = 2.0  # enough for Eq. 1's sigmoids to tell a friend from a stranger
+LENGTH = 2.0  # of such a vector: enough for Eq. 1's sigmoids to tell a friend from a stranger
+_RETURN, _IN_OUT = 1.0, 0.5  # p and q, as node2vec has them for finding communities
+_WALKS, _LENGTH, _WINDOW = 20, 20, 5  # walks from each speaker
+_BATCH, _NEGATIVES = 64, 16  # walks in a step, and random speakers set against each
 
 
 def from_words(tokens: TrainingTokens, table: Tensor) -> Tensor:
@@ -26,6 +26,41 @@ def from_words(tokens: TrainingTokens, table: Tensor) -> Tensor:
     return LENGTH * F.normalize(left * spread.sqrt() @ right, dim=1).float()
 
 
-def from_graph(graph: Graph, config: Config) -> Tensor:
-    vectors = node2vec(graph, config.width, config.seed)
-    return LENGTH * F.normalize(vectors - vectors.mean(0), dim=1)
+def node2vec(graph: Graph, width: int, seed: int) -> Tensor:
+    """Grover and Leskovec 2016: skip-gram on biased walks over the training graph."""
+    rng, speakers = np.random.default_rng(seed), len(graph.degree)
+    paths = walks(graph, rng.permutation(np.tile(np.arange(speakers), _WALKS)), rng)
+    vectors = torch.tensor(rng.normal(0, 0.1 / width**0.5, (speakers, width))).float()
+    contexts = torch.zeros_like(vectors)
+    optimizer = torch.optim.SparseAdam([vectors.requires_grad_(), contexts.requires_grad_()], 0.01)
+    apart = (torch.arange(_LENGTH) - torch.arange(_LENGTH)[:, None]).abs()
+    near = (apart > 0) & (apart <= _WINDOW)
+    for batch in torch.tensor(paths).split(min(_BATCH, max(1, speakers // 8))):
+        others = torch.tensor(rng.integers(speakers, size=(len(batch), _NEGATIVES)))
+        seen = F.embedding(torch.cat([batch, others], 1), contexts, sparse=True)
+        scores = F.embedding(batch, vectors, sparse=True) @ seen.mT
+        positive, negative = scores.split([_LENGTH, _NEGATIVES], 2)
+        loss = -F.logsigmoid(positive[:, near]).mean() - 5 * F.logsigmoid(-negative).mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    return LENGTH * F.normalize(vectors - vectors.mean(0), dim=1).detach()
+
+
+def walks(graph: Graph, starts: Ints, rng: np.random.Generator) -> Ints:
+    """A walk from each start. A step is drawn evenly, and redrawn by the odds that p and q give."""
+    speakers = len(graph.degree)
+    inside = graph.edges[(graph.edges < speakers).all(axis=1)]
+    edges = np.concatenate([inside @ [speakers, 1], inside @ [1, speakers]])
+    odds = np.array([1 / _RETURN, 1, 1 / _IN_OUT])  # by the distance from the previous node
+    path = [starts, graph.random_friends(starts, rng)]
+    while len(path) < _LENGTH:
+        before, here = path[-2:]
+        step, waiting = here.copy(), np.arange(len(here))
+        while len(waiting):
+            tried = step[waiting] = graph.random_friends(here[waiting], rng)
+            beside = np.isin(before[waiting] * speakers + tried, edges)
+            distance = np.where(tried == before[waiting], 0, 2 - beside)
+            waiting = waiting[rng.random(len(waiting)) * odds.max() > odds[distance]]
+        path.append(step)
+    return np.stack(path, axis=1)

@@ -1,134 +1,141 @@
 """The training loop: step, validate, save, and stop safely."""
 
-import math
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from statistics import fmean
 
+import torch
 from tqdm import tqdm
 
-from core.errors import Stopped, UserError
-from core.learning.objectives import Objective
-from core.learning.runs import Progress, Run, State
+from core.config import Config
+from core.data.episodes import Sampler
+from core.errors import Stopped
+from core.kernels.device import pick_dtype
+from core.learning import maml, optimizer, supervised
+from core.learning.checkpoint import Progress, State, write_state
+from core.learning.cluster import Cluster
+from core.learning.step import Interrupted, Step
 from core.models.pcm import Model
+from core.workspace.runs import Run
 
 _SAVE_SECONDS = 60  # the most work that a crash can cost, unless saving is slow
-_LOG_LINES = 200
+_SAVE_SHARE = 1 / 20  # of the time, at most, goes to saving
+_LOG_LINES = 200  # in a run
 
 
+@dataclass(frozen=True)
+class Objective:
+    train_step: Callable[[Model, Config, Step], float]
+    optimizer: Callable[[Model, Config, torch.dtype], optimizer.Optimizer]
+
+
+OBJECTIVES = {
+    "plain batches": Objective(supervised.plain_step, optimizer.for_plain_batches),
+    "supervised": Objective(supervised.episode_step, optimizer.for_episodes),
+    "maml": Objective(maml.train_step, optimizer.for_episodes),
+    "memory": Objective(supervised.memory_step, optimizer.for_episodes),
+}
+
+
+@dataclass
 class Trainer:
-    """`validate` gives the model's loss on validation newcomers; `keep` saves it as the best."""
+    run: Run
+    state: State  # where the run stood when this process took it up
+    model: Model
+    config: Config
+    objective: Objective
+    sampler: Sampler
+    cluster: Cluster
+    validate: Callable[[], float]  # the model's loss on validation newcomers
+    keep: Callable[[Progress], object]  # saves the model as the best so far
 
-    def __init__(
-        self,
-        run: Run,
-        state: State,
-        model: Model,
-        objective: Objective,
-        validate: Callable[[], float],
-        keep: Callable[[Progress], object],
-    ) -> None:
-        self._run, self._model, self._objective = run, model, objective
-        self._validate, self._keep = validate, keep
-        self._cluster = objective.cluster
-        self._tokenizer, self.progress = state.tokenizer, state.progress
-        self._steps: int = getattr(run.config, objective.steps)
-        if getattr(run.config, objective.batch) < self._cluster.size:
-            raise UserError(
-                f"There are more processes than {objective.batch}. Raise it with --set."
-            )
-        self._optimizer = objective.optimizer(model)
-        self._optimizer.restore(state.optimizer)
+    def __post_init__(self) -> None:
+        self.progress, self.steps = self.state.progress, self.config.training.steps
+        self._dtype = pick_dtype(self.config.precision, self.cluster.device)
+        self._optimizer = self.objective.optimizer(self.model, self.config, self._dtype)
+        self._optimizer.restore(self.state.optimizer)
         self._next_save = time.monotonic() + _SAVE_SECONDS
 
-    def fit(self, title: str) -> None:
-        """Train to the last step. Ctrl-C saves and raises Stopped."""
-        progress = self.progress
-        with _stop_requests() as stop, self._bar(title) as bar:
-            while progress.step < self._steps:
-                began = time.monotonic()
+    def fit(self) -> None:
+        """Train to the last step. Ctrl-C saves and raises Stopped.
+
+        A loss that is not finite raises FloatingPointError, and leaves the checkpoint as it was.
+        """
+        progress, model, config = self.progress, self.model, self.config
+        parts = model, config, self.sampler, self._optimizer, self.cluster, self._dtype
+        with _stop_requests() as stop, self._bar() as bar:
+            if progress.start and not progress.step and progress.best is None:
+                self.cluster.from_leader(self._validate_start)
+            while progress.step < self.steps:
+                began, step = time.monotonic(), Step(progress.step, *parts, stop)
                 try:
-                    if not self.step(stop):
-                        self._cluster.from_leader(self._save)
-                        raise Stopped(f"Saved at step {progress.step} of {self._steps}.")
-                    progress.seconds += time.monotonic() - began
-                    self._cluster.from_leader(self._after_step)
-                except FloatingPointError:
-                    raise UserError(
-                        f"The loss is no longer finite after step {progress.step}. The last good "
-                        f"checkpoint is intact. Train again with a lower rate, as in "
-                        f"--set {self._objective.lr}=1e-4."
-                    ) from None
+                    progress.unlogged.append(self.objective.train_step(model, config, step))
+                except Interrupted:
+                    self.cluster.from_leader(self._save)
+                    raise Stopped(f"Saved at step {progress.step} of {self.steps}.") from None
+                progress.step += 1
+                progress.seconds += time.monotonic() - began
+                self.cluster.from_leader(self._after_step)
                 bar.set_postfix_str(self._status(), refresh=False)
                 bar.update()
 
-    def step(self, stop: threading.Event | None = None) -> bool:
-        """One update. If any rank was asked to stop, it is dropped whole, and this is False."""
-        self._model.zero_grad()
-        loss = 0.0
-        for piece in self._objective.add_gradients(self._model, self.progress.step):
-            loss += piece
-            if stop and stop.is_set():
-                break
-        loss, stopping = self._cluster.sum(loss, bool(stop and stop.is_set()))
-        if stopping:
-            return False
-        if not math.isfinite(loss):
-            raise FloatingPointError
-        self._cluster.sum_gradients(self._model.parameters())
-        self._optimizer.update(self.progress.step, self._steps)
-        self.progress.step += 1
-        self.progress.unlogged.append(loss)
-        return True
+    def _validate_start(self) -> None:
+        """So that a run never keeps weights that are worse than those it began with."""
+        with suppress(FloatingPointError):  # training may yet make it fit to be adapted
+            loss = self._validate_and_keep()
+            self.progress.log.append({"step": 0, "validation_loss": loss, "seconds": 0.0})
+
+    def _validate_and_keep(self) -> float:
+        loss = self.validate()
+        if self.progress.best is None or loss < self.progress.best:
+            self.progress.best = loss
+            self.keep(self.progress)
+        return loss
 
     def _after_step(self) -> None:
         progress = self.progress
-        validating = self._due(getattr(self._run.config, self._objective.validations))
+        validating = self._due(self.config.training.validations)
         if validating or self._due(_LOG_LINES):
             line = {"step": progress.step, "train_loss": fmean(progress.unlogged)}
             if validating:
-                line["validation_loss"] = loss = self._validate()
-                if progress.best is None or loss < progress.best:
-                    progress.best = loss
-                    self._keep(progress)
+                line["validation_loss"] = self._validate_and_keep()
             progress.log.append(line | {"seconds": round(progress.seconds, 1)})
             progress.unlogged.clear()
-            self._run.write_log(progress)  # for whoever is watching the curve
+            self.run.write_log(progress.log)  # for whoever is watching the curve
         # The state follows the checkpoint, so a run resumed from between them redoes the same one.
         if validating or time.monotonic() > self._next_save:
             self._save()
 
     def _due(self, times: int) -> bool:
         """True at `times` evenly spaced steps, of which the last step is one."""
-        return self.progress.step * times % self._steps < times
+        return self.progress.step * times % self.steps < times
 
     def _save(self) -> None:
-        began = time.monotonic()
-        weights = self._model.state_dict()
-        self._run.write_state(
-            State(self.progress, self._tokenizer, weights, self._optimizer.tensors())
-        )
+        began, tensors = time.monotonic(), self._optimizer.tensors()
+        state = State(self.progress, self.state.tokenizer, self.model.state_dict(), tensors)
+        write_state(self.run, state)
         now = time.monotonic()
-        self._next_save = now + max(_SAVE_SECONDS, 20 * (now - began))
+        self._next_save = now + max(_SAVE_SECONDS, (now - began) / _SAVE_SHARE)
 
-    def _bar(self, title: str) -> tqdm:
+    def _bar(self) -> tqdm:
         return tqdm(
-            desc=title,
-            total=self._steps,
+            desc=f"{self.run.system} on {self.run.corpus}",
+            total=self.steps,
             initial=self.progress.step,
             unit="step",
             smoothing=0.02,
             mininterval=0.2 if sys.stderr.isatty() else 10,  # a log file keeps every redraw
-            disable=not self._cluster.leads,
+            disable=not self.cluster.leads,
         )
 
     def _status(self) -> str:
         log, best = self.progress.log, self.progress.best
-        status = f"loss {log[-1]['train_loss']:.3f}" if log else ""
+        status = f"loss {log[-1]['train_loss']:.3f}" if log and log[-1]["step"] else ""
         return status if best is None else f"{status}, best validation {best:.3f}"
 
 

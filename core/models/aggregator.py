@@ -11,21 +11,23 @@ from torch import Tensor, nn
 
 from core.data.graph import Neighbourhood
 from core.data.split import Ints
-from core.models.packing import Spans
+from core.kernels.packing import Spans
 from core.models.weights import Weights
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """All that f^AG needs of S speakers' F friends."""
+class Neighbours:
+    """The vectors that f^AG reads, for S speakers who have F friends between them."""
 
     vectors: Tensor  # [F, width]
-    theirs: Tensor  # [F, width]: the mean vector of each friend's own friends
+    second_hop: Tensor  # [F, width]: the mean vector of each friend's own friends
     mean: Tensor  # [S, F]: multiplying by it averages over each speaker's friends
-    counts: Ints  # [S]
+    counts: Ints  # [S]: how many friends each speaker has
 
 
-def _map(weights: Weights | None, matrix: Tensor, x: Tensor, counts: Ints | None = None) -> Tensor:
+def _linear(
+    weights: Weights | None, matrix: Tensor, x: Tensor, counts: Ints | None = None
+) -> Tensor:
     """Uses the matrix's stand-in if the inner loop adapts it. `counts` are each speaker's rows."""
     if weights is None or matrix not in weights.values:
         return F.linear(x, matrix)
@@ -45,8 +47,8 @@ class _Layer(nn.Module):
     def forward(
         self, weights: Weights | None, own: Tensor, neighbours: Tensor, counts: Ints | None = None
     ) -> Tensor:
-        mine = _map(weights, self.own, own, counts)
-        return mine + _map(weights, self.neighbours, neighbours, counts)
+        mine = _linear(weights, self.own, own, counts)
+        return mine + _linear(weights, self.neighbours, neighbours, counts)
 
 
 class _Projection(nn.Module):
@@ -54,10 +56,10 @@ class _Projection(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.matrix = nn.Parameter(torch.eye(width) * 0.05)  # a pooled model has never seen h_s
+        self.matrix = nn.Parameter(torch.eye(width) * 0.05)  # so h_s starts as a nudge
 
     def forward(self, h: Tensor, weights: Weights | None = None) -> Tensor:
-        return _map(weights, self.matrix, h)
+        return _linear(weights, self.matrix, h)
 
 
 class SpeakerTable(nn.Module):
@@ -73,7 +75,7 @@ class SpeakerTable(nn.Module):
     def _build(self, width: int) -> None:
         """Add the layers, if there are any."""
 
-    def maps(self) -> list[Tensor]:
+    def matrices(self) -> list[Tensor]:
         """All weights but the speaker vectors. The projection is the last."""
         return [weight for layer in self.children() for weight in layer.parameters()]
 
@@ -81,7 +83,8 @@ class SpeakerTable(nn.Module):
         rows = F.embedding(torch.tensor(speakers), self.vectors, sparse=True)
         return rows.to(self.projection.matrix.device)
 
-    def survey(self, neighbourhoods: Sequence[Neighbourhood]) -> Surroundings:
+    def gather(self, neighbourhoods: Sequence[Neighbourhood]) -> Neighbours:
+        """Look up the vectors of each speaker's friends, and average those of their friends."""
         friends = self.lookup(np.concatenate([n.friends for n in neighbourhoods]))
         bags = [bag for n in neighbourhoods for bag in n.second]
         members = torch.tensor(np.concatenate([np.zeros(0, np.int64), *bags]))
@@ -90,18 +93,18 @@ class SpeakerTable(nn.Module):
         counts = torch.tensor([len(n.friends) for n in neighbourhoods])
         mean = torch.eye(len(counts)).to(self.vectors.dtype) / counts.clamp(min=1)
         mean = mean.repeat_interleave(counts, dim=1).to(friends.device)
-        return Surroundings(friends, theirs.to(friends.device), mean, counts.numpy())
+        return Neighbours(friends, theirs.to(friends.device), mean, counts.numpy())
 
-    def newcomer_start(self, around: Surroundings) -> Tensor:
+    def newcomer_start(self, friends: Neighbours) -> Tensor:
         """Where v_s starts for speakers who have no trained one."""
-        return around.mean @ around.vectors
+        return friends.mean @ friends.vectors
 
-    def forward(self, own: Tensor, around: Surroundings, weights: Weights | None = None) -> Tensor:
+    def forward(self, own: Tensor, friends: Neighbours, weights: Weights | None = None) -> Tensor:
         return own
 
-    def negative_sampling_loss(self, h: Tensor, around: Surroundings, negatives: Ints) -> Tensor:
+    def negative_sampling_loss(self, h: Tensor, friends: Neighbours, negatives: Ints) -> Tensor:
         """Eq. 1, summed over speakers. Each of its sums is a mean here, or hubs would swamp it."""
-        near = (around.mean * F.logsigmoid(h @ around.vectors.T)).sum()
+        near = (friends.mean * F.logsigmoid(h @ friends.vectors.T)).sum()
         far = F.logsigmoid(-torch.einsum("skd,sd->sk", self.lookup(negatives), h)).mean(1).sum()
         return -(near + far)
 
@@ -109,21 +112,23 @@ class SpeakerTable(nn.Module):
 class MeanAggregator(SpeakerTable):
     """The paper's -GCN: h_s is the plain mean of v_s and the friends' vectors."""
 
-    def newcomer_start(self, around: Surroundings) -> Tensor:
-        return around.vectors.new_zeros(len(around.counts), around.vectors.shape[1])
+    def newcomer_start(self, friends: Neighbours) -> Tensor:
+        return friends.vectors.new_zeros(len(friends.counts), friends.vectors.shape[1])
 
-    def forward(self, own: Tensor, around: Surroundings, weights: Weights | None = None) -> Tensor:
-        counts = own.new_tensor(around.counts)[:, None]
-        return (own + counts * (around.mean @ around.vectors)) / (counts + 1)
+    def forward(self, own: Tensor, friends: Neighbours, weights: Weights | None = None) -> Tensor:
+        counts = own.new_tensor(friends.counts)[:, None]
+        return (own + counts * (friends.mean @ friends.vectors)) / (counts + 1)
 
 
 class Aggregator(MeanAggregator):
+    """The paper's f^AG: two graph convolutions over a sampled two-hop neighbourhood."""
+
     def _build(self, width: int) -> None:
         self.first, self.second = _Layer(width), _Layer(width)
 
-    def forward(self, own: Tensor, around: Surroundings, weights: Weights | None = None) -> Tensor:
+    def forward(self, own: Tensor, friends: Neighbours, weights: Weights | None = None) -> Tensor:
         """h_s = f^AG(v_s, G). Without friends, both means are zero."""
-        first = self.first(weights, own, around.mean @ around.vectors).tanh()
-        friends = self.first(weights, around.vectors, around.theirs, around.counts).tanh()
-        h: Tensor = self.second(weights, first, around.mean @ friends)
+        first = self.first(weights, own, friends.mean @ friends.vectors).tanh()
+        theirs = self.first(weights, friends.vectors, friends.second_hop, friends.counts).tanh()
+        h: Tensor = self.second(weights, first, friends.mean @ theirs)
         return h

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from core.models.packing import Batch, Side
+from core.kernels.packing import Batch, Side
 
 # Finite, so that an empty cell, which may attend to nothing, yields no NaN.
 _BLOCKED = -1e9
@@ -21,7 +21,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tenso
     return (scores * scale if bias is None else bias.add(scores, alpha=scale)).softmax(-1) @ v
 
 
-def blocking(allowed: Tensor, dtype: torch.dtype) -> Tensor:
+def mask_bias(allowed: Tensor, dtype: torch.dtype) -> Tensor:
     """[R, L, L] flags to a bias [R, 1, L, L]."""
     return ((~allowed).to(dtype) * _BLOCKED)[:, None]
 
@@ -47,35 +47,35 @@ class Grid:
 
     def split(self, x: Tensor, parts: int) -> Tensor:
         """[N, parts * H * D] to [parts, R, H, L, D]."""
-        moved: Tensor = _Move.apply(x.view(len(x) * parts * self._heads, -1), *self._moves[parts])
+        moved: Tensor = _Gather.apply(x.view(len(x) * parts * self._heads, -1), *self._moves[parts])
         return moved.view(parts, self._lines, self._heads, self._cells, -1)
 
     def join(self, x: Tensor) -> Tensor:
         """[R, H, L, D] to [N, H * D]."""
-        moved: Tensor = _Move.apply(x.flatten(0, 2), *reversed(self._moves[1]))
+        moved: Tensor = _Gather.apply(x.flatten(0, 2), *reversed(self._moves[1]))
         return moved.view(-1, self._heads * x.shape[-1])
 
 
-class Within:
-    """Self-attention, inside each pair."""
+class SelfAttention:
+    """Each token attends to those of its own query, or of its own response."""
 
     def __init__(self, side: Side, heads: int, dtype: torch.dtype, causal: bool) -> None:
         self.grid, allowed = Grid(side, heads), same_pair(side, side)
-        self._bias = blocking(allowed.tril() if causal else allowed, dtype)
+        self._bias = mask_bias(allowed.tril() if causal else allowed, dtype)
 
     def __call__(self, qkv: Tensor) -> Tensor:
         q, k, v = self.grid.split(qkv, 3)
         return self.grid.join(attend(q, k, v, self._bias))
 
 
-class Across:
+class CrossAttention:
     """Attention from each response to its own query. `grid` is the responses', if it is at hand."""
 
     def __init__(
         self, batch: Batch, heads: int, dtype: torch.dtype, grid: Grid | None = None
     ) -> None:
         self._source, self._target = Grid(batch.source, heads), grid or Grid(batch.target, heads)
-        self._bias = blocking(same_pair(batch.target, batch.source), dtype)
+        self._bias = mask_bias(same_pair(batch.target, batch.source), dtype)
 
     def __call__(self, memory: Tensor, q: Tensor) -> Tensor:
         """`memory` has a key and a value for each row of the queries."""
@@ -84,7 +84,7 @@ class Across:
         return self._target.join(found)
 
 
-class _Move(torch.autograd.Function):
+class _Gather(torch.autograd.Function):
     """A gather whose gradient is the gather back, which is several times faster than a scatter.
 
     That is exact, as real rows and cells pair off one to one, and the rest have no gradient.
@@ -97,11 +97,11 @@ class _Move(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return _Move.apply(grad.contiguous(), *ctx.reverse), None, None
+        return _Gather.apply(grad.contiguous(), *ctx.reverse), None, None
 
 
-class Cache:
-    """What one decoder layer remembers while it writes B replies.
+class KvCache:
+    """The keys and values that one decoder layer keeps while it writes B replies.
 
     For one token and no gradient, the fused kernel is the quicker.
     """
@@ -109,7 +109,7 @@ class Cache:
     def __init__(self, memory: Tensor, source: Side, heads: int, max_tokens: int = 0) -> None:
         lines = source.cell_of_row[source.firsts] // source.row_in_cell.shape[1]
         pairs = torch.arange(len(lines), device=lines.device)
-        self._bias = blocking(
+        self._bias = mask_bias(
             source.pair_in_cell[lines, None] == pairs[:, None, None], memory.dtype
         )
         self._memory = Grid(source, heads).split(memory, 2)[:, lines]  # [2, B, H, L, D]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from core.models.packing import Side
+from core.kernels.packing import Side
 
 _MASKS = 509
 

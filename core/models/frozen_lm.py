@@ -17,13 +17,13 @@ from transformers.utils import logging
 
 from core import download
 from core.errors import UserError
-from core.learning.device import pick_dtype
-from core.models.lm_kernels import speed_up
+from core.kernels.device import pick_dtype
+from core.kernels.lm_kernels import speed_up
 
-Past = tuple[tuple[Tensor, Tensor], ...]  # each layer's keys and values
+Past = tuple[tuple[Tensor, Tensor], ...]  # the KV cache: each layer's keys and values
 _LOADING = threading.Lock()
 _LORA: ContextVar[Mapping[str, Tensor]] = ContextVar("lora")  # each thread's own
-_SCALE = 2
+_SCALE = 2  # LoRA's α over its rank, as is usual
 
 
 def _adapted(base: Any, down: str, up: str, x: Tensor) -> Tensor:
@@ -87,7 +87,7 @@ class FrozenLm:
 
 
 @cache
-def outline(model: str, rank: int) -> FrozenLm:
+def shapes(model: str, rank: int) -> FrozenLm:
     """Its shapes, without its weights."""
     folder = download.folder(model)
     try:

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from core.data.split import Ints
-from core.models.backbone import matrix
-from core.models.weights import Weights
+from core.models.weights import Weights, matrix
 
 
 class Gru(nn.Module):

@@ -1,12 +1,12 @@
-"""A memory that adds to a model's odds for the next token, from the messages it has read.
+"""A cache language model: it adds to a model's odds for the next token, from messages it has read.
 
-A token w gets mass from the model, and from each kind of author in two ways. A *habit* is mass for
-having used w at all, and an *echo* is mass for having used it after the tokens just written.
+A token gets mass from the model, and from each kind of author in two ways. *Unigram* mass is for
+having used the token at all, and *n-gram* mass for having used it after the tokens just written.
 Small networks turn counts into these masses, so the memory needs no pass over the messages, and
 works over any model. The masses add up, so each one's share of a token is known exactly.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,39 +14,51 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from core.data.memories import FRIEND, QUERY, Memories, preceding
+from core.data.memories import BLANK, FRIEND, QUERY, Memories, preceding
 from core.data.split import Ints
 from core.data.tokenizer import Example
 from core.data.tokens import ranges
-from core.models.backbone import matrix
+from core.models.weights import matrix
 
-_KINDS = QUERY + 1
-_ORDERS = 3  # an echo agrees with the last one, two or three tokens
-_HIDDEN = 32
+_KINDS = QUERY + 1  # of author; the query itself is the last, and has n-gram mass only
+_ORDERS = 3  # an n-gram agrees with the last one, two or three tokens
+_HIDDEN = 32  # units in each small network
 _POWER = 0.6  # of the model's odds in a memory's mass: they say whether a token fits here at all
+_QUIET = 5  # nats taken off every mass, so that an untrained memory leaves the model almost alone
+_LOUDEST = 20  # the largest log of a mass, which keeps its exponential finite
+_SMOOTHING = 0.3  # added to a token's count, and to the count that would be usual
+_LEAST = 1e-30  # the smallest mass whose log is taken
+# The networks have no normalisation, so each input is scaled by hand to be about 0 ± 1.
+_NATS = 3  # the spread of log-probabilities
+_TYPICAL_LOG_FREQUENCY, _TYPICAL_LOG_P = -9, -6  # of a token, in the corpus and under the model
+_TYPICAL_COSINE = 0.1  # between two authors' unusual words
+_TYPICAL_LOG_TOKENS = 6  # of an author's remembered replies
+_START = 4  # the frequency feature of "no previous token": above that of any real one
 
 
-class _Network(nn.Module):
+class _Mlp(nn.Module):
     def __init__(self, inputs: int, outputs: int, rng: torch.Generator) -> None:
         super().__init__()
-        self.first = matrix(rng, _HIDDEN, inputs + 1)
+        self.first = matrix(rng, _HIDDEN, inputs + 1)  # its first column is the bias
         self.last = matrix(rng, outputs, _HIDDEN, 0.1)
 
     def forward(self, *features: Tensor) -> Tensor:
         x = torch.column_stack(features)
         hidden = F.silu(F.linear(x, self.first[:, 1:], self.first[:, 0]))
-        return F.linear(hidden, self.last).clamp(max=20)
+        return F.linear(hidden, self.last).clamp(max=_LOUDEST)
 
 
 class MemoryHead(nn.Module):
+    """The three trained networks, which all speakers' memories share."""
+
     def __init__(self, rng: torch.Generator) -> None:
         super().__init__()
-        self.trust = _Network(6, 1, rng)
-        self.habit = _Network(3 * QUERY + 1, 1 + QUERY, rng)
-        self.echo = _Network(_KINDS * (2 * _ORDERS - 1) + QUERY + 4, _KINDS, rng)
+        self.trust = _Mlp(6, 1, rng)
+        self.unigram = _Mlp(3 * QUERY + 1, 1 + QUERY, rng)
+        self.ngram = _Mlp(_KINDS * (2 * _ORDERS - 1) + QUERY + 4, _KINDS, rng)
 
     def forward(self, memories: Memories) -> "Memory":
-        """All that does not depend on the query."""
+        """Work out all that does not depend on the query."""
         device = self.trust.first.device
         usual = torch.tensor(memories.usual, device=device)
         cells = memories.author[memories.message] * len(usual) + memories.tokens
@@ -56,120 +68,128 @@ class MemoryHead(nn.Module):
         trust = self._trust(by_author, kinds, usual)
         by_kind = (by_author.T @ (F.one_hot(kinds, QUERY) * trust[:, None])).contiguous()
         expected = usual[:, None] * by_kind.sum(0)
-        surprise = ((by_kind + 0.3) / (expected + 0.3)).log()
-        rarity = usual.log() / 3 + 3
-        found = self.habit(surprise, by_kind.log1p() / 2, expected.log1p() / 2, rarity)
-        habits = (found[:, 1:] - 5).exp() * _present(by_kind)
-        return Memory(self, memories, trust, found[:, 0].exp(), habits, surprise, rarity)
+        log_ratio = ((by_kind + _SMOOTHING) / (expected + _SMOOTHING)).log()
+        frequency = (usual.log() - _TYPICAL_LOG_FREQUENCY) / _NATS
+        found = self.unigram(log_ratio, by_kind.log1p() / 2, expected.log1p() / 2, frequency)
+        unigrams = (found[:, 1:] - _QUIET).exp() * _presence(by_kind)
+        return Memory(self, memories, trust, found[:, 0].exp(), unigrams, log_ratio, frequency)
 
     def _trust(self, counts: Tensor, kinds: Tensor, usual: Tensor) -> Tensor:
         """A weight for each author, by how like the newcomer's and the friends' their words are."""
         sizes = counts.sum(1, True)
-        odd = F.normalize(((counts + 1) / (sizes * usual + 1)).log().clamp(min=0))
+        unusual = F.normalize(((counts + 1) / (sizes * usual + 1)).log().clamp(min=0))
         friend = (kinds == FRIEND).to(counts)
-        like_friends = F.cosine_similarity(odd, friend @ odd - friend[:, None] * odd)
-        like = 10 * torch.column_stack([odd @ odd[:2].T, like_friends]) - 1
-        found = self.trust(like, sizes.log1p() - 6, friend, friend.sum().log1p().expand_as(friend))
+        like_friends = F.cosine_similarity(unusual, friend @ unusual - friend[:, None] * unusual)
+        cosines = torch.column_stack([unusual @ unusual[:FRIEND].T, like_friends])
+        found = self.trust(
+            cosines / _TYPICAL_COSINE - 1,
+            sizes.log1p() - _TYPICAL_LOG_TOKENS,
+            friend,
+            friend.sum().log1p().expand_as(friend),
+        )
         return torch.where(kinds < FRIEND, 1.0, found[:, 0].sigmoid())
 
 
 @dataclass(frozen=True)
-class Places:
-    """T places in some replies, at each of which the next token is wanted."""
+class Positions:
+    """T positions in some replies, at each of which the next token is to be predicted."""
 
-    before: Ints  # [T, 3], as in `preceding`
-    reply: Ints  # [T]
+    before: Ints  # [T, 3]: the last three tokens, nearest first
+    reply: Ints  # [T]: which reply the position is in
     queries: Sequence[Ints]  # of each reply
 
     @classmethod
-    def along(cls, examples: Sequence[Example]) -> "Places":
-        """Every place in their responses."""
+    def along(cls, examples: Sequence[Example]) -> "Positions":
+        """Every position in their responses."""
         lengths = np.array([len(example.target) for example in examples])
         before = preceding(np.concatenate([example.target for example in examples]), lengths)
         reply = np.repeat(np.arange(len(examples)), lengths)
         return cls(before, reply, [example.source[1:] for example in examples])
 
+    @classmethod
+    def after(cls, written: Ints, replies: Ints, queries: Sequence[Ints]) -> "Positions":
+        """The next position of each unfinished reply. `written` is [replies, tokens so far]."""
+        padded = np.pad(written, ((0, 0), (_ORDERS, 0)), constant_values=BLANK)
+        return cls(padded[:, : -_ORDERS - 1 : -1], replies, queries)
+
 
 @dataclass(frozen=True)
 class Masses:
+    """What each source gives to each token at T positions. E of those cells match an n-gram."""
+
     model: Tensor  # [T, vocabulary]
-    fit: Tensor  # [T, vocabulary]; times a habit, it is that habit's mass
+    fit: Tensor  # [T, vocabulary]; times `Memory.unigrams`, it is the unigram mass
     cells: Tensor  # [E] into the flattened [T, vocabulary]
-    echoes: Tensor  # [E, kinds]
+    ngrams: Tensor  # [E, kinds]
 
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """One speaker's."""
+    """The memory of one newcomer: the messages that it has read, and what it made of them."""
 
     head: MemoryHead
     memories: Memories
     trust: Tensor  # [authors]
-    kept: Tensor  # [vocabulary] times the model's odds
-    habits: Tensor  # [vocabulary, kinds]
-    surprise: Tensor  # [vocabulary, kinds] the log of how much more than usual it was said
-    rarity: Tensor  # [vocabulary]
-    sharpness: float = 1.0  # times the model's logits
-    blend: Callable[[Tensor, Ints], Tensor] | None = None  # as in `Phrases`
+    model_weight: Tensor  # [vocabulary]: the model's odds are multiplied by it
+    unigrams: Tensor  # [vocabulary, kinds]
+    log_ratio: Tensor  # [vocabulary, kinds]: of how often each kind said a token, to the usual
+    frequency: Tensor  # [vocabulary]: the scaled log of a token's share of the corpus
 
-    def log_odds(self, logits: Tensor, places: Places) -> Tensor:
-        """[T, vocabulary], not normalised."""
-        return self._total(self.masses(logits, places)).clamp(min=1e-30).log()
+    def __call__(self, logits: Tensor, positions: Positions) -> Tensor:
+        """The logits with the memory's masses added: [T, vocabulary]."""
+        return self._total(self.masses(logits, positions)).clamp(min=_LEAST).log()
 
-    def losses(self, logits: Tensor, places: Places, labels: Tensor) -> Tensor:
-        total = self._total(self.masses(logits, places))
-        return total.sum(1).log() - total.gather(1, labels[:, None])[:, 0].clamp(min=1e-30).log()
+    def losses(self, logits: Tensor, positions: Positions, labels: Tensor) -> Tensor:
+        """The cross-entropy of those logits, without taking the log of all the other tokens."""
+        total = self._total(self.masses(logits, positions))
+        return total.sum(1).log() - total.gather(1, labels[:, None])[:, 0].clamp(min=_LEAST).log()
+
+    def masses(self, logits: Tensor, positions: Positions) -> Masses:
+        log_p, size = logits.float().log_softmax(1), logits.shape[1]
+        cells, counts, in_query = self._matches(positions, size)
+        position, token = cells // size, cells % size
+        totals = counts.new_zeros(len(log_p), _KINDS, _ORDERS).index_add(0, position, counts)
+        cell_log_p = log_p.flatten()[cells]
+        previous = torch.tensor(positions.before[:, 0], device=cells.device)
+        found = self.head.ngram(
+            counts.flatten(1).log1p(),
+            (totals[:, :, :-1].flatten(1).log1p() / _NATS).index_select(0, position),
+            self.log_ratio.index_select(0, token),
+            in_query,
+            (cell_log_p - _TYPICAL_LOG_P) / _NATS,
+            self.frequency[token],
+            torch.where(previous == BLANK, _START, self.frequency[previous])[position],
+        )
+        evidence = counts[:, :, 0] + F.pad(in_query[:, None], (QUERY, 0))
+        ngrams = (found + _POWER * cell_log_p[:, None] - _QUIET).exp() * _presence(evidence)
+        return Masses(log_p.exp() * self.model_weight, (_POWER * log_p).exp(), cells, ngrams)
 
     def _total(self, masses: Masses) -> Tensor:
-        total = torch.addcmul(masses.model, masses.fit, self.habits.sum(1))
-        return total.flatten().index_add_(0, masses.cells, masses.echoes.sum(1)).view_as(total)
+        total = torch.addcmul(masses.model, masses.fit, self.unigrams.sum(1))
+        return total.flatten().index_add_(0, masses.cells, masses.ngrams.sum(1)).view_as(total)
 
-    def masses(self, logits: Tensor, places: Places) -> Masses:
-        log_p, size = (self.sharpness * logits.float()).log_softmax(1), logits.shape[1]
-        if self.blend:
-            log_p = self.blend(log_p, places.before)
-        cells, counts, asked = self._matches(places, size)
-        place, token = cells // size, cells % size
-        totals = counts.new_zeros(len(log_p), _KINDS, _ORDERS).index_add(0, place, counts)
-        likely = log_p.flatten()[cells]
-        previous = torch.tensor(places.before[:, 0], device=cells.device)
-        found = self.head.echo(
-            counts.flatten(1).log1p(),
-            (totals[:, :, :-1].flatten(1).log1p() / 3).index_select(0, place),
-            self.surprise.index_select(0, token),
-            asked,
-            likely / 3 + 2,
-            self.rarity[token],
-            torch.where(previous < 0, 4, self.rarity[previous])[place],
-        )
-        evidence = counts[:, :, 0] + F.pad(asked[:, None], (QUERY, 0))
-        echoes = (found + _POWER * likely[:, None] - 5).exp() * _present(evidence)
-        return Masses(log_p.exp() * self.kept, (_POWER * log_p).exp(), cells, echoes)
-
-    def _matches(self, places: Places, size: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The cells that have an echo, their counts [E, kinds, orders], and if the query has it."""
+    def _matches(self, positions: Positions, size: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The cells that match, their counts [E, kinds, orders], and whether the query has each."""
         memories, device = self.memories, self.trust.device
-        place, slot = memories.after(places.before[:, 0])
+        position, slot = memories.after(positions.before[:, 0])
         author = memories.author[memories.message[slot]]
-        # The query is short, so each of its tokens is weighed at each place, echo or not.
-        lengths = np.array([len(query) for query in places.queries])
-        words = np.concatenate(places.queries)
-        word = ranges((lengths.cumsum() - lengths)[places.reply], lengths[places.reply])
-        place = np.append(place, np.repeat(np.arange(len(places.reply)), lengths[places.reply]))
+        # The query is short, so each of its tokens is weighed at each position, match or not.
+        lengths = np.array([len(query) for query in positions.queries])
+        words, asked = np.concatenate(positions.queries), lengths[positions.reply]
+        word = ranges((lengths.cumsum() - lengths)[positions.reply], asked)
+        position = np.append(position, np.repeat(np.arange(len(asked)), asked))
         before = np.vstack([memories.before[slot], preceding(words, lengths)[word]])
-        order = agreement(before, places.before[place])
+        order = agreement(before, positions.before[position])
         tokens = np.append(memories.tokens[slot], words[word])
-        cells, cell = np.unique(place * size + tokens, return_inverse=True)
+        cells, cell = np.unique(position * size + tokens, return_inverse=True)
         kind = np.append(memories.kinds[author], np.full(len(word), QUERY))
-        where = torch.tensor((cell * _KINDS + kind) * (_ORDERS + 1) + order, device=device)
-        weights = F.pad(self.trust[torch.tensor(author)], (0, len(word)), value=1.0)
-        exactly = weights.new_zeros(len(cells) * _KINDS * (_ORDERS + 1)).index_add(
-            0, where, weights
-        )
-        at_least = exactly.view(-1, _ORDERS + 1) @ weights.new_ones(_ORDERS + 1, _ORDERS + 1).tril()
+        bins = torch.tensor((cell * _KINDS + kind) * (_ORDERS + 1) + order, device=device)
+        trust = F.pad(self.trust[torch.tensor(author)], (0, len(word)), value=1.0)
+        exactly = trust.new_zeros(len(cells) * _KINDS * (_ORDERS + 1)).index_add(0, bins, trust)
+        at_least = exactly.view(-1, _ORDERS + 1) @ trust.new_ones(_ORDERS + 1, _ORDERS + 1).tril()
         at_least = at_least.view(-1, _KINDS, _ORDERS + 1)
-        asked = at_least[:, QUERY, 0].clamp(max=1)
-        return torch.tensor(cells, device=device), at_least[:, :, 1:], asked
+        in_query = at_least[:, QUERY, 0].clamp(max=1)
+        return torch.tensor(cells, device=device), at_least[:, :, 1:], in_query
 
 
 def agreement(before: Ints, other: Ints) -> Ints:
@@ -178,6 +198,6 @@ def agreement(before: Ints, other: Ints) -> Ints:
     return first.astype(np.int64) + (first & second) + (first & second & third)
 
 
-def _present(count: Tensor) -> Tensor:
+def _presence(count: Tensor) -> Tensor:
     """Nothing for a token that was never said, and little if only by a distrusted author."""
     return -(-count).expm1()

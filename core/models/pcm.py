@@ -1,13 +1,16 @@
-"""The personalized conversation model: a backbone and, as the recipe says, a TA or a memory."""
+"""The personalized conversation model: a network on a backbone, and perhaps a TA or a memory."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from core.models.aggregator import SpeakerTable, Surroundings
+from core.kernels.packing import Batch
+from core.models.aggregator import Neighbours, SpeakerTable
 from core.models.backbone import Backbone
+from core.models.dropout import Dropout
 from core.models.memory import MemoryHead
+from core.models.network import Network, Output
 from core.models.weights import Weights
 
 
@@ -15,51 +18,86 @@ class Model(nn.Module):
     def __init__(
         self,
         backbone: Backbone,
-        aggregator: SpeakerTable | None,
-        self_embedding: bool,
-        adapts_ta: bool,
+        network: Network,
+        aggregator: SpeakerTable | None = None,
         memory: MemoryHead | None = None,
+        self_embedding: bool = True,
+        adapts_ta: bool = False,
     ) -> None:
         super().__init__()
-        self.backbone = backbone
-        self.aggregator = aggregator
-        self.memory = memory
+        self.backbone, self.network = backbone, network
+        self.aggregator, self.memory = aggregator, memory
         self.self_embedding = self_embedding  # False is the paper's -SelfEmb: v_s stays zero
         self.adapts_ta = adapts_ta  # True is the paper's "TA as MAML's base"
 
     @property
     def device(self) -> torch.device:
-        return next(self.backbone.parameters()).device
+        return next(self.network.parameters()).device
+
+    def conversation_weights(self) -> list[Tensor]:
+        """Those of the paper's f^CM."""
+        return [*self.backbone.parameters(), *self.network.parameters()]
 
     def phi(self, dtype: torch.dtype | None = None) -> dict[Tensor, Tensor]:
         """All that the inner loop adapts: as a rule, the conversation model's weights."""
-        maps = self.aggregator.maps() if self.aggregator and self.adapts_ta else []
-        weights = [*self.backbone.parameters(), *maps]
+        weights = self.conversation_weights()
+        if self.aggregator and self.adapts_ta:
+            weights += self.aggregator.matrices()
         return {weight: weight.to(dtype or weight.dtype) for weight in weights}
+
+    def loss(
+        self,
+        weights: Weights,
+        batch: Batch,
+        prefix: Tensor | None = None,
+        dropout: Dropout | None = None,
+        kl_weight: float = 1.0,
+    ) -> Tensor:
+        """The sum, over the batch's speakers, of their mean loss for a token.
+
+        With a latent, and a `kl_weight` of 1, that is the negative evidence lower bound.
+        """
+        states, kl = self.network(weights, batch, prefix, dropout or Dropout())
+        loss = self.backbone.loss(weights, states, batch)
+        return loss if kl is None else loss + kl_weight * (kl @ batch.share.to(kl.dtype))
+
+    def logits(
+        self,
+        weights: Weights,
+        batch: Batch,
+        prefix: Tensor | None = None,
+        dropout: Dropout | None = None,
+    ) -> tuple[Tensor, Tensor | float]:
+        """For each token of the responses: its logits, and its share of any KL term."""
+        output: Output = self.network(weights, batch, prefix, dropout or Dropout())
+        real = batch.share > 0
+        logits = self.backbone.logits(weights, output.states[real])
+        return logits, 0.0 if output.kl is None else output.kl[real]
 
     def move(self, device: torch.device) -> None:
         """The speaker vectors stay on the CPU, the one device sure to have sparse updates."""
-        self.backbone.to(device)
-        if self.memory:
-            self.memory.to(device)
-        if self.aggregator:
-            for layer in self.aggregator.children():
-                layer.to(device)
+        for part in self.children():
+            for module in part.children() if part is self.aggregator else [part]:
+                module.to(device)
 
 
 @dataclass(frozen=True)
 class Task:
-    """What the TA knows of a batch's speakers. It takes weights, as φ may include the TA's maps."""
+    """What the TA knows of a batch's speakers: each one's v_s, and their friends' vectors.
+
+    Its methods take weights, as φ may include the TA's own matrices.
+    """
 
     aggregator: SpeakerTable
     v: Tensor
-    around: Surroundings
+    friends: Neighbours
 
     def h(self, weights: Weights | None = None) -> Tensor:
-        h: Tensor = self.aggregator(self.v, self.around, weights)
+        """h_s = f^AG(v_s, G)."""
+        h: Tensor = self.aggregator(self.v, self.friends, weights)
         return h
 
 
-def prefix(task: Task | None, weights: Weights) -> Tensor | None:
-    """What the conversation model is given of h_s."""
+def prefix(task: Task | None, weights: Weights | None = None) -> Tensor | None:
+    """What the network is given of h_s. A model without a TA has no task, and so no prefix."""
     return task.aggregator.projection(task.h(weights), weights) if task else None

@@ -1,4 +1,4 @@
-"""Recurrent conversation models: one GRU language model, and five ways to tell it what was said.
+"""Recurrent networks: one GRU language model, and five ways to tell it what was said.
 
 RLM, RLMT and the DCGMs are from Sordoni et al. 2015, and SDEN is from Bapna et al. 2017.
 """
@@ -8,23 +8,23 @@ from functools import partial
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from core.config import Config
 from core.data.split import Ints
 from core.data.tokenizer import START, Example
-from core.models.attention import Across, Cache
-from core.models.backbone import Added, Backbone, Decoding, matrix, norm
+from core.kernels.packing import Batch, Side, pack
+from core.models.attention import CrossAttention, KvCache
 from core.models.dropout import Dropout
 from core.models.gru import BiGru, Gru
-from core.models.packing import Batch, Side, pack
-from core.models.weights import Weights
+from core.models.network import Decoding, Network, Output
+from core.models.weights import Extension, Weights, matrix, norm
 
 
-class Rlm(Backbone):
+class Rlm(Network):
     """Reads the response alone."""
 
-    def _build(self, layers: int, rng: torch.Generator) -> None:
+    def build(self, config: Config, rng: torch.Generator) -> None:
         self.decoder = Gru(self.width, 2 * self.width, rng)
         self.out = matrix(rng, self.width, self.decoder.size)
 
@@ -34,8 +34,8 @@ class Rlm(Backbone):
 
     def forward(
         self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout
-    ) -> Tensor:
-        return norm(weights.linear(self.out, self._states(weights, batch, dropout)))
+    ) -> Output:
+        return Output(norm(weights.linear(self.out, self._states(weights, batch, dropout))))
 
     def prefill(
         self, weights: Weights, batch: Batch, prefix: Tensor | None, seeds: Sequence[int]
@@ -46,7 +46,7 @@ class Rlm(Backbone):
         return norm(weights.linear(self.out, self._step(weights, decoding, tokens)))
 
     def _words(self, weights: Weights, ids: Tensor) -> Tensor:
-        return F.embedding(ids, weights.values[self.embedding]) * self.width**0.5
+        return self.embed(weights, ids) * self.width**0.5
 
     def _inputs(self, weights: Weights, side: Side, dropout: Dropout) -> Tensor:
         return dropout(side, self._words(weights, side.ids))
@@ -54,14 +54,14 @@ class Rlm(Backbone):
     def _states(self, weights: Weights, batch: Batch, dropout: Dropout) -> Tensor:
         target, given = batch.target, self._read(weights, batch, dropout)
         gates = weights.linear(self.decoder.input, self._inputs(weights, target, dropout))
-        if given.steer is not None:
-            gates = gates + target.each(given.steer)
+        if given.offset is not None:
+            gates = gates + target.per_row(given.offset)
         return dropout(target, self.decoder(weights, gates, *target.runs, given.state)[0])
 
     def _step(self, weights: Weights, decoding: Decoding, tokens: Tensor) -> Tensor:
         gates = weights.linear(self.decoder.input, self._words(weights, tokens))
-        if decoding.steer is not None:
-            gates = gates + decoding.steer
+        if decoding.offset is not None:
+            gates = gates + decoding.offset
         if decoding.state is None:
             decoding.state = gates.new_zeros(len(tokens), self.decoder.size)
         decoding.state = self.decoder.step(weights, gates, decoding.state)
@@ -71,8 +71,8 @@ class Rlm(Backbone):
 class Seq2Seq(Rlm):
     """Attends to a BiGRU's reading of the query, as in Luong et al. 2015."""
 
-    def _build(self, layers: int, rng: torch.Generator) -> None:
-        super()._build(layers, rng)
+    def build(self, config: Config, rng: torch.Generator) -> None:
+        super().build(config, rng)
         new, width = partial(matrix, rng), self.width
         self.encoder = BiGru(width, width, rng)
         self.cross_q, self.cross_kv = new(width, 2 * width), new(2 * width, 2 * width)
@@ -80,15 +80,18 @@ class Seq2Seq(Rlm):
 
     def forward(
         self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout
-    ) -> Tensor:
+    ) -> Output:
         states = self._states(weights, batch, dropout)
         memory, q = self._memory(weights, batch, dropout), weights.linear(self.cross_q, states)
-        return self._join(weights, states, Across(batch, self.heads, q.dtype)(memory, q))
+        found = CrossAttention(batch, self.heads, q.dtype)(memory, q)
+        return Output(self._join(weights, states, found))
 
     def prefill(
         self, weights: Weights, batch: Batch, prefix: Tensor | None, seeds: Sequence[int]
     ) -> Decoding:
-        return Decoding([Cache(self._memory(weights, batch, Dropout()), batch.source, self.heads)])
+        return Decoding(
+            [KvCache(self._memory(weights, batch, Dropout()), batch.source, self.heads)]
+        )
 
     def decode(self, weights: Weights, decoding: Decoding, tokens: Tensor) -> Tensor:
         states = self._step(weights, decoding, tokens)
@@ -113,7 +116,7 @@ class Rlmt(Rlm):
         def turns(example: Example) -> list[Ints]:
             return [*(np.append(turn, START) for turn in example.context), example.source[1:]]
 
-        side = batch.asking(turns).source
+        side = batch.with_queries(turns).source
         gates = weights.linear(self.decoder.input, self._inputs(weights, side, dropout))
         return Decoding(state=self.decoder(weights, gates, *side.runs)[1])
 
@@ -124,22 +127,19 @@ class Dcgm1(Rlm):
     reads_context = True
     _bags = 1
 
-    def _build(self, layers: int, rng: torch.Generator) -> None:
-        super()._build(layers, rng)
+    def build(self, config: Config, rng: torch.Generator) -> None:
+        super().build(config, rng)
         size = self.decoder.size
-        hidden, steer = (
-            matrix(rng, size, self._bags * self.width),
-            matrix(rng, 3 * size, size, 0.01),
-        )
-        self.net = Added(hidden=hidden, steer=steer)
+        hidden = matrix(rng, size, self._bags * self.width)
+        self.net = Extension(hidden=hidden, steer=matrix(rng, 3 * size, size, 0.01))
 
     def _sides(self, batch: Batch) -> list[Side]:
-        return [batch.asking(lambda example: [*example.context, example.source[1:]]).source]
+        return [batch.with_queries(lambda example: [*example.context, example.source[1:]]).source]
 
     def _read(self, weights: Weights, batch: Batch, dropout: Dropout) -> Decoding:
         bags = [norm(s.mean(self._inputs(weights, s, dropout))) for s in self._sides(batch)]
         hidden = weights.linear(self.net["hidden"], torch.cat(bags, 1)).tanh()
-        return Decoding(steer=weights.linear(self.net["steer"], hidden))
+        return Decoding(offset=weights.linear(self.net["steer"], hidden))
 
 
 class Dcgm2(Dcgm1):
@@ -148,7 +148,7 @@ class Dcgm2(Dcgm1):
     _bags = 2
 
     def _sides(self, batch: Batch) -> list[Side]:
-        return [batch.asking(lambda example: example.context).source, batch.source]
+        return [batch.with_queries(lambda example: example.context).source, batch.source]
 
 
 class Sden(Rlm):
@@ -156,19 +156,17 @@ class Sden(Rlm):
 
     reads_context = True
 
-    def _build(self, layers: int, rng: torch.Generator) -> None:
-        super()._build(layers, rng)
+    def build(self, config: Config, rng: torch.Generator) -> None:
+        super().build(config, rng)
         width = self.width
         self.encoder = BiGru(width, width, rng)
         join, steer = matrix(rng, 2 * width, 4 * width), matrix(rng, 6 * width, 2 * width, 0.01)
-        self.session = Added(join=join, steer=steer)
+        self.session = Extension(join=join, steer=steer)
         self.session.add_module("gru", BiGru(2 * width, width, rng))
 
     def _read(self, weights: Weights, batch: Batch, dropout: Dropout) -> Decoding:
         def encode(side: Side) -> Tensor:
-            last: Tensor = self.encoder(weights, self._inputs(weights, side, dropout), *side.runs)[
-                1
-            ]
+            _, last = self.encoder(weights, self._inputs(weights, side, dropout), *side.runs)
             return norm(last)
 
         # Without a past, one empty turn carries the message through.
@@ -182,4 +180,4 @@ class Sden(Rlm):
         _, last = self.session.get_submodule("gru")(
             weights, joined, counts.cumsum() - counts, counts
         )
-        return Decoding(steer=weights.linear(self.session["steer"], last))
+        return Decoding(offset=weights.linear(self.session["steer"], last))

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from core.data.tokenizer import START
-from core.models.backbone import Backbone
-from core.models.packing import Batch
+from core.kernels.packing import Batch
+from core.models.pcm import Model
 from core.models.weights import Weights
 
 # From the logits of the unfinished replies, their numbers and their tokens so far, to new logits.
-Adjust = Callable[[Tensor, Tensor, Tensor], Tensor]
+Process = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def sample(logits: Tensor, noise: Tensor, top_k: int, temperature: float) -> Tensor:
@@ -26,35 +26,37 @@ def sample(logits: Tensor, noise: Tensor, top_k: int, temperature: float) -> Ten
 
 @torch.no_grad()
 def generate(
-    model: Backbone,
+    model: Model,
     weights: Weights,
     batch: Batch,
     prefix: Tensor | None,
     seeds: Sequence[int],
     top_k: int,
     temperature: float,
-    adjust: Adjust | None = None,
+    process: Process | None = None,
 ) -> Iterator[Tensor]:
-    """A reply for each query, as far as it is written after each step, filled up with `model.end`.
+    """A reply for each query, as far as it is written after each step, padded with the end token.
 
     Each has its own seed, so none depends on the rest of the batch.
     """
-    decoding, device = model.prefill(weights, batch, prefix, seeds), batch.labels.device
+    network, backbone, end = model.network, model.backbone, model.backbone.tokenizer.end
+    decoding, device = network.prefill(weights, batch, prefix, seeds), batch.labels.device
     generators = [torch.Generator().manual_seed(seed) for seed in seeds]
-    written = torch.full((len(seeds), model.max_tokens), model.end)
+    written = torch.full((len(seeds), backbone.max_tokens), end)
     unfinished, tokens = torch.arange(len(seeds)), torch.full((len(seeds),), START)
-    for step in range(model.max_tokens):
-        logits = model.logits(weights, model.decode(weights, decoding, tokens.to(device))).float()
+    for step in range(backbone.max_tokens):
+        logits = backbone.logits(weights, network.decode(weights, decoding, tokens.to(device)))
+        logits = logits.float()
         if not logits.sum().isfinite():
             raise FloatingPointError
-        if adjust:
-            logits = adjust(logits, unfinished, written[unfinished, :step])
+        if process:
+            logits = process(logits, unfinished, written[unfinished, :step])
         logits = logits.cpu()
-        logits[:, [*model.unsaid, *([] if step else [model.end])]] = -torch.inf  # never empty
+        logits[:, [*backbone.banned, *([] if step else [end])]] = -torch.inf  # never empty
         noise = [torch.rand(logits.shape[1], generator=generators[n]) for n in unfinished.tolist()]
         tokens = written[unfinished, step] = sample(logits, torch.stack(noise), top_k, temperature)
         yield written
-        going_on = tokens != model.end
+        going_on = tokens != end
         if not going_on.any():
             break
         if not going_on.all():

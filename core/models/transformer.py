@@ -1,4 +1,4 @@
-"""The conversation model f^CM: an encoder-decoder Transformer.
+"""The paper's network: an encoder-decoder Transformer.
 
 It departs from Vaswani et al. in normalising before each block, which trains without a long
 warm-up, and in having no biases or gains, so that every weight is a matrix.
@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from core.models.attention import Across, Cache, Within
-from core.models.backbone import Added, Backbone, Decoding, matrix, norm
+from core.config import Config
+from core.kernels.packing import Batch, Side
+from core.models.attention import CrossAttention, KvCache, SelfAttention
 from core.models.dropout import Dropout
-from core.models.packing import Batch, Side
-from core.models.weights import Weights
+from core.models.network import Decoding, Network, Output
+from core.models.weights import Extension, Weights, matrix, norm
 
 Linear = Callable[[Tensor, Tensor], Tensor]  # (a parameter, rows) to rows
 Rows = Callable[[Tensor], Tensor]
@@ -30,7 +30,7 @@ class Layer(nn.Module):
         if decoder:
             self.cross_q, self.cross_kv = new(width, width), new(2 * width, width)
             self.cross_out = new(width, width, 0.5)
-        self.wider: Added | None = None
+        self.wider: Extension | None = None
 
     def forward(
         self,
@@ -52,11 +52,11 @@ class Layer(nn.Module):
         return x + drop(fed)
 
 
-class Transformer(Backbone):
+class Transformer(Network):
     positions: Tensor
 
-    def _build(self, layers: int, rng: torch.Generator) -> None:
-        width = self.width
+    def build(self, config: Config, rng: torch.Generator) -> None:
+        width, layers = self.width, config.model.layers
         self.encoder = nn.ModuleList(Layer(width, False, rng) for _ in range(layers))
         self.decoder = nn.ModuleList(Layer(width, True, rng) for _ in range(layers))
         rates = 1e4 ** -(torch.arange(0, width, 2) / width)
@@ -69,80 +69,82 @@ class Transformer(Backbone):
         units = max(1, round(parameters / (2 * self.width * len(layers))))
         for layer in layers:
             up, down = matrix(rng, units, self.width), matrix(rng, self.width, units, 0)
-            layer.wider = Added(up=up, down=down)
+            layer.wider = Extension(up=up, down=down)
 
     def forward(
         self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout
-    ) -> Tensor:
-        encoded, y = self._read(weights, batch, prefix, dropout)
-        return norm(self._answer(weights, batch, encoded, y, dropout))
+    ) -> Output:
+        x, y = self._embed(weights, batch.source, batch.target)
+        kl = None
+        if prefix is None:
+            encoded = self._encode(weights, batch.source, x, dropout)
+        else:
+            encoded, speaker = self._encode_as(weights, batch, x, prefix, dropout)
+            y, kl = self.conditioning.decoder_input(weights, batch, encoded, y, speaker, dropout)
+
+        linear = partial(weights.linear, spans=batch.target.spans)
+        past = SelfAttention(batch.target, self.heads, y.dtype, causal=True)
+        across = CrossAttention(batch, self.heads, y.dtype, past.grid)
+        drop = partial(dropout, batch.target)
+        for layer, kv in zip(self.decoder, self._keys_values(weights, batch, encoded), strict=True):
+            y = layer(y, linear, past, partial(across, kv), drop)
+        encode = partial(self._encode_other, weights, dropout)
+        return Output(norm(self.conditioning.decoder_output(weights, batch, y, encode)), kl)
 
     def prefill(
         self, weights: Weights, batch: Batch, prefix: Tensor | None, seeds: Sequence[int]
     ) -> Decoding:
-        encoded, _ = self._read(weights, batch, prefix, Dropout())
-        return Decoding(self._caches(weights, batch, encoded))
+        (x,), offset = self._embed(weights, batch.source), None
+        if prefix is None:
+            encoded = self._encode(weights, batch.source, x, Dropout())
+        else:
+            encoded, speaker = self._encode_as(weights, batch, x, prefix, Dropout())
+            offset = self.conditioning.decoding_offset(weights, batch, encoded, speaker, seeds)
+        caches = [
+            KvCache(kv, batch.source, self.heads, self.max_tokens)
+            for kv in self._keys_values(weights, batch, encoded)
+        ]
+        encode = partial(self._encode_other, weights, Dropout())
+        return Decoding(caches + self.conditioning.decoding_caches(weights, batch, encode), offset)
 
     def decode(self, weights: Weights, decoding: Decoding, tokens: Tensor) -> Tensor:
-        return norm(self._step(weights, decoding, tokens))
-
-    def _read(
-        self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout
-    ) -> tuple[Tensor, Tensor]:
-        """The encoder's output, and the decoder's input."""
-        source = batch.source
-        x, y = self._embed(weights, source, batch.target)
-        if prefix is not None:
-            # Every query opens with a START slot, and h_s is added to it, scaled as a word is. A
-            # model that was trained without h_s then loses nothing when first given one near zero.
-            x = x.index_add(0, source.firsts, self._for_pairs(prefix, source).to(x.dtype))
-        return self._encode(weights, source, x, dropout), y
-
-    def _for_pairs(self, prefix: Tensor, source: Side) -> Tensor:
-        return prefix.index_select(0, source.owner[source.firsts]) * self.width**0.5
+        caches, layers = decoding.caches, len(self.decoder)
+        y = self._at(self.positions[caches[0].length], self.embed(weights, tokens))
+        if decoding.offset is not None:
+            y = y + decoding.offset
+        for layer, cache in zip(self.decoder, caches[:layers], strict=True):
+            y = layer(y, weights.linear, cache.attend_past, cache.attend_source)
+        return norm(self.conditioning.decoding_output(weights, y, caches[layers:]))
 
     def _embed(self, weights: Weights, *sides: Side) -> tuple[Tensor, ...]:
         # One lookup for both sides, as each lookup's gradient is as large as the whole table.
         ids, owner = torch.cat([s.ids for s in sides]), torch.cat([s.owner for s in sides])
         positions = self.positions.index_select(0, torch.cat([s.positions for s in sides]))
-        x = self._placed(weights.embed(self.embedding, ids, owner), positions)
+        x = self._at(positions, self.embed(weights, ids, owner))
         return x.split_with_sizes([len(side.ids) for side in sides])
 
-    def _placed(self, words: Tensor, positions: Tensor) -> Tensor:
-        return positions.to(words.dtype).add(words, alpha=self.width**0.5)
+    def _at(self, positions: Tensor, tokens: Tensor) -> Tensor:
+        return positions.to(tokens.dtype).add(tokens, alpha=self.width**0.5)
 
     def _encode(self, weights: Weights, source: Side, x: Tensor, dropout: Dropout) -> Tensor:
         linear = partial(weights.linear, spans=source.spans)
-        within = Within(source, self.heads, x.dtype, causal=False)
+        within = SelfAttention(source, self.heads, x.dtype, causal=False)
         for layer in self.encoder:
             x = layer(x, linear, within, drop=partial(dropout, source))
         return norm(x)
 
-    def _answer(
-        self, weights: Weights, batch: Batch, encoded: Tensor, y: Tensor, dropout: Dropout
-    ) -> Tensor:
-        target = batch.target
-        linear = partial(weights.linear, spans=target.spans)
-        past = Within(target, self.heads, y.dtype, causal=True)
-        across = Across(batch, self.heads, y.dtype, past.grid)
-        for layer, memory in zip(self.decoder, self._memory(weights, batch, encoded), strict=True):
-            y = layer(y, linear, past, partial(across, memory), partial(dropout, target))
-        return y
+    def _encode_as(
+        self, weights: Weights, batch: Batch, x: Tensor, prefix: Tensor, dropout: Dropout
+    ) -> tuple[Tensor, Tensor]:
+        """The queries as a speaker reads them, and that speaker's vector for each pair."""
+        speaker = (batch.per_pair(prefix) * self.width**0.5).to(x.dtype)
+        x = self.conditioning.encoder_input(x, batch.source, speaker)
+        return self._encode(weights, batch.source, x, dropout), speaker
 
-    def _memory(self, weights: Weights, batch: Batch, encoded: Tensor) -> list[Tensor]:
-        """Each decoder layer's keys and values."""
+    def _encode_other(self, weights: Weights, dropout: Dropout, text: Side) -> Tensor:
+        return self._encode(weights, text, self._embed(weights, text)[0], dropout)
+
+    def _keys_values(self, weights: Weights, batch: Batch, encoded: Tensor) -> list[Tensor]:
+        """What each decoder layer attends to in the queries."""
         matrices = (layer.get_parameter("cross_kv") for layer in self.decoder)
         return [weights.linear(each, encoded, batch.source.spans) for each in matrices]
-
-    def _caches(self, weights: Weights, batch: Batch, encoded: Tensor) -> list[Cache]:
-        memories = self._memory(weights, batch, encoded)
-        return [Cache(memory, batch.source, self.heads, self.max_tokens) for memory in memories]
-
-    def _step(self, weights: Weights, decoding: Decoding, tokens: Tensor) -> Tensor:
-        y = F.embedding(tokens, weights.values[self.embedding])
-        y = self._placed(y, self.positions[decoding.caches[0].length])
-        if decoding.steer is not None:
-            y = y + decoding.steer
-        for layer, cache in zip(self.decoder, decoding.caches, strict=False):
-            y = layer(y, weights.linear, cache.attend_past, cache.attend_source)
-        return y

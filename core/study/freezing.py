@@ -4,32 +4,39 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
 
-from core import download
+from core import settings
 from core.data.corpus import Corpus, Pair
 from core.data.handles import stable_hash
 from core.errors import UserError
-from core.evaluation import plan, scores, store
+from core.evaluation import plan, results, scores
 from core.evaluation.metrics import METRICS, bits_per_byte
+from core.evaluation.results import Results
+from core.evaluation.store import Origin
 from core.study.design import Block, Reply
 from core.study.protocol import REAL, Protocol
 from core.systems import loading
-from core.systems.recipes import RECIPES
+from core.systems.condition import Condition
+from core.systems.recipe import FLOORS
+from core.systems.recipes import listed
 
 _READABLE = 200  # characters; a much longer real reply would give itself away
-Written = tuple[str, int, float]  # a reply, its seed, and the real reply's bits per byte
+Written = tuple[str, int, float | None]  # a reply, its seed, and the real reply's bits per byte
 
 
 def available(corpus: Corpus) -> list[str]:
-    """The real reply, the systems that have weights, and those whose replies are stored."""
-    stored = {file.label for file in store.standing(corpus.name) if file.kind == "replies"}
-    return [REAL, *(s for s in plan.SYSTEMS if s in stored or _can_run(corpus, s))]
+    """The real reply, the runs that can reply or have stored replies, and with them the floors."""
+    stored, floors = results.load(corpus.name), listed(FLOORS)
+    labels = dict.fromkeys([*loading.with_other_runs(corpus, listed()), *stored.origins])
+    found = [s for s in labels if loading.can_reply(corpus, s) or _has_replies(stored, s)]
+    return [REAL, *found] if set(found) - set(floors) else [REAL]
 
 
 def freeze(
     corpus: Corpus, protocol: Protocol, progress: Callable[[str], object]
 ) -> tuple[list[Block], dict[str, dict[str, Any]]]:
     """The blocks, and what stood for each system."""
-    _check(corpus, protocol)
+    stored = results.load(corpus.name)
+    _check(corpus, stored, protocol)
     rng = Random(protocol.seed)
     speakers = rng.sample(corpus.newcomers, protocol.speakers)
     picks, checks = [], []
@@ -43,19 +50,26 @@ def freeze(
         checks.append(min(spare, key=lambda pair: not 30 < len(pair.response) <= _READABLE))
     asked = [[corpus.held_out(s)[n] for n in ns] for s, ns in zip(speakers, picks, strict=True)]
 
-    replies, origins = {}, {}
+    replies, origins, budgets = {}, {}, {}
     for system in protocol.systems:
         progress(system)
         if system == REAL:
             origins[system] = {"name": "The real reply"}
             replies[system] = [[Reply(pair.response) for pair in pairs] for pairs in asked]
             continue
-        if _can_run(corpus, system):
+        if loading.can_reply(corpus, system):
             written, origin = _sampled(corpus, system, speakers, asked, protocol.seed)
         else:
-            written, origin = _stored(corpus, system, speakers, picks)
-        origins[system] = {"name": origin.name, "digest": origin.digest, "preset": origin.preset}
-        replies[system] = _scored(corpus, speakers, asked, written)
+            written, origin = _stored(stored, system, speakers, picks)
+        name = Condition.parse(system).title(origin.name)
+        origins[system] = {"name": name, "digest": origin.digest, "preset": origin.preset}
+        replies[system], budgets[system] = (
+            _scored(corpus, speakers, asked, written),
+            origin.settings,
+        )
+    # In the name, an unequal budget reaches every row of every report and export.
+    for system, budget in zip(budgets, settings.differences([*budgets.values()]), strict=False):
+        origins[system]["name"] += f" ({budget})" if budget else ""
     blocks = [
         Block(
             speaker,
@@ -69,13 +83,14 @@ def freeze(
     return blocks, origins
 
 
-def _check(corpus: Corpus, protocol: Protocol) -> None:
-    known = available(corpus)
+def _check(corpus: Corpus, stored: Results, protocol: Protocol) -> None:
     for system in protocol.systems:
-        if system not in known:
+        if not (
+            system == REAL or loading.can_reply(corpus, system) or _has_replies(stored, system)
+        ):
             raise UserError(
                 f"{corpus.name} has no replies by {system[:80]!r}. Train it, or choose from: "
-                f"{', '.join(known)}."
+                f"{', '.join(available(corpus))}."
             )
     if (
         protocol.speakers > len(corpus.newcomers)
@@ -87,37 +102,36 @@ def _check(corpus: Corpus, protocol: Protocol) -> None:
         )
 
 
-def _can_run(corpus: Corpus, system: str) -> bool:
-    if not loading.folders(corpus, system):
-        return False
-    pretrained = RECIPES[system].backbone.pretrained
-    return not pretrained or download.is_here(loading.card(corpus, system).config.lm)
+def _has_replies(stored: Results, label: str) -> bool:
+    result = stored.replies.get(stored.find(label))
+    return bool(result and all(result.written) and not Condition.parse(label).control)
 
 
 def _sampled(
     corpus: Corpus, name: str, speakers: Sequence[str], asked: Sequence[Sequence[Pair]], seed: int
-) -> tuple[list[Written], store.Origin]:
+) -> tuple[list[Written], Origin]:
     system, written = loading.load_system(corpus, name), []
     personas = system.personas([corpus.newcomer(speaker) for speaker in speakers])
     for persona, speaker, pairs in zip(personas, speakers, asked, strict=True):
         seeds = [stable_hash(f"{seed} {speaker} {n}") % 2**32 for n in range(len(pairs))]
-        bits = (bits_per_byte(sum(score.losses), score.bytes) for score in persona.score(pairs))
+        bits: Sequence[float | None] = [None] * len(pairs)
+        if system.has_likelihood:
+            bits = [bits_per_byte(sum(s.losses), s.bytes) for s in persona.score(pairs)]
         written += [*zip(persona.replies(pairs, seeds), seeds, bits, strict=True)]
     return written, scores.origin(system)
 
 
 def _stored(
-    corpus: Corpus, name: str, speakers: Sequence[str], picks: Sequence[Sequence[int]]
-) -> tuple[list[Written], store.Origin]:
-    file = next(f for f in store.standing(corpus.name) if (f.kind, f.label) == ("replies", name))
-    result, written = store.Result.from_table(file.table()), []
+    stored: Results, name: str, speakers: Sequence[str], picks: Sequence[Sequence[int]]
+) -> tuple[list[Written], Origin]:
+    result, written = stored.replies[stored.find(name)], list[Written]()
     for speaker, numbers in zip(speakers, picks, strict=True):
         theirs = result.where(result.speakers == speaker)
         for n in numbers:
-            nats, _, size = theirs.statistics["likelihood"][n, 0]
-            bits = bits_per_byte(nats, size)
-            written.append((theirs.written[n][0], plan.reply_seed(speaker, n), bits))
-    return written, file.origin
+            written.append(
+                (theirs.written[n][0], plan.reply_seed(speaker, n), theirs.bits_per_byte(n))
+            )
+    return written, stored.origin(stored.find(name))
 
 
 def _scored(
@@ -134,7 +148,8 @@ def _scored(
         Reply(
             text,
             seed,
-            {name: float(values[row]) for name, values in metrics.items()} | {"bpb": bits},
+            {name: float(values[row]) for name, values in metrics.items()}
+            | ({} if bits is None else {"bpb": bits}),
         )
         for row, (text, seed, bits) in enumerate(written)
     )

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from core.errors import UserError
 from core.evaluation import plan
+from core.systems.recipe import TABLE_1
+from core.systems.recipes import listed
 from core.wording import counted
 
 if TYPE_CHECKING:  # a rater's page has no use for the corpus's libraries
@@ -96,7 +98,7 @@ def preset(name: str, corpus: "Corpus", available: Sequence[str], **changes: Any
     if "samples" in given:  # each speaker needs two, and has no more than the held-out replies
         wanted = max(min(wanted, given["samples"] // 2), math.ceil(given["samples"] / corpus.shots))
     speakers = given.get("speakers", min(wanted, len(corpus.newcomers)))
-    systems = [system for system in (plan.OVERALL if paper else _QUICK) if system in available]
+    systems = [system for system in (listed(TABLE_1) if paper else _QUICK) if system in available]
     usual = {
         "systems": systems if len(systems) > 1 else list(available[:4]),
         "mode": MODES[0],

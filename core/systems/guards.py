@@ -1,44 +1,34 @@
 """Keeps a reply from parroting a remembered message, from looping, and from stopping mid-word."""
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from core.data.memories import BLANK
+from core.data.memories import Memories
 from core.data.split import Ints
 from core.data.tokenizer import Tokenizer
-from core.models.memory import Memory, Places
 
-COPY_LIMIT = 8  # tokens in a row from one remembered message
 # No run of this many tokens occurs twice in a reply. The first is for runs whose last token opens
 # a word: inside one, a ban would force a misspelling, as of a second "I don't".
 _LOOP, _ANY_LOOP = 3, 6
 
 
-@dataclass(frozen=True)
-class Guarded:
-    """Adjusts the logits at each step of sampling."""
-
-    memory: Memory | None
-    queries: list[Ints]
-    tokenizer: Tokenizer
-    copy_limit: int | None
-
-    def __call__(self, logits: Tensor, replies: Tensor, written: Tensor) -> Tensor:
-        so_far, end = written.numpy(), self.tokenizer.end
-        short = _loops(so_far, _LOOP)
-        banned = [short[:, self.tokenizer.opens_word[short[1]]], _loops(so_far, _ANY_LOOP)]
-        if self.memory:
-            before = np.pad(so_far, ((0, 0), (3, 0)), constant_values=BLANK)[:, :-4:-1]
-            logits = self.memory.log_odds(logits, Places(before, replies.numpy(), self.queries))
-            if self.copy_limit and so_far.shape[1] >= self.copy_limit:
-                banned.append(self.memory.memories.continuations(so_far[:, -self.copy_limit :]))
-        rows, tokens = np.hstack(banned)
-        logits[rows[tokens != end], tokens[tokens != end]] = -torch.inf
-        return logits
+def ban(
+    logits: Tensor,
+    written: Ints,
+    tokenizer: Tokenizer,
+    memories: Memories | None,
+    copy_limit: int | None,
+) -> None:
+    """Rule out, in place, the tokens that would loop or copy. `written` is [replies, tokens]."""
+    short = _loops(written, _LOOP)
+    banned = [short[:, tokenizer.opens_word[short[1]]], _loops(written, _ANY_LOOP)]
+    if memories and copy_limit and written.shape[1] >= copy_limit:
+        banned.append(memories.continuations(written[:, -copy_limit:]))
+    rows, tokens = np.hstack(banned)
+    logits[rows[tokens != tokenizer.end], tokens[tokens != tokenizer.end]] = -torch.inf
 
 
 def _loops(written: Ints, size: int) -> Ints:

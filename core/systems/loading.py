@@ -1,122 +1,123 @@
-"""Finds the checkpoint that stands for a system, and opens it."""
+"""Opens a system by its name: `pcm-ta` for its default run, or `pcm-ta:tag` or `pcm-ta:3`."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable
+from contextlib import suppress
 
 import torch
 
-from core import workspace
+from core import download
 from core.data.corpus import Corpus
-from core.errors import Unusable
+from core.errors import Unusable, UserError
+from core.kernels.device import pick_device
 from core.learning import checkpoint
-from core.learning.checkpoint import BadCheckpoint, Card, Checkpoint
-from core.learning.config import SHAPE, configure
-from core.learning.device import pick_device
-from core.learning.runs import LOG, run_folders
-from core.systems.recipes import RECIPES, recipe
+from core.learning.checkpoint import Checkpoint
+from core.systems import building
+from core.systems.condition import Condition
+from core.systems.floors import Floor
+from core.systems.model_system import ModelSystem
+from core.systems.recipes import listed, recipe
 from core.systems.system import System
+from core.workspace import runs
+from core.workspace.runs import Run
 
 
 def load_system(corpus: Corpus, system: str = "pcm-ta", *, device: str = "auto") -> System:
-    """The latest finished run in the workspace, else the bundled one, else an unfinished run."""
-    return open_system(corpus, system, locate(corpus, system), device)
+    """`system` is an id, for its default run, or `id:run`, with the run's tag or number."""
+    run = locate(corpus, system)
+    return (
+        open_run(corpus, run, device) if run else Floor.on(corpus, Condition.parse(system).system)
+    )
+
+
+def label_of(run: Run) -> str:
+    return str(Condition(run.system, run.names[0]))
+
+
+def locate(corpus: Corpus, label: str) -> Run | None:
+    """The run that a label names. A floor has none."""
+    named = Condition.parse(label)
+    system = named.system
+    if named.control:
+        raise UserError(f"Name the system as {named.plain}. A control belongs to the newcomer.")
+    if named.run:
+        recipe(system)
+        return runs.named_run(corpus.name, system, named.run)
+    if recipe(system).writer:
+        return None
+    if not (saved := runs.saved_runs(corpus.name, system)):
+        raise Unusable(f"{system} has not been trained on {corpus.name}.", corpus.name, system)
+    # Opening one that was made for another version of the corpus will say so.
+    return runs.default_run(corpus.name, system, corpus.fingerprint) or saved[0]
 
 
 @torch.inference_mode(False)
-def open_system(corpus: Corpus, system: str, folder: Path, device: str) -> System:
-    saved = read(corpus, system, folder)
-    how, config = recipe(system), saved.card.config
-    tokenizer = how.tokenizer(config, saved.tokenizer)
-    model = how.build(config, tokenizer.size, len(corpus.training_speakers))
+def open_run(corpus: Corpus, run: Run, device: str) -> ModelSystem:
+    saved, how = read(corpus, run), recipe(run.system)
+    model = building.build(how, how.config(saved.card.config), corpus, saved.tokenizer)
     try:
-        model.load_state_dict(saved.weights, strict=how.trained)
+        model.load_state_dict(saved.weights, strict=how.has_weights)
     except RuntimeError as error:
-        problem = f"The checkpoint in {folder} has weights that don't fit its card."
-        raise Unusable(problem, corpus.name, system) from error
+        raise run.unusable("has weights that don't fit its card") from error
     model.move(pick_device(device))
-    return System(saved.card, corpus, model, tokenizer, folder == _bundled(corpus, system))
+    return ModelSystem(saved.card, corpus, run, model)
 
 
-def trained_systems(corpus: Corpus) -> list[str]:
-    """The systems that have a checkpoint, whether or not it is sound."""
-    return [system for system in RECIPES if folders(corpus, system)]
-
-
-def folders(corpus: Corpus, system: str) -> list[Path]:
-    """Every folder with a checkpoint of the system: the workspace's, latest first, then ours."""
-    recipe(system)
-    places = [*run_folders(corpus.name, system), _bundled(corpus, system)]
-    return [folder for folder in places if (folder / checkpoint.CARD).exists()]
-
-
-def locate(corpus: Corpus, system: str) -> Path:
-    candidates = folders(corpus, system)
-    if not candidates:
-        raise Unusable(f"{system} has not been trained on {corpus.name}.", corpus.name, system)
-    fitting = []
-    for folder in candidates:
-        # A damaged card is reported, not passed over: another run would pass for the user's own.
-        with _explained(corpus, system, folder):
-            card = checkpoint.read_card(folder)
-        if card.fingerprint == corpus.fingerprint:
-            if card.finished:
-                return folder
-            fitting.append(folder)
-    return (fitting or candidates)[0]
-
-
-def card(corpus: Corpus, system: str) -> Card:
-    """That of the checkpoint which stands for the system."""
-    return checkpoint.read_card(locate(corpus, system))
-
-
-def matching(corpus: Corpus, system: str, changes: Mapping[str, Any]) -> Path | None:
-    """The latest sound and finished checkpoint that has these settings."""
-    wanted, names = configure(changes), ("preset", *SHAPE, *changes)
-    for folder in folders(corpus, system):
-        with suppress(BadCheckpoint, Unusable):
-            card = checkpoint.read_card(folder)
-            if card.finished and all(getattr(card.config, n) == getattr(wanted, n) for n in names):
-                read(corpus, system, folder)
-                return folder
-    return None
-
-
-def read(corpus: Corpus, system: str, folder: Path) -> Checkpoint:
-    with _explained(corpus, system, folder):
-        saved = checkpoint.read(folder)
-        _check(saved.card, corpus, system)
+def read(corpus: Corpus, run: Run) -> Checkpoint:
+    saved = checkpoint.read(run)
+    if saved.card.fingerprint != corpus.fingerprint:
+        raise run.unusable(f"was made for another corpus, or another version of {corpus.name}")
+    if saved.card.system != run.system:
+        raise run.unusable(f"holds another system, not {run.system}")
     return saved
 
 
-def bundle(corpus: Corpus, system: str) -> Path:
-    """Copy the workspace's finished run into `checkpoints/`, in the compact form."""
-    folder, target = locate(corpus, system), _bundled(corpus, system)
-    saved = read(corpus, system, folder)
-    if folder == target or not saved.card.finished:
-        raise Unusable(f"The workspace has no finished run of {system}.", corpus.name, system)
-    checkpoint.write(target, saved, compact=True)
-    if (folder / LOG).exists():
-        workspace.write_file(target / LOG, (folder / LOG).read_bytes())
-    return target
+def trained_systems(corpus: Corpus) -> list[str]:
+    """The ids of the systems that have a checkpoint, whether or not it is sound."""
+    return [system for system in listed() if runs.saved_runs(corpus.name, system)]
 
 
-def _check(card: Card, corpus: Corpus, system: str) -> None:
-    if card.fingerprint != corpus.fingerprint:
-        raise BadCheckpoint(f"was made for another corpus, or another version of {corpus.name}")
-    if card.system != system:
-        raise BadCheckpoint(f"holds another system, not {system}")
+def _other_runs(corpus: Corpus, system: str) -> list[str]:
+    """The labels, as in `pcm-ta:seed1`, of a system's finished runs beside its default one."""
+    labels = []
+    with suppress(Unusable):  # opening the system will name the damage
+        default = runs.default_run(corpus.name, system, corpus.fingerprint)
+        for run in runs.saved_runs(corpus.name, system):
+            if run != default and run.finished and run.card().fingerprint == corpus.fingerprint:
+                labels.append(label_of(run))
+    return list(dict.fromkeys(labels))
 
 
-def _bundled(corpus: Corpus, system: str) -> Path:
-    return workspace.BUNDLED / corpus.name / system
+def with_other_runs(corpus: Corpus, systems: Iterable[str]) -> list[str]:
+    """Each id, and after it the labels of its other runs."""
+    return [label for system in systems for label in (system, *_other_runs(corpus, system))]
 
 
-@contextmanager
-def _explained(corpus: Corpus, system: str, folder: Path) -> Iterator[None]:
+def usual_label(corpus: Corpus, label: str) -> str:
+    """The spelling that `with_other_runs` has for a run, whichever of its names is given."""
+    named = Condition.parse(label)
+    if not (named.run and (run := locate(corpus, label))):
+        return str(named)
+    return named.system if run == locate(corpus, named.system) else label_of(run)
+
+
+def can_reply(corpus: Corpus, label: str) -> bool:
+    """Whether it has what it needs: a checkpoint, and any model that has to be downloaded."""
     try:
-        yield
-    except BadCheckpoint as error:
-        raise Unusable(f"The checkpoint in {folder} {error}.", corpus.name, system) from error
+        run = locate(corpus, label)
+        model = run and recipe(run.system).language_model(run.card().config)
+    except UserError:
+        return False
+    return not model or download.is_here(model)
+
+
+def bundle(corpus: Corpus, label: str) -> Run:
+    """Copy a finished run of the workspace into `checkpoints/`, in the compact form."""
+    run = locate(corpus, label)
+    if not run or run.bundled or not run.finished:
+        system = Condition.parse(label).system
+        raise Unusable(f"{label} is no finished run of the workspace.", corpus.name, system)
+    target = Run(corpus.name, run.system)
+    checkpoint.write(target, read(corpus, run), compact=True)
+    if log := run.log():
+        target.write_log(log)
+    return target

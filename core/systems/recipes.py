@@ -1,227 +1,318 @@
-"""The table of systems. No other code branches on a system's id."""
+"""The table of systems. Every table, page and command is driven by it, and none branches on an id.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+A recipe only names its parts, so that reading the table needs no torch. `building.py`,
+`adaptation.py`, `processors.py`, `floors.py` and `core.learning.trainer` have what the names mean.
+"""
 
-import torch
+from dataclasses import replace
+from typing import Any
 
-from core.data.pretrained_tokenizer import open_tokenizer
-from core.data.tokenizer import Tokenizer
 from core.errors import UserError
-from core.learning.config import Config
-from core.learning.objectives import Annealed, Objective, Pooled, Rewired, Supervised
-from core.learning.remembering import LmMeta, LmRemembered, Remembered
-from core.models import recurrent
-from core.models.aggregator import Aggregator, MeanAggregator, SpeakerTable
-from core.models.backbone import Backbone
-from core.models.memory import MemoryHead
-from core.models.pcm import Model
-from core.models.pretrained import Pretrained
-from core.models.retrieval_model import RetrievalModel
-from core.models.speaker_models import SpeakerModel, Vhucm
-from core.models.transformer import Transformer
+from core.settings import Settings
+from core.systems.condition import Condition
+from core.systems.recipe import (
+    ABLATIONS,
+    CONTEXT_MODELS,
+    FLOORS,
+    OWN_START,
+    PAST_THE_PAPER,
+    STARTS,
+    TABLE_1,
+    Recipe,
+)
 
+RECIPES: dict[str, Recipe] = {}
 
-@dataclass(frozen=True)
-class Recipe:
-    name: str  # as in the paper
-    summary: str
-    backbone: type[Backbone] = Transformer
-    wide: bool = False  # given as many more parameters as the TA has
-    start: str | None = "pooled"  # the system whose weights it starts from
-    objective: type[Objective] | None = Objective  # None keeps the start's weights
-    settings: Mapping[str, Any] = field(default_factory=dict)  # that override the run's
-    # What a newcomer's support set moves: the conversation model, that and the TA, or v_s alone.
-    adapts: Literal["model", "model and TA", "vector"] | None = "model"
-    aggregator: type[SpeakerTable] | None = None
-    self_embedding: bool = True  # False keeps a speaker's own vector at zero
-    node2vec: bool = False  # speaker vectors start from the graph, and not from words
-    reads: bool = False  # it takes in the support set as text, with no gradient step
-    memory: bool = False  # of the speaker's and the friends' replies
-
-    @property
-    def personal(self) -> bool:
-        return bool(self.adapts or self.reads)
-
-    @property
-    def trained(self) -> bool:
-        """False if its checkpoint needs no weights."""
-        return bool(self.objective or self.start)
-
-    @property
-    def uses_friends(self) -> bool:
-        return bool(self.aggregator or self.memory)
-
-    def tokenizer(self, config: Config, spec: str) -> Tokenizer:
-        return open_tokenizer(config.lm) if self.backbone.pretrained else Tokenizer(spec)
-
-    def starts_from(self, config: Config) -> str | None:
-        """None is a random start."""
-        return self.start if config.from_pooled or self.memory or not self.objective else None
-
-    def build(self, config: Config, vocabulary: int, speakers: int) -> Model:
-        """A model with random weights, the same for the same seed."""
-        rng = torch.Generator().manual_seed(config.seed)
-        shape = config.width, config.layers, config.heads, config.max_tokens
-        if self.backbone.pretrained:
-            backbone: Backbone = Pretrained(config, bool(self.aggregator), rng)
-        else:
-            frozen = self.memory and not config.joint_lr
-            backbone = self.backbone(vocabulary, *shape, rng).requires_grad_(not frozen)
-        if self.wide:
-            assert isinstance(backbone, Transformer)
-            ta = Aggregator(speakers, config.width, rng)
-            backbone.widen(sum(weight.numel() for weight in ta.parameters()), rng)
-        aggregator = self.aggregator(speakers, config.width, rng) if self.aggregator else None
-        memory, adapts_ta = MemoryHead(rng) if self.memory else None, self.adapts == "model and TA"
-        return Model(backbone, aggregator, self.self_embedding, adapts_ta, memory)
-
-
-_OURS = Recipe(
+_FRIENDS = ("strangers", "community", "none")
+_MESSAGES = (*_FRIENDS, "earlier")  # for a system that reads what friends wrote
+_SHOTS = ("0shots", "1shots", "3shots", "5shots")
+_NO_EQUATION_1 = {"ns_weight": 0.0}
+# An adapter has learnt no pair by heart, so its episodes may have any of them.
+_LM: dict[str, Any] = {"backbone": "pretrained", "network": "lora", "fixed": {"reserved_share": 0}}
+_LM_BUDGET = {
+    "steps": "lm_steps",
+    "speakers": "lm_speakers",
+    "speakers_at_once": "lm_speakers_at_once",
+    "validations": "lm_validations",
+}
+_PCM_TA = Recipe(
     "PCM+TA",
     "MAML, with a prior from the newcomer's friends and their own replies.",
-    aggregator=Aggregator,
+    TABLE_1,
+    "#4c6ef5",
+    conditioning="prefix",
+    prior="aggregator",
+    adaptation="fine-tune",
+    objective="maml",
+    start=OWN_START,
 )
-_NO_NS = {"ns_weight": 0.0}
 
 
-def _ablation(name: str, summary: str, **change: Any) -> Recipe:
-    return replace(_OURS, name=name.replace("-", "\N{MINUS SIGN}"), summary=summary, **change)
+def _ablation(name: str, summary: str, colour: str, **changes: Any) -> Recipe:
+    name = name.replace("-", "\N{MINUS SIGN}")
+    changes = {"group": ABLATIONS} | changes
+    return replace(_PCM_TA, name=name, summary=summary, colour=colour, **changes)
 
 
-def _recurrent(
-    name: str, summary: str, backbone: type[Backbone], objective: type[Objective] = Rewired
-) -> Recipe:
-    return Recipe(name, summary, backbone, start="pooled-rnn", objective=objective, adapts=None)
+def _context_model(name: str, summary: str, colour: str, network: str) -> Recipe:
+    """Its decoder has lost the encoder that it was pooled with, and relearns at a higher rate."""
+    parts: dict[str, Any] = {"start": "pooled-rnn", "substitutes": {"lr": "context_lr"}}
+    return Recipe(name, summary, CONTEXT_MODELS, colour, network=network, **parts)
 
 
-RECIPES = {
-    "pcm-ta": _OURS,
-    "pcm-ta-no-selfemb": _ablation(
-        "PCM+TA-SelfEmb",
-        "MAML, with a prior from the newcomer's friends alone.",
-        self_embedding=False,
+def _floor(name: str, summary: str, colour: str, writer: str, **parts: Any) -> Recipe:
+    return Recipe(name, summary, FLOORS, colour, writer=writer, objective=None, start=None, **parts)
+
+
+_TABLE = {
+    "seq2seq": Recipe(
+        "Seq2Seq",
+        "A GRU encoder-decoder with attention.",
+        TABLE_1,
+        "#8d6e63",
+        network="seq2seq",
+        start="pooled-rnn",
     ),
-    "paml": Recipe("PAML", "MAML: weights that were trained to be adapted. It ignores friends."),
+    "transformer": Recipe(
+        "Transformer", "One set of weights for every speaker.", TABLE_1, "#868e96"
+    ),
     "transformer-f": Recipe(
         "Transformer+F",
         "The Transformer, fine-tuned on the support set. It ignores friends.",
-        start="transformer",
+        TABLE_1,
+        "#15aabf",
+        adaptation="fine-tune",
         objective=None,
+        start="transformer",
+        controls=_SHOTS,
     ),
     "transformer-wide-f": Recipe(
         "Transformer⁺+F",
         "A Transformer with as many parameters as PCM+TA, fine-tuned on the support set.",
+        TABLE_1,
+        "#0b7f8c",
         wide=True,
-        objective=Supervised,
+        adaptation="fine-tune",
+        start=OWN_START,
+    ),
+    "paml": Recipe(
+        "PAML",
+        "MAML: weights that were trained to be adapted. It ignores friends.",
+        TABLE_1,
+        "#f08c00",
+        adaptation="fine-tune",
+        objective="maml",
+        controls=_SHOTS,
     ),
     "speaker-f-sn": Recipe(
         "Speaker+F+SN",
         "A speaker vector at every decoder step, fine-tuned from the friends' mean.",
-        SpeakerModel,
-        objective=Supervised,
-        adapts="vector",
-        aggregator=SpeakerTable,
+        TABLE_1,
+        "#74b816",
+        conditioning="every step",
+        prior="friends' mean",
+        adaptation="vector",
+        start=OWN_START,
+        fixed=_NO_EQUATION_1,
+        controls=_FRIENDS,
     ),
     "vhucm-f-sn": Recipe(
         "VHUCM+F+SN",
         "As Speaker+F+SN, with vectors from node2vec and a latent variable. Its loss is a bound.",
-        Vhucm,
-        objective=Annealed,
-        adapts="vector",
-        aggregator=SpeakerTable,
-        node2vec=True,
+        TABLE_1,
+        "#2f9e44",
+        conditioning="latent",
+        prior="friends' mean",
+        vectors="node2vec",
+        adaptation="vector",
+        start=OWN_START,
+        fixed=_NO_EQUATION_1,
+        controls=_FRIENDS,
     ),
-    "transformer": Recipe(
-        "Transformer", "One set of weights for every speaker.", objective=Supervised, adapts=None
+    "pcm-ta-no-selfemb": _ablation(
+        "PCM+TA-SelfEmb",
+        "MAML, with a prior from the newcomer's friends alone.",
+        "#9775fa",
+        group=TABLE_1,
+        self_embedding=False,
+        controls=_FRIENDS,
     ),
-    "seq2seq": _recurrent(
-        "Seq2Seq", "A GRU encoder-decoder with attention.", recurrent.Seq2Seq, Supervised
+    "pcm-ta": replace(
+        _PCM_TA,
+        controls=(*_FRIENDS, *_SHOTS),
+        sampled_controls=_FRIENDS,
+        gamma_controls=("training", "60shots"),
     ),
-    # The paper's Table 2
-    "pcm-ta-no-ns": _ablation("-NS Loss", "PCM+TA without Eq. 1.", settings=_NO_NS),
+    "pcm-ta-no-ns": _ablation("-NS Loss", "PCM+TA without Eq. 1.", "#5fa8d3", fixed=_NO_EQUATION_1),
     "pcm-ta-no-gcn": _ablation(
-        "-GCN", "PCM+TA with a plain mean for an aggregator.", aggregator=MeanAggregator
+        "-GCN", "PCM+TA with a plain mean for an aggregator.", "#3d7ea6", prior="plain mean"
     ),
     "pcm-ta-no-ns-gcn": _ablation(
         "-NS Loss -GCN",
         "PCM+TA without Eq. 1, and with a plain mean for an aggregator.",
-        settings=_NO_NS,
-        aggregator=MeanAggregator,
+        "#7f8fd1",
+        prior="plain mean",
+        fixed=_NO_EQUATION_1,
     ),
     "pcm-ta-rag": _ablation(
         "-NS Loss -GCN +RAG",
         "PCM+TA without Eq. 1 or a GCN, which reads friends' replies to similar messages.",
-        settings=_NO_NS,
-        aggregator=MeanAggregator,
-        backbone=RetrievalModel,
+        "#b197fc",
+        conditioning="retrieved replies",
+        prior="plain mean",
+        fixed=_NO_EQUATION_1,
     ),
     "pcm-ta-inner": _ablation(
-        "TA as MAML's base", "PCM+TA whose inner loop adapts the TA too.", adapts="model and TA"
+        "TA as MAML's base",
+        "PCM+TA whose inner loop adapts the TA too.",
+        "#6d5bd0",
+        adapts_ta=True,
+        start="pcm-ta-start",
     ),
-    # The context models
-    "rlm": _recurrent("RLM", "A GRU language model that reads the response alone.", recurrent.Rlm),
-    "rlmt": _recurrent("RLMT", "Reads context, message and response in a row.", recurrent.Rlmt),
-    "dcgm-1": _recurrent("DCGM-I", "Reads context and message as one bag.", recurrent.Dcgm1),
-    "dcgm-2": _recurrent("DCGM-II", "Reads context and message as two bags.", recurrent.Dcgm2),
-    "sden": _recurrent("SDEN", "Reads the earlier turns one by one, in order.", recurrent.Sden),
-    # Past the paper
+    "rlm": _context_model(
+        "RLM", "A GRU language model that reads the response alone.", "#b08968", "rlm"
+    ),
+    "rlmt": _context_model(
+        "RLMT", "Reads context, message and response in a row.", "#c9a227", "rlmt"
+    ),
+    "dcgm-1": _context_model(
+        "DCGM-I", "Reads context and message as one bag.", "#d9822b", "dcgm-1"
+    ),
+    "dcgm-2": _context_model(
+        "DCGM-II", "Reads context and message as two bags.", "#a65e2e", "dcgm-2"
+    ),
+    "sden": _context_model(
+        "SDEN", "Reads the earlier turns one by one, in order.", "#8a9a3b", "sden"
+    ),
     "friend-memory": Recipe(
         "Friend memory",
         "The pooled Transformer, with a memory of the speaker's and their friends' replies.",
-        objective=Remembered,
-        adapts=None,
-        reads=True,
-        memory=True,
+        PAST_THE_PAPER,
+        "#e64980",
+        adaptation="read",
+        processors=("sharpness", "memory", "guards"),
+        objective="memory",
+        substitutes={"lr": "joint_lr", "dropout": "memory_dropout"},
+        controls=(*_MESSAGES, *_SHOTS),
+    ),
+    "pcm-ta-bias": replace(
+        _PCM_TA,
+        name="PCM+TA+bias",
+        summary="PCM+TA, whose h_s also biases the logits towards the words of such speakers.",
+        group=PAST_THE_PAPER,
+        colour="#364fc7",
+        processors=("logit_bias",),
+        objective=None,
+        start="pcm-ta",
     ),
     "lm-prompt": Recipe(
         "LM prompt",
         "A frozen pretrained model, with the support set in its prompt. It ignores friends.",
-        Pretrained,
-        start=None,
+        PAST_THE_PAPER,
+        "#c08497",
+        **_LM,
+        adaptation="read",
+        processors=("guards",),
         objective=None,
-        adapts=None,
-        reads=True,
+        start=None,
+        substitutes=_LM_BUDGET,
     ),
     "lm-pcm-ta": Recipe(
         "LM PCM+TA",
         "PCM+TA on a pretrained model: a soft prefix from friends, and MAML over LoRA weights.",
-        Pretrained,
+        PAST_THE_PAPER,
+        "#be4bdb",
+        **_LM,
+        conditioning="prefix",
+        prior="aggregator",
+        vectors="words",
+        adaptation="fine-tune",
+        processors=("guards",),
+        objective="maml",
         start=None,
-        objective=LmMeta,
-        aggregator=Aggregator,
+        substitutes=_LM_BUDGET | {"lr": "lm_meta_lr", "inner_lr": "lm_inner_lr"},
     ),
     "lm-friends": Recipe(
         "LM friends",
         "A pretrained model that is trained to read the speaker's and their friends' replies.",
-        Pretrained,
+        PAST_THE_PAPER,
+        "#12b886",
+        **_LM,
+        adaptation="read",
+        processors=("ngrams", "memory", "guards"),
+        objective="memory",
         start="friend-memory",
-        objective=LmRemembered,
-        adapts=None,
-        reads=True,
-        memory=True,
+        substitutes=_LM_BUDGET | {"lr": "lm_lr", "memory_lr": "lm_memory_lr"},
+        controls=_MESSAGES,
     ),
-    # What the others start from
+    "random": _floor("Random reply", "Any reply of any training speaker.", "#adb5bd", "random"),
+    "retrieve-own": _floor(
+        "Retrieve own",
+        "The newcomer's own reply to the most similar message in their support set.",
+        "#7d8b99",
+        "own replies",
+        adaptation="read",
+    ),
+    "retrieve-friends": _floor(
+        "Retrieve friends'",
+        "A friend's reply to the most similar message.",
+        "#5c7a8a",
+        "friends' replies",
+        controls=_MESSAGES,
+        sampled_controls=_MESSAGES,
+    ),
     "pooled": Recipe(
-        "Pooled start",
-        "The Transformer that the other Transformers start from.",
-        start=None,
-        objective=Pooled,
-        adapts=None,
-    ),
+        "Pooled start", "The Transformer that those without speaker vectors start from.", STARTS
+    ).as_start(),
     "pooled-rnn": Recipe(
         "Pooled recurrent start",
         "The Seq2Seq that the other recurrent systems start from.",
-        recurrent.Seq2Seq,
-        start=None,
-        objective=Pooled,
-        adapts=None,
-    ),
+        STARTS,
+        network="seq2seq",
+    ).as_start(),
 }
+
+
+def register(system: str, entry: Recipe) -> None:
+    """Add a system to the table and, if it has a start of its own, that as `SYSTEM-start`."""
+    RECIPES[system] = entry
+    if entry.start == OWN_START:
+        summary = f"What {entry.name} starts from: the same model, trained on plain batches."
+        start = replace(entry, name=f"{entry.name} start", summary=summary, group=STARTS)
+        RECIPES[system] = replace(entry, start=f"{system}-start")
+        RECIPES[f"{system}-start"] = start.as_start()
 
 
 def recipe(system: str) -> Recipe:
     if system not in RECIPES:
-        raise UserError(f"There is no system {system[:80]!r}. Choose from: {', '.join(RECIPES)}.")
+        raise UserError(f"There is no system {system[:80]!r}. Choose from: {', '.join(listed())}.")
     return RECIPES[system]
+
+
+def recipe_of(label: str) -> Recipe:
+    """That of the system in a condition's label."""
+    return recipe(Condition.parse(label).system)
+
+
+def title(label: str) -> str:
+    """A condition's label, for people."""
+    return Condition.parse(label).title(recipe_of(label).name)
+
+
+def listed(*groups: str) -> list[str]:
+    """The ids in these groups, in the tables' order. By default, all but the starts."""
+    wanted = groups or (TABLE_1, ABLATIONS, CONTEXT_MODELS, PAST_THE_PAPER, FLOORS)
+    return [system for group in wanted for system, how in RECIPES.items() if how.group == group]
+
+
+def budget(system: str, settings: Settings) -> dict[str, Any]:
+    """The settings that decide a system's weights, with those of starts on the same backbone."""
+    how = recipe(system)
+    start = how.start_under(settings)
+    inherited = start and RECIPES[start].backbone == how.backbone
+    found = budget(start, settings) if start and inherited else {}
+    return found | {name: settings[name] for name in how.setting_names()}
+
+
+for _system, _entry in _TABLE.items():
+    register(_system, _entry)

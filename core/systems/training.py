@@ -1,188 +1,145 @@
-"""Trains a system, after whatever it starts from."""
+"""Trains a system: the leader makes a plan, all processes get it, and each stage is carried out."""
 
 import logging
-from collections.abc import Mapping
-from contextlib import nullcontext, suppress
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
 
-import torch
-
-from core import download
 from core.data.corpus import Corpus
 from core.data.episodes import Sampler
-from core.data.tokens import TrainingTokens, corpus_tokenizer
 from core.errors import UserError
-from core.learning import checkpoint, runs, speaker_vectors
-from core.learning.checkpoint import BadCheckpoint, Card, Checkpoint
+from core.learning import checkpoint
+from core.learning.checkpoint import Checkpoint, Progress, State
 from core.learning.cluster import Cluster
-from core.learning.config import configure
-from core.learning.device import pick_dtype
-from core.learning.objectives import Objective
-from core.learning.runs import Progress, Run, State
-from core.learning.trainer import Trainer
-from core.models.pcm import Model
-from core.models.pretrained import Pretrained
-from core.systems import loading
+from core.learning.trainer import OBJECTIVES, Trainer
+from core.systems import building, loading, validation
+from core.systems.model_system import ModelSystem
+from core.systems.planning import Request, Stage, plan
 from core.systems.recipes import recipe
-from core.systems.system import System
-from core.systems.validation import tune, validation_loss
+from core.workspace import runs
+from core.workspace.runs import Card, Run
 
 log = logging.getLogger("friendshot")
-# A start that has to be trained takes these over, but one that exists need not agree in them.
-_MANNER = ("precision", "validations")
 
 
-def train(
-    corpus: Corpus, system: str, changes: Mapping[str, Any], cluster: Cluster, resume: bool = False
-) -> tuple[Path, Card]:
-    """`changes` are the settings that differ from the preset's. Gives the run's folder and card."""
-    changes = {**changes, **recipe(system).settings}
-    if recipe(system).backbone.pretrained:
-        download.folder(configure(changes).lm)  # say so now, not after training its start
-    with runs.only_writer(corpus.name, system) if cluster.leads else nullcontext():
-        run = cluster.from_leader(lambda: _open_run(corpus, system, changes, resume))
-        state = cluster.from_leader(run.read_state) or _first_state(corpus, system, run, cluster)
-        current = _system(corpus, system, run, state, cluster.device)
-        if current.recipe.objective:
-            _trainer(run, state, current, cluster).fit(f"{system} on {corpus.name}")
-        else:
-            cluster.from_leader(lambda: _keep(run, current, state.progress))
-        return run.folder, cluster.from_leader(lambda: _finish(run, current))
+@dataclass(frozen=True)
+class Trained:
+    run: Run
+    card: Card
+    is_default: bool
+    verdict: str  # a sentence on why it is, or is not, its system's default now
 
 
-def _trainer(run: Run, state: State, system: System, cluster: Cluster) -> Trainer:
-    config, kind = run.config, system.recipe.objective
-    assert kind
-    context = system.recipe.backbone.reads_context
-    tokens = TrainingTokens(system.corpus, system._tokenizer, config.max_tokens, context)
-    sampler = Sampler(tokens, config.seed, system.retriever)
-    return Trainer(
-        run,
-        state,
-        system._model,
-        kind(config, sampler, cluster, pick_dtype(config.precision, cluster.device)),
-        validate=lambda: validation_loss(system),
-        keep=lambda progress: _keep(run, system, progress),
-    )
+def train(corpus: Corpus, request: Request, cluster: Cluster) -> Trained:
+    """Train the system, after any start that it lacks."""
+    with ExitStack() as locks:
+        stages = cluster.from_leader(lambda: plan(corpus, request, locks))
+        return [_train_stage(corpus, stage, cluster) for stage in stages][-1]
 
 
-def _open_run(corpus: Corpus, system: str, changes: dict[str, Any], resume: bool) -> Run:
-    config = configure(changes, corpus.training_pairs)
-    earlier = runs.run_folders(corpus.name, system)
-    if resume and earlier:
-        run = _resumed(Run.open(earlier[0]), corpus, system, changes)
-    else:
-        run = Run(runs.next_folder(corpus.name, system), corpus.fingerprint, changes, config)
-    run.write_settings()
-    return run
+def _train_stage(corpus: Corpus, stage: Stage, cluster: Cluster) -> Trained:
+    how = recipe(stage.run.system)
+    state = cluster.from_leader(lambda: _first_state(corpus, stage))
+    system = _system(corpus, stage, state, cluster)
+    config, keep = system.config, partial(_keep, stage.run, system)
+    if not how.objective:
+        cluster.from_leader(lambda: stage.run.finished or keep(state.progress))
+        return cluster.from_leader(lambda: _finish(stage, system))
+
+    if config.training.batch < cluster.size:
+        batch = how.setting_for("speakers")
+        raise UserError(f"There are more processes than {batch}. Raise it with --set.")
+    sampler = Sampler(system.tokens, config.seed, system.retriever, config.training.reserved_share)
+    validate, objective = partial(validation.loss, system), OBJECTIVES[how.objective]
+    parts = system.model, config, objective, sampler, cluster
+    try:
+        Trainer(stage.run, state, *parts, validate, keep).fit()
+    except FloatingPointError:
+        raise UserError(
+            f"The loss is no longer finite after step {state.progress.step}. The last good "
+            f"checkpoint is intact. Train again with a lower rate, as in "
+            f"--set {how.setting_for('lr')}=1e-4."
+        ) from None
+    return cluster.from_leader(lambda: _finish(stage, system))
 
 
-def _resumed(run: Run, corpus: Corpus, system: str, changes: dict[str, Any]) -> Run:
-    """The run keeps its settings, but may be given more steps, or less memory."""
-    again = "Leave out --resume to start again."
-    if run.fingerprint != corpus.fingerprint:
-        raise UserError(f"Can't resume: {corpus.name} has changed since that run. {again}")
-    length = (recipe(system).objective or Objective).steps
-    for name, value in changes.items():
-        had = getattr(run.config, name)
-        if value != had and not name.endswith("_at_once") and not (name == length and value > had):
-            raise UserError(f"Can't resume with {name} {value}: that run has {had}. {again}")
-    return replace(run, changes=run.changes | changes, config=replace(run.config, **changes))
+def _first_state(corpus: Corpus, stage: Stage) -> State:
+    """Where the run stopped, else its start's weights, else new ones."""
+    if state := checkpoint.read_state(stage.run):
+        return state
+    if stage.start:
+        log.info("Starting from %s.", stage.start.folder)
+        saved = loading.read(corpus, stage.start)
+        return State(Progress(saved.card.digest), saved.tokenizer, saved.weights, {})
+    how = recipe(stage.run.system)
+    config = how.config(stage.settings)
+    model = building.build(how, config, corpus)
+    building.start_vectors(how, config, corpus, model)
+    return State(Progress(), model.backbone.tokenizer.spec, model.state_dict(), {})
 
 
-def _first_state(corpus: Corpus, system: str, run: Run, cluster: Cluster) -> State:
-    config, how = run.config, recipe(system)
-    pretrained = how.backbone.pretrained
-    if start := how.starts_from(config):
-        state = _start(corpus, start, run, cluster)
-    elif pretrained:
-        state = State(Progress(), "", {}, {})
-    else:
-        spec = cluster.from_leader(lambda: corpus_tokenizer(corpus, config.vocabulary).spec)
-        state = State(Progress(), spec, {}, {})
-
-    def vectors() -> torch.Tensor:
-        if how.node2vec:
-            return speaker_vectors.from_graph(corpus.graph, config)
-        tokens = TrainingTokens(corpus, how.tokenizer(config, state.tokenizer), config.max_tokens)
-        if pretrained:
-            table = Pretrained(config, False, torch.Generator()).word_vectors()
-            return speaker_vectors.from_words(tokens, table)
-        return speaker_vectors.from_words(tokens, state.weights["backbone.embedding"])
-
-    if how.aggregator and (how.node2vec or start or pretrained):
-        state.weights["aggregator.vectors"] = cluster.from_leader(vectors)
-    return state
-
-
-def _start(corpus: Corpus, start: str, run: Run, cluster: Cluster) -> State:
-    """The state that the weights of `start` give. They are trained first, if need be."""
-    reads = (recipe(start).objective or Objective).reads
-    changes = {name: value for name, value in run.changes.items() if reads(name)}
-    folder = cluster.from_leader(lambda: loading.matching(corpus, start, changes))
-    if not folder:
-        log.info("This starts from %s, which is not trained yet.", start)
-        given = changes | {name: run.changes[name] for name in _MANNER if name in run.changes}
-        folder = train_missing(corpus, start, given, cluster)
-    log.info("Starting from %s.", folder)
-    saved = cluster.from_leader(lambda: loading.read(corpus, start, folder))
-    return State(Progress(saved.card.digest), saved.tokenizer, dict(saved.weights), {})
-
-
-def train_missing(
-    corpus: Corpus, system: str, changes: Mapping[str, Any], cluster: Cluster
-) -> Path:
-    """`train`, going on with the latest run if it has these settings and was cut short."""
-    resume = cluster.from_leader(lambda: _was_begun(corpus, system, changes))
-    return train(corpus, system, changes, cluster, resume)[0]
-
-
-def _was_begun(corpus: Corpus, system: str, changes: Mapping[str, Any]) -> bool:
-    with suppress(IndexError, UserError, BadCheckpoint):
-        run = Run.open(runs.run_folders(corpus.name, system)[0])
-        kept = (run.folder / checkpoint.CARD).exists()
-        finished = kept and checkpoint.read_card(run.folder).finished
-        same = run.config == configure(
-            {**changes, **recipe(system).settings}, corpus.training_pairs
-        )
-        return same and run.fingerprint == corpus.fingerprint and not finished
-    return False
-
-
-def _system(corpus: Corpus, system: str, run: Run, state: State, device: torch.device) -> System:
+def _system(corpus: Corpus, stage: Stage, state: State, cluster: Cluster) -> ModelSystem:
     """The system in training. It shares the model that the trainer updates."""
-    config, how = run.config, recipe(system)
-    tokenizer = how.tokenizer(config, state.tokenizer)
-    model: Model = how.build(config, tokenizer.size, len(corpus.training_speakers))
+    run, how = stage.run, recipe(stage.run.system)
+    config, settings = how.config(stage.settings), {**stage.settings, **how.fixed}
+    model = building.build(how, config, corpus, state.tokenizer)
     model.load_state_dict(state.weights, strict=False)  # a start lacks what a system adds
-    model.move(device)
-    card = Card(system, corpus.name, corpus.fingerprint, config, state.progress.start)
-    if how.adapts:
-        alpha = getattr(config, (how.objective or Objective).inner_lr)
-        card = replace(card, alpha=alpha, inner_steps=config.inner_steps)
-    return System(card, corpus, model, tokenizer).for_batches()
+    model.move(cluster.device)
+    card = Card(run.system, corpus.name, corpus.fingerprint, settings, state.progress.start)
+    if how.takes_steps:
+        card = replace(card, alpha=config.adaptation.alpha, inner_steps=config.adaptation.steps)
+    return ModelSystem(card, corpus, run, model).for_batches()
 
 
-def _keep(run: Run, system: System, progress: Progress) -> Card:
+def _keep(run: Run, system: ModelSystem, progress: Progress) -> Card:
     card = replace(system.card, step=progress.step, validation_loss=progress.best)
-    weights = system._model.state_dict() if system.recipe.trained else {}
-    return checkpoint.write(run.folder, Checkpoint(card, system._tokenizer.spec, weights))
+    weights = system.model.state_dict() if system.recipe.has_weights else {}
+    return checkpoint.write(run, Checkpoint(card, system.model.backbone.tokenizer.spec, weights))
 
 
-def _finish(run: Run, system: System) -> Card:
+def _finish(stage: Stage, system: ModelSystem) -> Trained:
     """Go back to the best weights, tune their adaptation, and mark the run as finished."""
-    best = loading.read(system.corpus, system.card.system, run.folder)
-    if best.card.finished:
-        return best.card
-    system._model.load_state_dict(best.weights, strict=system.recipe.trained)
-    card = replace(best.card, config=run.config)
-    if run.config.tune:
-        card = tune(replace(system, card=card))
-    if card.validation_loss is None:  # it took no steps of its own
-        card = replace(card, validation_loss=validation_loss(system))
-    card = replace(card, finished=True)
-    checkpoint.write_card(run.folder, card)
-    run.drop_earlier_states()
-    return card
+    run, best = stage.run, loading.read(system.corpus, stage.run)
+    system.model.load_state_dict(best.weights, strict=system.recipe.has_weights)
+    card = best.card
+    if not card.finished:
+        card = replace(card, config=system.card.config, processors={})
+        if system.config.adaptation.tune:
+            card = validation.tune(replace(system, card=card))
+        if card.validation_loss is None:  # it took no steps of its own
+            card = replace(card, validation_loss=validation.loss(system))
+        card = replace(card, finished=True)
+        run.write_card(card)
+    is_default, verdict = _challenge_default(run, replace(system, card=card))
+    _drop_finished_states(run)
+    return Trained(run, card, is_default, verdict)
+
+
+def _challenge_default(run: Run, system: ModelSystem) -> tuple[bool, str]:
+    """Make the run its system's default, unless it does worse than the default does."""
+    corpus, ours = system.corpus, loading.label_of(run)
+    try:
+        holder = runs.default_run(corpus.name, run.system, corpus.fingerprint)
+        if holder and holder != run and holder.finished:
+            rival = loading.open_run(corpus, holder, system.model.device.type).for_batches()
+            new, old = validation.bits_per_byte(system), validation.bits_per_byte(rival)
+            figures = f"{new:.4f} bits per byte on validation newcomers, against {old:.4f}"
+            theirs = loading.label_of(holder)
+            if new > old:
+                return False, f"{theirs} stays the default: {ours} has {figures}."
+            runs.make_default(run)
+            return True, f"{ours} is the default now: it has {figures} for {theirs}."
+    except UserError as error:
+        log.info("The default run can't be compared with this one. %s", error)
+    runs.make_default(run)
+    return True, f"{ours} is the default."
+
+
+def _drop_finished_states(latest: Run) -> None:
+    """A state is thrice the weights' size, and a finished run needs one only to be extended."""
+    for run in runs.own_runs(latest.corpus, latest.system):
+        try:
+            if run != latest and run.finished:
+                run.state_file.unlink(missing_ok=True)
+        except UserError:  # its card is damaged, so it may yet need its state
+            continue

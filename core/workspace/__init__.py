@@ -64,7 +64,7 @@ def runs_folder(corpus: str, system: str) -> Path:
     return home() / "runs" / corpus_name(corpus) / system
 
 
-def runs(corpus: str) -> list[str]:
+def run_names(corpus: str) -> list[str]:
     """The corpus's runs, each as SYSTEM/NUMBER."""
     found = (home() / "runs" / corpus_name(corpus)).glob("*/[!.]*")
     return sorted(f"{run.parent.name}/{run.name}" for run in found if run.is_dir())

@@ -3,7 +3,8 @@
 Readers pass what they have parsed through `upgraded`, so no other module knows of old formats.
 """
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from core.errors import UserError
@@ -11,9 +12,9 @@ from core.errors import UserError
 Record = dict[str, Any]
 
 FORMATS = {
-    "card": 2,
-    "run": 2,
-    "result": 2,
+    "card": 3,
+    "run": 3,
+    "result": 3,
     "corpus": 1,
     "members": 1,
     "identities": 1,
@@ -22,8 +23,6 @@ FORMATS = {
     "collection": 1,
     "study": 1,
 }
-# From a kind of record and its version to the function that gives the next version.
-_MIGRATIONS: dict[tuple[str, int], Callable[[Record], Record]] = {}
 
 
 def stamped(kind: str, record: Record) -> Record:
@@ -46,3 +45,87 @@ def require_known(
 ) -> None:
     if version > FORMATS[kind]:
         raise error(f"{source} was made by a newer Friendshot. Upgrade it.")
+
+
+def weight_name(stored: str) -> str:
+    """Until card format 3, one module called `backbone` held the network and its conditioning."""
+    name = re.sub(r"^backbone\.(?=latent\.|retrieved\.)", "network.conditioning.", stored)
+    name = re.sub(r"^backbone\.(?!embedding$)", "network.", name)
+    return name.replace("memory.habit.", "memory.unigram.").replace("memory.echo.", "memory.ngram.")
+
+
+def state_names(stored: Sequence[str]) -> dict[str, str]:
+    """From the name of each tensor in a run's resume state to its current one."""
+    # Until run format 3, a small model that trained along with its memory came after it.
+    swapped = all(
+        any(name.startswith(start) for name in stored)
+        for start in ("weights.backbone.encoder.", "weights.memory.", "optimizer.1.")
+    )
+
+    def current(name: str) -> str:
+        part, _, rest = name.partition(".")
+        if part == "weights":
+            return f"weights.{weight_name(rest)}"
+        return f"optimizer.{1 - int(rest[0])}{rest[1:]}" if swapped else name
+
+    return {name: current(name) for name in stored}
+
+
+# The values here are those that the old releases trained and scored with. They never change.
+_LM = "HuggingFaceTB/SmolLM2-135M"
+_LACKING_IN_FORMAT_2 = {
+    "memory_lr": 3e-2,
+    "memory_dropout": 0.25,
+    "joint_lr": 0.0,
+    "lm": _LM,
+    "lm_rank": 4,
+    "lm_steps": 50,
+    "lm_speakers": 2,
+    "lm_speakers_at_once": 1,
+    "lm_lr": 3e-3,
+    "lm_meta_lr": 1e-3,
+    "lm_inner_lr": 0.2,
+    "lm_validations": 2,
+    "prompt_tokens": 768,
+    "prompt_replies": 10,
+}
+_NEW_IN_FORMAT_3 = {
+    "reserved_share": 0.0,
+    "start_vector_lr": 1e-2,
+    "start_vector_decay": 0.0,
+    "start_cold_share": 0.0,
+}
+_PROCESSORS = {"habits": ("logit_bias", 0), "sharpness": ("sharpness", 1), "phrases": ("ngrams", 0)}
+_VOCABULARIES = {"tiny": 768, "demo": 4096, "paper": 50_000}
+
+
+def _run_2(record: Record) -> Record:
+    config = _LACKING_IN_FORMAT_2 | record["config"] | _NEW_IN_FORMAT_3
+    return record | {"config": config | {"lm_memory_lr": config["memory_lr"] / 3}}
+
+
+def _processors_2(record: Record) -> Record:
+    values = {new: (record.get(old, idle), idle) for old, (new, idle) in _PROCESSORS.items()}
+    processors = {name: value for name, (value, idle) in values.items() if value != idle}
+    return {k: v for k, v in record.items() if k not in _PROCESSORS} | {"processors": processors}
+
+
+def _result_2(record: Record) -> Record:
+    """Such a result knows its preset, and no other setting."""
+    settings = {"preset": record["preset"]}
+    if record["system"].startswith("lm-"):
+        known = {"tokenizer": _LM, "evaluation": "metrics:1|replies:1|matched:1"}
+    else:
+        settings["reserved_share"] = 0.0
+        tokenizer = f"bpe-{_VOCABULARIES[record['preset']]}"
+        known = {"tokenizer": tokenizer, "evaluation": "metrics:1|replies:3|matched:all"}
+    return _processors_2(record) | known | {"settings": settings}
+
+
+# From a kind of record and its version to the function that gives the next version. Format 1 of
+# cards, runs and results only lacks fields that format 2 may lack too.
+_MIGRATIONS: dict[tuple[str, int], Callable[[Record], Record]] = {
+    ("card", 2): lambda record: _run_2(_processors_2(record)),
+    ("run", 2): _run_2,
+    ("result", 2): _result_2,
+}

@@ -8,9 +8,11 @@ import pytest
 from playwright.sync_api import expect
 
 from core.analysis import pins
-from core.evaluation import plan, store
+from core.evaluation import results
 from core.evaluation.trace import later_replies
 from core.importing.sources import load_corpus
+from core.systems.recipe import TABLE_1
+from core.systems.recipes import listed
 from friendshot import Newcomer, Pair, load_system
 from tests.browsing import MARKUP, choose, downloaded, settled
 
@@ -31,7 +33,7 @@ def test_compare_shows_what_the_api_gives_and_exports_what_reproduces_it(page, c
     page.wait_for_selector(".fs-card")  # the first is drawn before any reply is written
     assert page.locator(".fs-card").first.evaluate("e => getComputedStyle(e).display") == "flex"
     expect(page.get_by_role("button", name="Pin")).to_be_visible()
-    for name in plan.OVERALL:
+    for name in listed(TABLE_1):
         expect(page.locator(f'[data-system="{name}"][data-state="done"]')).to_contain_text(
             "bits per byte"
         )
@@ -88,7 +90,7 @@ def test_what_if_invents_a_newcomer_and_a_link_restores_the_chat(page, chitchat)
 
 def test_a_slice_of_the_results_leads_to_its_cases_and_one_can_be_pinned(page, chitchat):
     page.goto("/results")
-    found = store.load("chitchat").replies
+    found = results.load("chitchat").replies
     row = page.locator('[data-table="scores"] tbody tr').first
     expect(row).to_contain_text(f"{found['seq2seq'].value('bpb'):.4f}▲")
     expect(page.get_by_role("heading", name="on other data")).to_be_visible()

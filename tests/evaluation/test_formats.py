@@ -12,7 +12,7 @@ import pytest
 from core.analysis import figure, standings
 from core.analysis.cases import Answer, Case, Sampling
 from core.analysis.marks import KINDS, Mark
-from core.evaluation import latex, paper, store, tables
+from core.evaluation import latex, paper, results, tables
 from core.evaluation.bootstrap import Difference, Estimate
 from core.evaluation.formats import Score, Table, p_value
 from core.study.report import report
@@ -52,9 +52,9 @@ def test_emoji_are_named_and_other_scripts_are_kept_for_engines_that_have_them()
 def test_every_latex_export_compiles(home, tmp_path):
     if not shutil.which("pdflatex") and not os.environ.get("CI"):
         pytest.skip("needs pdfLaTeX with booktabs and xcolor")
-    results = store.load("chitchat")
-    systems = list(results.origins)[:3]
-    made = [*tables.tables(results), standings.marked(results, "Marked", systems, systems[0])]
+    found = results.load("chitchat")
+    systems = list(found.origins)[:3]
+    made = [*tables.tables(found), standings.marked(found, "Marked", systems, systems[0])]
     made += [found for found in vars(paper).values() if isinstance(found, Table)]
     made.append(Table("key", AWKWARD, [AWKWARD], [[AWKWARD], ["*"]], note=AWKWARD))
     exports = [table.latex() for table in made]

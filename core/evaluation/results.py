@@ -1,0 +1,160 @@
+"""All the stored scores of a corpus, each labelled by the run that it belongs to."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from core import settings, workspace
+from core.errors import Unusable, UserError
+from core.evaluation import store
+from core.evaluation.plan import evaluation_settings
+from core.evaluation.result import Result
+from core.evaluation.store import File, Origin
+from core.importing.sources import load_corpus, stored_corpora
+from core.systems.condition import Condition
+from core.systems.recipes import listed
+from core.workspace import runs
+from core.workspace.runs import Run
+
+_DIGITS = 8  # of a signature, which name a run that is gone
+
+
+@dataclass
+class Results:
+    """Keys are conditions' labels. A bare id, as in `pcm-ta`, is always the default run's."""
+
+    corpus: str
+    origins: dict[str, Origin] = field(default_factory=dict)  # by run: `pcm-ta`, `pcm-ta:seed1`
+    own: set[str] = field(default_factory=set)  # the runs that were evaluated in the workspace
+    replies: dict[str, Result] = field(default_factory=dict)
+    gamma: dict[str, pa.Table] = field(default_factory=dict)
+    projection: dict[str, pa.Table] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)  # from other names of a run to its key
+
+    def find(self, label: str) -> str:
+        """The key of a condition, by whichever of its run's names it is given."""
+        asked = Condition.parse(label)
+        run = Condition.parse(self.aliases.get(str(asked.plain), str(asked.plain))).run
+        return str(replace(asked, run=run))
+
+    def origin(self, label: str) -> Origin:
+        return self.origins[str(Condition.parse(label).plain)]
+
+    def name(self, label: str) -> str:
+        """For people."""
+        return Condition.parse(label).title(self.origin(label).name)
+
+    def runs(self, systems: Iterable[str]) -> list[str]:
+        """The labels of these systems' scored runs, each system's default first."""
+        labels = sorted(self.origins)
+        return [run for system in systems for run in labels if self.origins[run].system == system]
+
+    def labels(self, metric: str | None = None) -> list[str]:
+        """Those that have that metric, or any, in the order of the tables."""
+        found = [label for label, its in self.replies.items() if metric in (None, *its.metrics)]
+        order = self.runs(dict.fromkeys([*listed(), *(o.system for o in self.origins.values())]))
+        return sorted(found, key=lambda s: (order.index(str(Condition.parse(s).plain)), s))
+
+    def shared_metrics(self, *labels: str) -> list[str]:
+        """Those that all of them have. Perplexity is per token, so it needs one tokenizer."""
+        first, *others = (self.replies[label].metrics for label in labels)
+        shared = [metric for metric in first if all(metric in other for other in others)]
+        same_tokens = len({self.origin(label).tokenizer for label in labels}) == 1
+        return [metric for metric in shared if metric != "ppl" or same_tokens]
+
+    def budgets(self, labels: Sequence[str]) -> dict[str, str]:
+        """What sets each one's training apart. Empty if all had the same budget."""
+        found = settings.differences([self.origin(label).settings for label in labels])
+        return dict(zip(labels, found, strict=False))
+
+
+def load(corpus: str, defaults: Mapping[str, Run] | None = None) -> Results:
+    """`defaults` are runs that stand for their systems here, whatever the usual defaults are."""
+    results = Results(workspace.corpus_name(corpus))
+    for file, label, other_names in _labelled(results.corpus, defaults or {}):
+        run = str(label.plain)
+        results.origins.setdefault(run, file.origin)
+        results.aliases |= {str(replace(label.plain, run=name)): run for name in other_names}
+        if not file.bundled:
+            results.own.add(run)
+        if file.kind == "replies":
+            results.replies[str(label)] = Result.from_table(file.table())
+        elif file.kind == "gamma":
+            results.gamma[str(label)] = file.table()
+        else:
+            results.projection[str(label)] = file.table()
+    return results
+
+
+def source_files(corpus: str) -> list[Path]:
+    """The workspace's files that `load` depends on, for whoever caches what it gives."""
+    every_run = workspace.runs_folder(corpus, "").glob("*/*/*")
+    return [
+        *workspace.results_folder(corpus).glob("*/*.parquet"),
+        *workspace.corpus_folder(corpus).glob("*.json"),
+        *(path for path in every_run if path.name in runs.DESCRIBING_FILES),
+    ]
+
+
+def bundle(corpus: str) -> Path | None:
+    """Copy the default runs' results into `checkpoints/`, if the workspace has any."""
+    chosen = [f for f, label, _ in _labelled(corpus, {}) if not (label.run or f.bundled)]
+    signatures = {file.origin.system: file.origin.signature for file in chosen}
+    for old in list(store.files(corpus, own=False)):
+        if signatures.get(old.origin.system) not in (None, old.origin.signature):
+            old.path.unlink()
+    for file in chosen:
+        store.write_bundled(corpus, file)
+    return store.bundled_folder(corpus) if chosen else None
+
+
+def _labelled(
+    corpus: str, defaults: Mapping[str, Run]
+) -> Iterator[tuple[File, Condition, list[str]]]:
+    """Each current file, its label, and all the names of the runs that it belongs to."""
+    # Bundled scores open without their corpus, which may be a download away.
+    fingerprint = load_corpus(corpus).fingerprint if corpus in stored_corpora() else None
+    by_system: dict[str, dict[tuple[str, str, Condition], File]] = {}
+    for file in store.files(corpus):
+        origin = file.origin
+        current = evaluation_settings(origin.system) in (None, origin.evaluation)
+        if current and fingerprint in (None, origin.fingerprint):
+            key = origin.signature, file.kind, file.condition
+            by_system.setdefault(origin.system, {}).setdefault(key, file)
+    for system, files in by_system.items():
+        found = list(files.values())
+        names = _run_names(corpus, system, found[0].origin.evaluation)
+        default = _default_signature(corpus, fingerprint, found, defaults.get(system))
+        for file in found:
+            its = file.origin.signature
+            shipped = any(f.bundled for f in found if f.origin.signature == its)
+            known = names.get(its) or [runs.BUNDLED if shipped else its[:_DIGITS]]
+            yield file, replace(file.condition, run=None if its == default else known[0]), known
+
+
+def _run_names(corpus: str, system: str, evaluation: str) -> dict[str, list[str]]:
+    """From a signature to the names of the runs that have it. Equal weights share their scores."""
+    names: dict[str, list[str]] = {}
+    for run in runs.saved_runs(corpus, system):
+        with suppress(UserError):
+            means_it = [n for n in run.names if runs.named_run(corpus, system, n) == run]
+            names.setdefault(store.signature(run.card(), evaluation), []).extend(means_it)
+    return names
+
+
+def _default_signature(
+    corpus: str, fingerprint: str | None, files: Sequence[File], chosen: Run | None
+) -> str | None:
+    """That of the run which the bare id means. Without any weights, that of the latest scores."""
+    origin = files[0].origin
+    try:
+        run = chosen or runs.default_run(corpus, origin.system, fingerprint)
+        if run and run.finished:
+            return store.signature(run.card(), origin.evaluation)
+    except Unusable:  # nobody can tell which scores are those of a damaged run
+        return None
+    scored = (file for file in files if file.kind == "replies" and not file.condition.control)
+    return next(scored, files[0]).origin.signature

@@ -1,0 +1,180 @@
+"""Lays out several speakers' pairs without padding.
+
+Tokens lie end to end, a speaker at a time, which is all that a matrix product needs. Attention
+needs a rectangle, so it gathers them into a grid in which each line holds as many whole pairs as
+fit.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from zlib import crc32
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from core.data.split import Ints
+from core.data.tokenizer import START, Example
+
+# oneDNN compiles a kernel for each new shape of a bf16 product, at about ten times the cost of
+# running it. Rounding sizes up with a few filler rows keeps the shapes few enough to stay cached.
+_TILE, _BIG_TILE, _LINES = 16, 128, 4
+
+Spans = tuple[slice, ...]  # each speaker's rows
+
+
+@dataclass(frozen=True)
+class Side:
+    """The queries or the responses of a batch: N rows, and a grid of R lines by L cells."""
+
+    ids: Tensor  # [N] the input tokens
+    positions: Tensor  # [N]
+    owner: Tensor  # [N] the speaker
+    pair: Tensor  # [N]; one past the last pair for a filler row
+    checksums: Tensor  # [N] of the pair's tokens on this side
+    spans: Spans
+    firsts: Tensor  # [pairs] the row at which each pair starts
+    lengths: Ints  # [pairs]
+    row_in_cell: Tensor  # [R, L]; a filler row where empty
+    pair_in_cell: Tensor  # [R, L]; -1 where empty
+    cell_of_row: Tensor  # [N] into the flattened grid; an empty cell for a filler row
+
+    @property
+    def runs(self) -> tuple[Ints, Ints]:
+        """Each pair's first row, and its length."""
+        return self.firsts.cpu().numpy(), self.lengths
+
+    def mean(self, x: Tensor) -> Tensor:
+        """From rows to their mean in each pair."""
+        precise = x.to(torch.promote_types(x.dtype, torch.float32))
+        sums = precise.new_zeros(len(self.lengths) + 1, x.shape[1]).index_add(0, self.pair, precise)
+        return (sums[:-1] / sums.new_tensor(self.lengths)[:, None]).to(x.dtype)
+
+    def per_row(self, x: Tensor) -> Tensor:
+        """From a value for each pair to that value in each of its rows."""
+        return torch.cat([x, x.new_zeros(1, *x.shape[1:])]).index_select(0, self.pair)
+
+
+@dataclass(frozen=True)
+class Batch:
+    source: Side
+    target: Side
+    labels: Tensor  # [N] the token to predict at each target row
+    share: Tensor  # [N] 1 / the speaker's token count, or 0 for filler: a sum of speakers' means
+    examples: Sequence[Sequence[Example]]
+    dtype: torch.dtype | None
+
+    def per_pair(self, rows: Tensor) -> Tensor:
+        """From a row for each speaker to one for each pair.
+
+        A plain batch is packed as one speaker, and may come with a row for each pair already.
+        """
+        if len(self.examples) == 1:
+            return rows.expand(len(self.source.firsts), -1)
+        return rows.index_select(0, self.source.owner[self.source.firsts])
+
+    def with_queries(
+        self, texts: Callable[[Example], Sequence[Ints]], max_tokens: int | None = None
+    ) -> "Batch":
+        """The same responses, in the same rows. Each query is START and then these texts."""
+
+        def rewritten(example: Example) -> Example:
+            return Example(np.concatenate([[START], *texts(example)])[:max_tokens], example.target)
+
+        examples = [list(map(rewritten, theirs)) for theirs in self.examples]
+        return pack(examples, self.labels.device, self.dtype)
+
+
+def pack(
+    speakers: Sequence[Sequence[Example]],
+    device: torch.device | str = "cpu",
+    dtype: torch.dtype | None = None,
+) -> Batch:
+    """`dtype` is that of the weights that will meet the batch."""
+    examples = [example for theirs in speakers for example in theirs]
+    owners = np.repeat(np.arange(len(speakers)), [len(theirs) for theirs in speakers])
+    lengths = np.array([[len(e.source), len(e.target)] for e in examples], np.int64).reshape(-1, 2)
+    widths = _round_up(lengths.max(axis=0, initial=1), _TILE)
+    lines, offsets = _fit_lines(lengths, widths)
+    height = int(_round_up(lines.max(initial=0) + 2, _LINES))  # the last line is always empty
+
+    def side(index: int, tokens: list[Ints]) -> tuple[Side, Ints]:
+        cells = lines * widths[index] + offsets[:, index]
+        grid, tiled = (height, widths[index]), dtype == torch.bfloat16
+        return _side(tokens, owners, len(speakers), cells, grid, tiled, device)
+
+    source, _ = side(0, [e.source for e in examples])
+    target, rows = side(1, [np.append(START, e.target[:-1]) for e in examples])
+    labels, share = np.zeros(len(target.ids), np.int64), np.zeros(len(target.ids))
+    labels[rows] = _joined([e.target for e in examples])
+    owner = np.repeat(owners, lengths[:, 1])
+    share[rows] = 1 / np.bincount(owner)[owner]
+    # Apple's GPUs have no float64, and only tests on the CPU need it.
+    exact = torch.float64 if source.ids.is_cpu else torch.float32
+    tensors = torch.tensor(labels, device=device), torch.tensor(share).to(device, exact)
+    return Batch(source, target, *tensors, speakers, dtype)
+
+
+def _side(
+    tokens: list[Ints],
+    owners: Ints,
+    speakers: int,
+    first_cells: Ints,
+    grid: tuple[int, int],
+    tiled: bool,
+    device: torch.device | str,
+) -> tuple[Side, Ints]:
+    """The side, and the rows of its real tokens."""
+    lengths = np.array([len(t) for t in tokens], np.int64)
+    pair = np.repeat(np.arange(len(tokens)), lengths)
+    position = np.arange(len(pair)) - (lengths.cumsum() - lengths)[pair]
+    counts = np.bincount(owners[pair], minlength=speakers)
+    tile, big_tile = (_TILE, _BIG_TILE) if tiled else (1, 1)
+    sizes = _round_up(counts, tile)
+    rows = np.arange(len(pair)) + (sizes.cumsum() - sizes - counts.cumsum() + counts)[owners[pair]]
+    total = int(_round_up(max(sizes.sum(), len(pair) + 1), big_tile if sizes.sum() > 512 else tile))
+    sizes[-1] += total - sizes.sum()
+    cells = first_cells[pair] + position
+    filler, size = int(np.setdiff1d(np.arange(total), rows, True)[0]), grid[0] * grid[1]
+
+    def spread(values: Ints, at: Ints, size: int, blank: int = 0) -> Tensor:
+        array = np.full(size, blank, np.int64)
+        array[at] = values
+        return torch.from_numpy(array).to(device)
+
+    side = Side(
+        ids=spread(_joined(tokens), rows, total),
+        positions=spread(position, rows, total),
+        owner=torch.from_numpy(np.repeat(np.arange(speakers), sizes)).to(device),
+        pair=spread(pair, rows, total, blank=len(tokens)),
+        checksums=spread(np.array([crc32(t.tobytes()) for t in tokens])[pair], rows, total),
+        spans=tuple(slice(*ends) for ends in pairwise([0, *sizes.cumsum().tolist()])),
+        firsts=torch.from_numpy(rows[position == 0]).to(device),
+        lengths=lengths,
+        row_in_cell=spread(rows, cells, size, blank=filler).view(grid),
+        pair_in_cell=spread(pair, cells, size, blank=-1).view(grid),
+        cell_of_row=spread(cells, rows, total, blank=size - 1),
+    )
+    return side, rows
+
+
+def _fit_lines(lengths: Ints, widths: Ints) -> tuple[Ints, Ints]:
+    """First fit, longest first. A pair takes the same line in both sides' grids."""
+    lines, offsets = np.zeros(len(lengths), np.int64), np.zeros_like(lengths)
+    source_room, target_room = (np.full(len(lengths), width) for width in widths)
+    for pair in np.argsort(-lengths.max(axis=1), kind="stable"):
+        source, target = lengths[pair]
+        line = lines[pair] = ((source_room >= source) & (target_room >= target)).argmax()
+        offsets[pair] = widths[0] - source_room[line], widths[1] - target_room[line]
+        source_room[line] -= source
+        target_room[line] -= target
+    return lines, offsets
+
+
+def _round_up(size: Ints | np.integer | int, multiple: int) -> Ints:
+    return -(-np.asarray(size) // multiple) * multiple
+
+
+def _joined(arrays: list[Ints]) -> Ints:
+    return np.concatenate([np.zeros(0, np.int64), *arrays])

@@ -1,0 +1,70 @@
+"""Finds a batch's gradient in two threads, each with half of the batch.
+
+One speaker's products are too small to share between cores: on two, they run about 1.6 times as
+fast as on one. Two halves of a batch, each on cores of its own, lose next to nothing.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from threading import Barrier
+
+import torch
+from torch import Tensor
+
+from core.data.episodes import Episode
+
+Loss = Callable[[list[Episode]], Tensor]  # a sum over the episodes
+
+_THREADS = 2
+
+
+def backward(
+    loss: Loss, episodes: Sequence[Episode], weights: Sequence[Tensor], dtype: torch.dtype
+) -> float:
+    """`loss(episodes).backward()` for these weights. Gives the loss."""
+    # On a GPU, or in bf16, products are so quick that the threads would queue for Python's lock.
+    slow_products = weights[0].is_cpu and dtype != torch.bfloat16
+    if not slow_products or torch.get_num_threads() % _THREADS or len(episodes) < _THREADS:
+        whole = loss(list(episodes))
+        whole.backward()
+        return whole.item()
+
+    def work(half: list[Episode]) -> tuple[float, Sequence[Tensor]]:
+        part = loss(half)
+        return part.item(), torch.autograd.grad(part, weights)
+
+    total = 0.0
+    # Added up here, in a fixed order, so that the result does not depend on which ends first.
+    for value, gradients in _pool(torch.get_num_threads()).map(work, _balanced(episodes)):
+        total += value
+        for weight, gradient in zip(weights, gradients, strict=True):
+            weight.grad = gradient if weight.grad is None else weight.grad.add_(gradient)
+    return total
+
+
+def _balanced(episodes: Sequence[Episode]) -> list[list[Episode]]:
+    """Longest first, each to the half that has the fewest tokens so far."""
+
+    def tokens(episode: Episode) -> int:
+        # A response's token passes more weights than a query's: the decoder and the output layer.
+        return sum(len(e.source) + 2 * len(e.target) for e in episode.support + episode.query)
+
+    halves: list[list[Episode]] = [[] for _ in range(_THREADS)]
+    for episode in sorted(episodes, key=tokens, reverse=True):
+        min(halves, key=lambda half: sum(map(tokens, half))).append(episode)
+    return halves
+
+
+@cache
+def _pool(cores: int) -> ThreadPoolExecutor:
+    pool, all_started = ThreadPoolExecutor(_THREADS), Barrier(_THREADS)
+
+    def take_a_share(_: int) -> None:
+        torch.get_num_threads()  # a thread copies the default on first use, so get that over with
+        all_started.wait()
+        torch.set_num_threads(cores // _THREADS)
+
+    list(pool.map(take_a_share, range(_THREADS)))
+    torch.set_num_threads(cores)  # the threads also changed the default for later ones
+    return pool

@@ -1,0 +1,118 @@
+"""The paper's Algorithm 1, for a whole batch of speakers at once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from core.config import AdaptationConfig, Config
+from core.data.episodes import Author, Episode
+from core.kernels.packing import Batch, pack
+from core.learning.step import Step
+from core.models.pcm import Model, Task, prefix
+from core.models.weights import SharedWeights, SpeakerWeights, Tensors
+
+
+def train_step(model: Model, config: Config, step: Step) -> float:
+    """One turn of Algorithm 1's outer loop. For a model without a TA, that is PAML."""
+    inner = config.adaptation
+
+    def meta_loss(episodes: list[Episode]) -> Tensor:
+        support = pack([episode.support for episode in episodes], model.device, step.dtype)
+        query = pack([episode.query for episode in episodes], model.device, step.dtype)
+        phi = model.phi(step.dtype)
+
+        task, ns_loss = training_task(model, episodes), torch.zeros(())
+        if task:
+            # Fit v_s = f^Emb(s, D_sup), and aggregate h_s = f^AG(v_s, G) for Eq. 1.
+            task = fit_vector(model, phi, support, task, inner.fit_step, inner.second_order)
+            negatives = np.stack([episode.negatives for episode in episodes])
+            ns_loss = task.aggregator.negative_sampling_loss(task.h(), task.friends, negatives)
+
+        # Adapt φ to each speaker's support set (Eq. 2), and test it on their query set.
+        phi_s = adapt(model, phi, support, task, inner)
+        query_loss = model.loss(phi_s, query, prefix(task, phi_s), step.dropout())
+        return query_loss + config.aggregator.ns_weight * ns_loss
+
+    # Sample speakers with their D_sup and D_qu, and update φ, f^AG and v (Eq. 3 to 5).
+    episodes = step.sample_episodes()
+    return step.minimize(meta_loss, episodes)
+
+
+def training_task(model: Model, authors: Sequence[Author | Episode]) -> Task | None:
+    """Training speakers with their own vectors or, if cold, with what a newcomer starts from."""
+    if not (table := model.aggregator):
+        return None
+    friends = table.gather([author.neighbourhood for author in authors])
+    trained = table.lookup(np.array([author.speaker for author in authors]))
+    warm = trained.new_tensor([[model.self_embedding and not author.cold] for author in authors])
+    return Task(table, warm * trained + (1 - warm) * table.newcomer_start(friends), friends)
+
+
+def fit_vector(
+    model: Model,
+    phi: Tensors,
+    support: Batch,
+    task: Task,
+    length: float,
+    second_order: bool = False,
+) -> Task:
+    """f^Emb(s, D_sup): one step of v_s down the support loss, with all else frozen."""
+    if not (length and model.self_embedding):
+        return task
+    v = task.v.clone().requires_grad_()
+    weights = SharedWeights(phi if second_order else _detached(phi))
+    loss = model.loss(weights, support, prefix(replace(task, v=v), weights))
+    (gradient,) = torch.autograd.grad(loss, v, create_graph=second_order)
+    # A step of fixed length: the gradient's size grows many times over as training goes on.
+    return replace(task, v=task.v - length * F.normalize(gradient, dim=1))
+
+
+def adapt(
+    model: Model, phi: Tensors, support: Batch, task: Task | None, config: AdaptationConfig
+) -> SpeakerWeights:
+    """Each speaker's φ_s, with a gradient that leads back to φ."""
+    loop = inner_loop(model, phi, support, task, config.alpha, config.second_order)
+    phi_s = next(islice(loop, config.steps, None))
+    # First order takes the gradient at φ_s for the gradient at φ.
+    return phi_s if config.second_order else SpeakerWeights(phi_s.values, leaves=phi)
+
+
+def inner_loop(
+    model: Model,
+    phi: Tensors,
+    support: Batch,
+    task: Task | None,
+    alpha: float,
+    second_order: bool = False,
+) -> Iterator[SpeakerWeights]:
+    """Eq. 2: every speaker's weights after 0, 1, 2, ... steps, for as long as it is asked."""
+    speakers = len(support.target.spans)
+    # With -α folded into the loss, its gradient is the step itself.
+    support = replace(support, share=support.share * -alpha)
+    if not second_order:
+        phi = _detached(phi)
+    stacks = {key: value.expand(speakers, -1, -1) for key, value in phi.items()}
+    # A step is often smaller than bf16 can show beside a weight. So steps add up apart from the
+    # weights, on top of what rounding took from them, and the sum is rounded once.
+    moved = {key: (key - value).detach().to(value.dtype) for key, value in phi.items()}
+    while True:
+        yield SpeakerWeights(stacks)
+        with torch.enable_grad():
+            inputs = {
+                key: stack if second_order else stack.detach().requires_grad_()
+                for key, stack in stacks.items()
+            }
+            weights = SpeakerWeights(inputs)
+            loss = model.loss(weights, support, prefix(task, weights))
+            steps = torch.autograd.grad(loss, list(inputs.values()), create_graph=second_order)
+        moved = {key: step.add_(moved[key]) for key, step in zip(inputs, steps, strict=True)}
+        stacks = {key: moved[key] + phi[key] for key in phi}
+
+
+def _detached(phi: Tensors) -> Tensors:
+    return {key: value.detach() for key, value in phi.items()}

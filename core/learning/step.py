@@ -1,0 +1,68 @@
+"""One training step as an objective sees it: the data to draw, and how to update the model.
+
+It hides that a batch may be shared between processes, and split into pieces that fit in memory.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from threading import Event
+
+import torch
+
+from core.config import Config
+from core.data.episodes import Episode, Sampler
+from core.kernels import threads
+from core.learning.cluster import Cluster
+from core.learning.optimizer import Optimizer
+from core.models.dropout import Dropout
+from core.models.pcm import Model
+
+
+class Interrupted(Exception):
+    """Some process was asked to stop, so all drop the step whole."""
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    model: Model
+    config: Config
+    sampler: Sampler
+    optimizer: Optimizer
+    cluster: Cluster
+    dtype: torch.dtype
+    stop: Event
+
+    def sample_episodes(self) -> list[Episode]:
+        """This process's share of the step's episodes."""
+        slots = range(self.cluster.rank, self.config.training.batch, self.cluster.size)
+        drawn = self.config.aggregator.negatives, self.config.aggregator.cold_share
+        return [self.sampler.episode(self.number, slot, *drawn) for slot in slots]
+
+    def dropout(self) -> Dropout:
+        """For one forward pass. A seed for each step spares a resumed run a generator's state."""
+        return Dropout(self.config.training.dropout, hash((self.config.seed, self.number)))
+
+    def minimize(self, loss: threads.Loss, episodes: Sequence[Episode]) -> float:
+        """Update the model by the gradient of `loss`, a sum over episodes. Gives its mean."""
+        batch, at_once, total = self.config.training.batch, self.config.training.at_once, 0.0
+        weights = [weight for weight in self.model.parameters() if weight.requires_grad]
+        for first in range(0, len(episodes), at_once):
+            piece = episodes[first : first + at_once]
+            total += threads.backward(lambda some: loss(some) / batch, piece, weights, self.dtype)
+            if self.stop.is_set():
+                break
+        return self.update(total)
+
+    def update(self, loss: float) -> float:
+        """Apply the gradients of all processes. From this one's part of the loss to the whole."""
+        loss, stopping = self.cluster.sum(loss, self.stop.is_set())
+        if stopping:
+            raise Interrupted
+        if not math.isfinite(loss):
+            raise FloatingPointError
+        self.cluster.sum_gradients(self.model.parameters())
+        self.optimizer.update(self.number, self.config.training.steps)
+        self.model.zero_grad()
+        return loss

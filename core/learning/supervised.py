@@ -1,0 +1,101 @@
+"""Training steps without an inner loop. Each updates the model, and gives the batch's loss."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from core.config import Config
+from core.data.episodes import Episode
+from core.data.graph import Neighbourhood
+from core.kernels.packing import pack
+from core.learning.maml import training_task
+from core.learning.step import Step
+from core.models.lora import Prompted
+from core.models.memory import Positions
+from core.models.pcm import Model, prefix
+from core.models.weights import SharedWeights, Weights, cross_entropy
+
+_MISLED = 0.25  # of a memory's episodes, in which some friends are strangers, or there are none
+
+
+def plain_step(model: Model, config: Config, step: Step) -> float:
+    """A start's step, on pairs by anyone. With speaker vectors, each pair has its author's h_s.
+
+    A model that first meets h_s when it knows its pairs by heart never learns to read it.
+    """
+    size, ta = config.training.batch, config.aggregator
+    if model.aggregator:
+        pairs, authors = step.sampler.authored(step.number, size, ta.negatives, ta.cold_share)
+    else:
+        pairs, authors = step.sampler.pairs(step.number, size), []
+    mine = slice(step.cluster.rank, None, step.cluster.size)
+    share = sum(len(pair.target) for pair in pairs[mine]) / sum(len(pair.target) for pair in pairs)
+
+    batch, task = pack([pairs[mine]], model.device, step.dtype), training_task(model, authors[mine])
+    h = task.h() if task else None
+    speaker = task.aggregator.projection(h) if task else None
+    weights = SharedWeights(model.phi(step.dtype))
+    loss = share * model.loss(weights, batch, speaker, step.dropout(), _kl_weight(config, step))
+    if task and h is not None and ta.ns_weight:
+        negatives = np.stack([author.negatives for author in authors[mine]])
+        ns_loss = task.aggregator.negative_sampling_loss(h, task.friends, negatives)
+        loss = loss + ta.ns_weight * ns_loss / len(pairs)
+    loss.backward()
+    return step.update(loss.item())
+
+
+def episode_step(model: Model, config: Config, step: Step) -> float:
+    """A baseline's equal budget: the very pairs that meta-training sees, without adaptation."""
+    kl_weight = 1.0 if config.training.from_start else _kl_weight(config, step)
+
+    def loss(episodes: list[Episode]) -> Tensor:
+        batch = pack([e.support + e.query for e in episodes], model.device, step.dtype)
+        weights, task = SharedWeights(model.phi(step.dtype)), training_task(model, episodes)
+        return model.loss(weights, batch, prefix(task), step.dropout(), kl_weight)
+
+    return step.minimize(loss, step.sample_episodes())
+
+
+def memory_step(model: Model, config: Config, step: Step) -> float:
+    """The query set's loss, once the support set and the friends' replies have been read."""
+
+    def loss(episode: Episode) -> Tensor:
+        assert model.memory
+        friends = _misled(episode, step)
+        memories = step.sampler.archive.memories(episode.support, friends, episode.speaker)
+        retrieved = memories.most_like_own(model.network.prompt_replies)
+        weights = Weights(model.phi(step.dtype))
+        weights = model.network.read_prompt(weights, episode.support, retrieved)
+        batch = pack([episode.query], model.device, step.dtype)
+        logits, _ = model.logits(weights, batch, dropout=step.dropout())
+        labels, positions = batch.labels[batch.share > 0], Positions.along(episode.query)
+        mean: Tensor = model.memory(memories).losses(logits, positions, labels).mean()
+        if not (isinstance(weights, Prompted) and len(weights.labels)):
+            return mean
+        # The prompt has to be read anyway, and has twice the tokens to learn from.
+        prompt = cross_entropy(model.backbone.logits(weights, weights.logits), weights.labels)
+        return (mean + prompt.mean()) / 2
+
+    episodes = step.sample_episodes()
+    return step.minimize(lambda some: torch.stack(list(map(loss, some))).sum(), episodes)
+
+
+def _kl_weight(config: Config, step: Step) -> float:
+    """It rises to 1 over half the run, or a latent would never get used at all."""
+    return min(1.0, 2 * step.number / config.training.steps)
+
+
+def _misled(episode: Episode, step: Step) -> Neighbourhood:
+    """A memory that only ever met friends would never learn to distrust anyone."""
+    rng = np.random.default_rng([step.config.seed, 2, step.number, episode.speaker])
+    if rng.random() >= _MISLED:
+        return episode.neighbourhood
+    corpus, real = step.sampler.tokens.corpus, episode.neighbourhood
+    kept = rng.integers(len(real.friends) + 1)
+    count = rng.integers(len(real.friends) - kept + 1) + (kept > 0)
+    others = rng.integers(len(corpus.training_speakers), size=count)
+    added = corpus.graph.around(np.setdiff1d(others, real.friends)).without(episode.speaker)
+    friends = np.append(real.friends[:kept], added.friends)
+    return replace(real, friends=friends, second=real.second[:kept] + added.second)

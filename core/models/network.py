@@ -1,0 +1,87 @@
+"""A network is the paper's φ: it turns a query, and a response so far, into states.
+
+It is given its weights at each call. `prefix` is what it is told of each speaker, a row for each.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from core.config import Config
+from core.data.split import Ints
+from core.data.tokenizer import Example
+from core.kernels.packing import Batch
+from core.models.attention import KvCache
+from core.models.backbone import Backbone
+from core.models.conditioning import Conditioning
+from core.models.dropout import Dropout
+from core.models.weights import Weights
+
+
+class Output(NamedTuple):
+    states: Tensor  # [response tokens, width]: what the backbone turns into logits
+    kl: Tensor | None = None  # [response tokens]: each one's share of its latent's KL term
+
+
+@dataclass
+class Decoding:
+    """What a network remembers while it writes a batch of replies."""
+
+    caches: list[KvCache] = field(default_factory=list)
+    offset: Tensor | None = None  # [replies, …]: added to the decoder's input at every step
+    state: Tensor | None = None  # [replies, …]: of a recurrent decoder
+
+    def keep(self, replies: Tensor) -> None:
+        """Forget the replies whose flag is not set."""
+        for cache in self.caches:
+            cache.keep(replies)
+        self.offset = None if self.offset is None else self.offset[replies]
+        self.state = None if self.state is None else self.state[replies]
+
+
+class Network(nn.Module):
+    reads_context = False  # the turns before the query
+    prompt_replies = 0  # how many replies of friends it wants in a prompt
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        conditioning: type[Conditioning],
+        config: Config,
+        rng: torch.Generator,
+    ) -> None:
+        super().__init__()
+        self.embed = backbone.embed
+        self.width, self.heads = config.model.width, config.model.heads
+        self.max_tokens = config.model.max_tokens
+        self.build(config, rng)
+        self.conditioning = conditioning(config.model, rng)
+
+    def build(self, config: Config, rng: torch.Generator) -> None:
+        """Make the weights."""
+        raise NotImplementedError
+
+    def forward(
+        self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout
+    ) -> Output:
+        """Read the queries and the whole responses at once."""
+        raise NotImplementedError
+
+    def prefill(
+        self, weights: Weights, batch: Batch, prefix: Tensor | None, seeds: Sequence[int]
+    ) -> Decoding:
+        """Read the queries, ready for `decode`."""
+        raise NotImplementedError
+
+    def decode(self, weights: Weights, decoding: Decoding, tokens: Tensor) -> Tensor:
+        """From one more token of each reply, [replies], to their states, [replies, width]."""
+        raise NotImplementedError
+
+    def read_prompt(
+        self, weights: Weights, support: Sequence[Example], retrieved: Sequence[Ints]
+    ) -> Weights:
+        """The weights once they have read these as a prompt, if the network can read one."""
+        return weights

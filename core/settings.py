@@ -1,0 +1,188 @@
+"""The settings that `--set` names, and their values in each preset.
+
+Settings are flat, as users type them and as cards store them. `core.config` groups and types them.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from core.download import DEFAULT_MODEL
+from core.errors import UserError
+
+Settings = Mapping[str, Any]
+
+PRESETS = ("tiny", "demo", "paper")
+# Each setting has a value for each preset. A system reads only the sections that concern it.
+SHAPE = {
+    "seed": (0, 0, 0),
+    "vocabulary": (768, 4096, 50_000),  # BPE tokens, at most
+    "width": (64, 192, 512),
+    "layers": (1, 2, 6),  # in the encoder, and again in the decoder
+    "heads": (2, 4, 8),
+    "max_tokens": (32, 48, 80),  # of a query, and of a response
+}
+START = {  # a first stage on plain batches of pairs
+    "pooled_steps": (400, 3000, 100_000),  # fewer on a small corpus: see `resolve`
+    "pooled_batch": (96, 192, 128),  # pairs in a step
+    "pooled_lr": (6e-3, 4e-3, 3e-4),
+    "pooled_dropout": (0.0, 0.1, 0.1),
+    "pooled_decay": (0.2, 0.2, 0.2),  # weight decay
+    "reserved_share": (0.06, 0.06, 0.0),  # of the pairs, which a start leaves to the episodes
+}
+START_VECTORS = {  # the same stage, if the model has speaker vectors
+    "start_vector_lr": (1e-2, 1e-2, 1e-2),
+    "start_vector_decay": (0.3, 0.3, 0.3),
+    "start_cold_share": (0.5, 0.5, 0.5),  # of pairs, in which v_s is what a newcomer's starts as
+}
+EPISODES = {  # the second stage
+    "from_pooled": (True, True, False),  # False is Algorithm 1's random start
+    "steps": (300, 240, 20_000),
+    "speakers": (8, 16, 128),  # episodes in a step
+    "lr": (4e-3, 3e-5, 3e-4),  # β
+    "added_lr": (4e-3, 1e-3, 3e-4),  # for the weights of a network that its start lacks
+    "dropout": (0.0, 0.1, 0.1),  # never on a support set, which is read as a newcomer's is
+    "cold_share": (0.8, 0.8, 0.8),  # of episodes, in which v_s starts as a newcomer's does
+}
+ADAPTATION = {
+    "inner_lr": (0.1, 0.1, 0.01),  # α in training
+    "inner_steps": (1, 1, 1),
+    "second_order": (False, False, True),
+    "fit_step": (0.3, 1.0, 1.0),  # how far v_s moves when it is fitted to a support set
+    "tune": (True, True, False),  # afterwards, choose α and the steps on validation newcomers
+}
+AGGREGATOR = {
+    "aggregator_lr": (3e-3, 3e-4, 3e-4),
+    "projection_lr": (3e-3, 3e-3, 3e-4),  # for the map from h_s to the network's input
+    "vector_lr": (2e-3, 2e-3, 3e-4),
+}
+EQUATION_1 = {
+    "ns_weight": (1.0, 1.0, 1.0),  # λ
+    "negatives": (10, 10, 10),  # K_ns
+}
+MEMORY = {"memory_lr": (3e-2, 3e-2, 3e-2)}
+LANGUAGE_MODEL = {
+    "lm": (DEFAULT_MODEL,) * 3,  # a name on the Hugging Face hub, or a folder
+    "lm_rank": (4, 4, 16),  # of LoRA
+    "prompt_tokens": (768, 768, 768),  # for examples, if the model's context has that much room
+    "prompt_replies": (10, 10, 10),  # of friends
+}
+_SUBSTITUTES = {  # some recipes read these in place of others
+    "context_lr": (4e-3, 2e-4, 3e-4),
+    "memory_dropout": (0.0, 0.25, 0.25),  # in the model under a memory
+    "joint_lr": (0.0, 0.0, 0.0),  # of the small model under a memory, which 0 freezes
+    "lm_steps": (10, 50, 2000),
+    "lm_speakers": (2, 2, 16),
+    "lm_speakers_at_once": (1, 1, 1),
+    "lm_lr": (3e-3, 3e-3, 3e-4),
+    "lm_memory_lr": (1e-2, 1e-2, 1e-2),  # low, as that memory comes trained from the small model
+    # β and α are low, as the larger LoRA's weights grow, the shorter is the step that diverges.
+    "lm_meta_lr": (1e-3, 1e-3, 3e-4),
+    "lm_inner_lr": (0.2, 0.2, 0.2),
+    "lm_validations": (2, 2, 20),
+}
+_EXECUTION = {  # how a run is carried out, which is no part of its budget
+    "precision": ("auto",) * 3,  # bf16 where it is fast, else fp32
+    "speakers_at_once": (16, 16, 4),  # lower it to save memory; the update stays the same
+    "validations": (4, 6, 100),  # in a run
+}
+_ALL: dict[str, tuple[Any, ...]] = {
+    "preset": PRESETS,
+    **SHAPE,
+    **START,
+    **START_VECTORS,
+    **EPISODES,
+    **ADAPTATION,
+    **AGGREGATOR,
+    **EQUATION_1,
+    **MEMORY,
+    **LANGUAGE_MODEL,
+    **_SUBSTITUTES,
+    **_EXECUTION,
+}
+_MAY_BE_ZERO = ("seed", "fit_step", "ns_weight", "joint_lr", "prompt_replies", "decay")
+_PASSES, _FEWEST_STEPS = 11, 200  # more passes over a corpus would learn it by heart
+
+
+def resolve(changes: Settings, training_pairs: int | None = None) -> dict[str, Any]:
+    """Every setting: the value in `changes`, else that of the preset which `changes` names."""
+    preset = changes.get("preset", "demo")
+    if preset not in PRESETS:
+        raise UserError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
+    column = PRESETS.index(preset)
+    settings = {name: values[column] for name, values in _ALL.items()} | dict(changes)
+    check(settings)
+    if training_pairs and "pooled_steps" not in changes:
+        enough = max(_FEWEST_STEPS, _PASSES * training_pairs // settings["pooled_batch"])
+        settings["pooled_steps"] = min(settings["pooled_steps"], enough)
+    if not settings["from_pooled"]:  # a random start has learnt nothing by heart
+        settings["reserved_share"] = 0.0
+    return settings
+
+
+def check(settings: Settings) -> None:
+    """Raises UserError unless every setting is there, of its type and within its range."""
+    for name in _ALL:
+        _require(name in settings, f"{name} is missing")
+    for name, value in settings.items():
+        kind = _kind(name)
+        fits = type(value) is kind or (kind, type(value)) == (float, int)
+        _require(fits, f"{name} can't be {value!r}")
+        if name.endswith(("dropout", "share")):
+            _require(0 <= value <= 1, f"{name} runs from 0 to 1")
+            _require(value < 1 or name.endswith("share"), f"{name} must be below 1")
+        elif kind in (int, float):
+            _require(math.isfinite(value) and value >= 0, f"{name} can't be {value}")
+            _require(value > 0 or name.endswith(_MAY_BE_ZERO), f"{name} must be above 0")
+    width, heads = settings["width"], settings["heads"]
+    _require(width % (2 * heads) == 0, "width must be a multiple of twice the heads")
+    _require(settings["seed"] < 2**32, "seed must be below 4294967296")
+    _require(settings["precision"] in ("auto", "fp32", "bf16"), "precision is auto, fp32 or bf16")
+    _require(settings["vocabulary"] >= 258, "vocabulary must be at least 258")
+    _require(settings["max_tokens"] >= 2, "max_tokens must be at least 2")
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    """`lr=1e-3` to ("lr", 0.001)."""
+    name, _, value = (part.strip() for part in text.partition("="))
+    name = name.replace("-", "_")
+    kind = _kind(name)
+    try:
+        return name, {"true": True, "false": False}[value.lower()] if kind is bool else kind(value)
+    except (KeyError, ValueError):
+        wanted = {bool: "true or false", int: "a whole number"}.get(kind, "a number")
+        raise UserError(f"The setting {name} takes {wanted}, not {value!r}.") from None
+
+
+def describe(settings: Settings) -> str:
+    """The preset, and those of these settings that differ from it: "tiny, steps=6"."""
+    usual = resolve({"preset": settings["preset"]})
+    changed = (f"{name}={value}" for name, value in settings.items() if value != usual[name])
+    return ", ".join([settings["preset"], *changed])
+
+
+def differences(budgets: Sequence[Settings]) -> list[str]:
+    """What sets each budget apart, or nothing if they agree wherever they overlap.
+
+    A seed is luck, and no part of a budget. An empty budget, as a floor has, agrees with all.
+    """
+    values: dict[str, set[Any]] = {}
+    for budget in budgets:
+        for name, value in budget.items():
+            values.setdefault(name, set()).add(value)
+    differing = {name for name, seen in values.items() if len(seen) > 1} - {"seed"}
+    if not differing:
+        return []
+    shown = ({n: v for n, v in b.items() if n in differing or n == "preset"} for b in budgets)
+    return [describe(each) if each else "" for each in shown]
+
+
+def _kind(name: str) -> type:
+    if name not in _ALL:
+        raise UserError(f"There is no setting {name!r}. Choose from: {', '.join(_ALL)}.")
+    return type(_ALL[name][0])
+
+
+def _require(condition: bool, rule: str) -> None:
+    if not condition:
+        raise UserError(f"Bad setting: {rule}.")

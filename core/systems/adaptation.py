@@ -1,0 +1,106 @@
+"""What a support set does to a model. Each way yields the newcomers' states after every step."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from core.config import Config
+from core.data.graph import Neighbourhood
+from core.data.memories import Memories
+from core.data.tokenizer import Example
+from core.kernels.packing import Batch, pack
+from core.learning import maml, speaker_vectors
+from core.models.pcm import Model, Task, prefix
+from core.models.weights import Tensors, Weights
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that is known of a newcomer, as tokens and as speakers' numbers."""
+
+    support: list[Example]
+    neighbourhood: Neighbourhood
+    memories: Memories | None  # the messages for a memory, if the model has one
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """A model's state for one newcomer."""
+
+    weights: Weights
+    h: Tensor | None = None  # [1, width]: the task embedding
+    prefix: Tensor | None = None  # what the network is given of it
+
+
+Steps = Iterator[list[Adapted]]
+
+
+def nothing(
+    model: Model, config: Config, phi: Tensors, newcomers: Sequence[Evidence], alpha: float
+) -> Steps:
+    """No step is taken, though a model with speaker vectors still has the friends'."""
+    yield _states(Weights(phi), _task(model, newcomers), len(newcomers))
+
+
+def fine_tune(
+    model: Model, config: Config, phi: Tensors, newcomers: Sequence[Evidence], alpha: float
+) -> Steps:
+    """The paper's model testing: fit v_s, aggregate, and take gradient steps on φ."""
+    support, task = _support(phi, newcomers), _task(model, newcomers)
+    if task:
+        task = maml.fit_vector(model, phi, support, task, config.adaptation.fit_step)
+    for weights in maml.inner_loop(model, phi, support, task, alpha):
+        yield _states(weights, task, len(newcomers))
+
+
+def tune_vector(
+    model: Model, config: Config, phi: Tensors, newcomers: Sequence[Evidence], alpha: float
+) -> Steps:
+    """Gradient steps on the speaker's vector alone, from their friends' mean."""
+    support, task = _support(phi, newcomers), _task(model, newcomers)
+    assert task
+    while True:
+        yield _states(Weights(phi), task, len(newcomers))
+        task = maml.fit_vector(model, phi, support, task, alpha * speaker_vectors.LENGTH)
+
+
+@torch.no_grad()
+def read(
+    model: Model, config: Config, phi: Tensors, newcomers: Sequence[Evidence], alpha: float
+) -> Steps:
+    """No step is taken: the support set is a prompt, or is left to a memory."""
+
+    def prompted(newcomer: Evidence) -> Adapted:
+        memories, wanted = newcomer.memories, model.network.prompt_replies
+        retrieved = memories.most_like_own(wanted) if memories else []
+        return Adapted(model.network.read_prompt(Weights(phi), newcomer.support, retrieved))
+
+    yield list(map(prompted, newcomers))
+
+
+ADAPTATIONS: dict[str | None, Callable[[Model, Config, Tensors, Sequence[Evidence], float], Steps]]
+ADAPTATIONS = {None: nothing, "fine-tune": fine_tune, "vector": tune_vector, "read": read}
+
+
+def _support(phi: Tensors, newcomers: Sequence[Evidence]) -> Batch:
+    like = next(iter(phi.values()))
+    return pack([newcomer.support for newcomer in newcomers], like.device, like.dtype)
+
+
+@torch.no_grad()
+def _task(model: Model, newcomers: Sequence[Evidence]) -> Task | None:
+    if not (table := model.aggregator):
+        return None
+    friends = table.gather([newcomer.neighbourhood for newcomer in newcomers])
+    return Task(table, table.newcomer_start(friends), friends)
+
+
+@torch.no_grad()
+def _states(weights: Weights, task: Task | None, count: int) -> list[Adapted]:
+    given = prefix(task, weights)
+    if not task or given is None:
+        return [Adapted(weights.of(n)) for n in range(count)]
+    h = task.h(weights)
+    return [Adapted(weights.of(n), h[n : n + 1], given[n : n + 1]) for n in range(count)]

@@ -1,0 +1,84 @@
+"""Floors: systems that repeat someone's real reply. A model has to beat them to be worth having."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from core.data.corpus import Corpus, Newcomer, Pair
+from core.data.handles import stable_hash
+from core.systems.persona import Persona, SamplingOptions
+from core.systems.system import System
+from core.workspace.runs import Card
+
+_PER_FRIEND = 200  # their latest pairs, so that a busy friend costs no more than another
+_WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"  # or one CJK character
+_VERSION = 1  # stands in for the weights' digest: raise it when a floor's replies change
+
+
+@dataclass(frozen=True, eq=False)
+class Floor(System):
+    @classmethod
+    def on(cls, corpus: Corpus, system: str) -> "Floor":
+        digest = f"{stable_hash(f'{system} {_VERSION}'):016x}"
+        card = Card(system, corpus.name, corpus.fingerprint, {}, finished=True, digest=digest)
+        return cls(card, corpus, None)
+
+    def steps(
+        self, newcomers: Sequence[Newcomer], steps: int, alpha: float
+    ) -> Iterator[list[Persona]]:
+        candidates = WRITERS[str(self.recipe.writer)]
+        yield [_Retrieving(self.corpus, candidates(self, newcomer)) for newcomer in newcomers]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Retrieving(Persona):
+    """Gives the candidate's response whose query is the most similar, by TF-IDF.
+
+    The seed breaks ties. Without any candidate, it picks among all training replies.
+    """
+
+    corpus: Corpus
+    candidates: Sequence[Pair]
+
+    def generate(
+        self, pairs: Sequence[Pair], seeds: Sequence[int], options: SamplingOptions, streamed: bool
+    ) -> Iterator[list[str]]:
+        rngs, corpus = list(map(np.random.default_rng, seeds)), self.corpus
+        if not self.candidates:
+            rows = [rng.integers(corpus.training_pairs) for rng in rngs]
+            yield corpus.texts(corpus.pairs.response[rows])
+            return
+        similarities = _similarities(pairs, self.candidates)
+        best = (np.flatnonzero(row == row.max()) for row in similarities)
+        yield [self.candidates[rng.choice(t)].response for rng, t in zip(rngs, best, strict=True)]
+
+
+def _similarities(pairs: Sequence[Pair], candidates: Sequence[Pair]) -> np.ndarray:
+    from sklearn.feature_extraction.text import TfidfVectorizer  # takes a second to import
+
+    # The last text keeps the vocabulary from being empty, as it is where no query has a word.
+    tfidf = TfidfVectorizer(token_pattern=_WORD, sublinear_tf=True)
+    known = tfidf.fit_transform([*(pair.query for pair in candidates), "_"])[:-1]
+    found: np.ndarray = (tfidf.transform([pair.query for pair in pairs]) @ known.T).toarray()
+    return found
+
+
+def _friends_pairs(system: System, newcomer: Newcomer) -> list[Pair]:
+    corpus, found = system.corpus, list[Pair]()
+    for friend in system.neighbourhood(newcomer.friends).friends:
+        rows = np.arange(*corpus.starts[friend : friend + 2])
+        if newcomer.until is not None:
+            rows = rows[corpus.pairs.response[rows] < newcomer.until]
+        rows = rows[-_PER_FRIEND:]
+        texts = corpus.texts(corpus.pairs.query[rows]), corpus.texts(corpus.pairs.response[rows])
+        found += map(Pair, *texts)
+    return found
+
+
+# From a recipe's `writer` to the pairs that it may pick from.
+WRITERS: dict[str, Callable[[System, Newcomer], Sequence[Pair]]] = {
+    "random": lambda system, newcomer: (),
+    "own replies": lambda system, newcomer: newcomer.support,
+    "friends' replies": _friends_pairs,
+}

@@ -1,0 +1,139 @@
+"""A persona that has a model, and so can score replies as well as write them."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from core.data.corpus import Pair
+from core.data.memories import FRIEND
+from core.data.split import Ints
+from core.data.tokenizer import Example
+from core.kernels.packing import Batch, pack
+from core.models import sampling
+from core.models.memory import Memory, Positions
+from core.models.pcm import Model
+from core.models.weights import cross_entropy
+from core.systems import guards
+from core.systems.adaptation import Adapted
+from core.systems.attribution import Cite, shares
+from core.systems.persona import Attribution, Diverged, Persona, SamplingOptions, Score
+from core.systems.processors import Process
+
+_AT_ONCE = 32  # pairs that are scored in one batch
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelPersona(Persona):
+    model: Model
+    state: Adapted
+    encode: Callable[[Sequence[Pair]], list[Example]]
+    step: int = 0
+    processors: tuple[Process, ...] = ()
+    memory: Memory | None = None
+    cite: Cite | None = None  # finds the author and the text of a message in the memory
+    guarded: bool = False  # the paper's systems sample as the paper's do, without guards
+
+    @property
+    def embedding(self) -> NDArray[np.float32] | None:
+        h = self.state.h
+        return None if h is None else h[0].float().cpu().numpy().copy()
+
+    @property
+    def friend_weights(self) -> dict[str, float]:
+        if not (self.memory and self.cite):
+            return {}
+        memories = self.memory.memories
+        authors, firsts = np.unique(memories.author, return_index=True)
+        return {
+            str(self.cite(first)[0]): float(self.memory.trust[author])
+            for author, first in zip(authors, firsts, strict=True)
+            if memories.kinds[author] == FRIEND
+        }
+
+    def generate(
+        self, pairs: Sequence[Pair], seeds: Sequence[int], options: SamplingOptions, streamed: bool
+    ) -> Iterator[list[str]]:
+        examples = self.encode(pairs)
+        process = partial(self._next_logits, [e.source[1:] for e in examples], options.copy_limit)
+        model = self.model, self.state.weights, self._pack(examples), self.state.prefix
+        steps = sampling.generate(*model, seeds, options.top_k, options.temperature, process)
+        try:
+            for written in steps if streamed else deque(steps, maxlen=1):
+                yield list(map(self._text, written.tolist()))
+        except FloatingPointError:
+            raise Diverged from None
+
+    def score(self, pairs: Sequence[Pair]) -> list[Score]:
+        examples, tokenizer = self.encode(pairs), self.model.backbone.tokenizer
+        batches = (examples[at : at + _AT_ONCE] for at in range(0, len(examples), _AT_ONCE))
+        losses = [each for batch in batches for each in self._losses(batch)]
+        return [
+            Score(tuple(tokenizer.pieces(e.target.tolist())), its, tokenizer.byte_count(e.target))
+            for e, its in zip(examples, losses, strict=True)
+        ]
+
+    def explain(self, query: str, reply: str) -> list[Attribution]:
+        if not (self.memory and self.cite):
+            return super().explain(query, reply)
+        (example,) = examples = self.encode([Pair(query, reply)])
+        tokens = self.model.backbone.tokenizer.pieces(example.target.tolist())
+        logits, positions, _ = self.logits(examples)
+        with torch.no_grad():
+            found = shares(self.memory, logits, positions, example.target, self.cite)
+            return list(map(Attribution, tokens, found))
+
+    @torch.no_grad()
+    def logits(self, examples: list[Example]) -> tuple[Tensor, Positions, Tensor | float]:
+        """At each position of the responses, before the memory, and with its share of any KL."""
+        logits, kl = self.model.logits(self.state.weights, self._pack(examples), self.state.prefix)
+        positions = Positions.along(examples)
+        return self._processed(logits, positions), positions, kl
+
+    @torch.no_grad()
+    def _losses(self, examples: list[Example]) -> list[tuple[float, ...]]:
+        logits, positions, kl = self.logits(examples)
+        labels = torch.tensor(np.concatenate([e.target for e in examples]), device=logits.device)
+        if self.memory:
+            losses = self.memory.losses(logits, positions, labels) + kl
+        else:
+            losses = cross_entropy(logits, labels) + kl
+        if not losses.isfinite().all():
+            raise Diverged
+        return [tuple(part.tolist()) for part in losses.split([len(e.target) for e in examples])]
+
+    def _next_logits(
+        self,
+        queries: list[Ints],
+        copy_limit: int | None,
+        logits: Tensor,
+        replies: Tensor,
+        written: Tensor,
+    ) -> Tensor:
+        positions = Positions.after(written.numpy(), replies.numpy(), queries)
+        logits = self._processed(logits, positions)
+        if self.memory:
+            logits = self.memory(logits, positions)
+        if self.guarded:
+            memories = self.memory.memories if self.memory else None
+            guards.ban(logits, written.numpy(), self.model.backbone.tokenizer, memories, copy_limit)
+        return logits
+
+    def _processed(self, logits: Tensor, positions: Positions) -> Tensor:
+        for process in self.processors:
+            logits = process(logits, positions)
+        return logits
+
+    def _text(self, tokens: list[int]) -> str:
+        tokenizer = self.model.backbone.tokenizer
+        text = tokenizer.decode(tokens).strip()
+        return guards.ended(text) if self.guarded and tokens[-1] != tokenizer.end else text
+
+    def _pack(self, examples: list[Example]) -> Batch:
+        weight = next(iter(self.state.weights.values.values()))
+        return pack([examples], weight.device, weight.dtype)

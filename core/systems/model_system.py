@@ -1,0 +1,173 @@
+"""A system that has a model: it encodes a newcomer, adapts, and adds its logit processors."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from core.config import Config
+from core.data.corpus import Newcomer, Pair
+from core.data.graph import Neighbourhood
+from core.data.memories import Archive
+from core.data.split import CONTEXT_TURNS, Ints
+from core.data.tokenizer import Example
+from core.data.tokens import TrainingTokens
+from core.kernels.device import pick_dtype
+from core.models.pcm import Model
+from core.systems.adaptation import ADAPTATIONS, Adapted, Evidence
+from core.systems.model_persona import ModelPersona
+from core.systems.persona import require_short
+from core.systems.processors import PROCESSORS, CorpusStatistics
+from core.systems.system import System
+
+if TYPE_CHECKING:  # scikit-learn takes a second to import
+    from core.data.retrieval import Retriever
+
+_AGGREGATED_AT_ONCE = 256  # speakers, as the cost grows with the square of that
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSystem(System):
+    model: Model = field(repr=False)
+    dtype: torch.dtype | None = field(default=None, repr=False)
+
+    has_likelihood = True
+
+    @cached_property
+    def config(self) -> Config:
+        return self.recipe.config(self.card.config)
+
+    @property
+    def parameters(self) -> int:
+        count = self.card.parameters + self.model.backbone.frozen_parameters
+        if "logit_bias" in self.card.processors:
+            count += self.config.model.width * self.model.backbone.tokenizer.size
+        return count
+
+    def for_batches(self) -> "ModelSystem":
+        """The same in the precision of its training, if this machine is fast in it.
+
+        bf16 compiles a kernel for each new shape, which pays only over many newcomers.
+        """
+        return replace(self, dtype=pick_dtype(self.config.precision, self.model.device))
+
+    def batches(self, newcomers: int) -> list[slice]:
+        size = self.config.training.at_once
+        return [slice(first, first + size) for first in range(0, newcomers, size)]
+
+    @torch.inference_mode(False)  # adapting needs gradients, whatever mode the caller is in
+    @torch.enable_grad()
+    def steps(
+        self,
+        newcomers: Sequence[Newcomer],
+        steps: int,
+        alpha: float,
+        neighbourhoods: Sequence[Neighbourhood] = (),
+    ) -> Iterator[list[ModelPersona]]:
+        """Any `neighbourhoods` stand in for those that the newcomers' friends give."""
+        around = neighbourhoods or [self.neighbourhood(n.friends, n.hidden) for n in newcomers]
+        evidence = list(map(self._evidence, newcomers, around))
+        phi = {key: value.detach() for key, value in self.model.phi(self.dtype).items()}
+        adapt = ADAPTATIONS[self.recipe.adaptation]
+        loop = adapt(self.model, self.config, phi, evidence, alpha)
+        for step, states in enumerate(islice(loop, steps + 1)):
+            yield list(map(partial(self._persona, step), newcomers, evidence, states))
+
+    def with_processors(self, persona: ModelPersona, values: Mapping[str, float]) -> ModelPersona:
+        """The persona with the logit processors named, at these strengths."""
+        made = (
+            processor.make(self._statistics, persona.state.h, values[name])
+            for name, processor in PROCESSORS.items()
+            if values.get(name, processor.grid[0]) != processor.grid[0]
+        )
+        return replace(persona, processors=tuple(made))
+
+    def embeddings(self, speakers: Sequence[str]) -> NDArray[np.float32] | None:
+        if not self.model.aggregator or not speakers:
+            return None
+        around = [self.neighbourhood(self.corpus.friends(speaker)) for speaker in speakers]
+        return self.trained_embeddings(speakers, around)
+
+    @torch.no_grad()
+    def trained_embeddings(
+        self, speakers: Sequence[str], around: Sequence[Neighbourhood]
+    ) -> NDArray[np.float32]:
+        """`embeddings`, with these neighbourhoods for the speakers' own."""
+        table, size = self.model.aggregator, _AGGREGATED_AT_ONCE
+        assert table
+        own = table.lookup(np.array(self.training_numbers(speakers))) * self.model.self_embedding
+        parts = (slice(first, first + size) for first in range(0, len(speakers), size))
+        return torch.cat([table(own[p], table.gather(around[p])) for p in parts]).cpu().numpy()
+
+    def newcomer_embeddings(
+        self, newcomers: Sequence[Newcomer], around: Sequence[Neighbourhood]
+    ) -> NDArray[np.float32]:
+        """Their personas' embeddings, with these neighbourhoods for their own."""
+        steps_move_h = self.recipe.adaptation == "vector" or self.recipe.adapts_ta
+        steps, found = self.card.inner_steps if steps_move_h else 0, []
+        for batch in self.batches(len(newcomers)):
+            loop = self.steps(newcomers[batch], steps, self.card.alpha, around[batch])
+            found += [persona.embedding for persona in deque(loop, maxlen=1)[0]]
+        return np.array(found, np.float32)
+
+    @cached_property
+    def tokens(self) -> TrainingTokens:
+        backbone, context = self.model.backbone, self.model.network.reads_context
+        return TrainingTokens(self.corpus, backbone.tokenizer, backbone.max_tokens, context)
+
+    @cached_property
+    def retriever(self) -> "Retriever | None":
+        if not self.model.network.conditioning.reads_retrieved:
+            return None
+        from core.data.retrieval import Retriever
+
+        return Retriever(self.tokens)
+
+    @cached_property
+    def archive(self) -> Archive:
+        return Archive(self.tokens)
+
+    @cached_property
+    def _statistics(self) -> CorpusStatistics:
+        return CorpusStatistics(self.tokens, self.embeddings)
+
+    def _evidence(self, newcomer: Newcomer, around: Neighbourhood) -> Evidence:
+        support = self._encode(around.friends, newcomer.support)
+        if not self.model.memory:
+            return Evidence(support, around, None)
+        return Evidence(
+            support, around, self.archive.memories(support, around, until=newcomer.until)
+        )
+
+    @torch.no_grad()
+    def _persona(
+        self, step: int, newcomer: Newcomer, evidence: Evidence, state: Adapted
+    ) -> ModelPersona:
+        encode = partial(self._encode, evidence.neighbourhood.friends)
+        guarded = "guards" in self.recipe.processors
+        persona = ModelPersona(self.model, state, encode, step, guarded=guarded)
+        if self.model.memory and evidence.memories:
+            cite = partial(self.archive.cite, evidence.memories, newcomer.support)
+            persona = replace(persona, memory=self.model.memory(evidence.memories), cite=cite)
+        return self.with_processors(persona, self.card.processors)
+
+    def _encode(self, friends: Ints, pairs: Sequence[Pair]) -> list[Example]:
+        backbone, reads_context = self.model.backbone, self.model.network.reads_context
+        pasts = [pair.context[-CONTEXT_TURNS:] if reads_context else () for pair in pairs]
+        both = zip(pairs, pasts, strict=True)
+        texts = [text for pair, past in both for text in (pair.query, pair.response, *past)]
+        require_short(texts)
+        # A command line in another encoding arrives with lone surrogates, which BPE refuses.
+        ids = iter(backbone.tokenizer.encode([t.encode(errors="replace").decode() for t in texts]))
+        limit, end = backbone.max_tokens, backbone.tokenizer.end
+        examples = [
+            Example.cut(next(ids), next(ids), limit, [next(ids) for _ in past], end)
+            for past in pasts
+        ]
+        return self.retriever(examples, friends) if self.retriever else examples

@@ -1,0 +1,157 @@
+"""What an entry in the table of systems says."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from core import settings as named
+from core.config import Config
+from core.settings import Settings
+
+# The groups in which the tables and pages show systems. Starts are shown in none.
+TABLE_1, ABLATIONS, CONTEXT_MODELS = "Table 1", "Ablations", "Context models"
+PAST_THE_PAPER, FLOORS, STARTS = "Past the paper", "Floors", "Starts"
+OWN_START = "own"  # the same model, trained on plain batches first
+
+_PLAIN_BATCHES = {
+    "steps": "pooled_steps",
+    "speakers": "pooled_batch",
+    "lr": "pooled_lr",
+    "dropout": "pooled_dropout",
+    "vector_lr": "start_vector_lr",
+    "cold_share": "start_cold_share",
+}
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How much tuning and measuring a backbone can afford."""
+
+    alphas: tuple[float, ...]  # the step sizes that are tried on validation newcomers
+    most_steps: int  # and the numbers of steps, from 1
+    validation_newcomers: int | None  # None is all
+    sampled_replies: int  # for each query
+    matched_replies: int | None  # of each speaker, in speaker match, where each is read ten times
+    slow: bool  # a reply takes long enough to watch, and one process keeps all cores busy
+
+
+EFFORTS = {
+    "small": Effort((0.01, 0.02, 0.04, 0.08, 0.16, 0.32), 5, None, 3, None, slow=False),
+    # Every pass costs fifty of a small model's, and LoRA's few weights take longer steps.
+    "pretrained": Effort((0.2, 0.4, 0.8), 1, 16, 1, 1, slow=True),
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str  # as in the paper
+    summary: str
+    group: str
+    colour: str = "#98a2b3"  # mid-toned, to suit both themes
+
+    # The model
+    backbone: Literal["small", "pretrained"] = "small"
+    network: str = "transformer"
+    wide: bool = False  # given as many more parameters as the TA has
+    conditioning: Literal["none", "prefix", "every step", "latent", "retrieved replies"] = "none"
+    prior: Literal["friends' mean", "plain mean", "aggregator"] | None = None
+    vectors: Literal["node2vec", "words"] | None = None  # how they start, if not near zero
+    self_embedding: bool = True  # False keeps a speaker's own vector at zero
+    writer: str | None = None  # a floor has this in place of a model
+
+    # What it does with a newcomer
+    adaptation: Literal["fine-tune", "vector", "read"] | None = None
+    adapts_ta: bool = False  # fine-tuning moves the TA too
+    processors: tuple[str, ...] = ()  # of the logits
+
+    # How it is trained. Without an objective, it keeps the weights of its start.
+    objective: Literal["plain batches", "supervised", "maml", "memory"] | None = "supervised"
+    start: str | None = "pooled"  # the system whose weights it starts from
+    substitutes: Mapping[str, str] = field(default_factory=dict)  # settings read for others
+    fixed: Settings = field(default_factory=dict)  # values that no run can change
+
+    # What `reproduce` measures beside the system itself, as each follows the @ of a condition
+    controls: tuple[str, ...] = ()
+    sampled_controls: tuple[str, ...] = ()  # those that get every metric, not just likelihoods
+    gamma_controls: tuple[str, ...] = ()
+
+    @property
+    def effort(self) -> Effort:
+        return EFFORTS[self.backbone]
+
+    @property
+    def takes_steps(self) -> bool:
+        return self.adaptation in ("fine-tune", "vector")
+
+    @property
+    def memory(self) -> bool:
+        return "memory" in self.processors
+
+    @property
+    def reads_friends_messages(self) -> bool:
+        return "earlier" in self.controls
+
+    @property
+    def uses_friends(self) -> bool:
+        return bool(self.prior) or self.memory or self.reads_friends_messages
+
+    @property
+    def bound(self) -> bool:
+        """Whether its loss is only an upper bound on the negative log-likelihood."""
+        return self.conditioning == "latent"
+
+    @property
+    def has_weights(self) -> bool:
+        return bool(self.objective or self.start)
+
+    def language_model(self, settings: Settings) -> str | None:
+        """The pretrained model that has to be downloaded for it, if any."""
+        return settings["lm"] if self.backbone == "pretrained" else None
+
+    def start_under(self, settings: Settings) -> str | None:
+        """None is a random start, which a system that only adds to its start can't have."""
+        needs_start = self.memory or not self.objective
+        return self.start if settings["from_pooled"] or needs_start else None
+
+    def setting_for(self, name: str) -> str:
+        """The setting that this system reads where others read `name`."""
+        return self._substitutes().get(name, name)
+
+    def config(self, settings: Settings) -> Config:
+        substituted = {name: settings[other] for name, other in self._substitutes().items()}
+        return Config.of({**settings, **substituted, **self.fixed})
+
+    def setting_names(self) -> list[str]:
+        """The settings that bear on its own run."""
+        on_episodes = self.objective in ("supervised", "maml", "memory")
+        sections: list[tuple[Settings, object]] = [
+            (named.SHAPE, not self.writer),
+            (named.START, self.objective == "plain batches"),
+            (named.START_VECTORS, self.objective == "plain batches" and self.prior),
+            (named.EPISODES, on_episodes),
+            (named.AGGREGATOR, on_episodes and self.prior),
+            (named.EQUATION_1, self.objective and self.prior),
+            (named.ADAPTATION, self.takes_steps),
+            (named.MEMORY, self.memory),
+            (named.LANGUAGE_MODEL, self.backbone == "pretrained"),
+        ]
+        names = (self.setting_for(name) for section, used in sections if used for name in section)
+        return [name for name in dict.fromkeys(names) if name not in self.fixed]
+
+    def as_start(self) -> "Recipe":
+        """The same model, trained from nothing on plain batches."""
+        return replace(
+            self,
+            adaptation=None,
+            objective="plain batches",
+            start=None,
+            substitutes=_PLAIN_BATCHES,
+            controls=(),
+            sampled_controls=(),
+            gamma_controls=(),
+        )
+
+    def _substitutes(self) -> Mapping[str, str]:
+        # A start of the same design lacks no weight, so none needs a higher rate.
+        own_start = self.start is not None and self.start.endswith("-start")
+        return {"added_lr": "lr", **self.substitutes} if own_start else self.substitutes

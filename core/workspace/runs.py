@@ -1,0 +1,219 @@
+"""Runs of training: their folders, their cards and names, and which one stands for a system.
+
+Runs are numbered, so that a new one never touches an earlier one. Nothing here needs torch.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import Timeout
+from msgspec import ValidationError, convert
+
+from core import settings as all_settings
+from core import workspace
+from core.errors import Unusable, UserError
+from core.settings import Settings
+from core.workspace import locks, migrations
+
+BUNDLED = "bundled"  # the name of the run that ships with Friendshot
+_CARD, _SETTINGS, _LOG = "card.json", "run.json", "metrics.jsonl"
+_TAG, _NOT_DEFAULT = "tag", "not-default"  # a file that holds the tag, and one that only marks
+DESCRIBING_FILES = (_CARD, _TAG, _NOT_DEFAULT)  # these say which run a label means
+
+
+@dataclass(frozen=True)
+class Card:
+    """What a checkpoint says of itself."""
+
+    system: str
+    corpus: str
+    fingerprint: str  # of the corpus
+    config: dict[str, Any]  # every setting, resolved
+    start: str | None = None  # the digest of the weights that training began from
+    parameters: int = 0
+    step: int = 0  # at which these weights were the best so far
+    validation_loss: float | None = None  # nats per token
+    alpha: float = 0.0  # how a newcomer is adapted
+    inner_steps: int = 0
+    processors: dict[str, float] = field(default_factory=dict)  # logit processors' tuned values
+    finished: bool = False
+    digest: str = ""  # of the weights
+
+    @property
+    def weights_file(self) -> str:
+        return f"weights-{self.digest}.safetensors"
+
+
+@dataclass(frozen=True)
+class Run:
+    corpus: str
+    system: str
+    number: int | None = None  # None for the bundled run
+
+    @property
+    def bundled(self) -> bool:
+        return self.number is None
+
+    @property
+    def folder(self) -> Path:
+        if self.bundled:
+            return workspace.BUNDLED / self.corpus / self.system
+        return workspace.runs_folder(self.corpus, self.system) / str(self.number)
+
+    @property
+    def state_file(self) -> Path:
+        return self.folder / "resume.safetensors"
+
+    @property
+    def names(self) -> list[str]:
+        """All that may follow the colon in `system:run`, the usual one first."""
+        if self.bundled:
+            return [BUNDLED]
+        tag = self.folder / _TAG
+        return [tag.read_text("utf-8"), str(self.number)] if tag.exists() else [str(self.number)]
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return (self.folder / _CARD).exists()
+
+    @property
+    def finished(self) -> bool:
+        return self.has_checkpoint and self.card().finished
+
+    def card(self) -> Card:
+        try:
+            stored = json.loads((self.folder / _CARD).read_bytes())
+            card = convert(migrations.upgraded("card", stored, "It"), Card)
+            all_settings.check(card.config)
+        except (OSError, ValidationError, ValueError, LookupError, TypeError, UserError) as error:
+            raise self.unusable(f"has a {_CARD} that can't be used ({_reason(error)})") from error
+        if not re.fullmatch("[0-9a-f]{16}", card.digest):
+            raise self.unusable(f"has a {_CARD} that can't be used (it names no weights)")
+        return card
+
+    def write_card(self, card: Card) -> None:
+        _write_json(self.folder / _CARD, migrations.stamped("card", asdict(card)))
+
+    def begin(self, fingerprint: str, settings: Settings, tag: str | None = None) -> None:
+        """Record what the run is to do. It is not its system's default until it is made so."""
+        workspace.write_file(self.folder / _NOT_DEFAULT, b"")
+        if tag:
+            workspace.write_file(self.folder / _TAG, tag.encode())
+        record = {"fingerprint": fingerprint, "config": settings}
+        _write_json(self.folder / _SETTINGS, migrations.stamped("run", record))
+
+    def begun_with(self) -> tuple[str, Settings]:
+        """The fingerprint and the settings that `begin` recorded."""
+        path = self.folder / _SETTINGS
+        try:
+            record = migrations.upgraded("run", json.loads(path.read_bytes()), path)
+            all_settings.check(record["config"])
+            return record["fingerprint"], record["config"]
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise UserError(f"{path} is damaged. Delete that run's folder.") from error
+
+    def log(self) -> list[dict[str, float]]:
+        """The lines of the training log. Empty if none is kept."""
+        with suppress(OSError, ValueError):
+            return list(map(json.loads, (self.folder / _LOG).read_bytes().splitlines()))
+        return []
+
+    def write_log(self, lines: Sequence[Mapping[str, float]]) -> None:
+        text = "".join(json.dumps(line) + "\n" for line in lines)
+        workspace.write_file(self.folder / _LOG, text.encode())
+
+    def unusable(self, problem: str) -> Unusable:
+        return Unusable(f"The checkpoint in {self.folder} {problem}.", self.corpus, self.system)
+
+
+def own_runs(corpus: str, system: str) -> list[Run]:
+    """Those in the workspace, latest first, even if they have no checkpoint yet."""
+    names = (f.parent.name for f in workspace.runs_folder(corpus, system).glob(f"*/{_SETTINGS}"))
+    numbers = sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+    return [Run(corpus, system, number) for number in numbers]
+
+
+def saved_runs(corpus: str, system: str) -> list[Run]:
+    """Those that have a checkpoint: the workspace's, latest first, and then the bundled one."""
+    return [run for run in (*own_runs(corpus, system), Run(corpus, system)) if run.has_checkpoint]
+
+
+def next_run(corpus: str, system: str) -> Run:
+    names = (folder.name for folder in workspace.runs_folder(corpus, system).glob("*"))
+    return Run(corpus, system, max((int(n) for n in names if n.isdecimal()), default=0) + 1)
+
+
+def named_run(corpus: str, system: str, name: str) -> Run:
+    """By its tag or number. A tag passes to a run that extends the tagged one, once that ends."""
+    saved = saved_runs(corpus, system)
+    if found := [run for run in saved if name in run.names]:
+        return next((run for run in found if run.finished), found[0])
+    known = ", ".join(f"{system}:{run.names[0]}" for run in saved)
+    advice = f"Choose from: {known}." if saved else "It has not been trained."
+    raise UserError(f"{system} has no run {name[:80]!r} on {corpus}. {advice}")
+
+
+def default_run(corpus: str, system: str, fingerprint: str | None) -> Run | None:
+    """The run that a system's bare id means, among those made for this version of the corpus.
+
+    That is the latest finished run which was made the default, else the bundled one, else any
+    finished one, else an unfinished one. A damaged card is reported and not passed over, as
+    another run would then pass for the user's own.
+    """
+    runs = sorted(saved_runs(corpus, system), key=lambda r: (r.folder / _NOT_DEFAULT).exists())
+    unfinished = []
+    for run in runs:
+        card = run.card()
+        if fingerprint in (None, card.fingerprint):
+            if card.finished:
+                return run
+            unfinished.append(run)
+    return next(iter(unfinished), None)
+
+
+def make_default(chosen: Run) -> None:
+    for run in own_runs(chosen.corpus, chosen.system):
+        if run == chosen:
+            (run.folder / _NOT_DEFAULT).unlink(missing_ok=True)
+            break
+        workspace.write_file(run.folder / _NOT_DEFAULT, b"")
+
+
+def checked_tag(tag: str) -> str:
+    tag = workspace.plain_name(tag, "run")
+    if tag.isdecimal() or tag == BUNDLED:
+        raise UserError(f"{tag!r} can't be a tag, as it would name another run. Add a letter.")
+    return tag
+
+
+@contextmanager
+def only_writer(corpus: str, system: str) -> Iterator[None]:
+    """The operating system holds this lock, so that it ends with the process, however that ends."""
+    folder = workspace.runs_folder(corpus, system)
+    try:
+        workspace.make_folder(folder)
+        held = locks.lock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise UserError(
+            f"Another run is training {system} on {corpus} in {folder}. Wait for it, stop it, "
+            "or give this one another FRIENDSHOT_HOME."
+        ) from None
+    except OSError as error:
+        raise workspace.cannot_write(folder, error) from error
+    with held:
+        for draft in folder.glob("*/.*.draft"):  # left by a run that was killed while it wrote
+            draft.unlink()
+        yield
+
+
+def _reason(error: Exception) -> str:
+    return f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+
+
+def _write_json(path: Path, record: Mapping[str, Any]) -> None:
+    workspace.write_file(path, (json.dumps(record, indent=2) + "\n").encode())

@@ -1,0 +1,55 @@
+"""Algorithm 1's loss, unrolled for one speaker at a time, and the product's own for comparison."""
+
+from types import SimpleNamespace
+
+import torch
+
+from core.kernels.packing import pack
+from core.learning import maml
+from core.models.dropout import Dropout
+from core.models.pcm import prefix
+from core.models.weights import Weights
+
+
+def fast_loss(model, episodes, config, dtype=None):
+    """What `maml.train_step` minimises."""
+    step = SimpleNamespace(
+        dtype=dtype,
+        sample_episodes=lambda: episodes,
+        dropout=lambda: Dropout(config.training.dropout, 0),
+        minimize=lambda loss, sampled: loss(sampled),
+    )
+    return maml.train_step(model, config, step)
+
+
+def fitted_task(model, episode, config):
+    task, inner = maml.training_task(model, [episode]), config.adaptation
+    support = pack([episode.support])
+    return task and maml.fit_vector(
+        model, model.phi(), support, task, inner.fit_step, inner.second_order
+    )
+
+
+def inner_loop(model, support, task, config):
+    """Eq. 2. Only φ moves: the TA and its h_s stay as they are."""
+    # Copies, so that the gradient below is the partial one even where h_s depends on φ.
+    phi, inner = {key: value.clone() for key, value in model.phi().items()}, config.adaptation
+    for _ in range(inner.steps):
+        loss = model.loss(Weights(phi), support, prefix(task, Weights(phi)))
+        gradients = torch.autograd.grad(loss, list(phi.values()), create_graph=inner.second_order)
+        phi = {key: phi[key] - inner.alpha * g for key, g in zip(phi, gradients, strict=True)}
+    return Weights(phi)
+
+
+def unrolled_loss(model, episodes, config):
+    total = 0
+    for episode in episodes:
+        task = fitted_task(model, episode, config)
+        phi_s = inner_loop(model, pack([episode.support]), task, config)
+        dropout = Dropout(config.training.dropout, 0)
+        total += model.loss(phi_s, pack([episode.query]), prefix(task, phi_s), dropout)
+        if task:
+            negatives = episode.negatives[None]
+            ns_loss = task.aggregator.negative_sampling_loss(task.h(), task.friends, negatives)
+            total += config.aggregator.ns_weight * ns_loss
+    return total

@@ -1,0 +1,23 @@
+"""Models of a few dozen tokens, which need no corpus."""
+
+from types import SimpleNamespace
+
+import torch
+
+from core.data.tokenizer import END
+from core.models.backbone import TiedTable
+from core.models.pcm import Model
+from core.models.weights import Weights
+from core.systems.building import CONDITIONINGS, NETWORKS
+from core.systems.recipes import RECIPES
+from tests.support import configure
+
+
+def small_model(system, vocabulary, **shape):
+    """The system's conversation model in double precision, and its own weights."""
+    recipe, config = RECIPES[system], configure(**shape)
+    rng = torch.Generator().manual_seed(0)
+    backbone = TiedTable(config, SimpleNamespace(size=vocabulary, end=END), rng)
+    network = NETWORKS[recipe.network](backbone, CONDITIONINGS[recipe.conditioning], config, rng)
+    model = Model(backbone, network).double()
+    return model, Weights({weight: weight for weight in model.parameters()})

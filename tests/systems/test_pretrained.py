@@ -1,0 +1,208 @@
+"""The pretrained systems: on a tiny random model, and once on the real one."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from core import download
+from core.cli import main
+from core.data.episodes import Sampler
+from core.errors import UserError
+from core.evaluation import results, scores
+from core.importing.sources import load_corpus
+from core.kernels import lm_kernels
+from core.models import frozen_lm, lora
+from core.models.weights import cross_entropy
+from friendshot import Newcomer, Pair, load_system
+from tests.learning.reference import fast_loss
+from tests.support import build, configure, train, train_flags
+
+PRETRAINED = ("lm-prompt", "lm-pcm-ta", "lm-friends")
+pytestmark = pytest.mark.xdist_group("memory")
+
+
+@pytest.fixture(scope="module")
+def systems(town, tiny_lm):
+    for name in PRETRAINED:
+        train(town, name, lm=tiny_lm, lm_lr=0.02, lm_meta_lr=0.02, tune=True)
+    return {name: load_system(town, name, device="cpu") for name in PRETRAINED}
+
+
+def first(system, **known):
+    return system.persona(system.corpus.newcomer(system.corpus.newcomers[0], **known))
+
+
+@pytest.mark.parametrize("name", ["lm-prompt", "lm-friends"])
+def test_packed_scores_are_those_of_pefts_own_model_on_the_whole_text(
+    systems, town, tiny_lm, monkeypatch, name
+):
+    from peft import LoraConfig, inject_adapter_in_model
+    from transformers import AutoModelForCausalLM
+
+    monkeypatch.setattr(lora, "_PASS", 40)  # so that the pairs take several passes
+    persona = replace(first(systems[name], friends="none"), memory=None, processors=())
+    network, pairs = persona.model.network, town.held_out(town.newcomers[0])
+    rank = systems[name].config.lm.lora_rank
+    adapter = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+    plain = inject_adapter_in_model(adapter, AutoModelForCausalLM.from_pretrained(tiny_lm))
+    plain.load_state_dict(dict(zip(network.slots, network.lora, strict=True)), strict=False)
+    prompt = network.prompt(persona.encode(town.newcomer(town.newcomers[0]).support), [])
+    for example, score in zip(persona.encode(pairs), persona.score(pairs), strict=True):
+        text = torch.tensor(np.concatenate([prompt, network.query_lines(example), example.target]))
+        logits = plain(text[None]).logits[0, -len(example.target) - 1 : -1]
+        losses = torch.nn.functional.cross_entropy(logits, text[-len(logits) :], reduction="none")
+        assert score.losses == pytest.approx(losses.tolist(), abs=1e-3)
+
+
+def test_training_also_scores_the_prompt_after_its_title(systems, town, tiny_lm):
+    from transformers import AutoModelForCausalLM
+
+    persona = first(systems["lm-prompt"])
+    network, support = (
+        persona.model.network,
+        persona.encode(town.newcomer(town.newcomers[0]).support),
+    )
+    text, title = torch.tensor(network.prompt(support, []))[None], len(network.title)
+    labels = text.index_fill(1, torch.arange(title), -100)
+    expected = AutoModelForCausalLM.from_pretrained(tiny_lm)(text, labels=labels).loss.item()
+    read = network.read_prompt(persona.state.weights, support, [])
+    found = cross_entropy(persona.model.backbone.logits(read, read.logits), read.labels).mean()
+    assert found.item() == pytest.approx(expected, abs=1e-3)
+    assert not len(persona.state.weights.labels)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_the_quick_kernels_give_the_librarys_logits_and_gradients(tiny_lm):
+    from transformers import AutoModelForCausalLM
+
+    plain, quick = (AutoModelForCausalLM.from_pretrained(tiny_lm) for _ in range(2))
+    lm_kernels.speed_up(quick)
+    assert quick.config.num_key_value_heads < quick.config.num_attention_heads
+    x = torch.randn(1, 9, plain.config.hidden_size, generator=torch.Generator().manual_seed(0))
+    mask = torch.full((1, 1, 9, 9), -1e9).triu(1)
+
+    def run(model):
+        with torch.no_grad():
+            logits = model(inputs_embeds=x, attention_mask=mask).logits
+        probe = x.clone().requires_grad_()
+        loss = model(inputs_embeds=probe, attention_mask=mask).logits.logsumexp(2).sum()
+        return logits, torch.autograd.grad(loss, probe)
+
+    torch.testing.assert_close(run(quick), run(plain), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", PRETRAINED)
+def test_replies_are_the_same_alone_together_streamed_and_in_threads(systems, name):
+    persona, queries = first(systems[name]), ["hi", "how was the film?", "", "<|end|>\n你好", "hi"]
+    alone = [persona.reply(query, seed=n) for n, query in enumerate(queries)]
+    assert persona.replies([Pair(query, "") for query in queries], range(5)) == alone
+    assert len(set(alone)) > 1 and not any("\n" in reply for reply in alone)
+    with ThreadPoolExecutor(2) as pool:
+        streams = list(pool.map(lambda n: [*persona.stream(queries[n], seed=n)], range(5)))
+    assert [stream[-1] for stream in streams] == alone and len(streams[0]) > 1
+
+
+@pytest.mark.parametrize("name", PRETRAINED)
+def test_each_reads_the_support_set_and_only_two_read_friends(systems, town, name):
+    known = [{}, {"shots": 0}, {"friends": "none"}]
+    full, unread, alone = (
+        first(systems[name], **k).loss(town.held_out(town.newcomers[0])) for k in known
+    )
+    assert math.isfinite(unread) and full != unread
+    assert (full != alone) == (name != "lm-prompt")
+
+
+def test_tuning_gives_a_random_model_the_corpuss_ngrams_and_they_lower_its_loss(systems, town):
+    tuned, pairs = systems["lm-friends"], town.held_out(town.newcomers[0])
+    plain = replace(tuned, card=replace(tuned.card, processors={}))
+    assert first(tuned).loss(pairs) < first(plain).loss(pairs)
+    assert systems["lm-prompt"].card.processors == {}
+
+
+def test_a_personas_prompt_is_read_once(systems, monkeypatch):
+    persona, lengths, run = first(systems["lm-friends"]), [], frozen_lm.FrozenLm.__call__
+
+    def counted(self, lora, past, inputs, *rest):
+        lengths.append(len(inputs))
+        return run(self, lora, past, inputs, *rest)
+
+    monkeypatch.setattr(frozen_lm.FrozenLm, "__call__", counted)
+    persona.reply("hi")
+    assert max(lengths) < 20 < persona.state.weights.past[0][0].shape[2]
+
+
+def test_a_long_prompt_drops_friends_and_then_the_oldest_pairs_but_never_the_query(systems):
+    persona = first(systems["lm-friends"])
+    network, tokenizer = persona.model.network, persona.model.backbone.tokenizer
+    friends = tokenizer.encode(["best friend", "worst friend"])
+    pairs = [Pair(f"q{n}", f"r{n}") for n in range(60)]
+
+    def shown(count):
+        prompt = network.prompt(persona.encode(pairs[:count]), friends)
+        assert len(prompt) + 2 * network.max_tokens < 200
+        return tokenizer.decode(prompt)
+
+    prompts = list(map(shown, range(20)))
+    states = [("worst" in p, "best" in p, " r0" in p) for p in prompts[1:]]
+    assert states[0] == (True,) * 3 and states[-1] == (False,) * 3
+    assert all(state == tuple(sorted(state)) for state in states) and " r18" in prompts[-1]
+    crowded = systems["lm-friends"].persona(Newcomer(tuple(pairs)))
+    assert crowded.loss([Pair("one", "yes")]) != crowded.loss([Pair("two", "yes")])
+
+
+def test_the_meta_gradient_over_lora_agrees_with_finite_differences(systems, town, tiny_lm):
+    system = systems["lm-pcm-ta"]
+    changes = {"lm": tiny_lm, "second_order": True, "lm_inner_lr": 0.3}
+    config, model = configure("lm-pcm-ta", **changes), build(town, "lm-pcm-ta", **changes)
+    model.load_state_dict(system.model.state_dict())
+    episodes = [Sampler(system.tokens, 0).episode(0, slot, 2, 0.5) for slot in range(2)]
+    weight = model.network.lora[1]
+    (gradient,) = torch.autograd.grad(fast_loss(model, episodes, config), weight)
+    ends = []
+    for step in (2e-3, -4e-3):
+        weight.data += step * gradient / gradient.norm()
+        ends.append(fast_loss(model, episodes, config).item())
+    assert (ends[0] - ends[1]) / 4e-3 == pytest.approx(gradient.norm().item(), rel=0.03)
+
+
+def test_training_moves_the_adapters_and_an_evaluation_has_every_metric(systems, town):
+    for name in ("lm-pcm-ta", "lm-friends"):
+        assert systems[name].model.network.lora[1].abs().max() > 0
+    result = scores.measure(systems["lm-friends"], town.newcomers[:3])
+    assert result.whole and result.statistics["speaker_match"][:, 0, 1].sum() == 3
+    assert (
+        scores.origin(systems["lm-prompt"]).parameters > systems["lm-prompt"].card.parameters == 0
+    )
+
+
+def test_nothing_downloads_unasked_and_the_size_comes_first(home, monkeypatch, capsys):
+    monkeypatch.setattr(download, "download", lambda model: pytest.fail("it downloaded"))
+    monkeypatch.setattr(download, "size", lambda model: 269_000_000)
+    assert main(["train", *train_flags("lm-friends", lm="nobody/nothing")]) == 1
+    assert "`friendshot download nobody/nothing`" in capsys.readouterr().err
+    assert main(["download", "nobody/nothing"]) == 1
+    assert "269 MB" in capsys.readouterr().err
+    assert not (home / "runs").exists()
+
+
+def test_a_folder_that_is_no_model_is_named(town, home, tmp_path):
+    with pytest.raises(UserError, match="not a language model"):
+        train(town, "lm-prompt", lm=str(tmp_path))
+
+
+def test_on_the_real_model_the_bundled_adapter_gives_its_scores_and_a_reply():
+    try:
+        assert download.is_here(download.DEFAULT_MODEL) or download.download(download.DEFAULT_MODEL)
+    except UserError as error:
+        pytest.skip(str(error))
+    corpus = load_corpus("chitchat")
+    speaker, stored = corpus.newcomers[0], results.load("chitchat").replies["lm-friends"]
+    persona = load_system(corpus, "lm-friends").persona(corpus.newcomer(speaker))
+    nats, tokens, _ = stored.statistics["likelihood"][:3].sum((0, 1))
+    # Loose enough for statistics that were stored in bf16.
+    assert persona.loss(corpus.held_out(speaker)[:3]) == pytest.approx(nats / tokens, abs=0.03)
+    assert persona.reply("What are you studying?")
