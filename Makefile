@@ -13,6 +13,7 @@ lint: .venv/test-ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 .venv/app-ready: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-"""Friendshot's public API. What this module exports stays compatible; `core` may change.
+"""Friendshot's public API, which `core/api.py` lists. It stays compatible; `core` may change.
 
 import friendshot
 
@@ -8,23 +8,33 @@ persona = system.persona(corpus.newcomer(corpus.newcomers[0]))
 print(persona.reply("What are you studying?", seed=0))
 """
 
-from core.data.corpus import Corpus, Newcomer, Pair
-from core.errors import UserError
-from core.importing.sources import load_corpus
-from core.systems.loading import load_system
-from core.systems.persona import Attribution, Persona, Score, Share
-from core.systems.system import System
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "Attribution",
-    "Corpus",
-    "Newcomer",
-    "Pair",
-    "Persona",
-    "Score",
-    "Share",
-    "System",
-    "UserError",
-    "load_corpus",
-    "load_system",
-]
+from core import VERSION
+
+if TYPE_CHECKING:
+    from core.api import *  # noqa: F403
+
+__version__ = VERSION
+
+
+def main() -> int:
+    """The `friendshot` command."""
+    from core import cli
+
+    return cli.main()
+
+
+def __getattr__(name: str) -> Any:
+    """The API is imported on first use, as torch takes seconds and most commands never need it."""
+    # Importing a subpackage of the installed `friendshot` asks here first, as do many tools.
+    if name not in ("core", "app") and (name == "__all__" or not name.startswith("_")):
+        from core import api
+
+        if name in ("__all__", *api.__all__):
+            return vars(api)[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__getattr__("__all__"))

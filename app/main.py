@@ -2,12 +2,11 @@
 
 import os
 import sys
-from importlib import import_module
 from pathlib import Path
 
 # Streamlit puts only this folder on the path, and a checkout need not be installed.
 ROOT = Path(__file__).resolve().parent.parent
-if str(ROOT) not in sys.path:
+if (ROOT / "pyproject.toml").exists() and str(ROOT) not in sys.path:
     sys.path.insert(0, str(ROOT))
 # By default torch's idle threads spin for milliseconds, on cores that the browser needs.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
@@ -29,7 +28,9 @@ else:
     current = st.navigation(navigation.menu(), position="top")
     link.begin(current.title)
     with st.spinner("Starting Friendshot"):
-        import_module("app.resources")  # takes seconds, and a rater never needs it
-    st.html(f"<style>{import_module('core.analysis.figure').STYLE}</style>")
+        # These take seconds, and a rater never needs them.
+        from app import resources  # noqa: F401
+        from core.analysis import figure
+    st.html(f"<style>{figure.STYLE}</style>")
     with text.explained():
         current.run()

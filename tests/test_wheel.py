@@ -18,6 +18,17 @@ from core.importing.sources import load_corpus
 from tests.support import ROOT, train_flags
 
 pytestmark = pytest.mark.xdist_group("bundled")
+USE = """if True:
+    import sys, time, friendshot.core.cli
+    assert "torch" not in sys.modules
+    from friendshot import *
+    from friendshot.core.workspace import jobs
+    assert load_system(load_corpus("town"), "pooled").persona(Newcomer()).reply("hi")
+    jobs.start("town", ["no-such-system"], "tiny")
+    while jobs.status("town").state == "running":
+        time.sleep(0.1)
+    assert "There is no system" in jobs.status("town").doing, jobs.status("town")
+"""
 
 
 def test_it_replies_trains_and_serves_and_writes_nothing_into_itself(tmp_path, town):
@@ -48,11 +59,15 @@ def test_it_replies_trains_and_serves_and_writes_nothing_into_itself(tmp_path, t
 
     before, command = files(), place / "bin" / "friendshot"
     assert (
-        packages / "app/.streamlit/config.toml" in before
-        and packages / "app/widgets/rating.js" in before
+        packages / "friendshot/app/.streamlit/config.toml" in before
+        and packages / "friendshot/app/widgets/rating.js" in before
     )
-    for flags in (["reply", "hello"], ["train", *train_flags("pooled")]):
+    assert {path.name for path in packages.iterdir() if not path.suffix} == {"friendshot"}
+    for flags in (["--version"], ["reply", "hello"], ["train", *train_flags("pooled")]):
         assert subprocess.run([command, *flags], check=True, capture_output=True, **options).stdout
+    for name in ("core", "app"):  # the user's own, which come first on the path
+        (tmp_path / f"{name}.py").write_text("raise ImportError('not ours')")
+    subprocess.run([place / "bin" / "python", "-c", USE], check=True, **options)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     options["env"]["STREAMLIT_SERVER_HEADLESS"] = "true"

@@ -57,7 +57,7 @@ class Result:
         return float(METRICS["bpb"].score(self.statistics["likelihood"][row]))
 
     def estimate(self, metric: str) -> Estimate:
-        return estimate(METRICS[metric].score, self._by_speaker(metric))
+        return estimate(METRICS[metric].score, self.by_speaker(metric))
 
     def beside(self, other: "Result") -> "Result":
         """Without the replies that the other was not measured on, as a paired test needs.
@@ -90,9 +90,9 @@ class Result:
 
     def _paired(self, other: "Result", metric: str) -> tuple[Floats, Floats]:
         first, second = self.beside(other), other.beside(self)
-        return first._by_speaker(metric), second._by_speaker(metric)
+        return first.by_speaker(metric), second.by_speaker(metric)
 
-    def _by_speaker(self, metric: str) -> Floats:
+    def by_speaker(self, metric: str) -> Floats:
         starts = np.flatnonzero(np.append(True, self.speakers[1:] != self.speakers[:-1]))
         return np.add.reduceat(self.statistics[METRICS[metric].statistics], starts)
 

@@ -16,6 +16,9 @@ from core import workspace
 from core.errors import UserError
 from core.workspace import locks, migrations, privacy
 
+# An installed wheel has `core` inside `friendshot`, and a checkout need not be installed at all.
+_JOB_MODULE = __name__.removesuffix("workspace.jobs") + "cli.job"
+_IMPORTED_FROM = Path(__file__).resolve().parents[__name__.count(".")]
 _STARTING = 20  # seconds in which a new process must have taken its lock
 _ENDINGS = {"0": "finished", "130": "stopped"}
 
@@ -39,7 +42,7 @@ def start(corpus: str, systems: Sequence[str], preset: str) -> None:
             (folder / name).unlink(missing_ok=True)
         asked = migrations.stamped("job", {"systems": list(systems), "preset": preset})
         workspace.write_file(folder / "job.json", json.dumps(asked).encode())
-        paths = [str(workspace.BUNDLED.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+        paths = [str(_IMPORTED_FROM), *filter(None, [os.environ.get("PYTHONPATH")])]
         settings = {
             "PYTHONPATH": os.pathsep.join(paths),
             "FRIENDSHOT_HOME": str(workspace.home().resolve()),
@@ -49,7 +52,7 @@ def start(corpus: str, systems: Sequence[str], preset: str) -> None:
         (folder / "output.log").touch(privacy.FILE_MODE)
         with (folder / "output.log").open("wb") as log:
             subprocess.Popen(
-                [sys.executable, "-m", "core.cli.job", corpus],
+                [sys.executable, "-m", _JOB_MODULE, corpus],
                 cwd=folder,
                 env=os.environ | settings,
                 stdin=subprocess.DEVNULL,

@@ -86,7 +86,7 @@ def test_the_api_imports_no_streamlit_and_reports_no_torch(town):
         core.cli.main(["inspect", "--corpus", "town"])
         assert core.cli.main(["results", "--corpus", "synthetic"]) == 0
         assert "torch" not in sys.modules
-        import friendshot
+        from friendshot import load_system
         assert "streamlit" not in sys.modules"""
     process = start("-c", code, cwd=ROOT)
     _, errors = process.communicate(timeout=100)
