@@ -3,12 +3,15 @@
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
 from core.learning import checkpoint
 from core.learning.cluster import Cluster
+from core.learning.step import Step
 from core.settings import resolve
 from core.systems import building, training
 from core.systems.planning import Request
@@ -40,6 +43,20 @@ def train(corpus, system="pcm-ta", resume=False, tag=None, **changes):
     """Gives the run and its card."""
     trained = training.train(corpus, Request(system, MICRO | changes, tag, resume), CPU)
     return trained.run, trained.card
+
+
+@contextmanager
+def interrupted(at):
+    """Ctrl-C comes during that step of any run."""
+    update = Step.update
+
+    def stopping(step, loss):
+        if step.number == at:
+            step.stop.set()
+        return update(step, loss)
+
+    with patch.object(Step, "update", stopping):
+        yield
 
 
 def configure(system="pcm-ta", **changes):

@@ -10,6 +10,7 @@ from core.evaluation.bootstrap import Estimate
 from core.evaluation.formats import Cell, Score, Table, p_value
 from core.evaluation.metrics import IN_PAPER, METRICS
 from core.evaluation.results import Results, load
+from core.importing.install import BUILT_IN_FINGERPRINTS
 from core.systems.condition import Condition
 from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, PAST_THE_PAPER, TABLE_1
 from core.systems.recipes import listed
@@ -290,7 +291,10 @@ def _dial(results: Results) -> Table:
     rows: list[list[Cell]] = []
     for corpus, homophily in plan.DIAL.items() if results.corpus == plan.DIAL_OF else ():
         found = load(corpus)
-        if gain := _gain(found, plan.OURS, plan.RIVAL):
+        # A workspace may hold other data under that name, from before it was reserved.
+        made_for = {origin.fingerprint for origin in found.origins.values()}
+        is_ours = corpus not in BUILT_IN_FINGERPRINTS or made_for == {BUILT_IN_FINGERPRINTS[corpus]}
+        if is_ours and (gain := _gain(found, plan.OURS, plan.RIVAL)):
             budgets = " against ".join(found.budgets([plan.OURS, plan.RIVAL]).values())
             rows.append([f"{homophily:g}" + (f" ({budgets})" if budgets else ""), gain])
     title = f"Gain of PCM+TA against the homophily dial, in {_GAIN}"

@@ -1,0 +1,62 @@
+"""Rules of the design that no linter knows."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from app import access
+from core.evaluation import results, tables
+from core.systems import recipes
+from core.systems.recipe import ABLATIONS, OWN_START
+from tests.app.pages import opened
+from tests.support import MICRO, ROOT
+
+
+def sources():
+    for folder in ("core", "app"):
+        for path in (ROOT / folder).rglob("*.py"):
+            yield path.relative_to(ROOT).as_posix(), path.read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "allowed"),
+    [
+        (r"getattr\([\w.]*(config|card|settings)\w*, [^\"]", []),  # a setting by a computed name
+        (r"(label|system|name)\.r?(partition|split)\(\"[@:]\"\)", []),  # that is Condition's job
+        (r"(?m)^\s*import (core|app)\b|import_module\(\"(core|app)", []),  # the wheel moves them
+        (r"backbone (==|!=|in) \(?\"", ["core/systems/recipe.py"]),
+    ],
+)
+def test_no_module_does_what_another_is_there_for(pattern, allowed):
+    assert [name for name, text in sources() if re.search(pattern, text)] == allowed
+
+
+@pytest.fixture
+def registered():
+    before = dict(recipes.RECIPES)
+    changes = {"name": "Eq. 1 doubled", "group": ABLATIONS, "colour": "#123456", "start": OWN_START}
+    changes |= {"fixed": {"ns_weight": 2.0}, "controls": ("none",), "gamma_controls": ()}
+    recipes.register("doubled", replace(recipes.RECIPES["pcm-ta"], **changes))
+    yield
+    recipes.RECIPES.clear()
+    recipes.RECIPES.update(before)
+
+
+def test_one_entry_puts_a_system_in_every_table_and_page(registered, home, ask, monkeypatch):
+    monkeypatch.setattr(access, "is_owner", lambda: True)
+    settings = [f"--set={name}={value}" for name, value in MICRO.items()]
+    ask("reproduce", "--corpus=town", "--systems=doubled", *settings)
+    ask("train", "--corpus=town", *settings)
+    ask("evaluate", "--corpus=town")
+    made = tables.tables(results.load("town"))
+    listing = {t.key for t in made if any(row[0] == "Eq. 1 doubled" for row in t.rows)}
+    assert listing == {"ablations", "gamma", "likelihood", "paired", "friends"}
+
+    views = {"results": {"table": "Table 2"}, "studies": {}, "data": {}}
+    views |= {page: {} for page in ("adapt", "compare", "what_if", "cases", "embeddings")}
+    for page, view in views.items():
+        app = opened(page, corpus="town", **view)
+        options = [option for box in (*app.selectbox, *app.multiselect) for option in box.options]
+        drawn = "".join(element.proto.body for element in app.get("html"))
+        assert "Eq. 1 doubled" in options or "#123456" in drawn, page
