@@ -15,6 +15,7 @@ from core.evaluation import plan
 from core.evaluation.trace import Probe, Snapshot, later_replies, verdict, word_changes
 from core.systems.recipes import RECIPES, listed
 from core.systems.system import System
+from core.wording import counted
 
 _MAX_SHOTS = 60
 _QUIET = {"displayModeBar": False}
@@ -29,7 +30,8 @@ class _Settings:
 
 def _controls(system: System, speaker: str, earlier: int) -> _Settings:
     corpus, card, fixed = system.corpus, system.card, not system.recipe.takes_steps
-    tuned = f"Validation newcomers did best with α {card.alpha} and steps {card.inner_steps}."
+    best = f"α {card.alpha} and {counted(card.inner_steps, 'step')}"
+    tuned = f"Validation newcomers did best with {best}."
     steps, alpha = 0, 0.0
     if not fixed:
         link.number("steps", 2 if system.recipe.effort.slow else 8, 0, 20, card.system)
@@ -109,8 +111,11 @@ def _stream(system: System, speaker: str, settings: _Settings, held_out: Sequenc
 
     def draw(plain: Snapshot | None) -> None:
         key = f"{len(snapshots)} {bool(plain)}"
-        figure = charts.support_curve(snapshots, settings.steps)
-        support_chart.plotly_chart(figure, config=_QUIET, key=f"support {key}")
+        if probe.support:
+            figure = charts.support_curve(snapshots, settings.steps)
+            support_chart.plotly_chart(figure, config=_QUIET, key=f"support {key}")
+        else:
+            support_chart.caption("With no shots there is no support set, and so no loss on it.")
         same_tokens = system.recipe.backbone == RECIPES[plan.PLAIN].backbone
         figure = charts.held_out_curve(snapshots, settings.steps, plain if same_tokens else None)
         held_out_chart.plotly_chart(figure, config=_QUIET, key=f"held out {key}")

@@ -12,9 +12,6 @@ from core.analysis import figure, pins
 from core.analysis.cases import Catalogue
 from core.data.split import Ints
 from core.evaluation import plan
-from core.systems.condition import Condition
-from core.systems.recipe import PAST_THE_PAPER, TABLE_1
-from core.systems.recipes import listed
 from core.wording import counted
 
 _SHOWN = 100
@@ -33,7 +30,9 @@ def _ranked(catalogue: Catalogue, rows: Ints, first: str, second: str) -> Ints:
 def _find(catalogue: Catalogue) -> None:
     results, corpus = catalogue.results, catalogue.corpus
     columns = st.columns([3, 3, 2, 3])
-    first, second = measuring.two_labels(results, columns[:2], results.labels("bpb"))
+    if not (pair := measuring.two_labels(results, columns[:2], results.labels("bpb"))):
+        return
+    first, second = pair
     with columns[2]:
         friends = link.select("having", "Number of friends", [_ANY, *plan.FRIEND_COUNTS], _ANY)
     link.text("search", "")
@@ -70,17 +69,29 @@ def _find(catalogue: Catalogue) -> None:
         on_select=opened,
         selection_mode="single-cell",
     )
-    chosen = [str(Condition.parse(label).plain) for label in (first, second)]
-    case = catalogue.case(row, list(dict.fromkeys([*chosen, *listed(TABLE_1, PAST_THE_PAPER)])))
-    names, lead = (
-        [results.name(s) for s in (first, second)],
-        catalogue.leads(first, second)[row],
+    _show(catalogue, row, first, second)
+
+
+def _show(catalogue: Catalogue, row: int, first: str, second: str) -> None:
+    results, lead = catalogue.results, catalogue.leads(first, second)[row]
+    ahead, behind = map(results.name, (first, second) if lead >= 0 else (second, first))
+    verdict = f"{ahead} finds the real reply {abs(lead):.1f} bits likelier than {behind} does."
+    if round(lead, 1) == 0:
+        verdict = f"{ahead} and {behind} find the real reply about equally likely."
+    left, right = st.columns([2, 1], vertical_alignment="bottom")
+    with left:
+        text.heading("The case", f"{verdict} The replies below are those that were scored.")
+    options = [label for label in results.labels() if results.replies[label].written[row]]
+    also = link.texts("also", [], allowed=options.__contains__)
+    right.multiselect(
+        "More systems",
+        options,
+        key="also",
+        format_func=results.name,
+        placeholder="Show more systems",
+        label_visibility="collapsed",
     )
-    text.heading(
-        "The case",
-        f"{names[int(lead < 0)]} finds the real reply {abs(lead):.1f} bits likelier than "
-        f"{names[int(lead >= 0)]} does. The replies below are those that were scored.",
-    )
+    case = catalogue.case(row, [first, second, *also])
     st.html(figure.table(case))
     navigation.go("compare", "Sample anew in Compare", speaker=case.handle, query=case.pair.query)
     keeping.controls(case)

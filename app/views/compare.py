@@ -22,6 +22,7 @@ from core.systems.recipes import listed, recipe_of, title
 from core.systems.system import System
 
 _EARLIER = 8000  # characters that can be typed as earlier turns
+_WEIGHTS_GONE = "Its scores are stored, but its weights are not. To write new replies, train it:"
 _ORDER = (TABLE_1, PAST_THE_PAPER, FLOORS, CONTEXT_MODELS, ABLATIONS)
 
 
@@ -51,7 +52,8 @@ class _Comparison:
                 slot.html(cards.card(name, self.results, cards.body([Mark(reply)]), "", "busy"))
         bits, own = _details(system, self.speaker, pair, reply)
         marks = tuple(resources.overlaps(corpus, newcomer)(reply, pair.query))
-        answer = Answer(name, title(name), system.card.digest, self.sampling, marks, bits)
+        run = system.run.names[0] if system.run else None
+        answer = Answer(name, title(name), system.card.digest, self.sampling, marks, bits, run)
         self.answers.append(answer)
         facts = _likelihood(answer) + ("" if system.bundled else f" {controls.origin(system)}")
         slot.html(cards.card(name, self.results, cards.body(marks, own), facts))
@@ -60,15 +62,18 @@ class _Comparison:
         """Without its weights, a system may still have answered this query when it was scored."""
         corpus, answer = self.corpus, None
         held_out = corpus.held_out(self.speaker)
-        if self.speaker in corpus.newcomers and self.pair in held_out:
+        scored = name in self.results.replies
+        if scored and self.speaker in corpus.newcomers and self.pair in held_out:
             catalogue = resources.catalogue(corpus, self.results)
             row = catalogue.places.index((self.speaker, held_out.index(self.pair)))
             marked = resources.overlaps(corpus, corpus.newcomer(self.speaker))
             answer = catalogue.stored(row, name, marked)
-        how = text.said(str(error))
+        how = text.with_code(str(error))
         if isinstance(error, Unusable):
-            how = f"{text.said(error.problem)} <code>{text.said(error.command)}</code>"
-        if answer:
+            gone = scored and name not in trained_systems(corpus)
+            problem = _WEIGHTS_GONE if gone else error.problem
+            how = f"{text.said(problem)} <code>{text.said(error.command)}</code>"
+        if answer and answer.sampling:
             self.answers.append(answer)
             summary = "<summary>A stored reply. To sample anew…</summary>"
             body = f'{cards.body(answer.reply)}<details class="fs-small">{summary}{how}</details>'
@@ -145,7 +150,7 @@ def page() -> None:
                 slots[name] = st.empty()
                 slots[name].html(cards.card(name, results, "", "", "busy"))
         below[group] = st.container()
-    text.heading("Keep this case", "With the seed and the checkpoints that reproduce it.")
+    text.heading("Keep this case", "With the commands that give its replies again.")
     for name in sorted(slots, key=lambda name: recipe_of(name).effort.slow):  # the slow ones last
         comparison.fill(slots[name], name)
     with below[PAST_THE_PAPER]:

@@ -76,12 +76,15 @@ def _maps(corpus: Corpus, results: Results, speaker: str) -> list[str]:
         tints = {s: colours.GROUPS[n % len(colours.GROUPS)] for s, n in found}
     group, picked = _group(corpus), []
     text.run_script("zoom.js")
-    sides = zip(
-        st.columns(2, border=True), ("left", "right"), (plan.OURS, "speaker-f-sn"), strict=True
-    )
-    for column, side, default in sides:
+    first = plan.OURS if plan.OURS in options else options[0]
+    others = [s for s in ("speaker-f-sn", *options) if s in options and s != first]
+    defaults = dict(zip(("left", "right"), [first, *others], strict=False))
+    for column, (side, default) in zip(
+        st.columns(len(defaults), border=True), defaults.items(), strict=True
+    ):
         with column, text.explained():
-            name = link.select(side, f"System on the {side}", options, default, title)
+            label = f"System on the {side}" if others else "System"
+            name = link.select(side, label, options, default, title)
             picked.append(name)
             laid_out = models.speaker_map(corpus, results, name)
             key = f"map-{side}-lasso" if lasso else f"map-{side}"

@@ -66,46 +66,50 @@ def _scores(results: Results) -> None:
 
 
 def _pair(results: Results) -> None:
-    first, second = measuring.two_labels(results, st.columns([1, 1, 2]), results.labels())
-    names = [results.name(label) for label in (first, second)]
-    if first == second:
-        text.notice("Choose two different systems.")
+    if not (pair := measuring.two_labels(results, st.columns([1, 1, 2]), results.labels())):
         return
+    first, second = pair
+    names = [results.name(label) for label in pair]
     left, right = st.columns([3, 2], gap="large")
     with left:
         table = comparison(results, [first, second], " against ".join(names))
         rows = [[METRICS[str(metric)].title, *cells] for metric, *cells in table.rows]
         table = replace(table, columns=["Metric", *names, *table.columns[3:]], rows=rows)
         tables.show(table)
-    if "bpb" not in results.shared_metrics(first, second):  # the gains are in likelihood
+    if "bpb" in results.shared_metrics(first, second):  # the gains are in likelihood
+        with right:
+            _gain_by_friends(results, first, second)
+            _gain_by_shots(results, first, second)
+
+
+def _gain_by_friends(results: Results, first: str, second: str) -> None:
+    if not (slices := standings.by_friends(results, first, second)):
+        text.heading("A's gain by number of friends", "No test newcomer has a friend.")
         return
-    with right:
-        slices = standings.by_friends(results, first, second)
-        text.heading("A's gain by number of friends")
-        gains = {f"{name} (n = {count})": gain for name, (count, gain) in slices.items()}
-        plots.show(plots.estimates(gains, first), "friends", _GAIN, 220)
-        with st.container(horizontal=True):
-            for name in slices:
-                label = f"Cases with {name} {'friend' if name == '1' else 'friends'}"
-                navigation.go("cases", label, a=first, b=second, having=name)
-        text.heading("A's gain by number of shots")
-        by_shots = standings.by_shots(results, first, second)
-        if len(by_shots) < 2:
-            conditions = map(Condition.parse, results.labels())
-            measured = [results.name(str(c.plain)) for c in conditions if c.shots == 0]
-            st.caption(f"Measured for: {', '.join(measured) or 'no system yet'}.")
-            return
-        gains = {shots: gain for shots, (_, _, gain) in by_shots.items()}
-        plots.show(plots.estimates(gains, first, joined=True), "shots", _GAIN, 220)
-        with st.container(horizontal=True):
-            for shots, (a, b, _) in by_shots.items():
-                navigation.go(
-                    "cases",
-                    f"Cases with {shots} {'shot' if shots == '1' else 'shots'}",
-                    a=a,
-                    b=b,
-                    having="any",
-                )
+    text.heading("A's gain by number of friends")
+    gains = {f"{name} (n = {count})": gain for name, (count, gain) in slices.items()}
+    plots.show(plots.estimates(gains, first), "friends", _GAIN, 220)
+    with st.container(horizontal=True):
+        for name in slices:
+            label = "Cases with 1 friend" if name == "1" else f"Cases with {name} friends"
+            navigation.go("cases", label, a=first, b=second, having=name)
+
+
+def _gain_by_shots(results: Results, first: str, second: str) -> None:
+    title, by_shots = "A's gain by number of shots", standings.by_shots(results, first, second)
+    if len(by_shots) < 2:
+        conditions = map(Condition.parse, results.labels())
+        measured = "; ".join(results.name(str(c.plain)) for c in conditions if c.shots == 0)
+        note = "This takes scores with fewer shots, of each side that uses its support set. "
+        text.heading(title, note + (f"These have them: {measured}." if measured else ""))
+        return
+    text.heading(title)
+    gains = {shots: gain for shots, (_, _, gain) in by_shots.items()}
+    plots.show(plots.estimates(gains, first, joined=True), "shots", _GAIN, 220)
+    with st.container(horizontal=True):
+        for shots, (a, b, _) in by_shots.items():
+            label = "Cases with 1 shot" if shots == "1" else f"Cases with {shots} shots"
+            navigation.go("cases", label, a=a, b=b)
 
 
 def _friends(results: Results) -> None:

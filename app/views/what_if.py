@@ -1,16 +1,15 @@
 """What if: change what a system is told of a speaker, see what that does, and chat with them."""
 
-import math
 from collections.abc import Sequence
 
 import streamlit as st
 
 from app import link, models, resources, selection
 from app.widgets import controls, text
-from core.analysis import figure
+from core.analysis import figure, what_if
 from core.analysis.cases import Sampling
 from core.analysis.marks import attributed
-from core.data.corpus import Corpus, Newcomer, Pair
+from core.data.corpus import Newcomer, Pair
 from core.data.graph import FAN_OUT
 from core.data.typed import pairs_from_lines, pairs_to_lines
 from core.systems.recipes import listed
@@ -33,7 +32,9 @@ def _undo() -> None:
     _replace(**st.session_state["undo"])
 
 
-def _friends(corpus: Corpus, speaker: str, real: Sequence[str]) -> tuple[str, ...]:
+def _friends(system: System, speaker: str, real: Sequence[str]) -> tuple[str, ...]:
+    corpus, ignored = system.corpus, not system.recipe.uses_friends
+
     def handles(speakers: Sequence[str]) -> list[str]:
         return list(map(corpus.handle, speakers))[: FAN_OUT[0]]
 
@@ -46,6 +47,7 @@ def _friends(corpus: Corpus, speaker: str, real: Sequence[str]) -> tuple[str, ..
         max_selections=FAN_OUT[0],
         placeholder="Nobody",
         select_all=False,
+        disabled=ignored,
     )
     with st.container(horizontal=True):
         for label, group in {
@@ -53,12 +55,15 @@ def _friends(corpus: Corpus, speaker: str, real: Sequence[str]) -> tuple[str, ..
             "Strangers": corpus.strangers(speaker),
             "None": (),
         }.items():
-            st.button(label, on_click=_replace, kwargs={"friends": handles(group)})
+            st.button(
+                label, on_click=_replace, kwargs={"friends": handles(group)}, disabled=ignored
+            )
     return tuple(corpus.speakers[corpus.number(handle)] for handle in chosen)
 
 
-def _edited(corpus: Corpus, speaker: str, real: Newcomer) -> Newcomer:
-    friends = _friends(corpus, speaker, real.friends)
+def _edited(system: System, speaker: str, real: Newcomer) -> Newcomer:
+    corpus, recipe = system.corpus, system.recipe
+    friends = _friends(system, speaker, real.friends)
     usual = pairs_to_lines(real.support)
     typed = link.text("support", usual)
     st.text_area(
@@ -66,9 +71,12 @@ def _edited(corpus: Corpus, speaker: str, real: Newcomer) -> Newcomer:
         key="support",
         height=260,
         placeholder="How are you? => grand, thanks\nnot much, mostly reading",
+        disabled=not recipe.adaptation,
     )
     with st.container(horizontal=True):
-        st.button("Invent a newcomer", on_click=_replace, kwargs={"friends": [], "support": ""})
+        impersonal = not (recipe.adaptation or recipe.uses_friends)
+        blank = {"friends": [], "support": ""}
+        st.button("Invent a newcomer", on_click=_replace, kwargs=blank, disabled=impersonal)
         reset = {"friends": list(map(corpus.handle, real.friends)), "support": usual}
         st.button("Back to the real one", on_click=_replace, kwargs=reset)
         st.button("Undo", on_click=_undo, disabled="undo" not in st.session_state)
@@ -87,18 +95,17 @@ def _loss(system: System, newcomer: Newcomer, speaker: str) -> float:
 
 def _effect(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> None:
     corpus = system.corpus
-    if corpus.held_out(speaker) and system.has_likelihood:
-        losses = {
-            "As edited": _loss(system, edited, speaker),
-            "As they are": _loss(system, real, speaker),
-            "Without friends": _loss(system, Newcomer(real.support), speaker),
-            "Knowing nothing": _loss(system, Newcomer(), speaker),
-        }
+    title = f"Perplexity of the real later replies of {corpus.handle(speaker)}"
+    if reason := what_if.why_unmeasured(system, speaker):
+        text.heading(title, reason)
+    else:
+        found = what_if.effects(real, edited, lambda newcomer: _loss(system, newcomer, speaker))
         text.heading(
-            f"Perplexity of the real later replies of {corpus.handle(speaker)}",
-            "Lower is better. One speaker is a noisy measure; Results has all of them.",
+            title, "Lower is better. One speaker is a noisy measure; Results has them all."
         )
-        text.figures({name: f"{math.exp(loss):.1f}" for name, loss in losses.items()})
+        text.figures(found.figures())
+        persona, alike = models.persona(system, real), resources.likeness(corpus)
+        st.html(text.said(what_if.explanation(found, system, real, persona, alike)))
     if weights := models.persona(system, edited).friend_weights:
         ranked = sorted(weights.items(), key=lambda item: -item[1])
         trust = ", ".join(f"{corpus.handle(friend)} {weight:.2f}" for friend, weight in ranked)
@@ -151,7 +158,7 @@ def page() -> None:
     left, right = st.columns([2, 3], gap="medium")
     with left.container(border=True):
         system = controls.system(corpus, listed(), "friend-memory")
-        edited = _edited(corpus, speaker, real)
+        edited = _edited(system, speaker, real)
     with right:
         _effect(system, speaker, real, edited)
         _chat(system, speaker, edited)

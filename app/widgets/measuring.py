@@ -12,13 +12,24 @@ from core.evaluation.results import Results
 
 def two_labels(
     results: Results, places: Sequence[DeltaGenerator], options: Sequence[str]
-) -> tuple[str, str]:
+) -> tuple[str, str] | None:
+    """Two different conditions to compare. If there are none, the page says why."""
     name = results.name
-    best = next((s for s in ("friend-memory", plan.OURS) if s in options), options[-1])
+    if len(options) < 2:
+        text.notice(f"Only {name(options[0])} is scored on {results.corpus}. It takes two.")
+        navigation.go("data", "Train and score another on the Data page")
+        return None
+    plain = [label for label in options if label in results.origins]
+    best = next(s for s in ("friend-memory", plan.OURS, *plain[::-1], *options) if s in options)
+    rival = next(s for s in (plan.RIVAL, *plain, *options) if s in options and s != best)
     with places[0]:
         first = link.select("a", "System A", options, best, name, results.find)
     with places[1]:
-        return first, link.select("b", "System B", options, plan.RIVAL, name, results.find)
+        second = link.select("b", "System B", options, rival, name, results.find)
+    if first == second:
+        text.notice("Choose two different systems.")
+        return None
+    return first, second
 
 
 def dots(results: Results) -> dict[str, str]:

@@ -16,6 +16,9 @@ _DASHES = ("solid", "dash", "dot")
 
 
 def show(figure: go.Figure, x: str, y: str, height: int = 300, key: str | None = None) -> None:
+    if not figure.data:
+        st.caption("There is nothing to draw yet.")
+        return
     figure.update_layout(
         height=height,
         margin={"l": 0, "r": 10, "t": 10, "b": 0},
@@ -75,6 +78,7 @@ def training(
     figure = go.Figure()
     for system, (name, log) in logs.items():
         steps, losses = ([line[key] for line in log if column in line] for key in ("step", column))
-        mode = "lines" if len(steps) > 30 else "lines+markers"
-        figure.add_scatter(x=steps, y=losses, name=name, mode=mode, line_color=colours.of(system))
+        mode, colour = "lines" if len(steps) > 30 else "lines+markers", colours.of(system)
+        if steps:
+            figure.add_scatter(x=steps, y=losses, name=name, mode=mode, line_color=colour)
     return figure.update_layout(showlegend=True)

@@ -10,9 +10,11 @@ import numpy as np
 from core.analysis.marks import Mark, Overlaps
 from core.data.corpus import Corpus, Pair
 from core.data.split import Ints
+from core.errors import UserError
 from core.evaluation.bootstrap import Floats
 from core.evaluation.plan import FRIEND_COUNTS, reply_seed
 from core.evaluation.results import Results
+from core.systems.condition import Condition
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,16 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Answer:
-    system: str
+    """What one condition made of a case."""
+
+    system: str  # the condition's label
     name: str
     digest: str  # of its weights
-    sampling: Sampling
+    sampling: Sampling | None  # None if only its likelihood was stored, and no reply
     reply: tuple[Mark, ...]
     bits_per_byte: float | None  # of the real reply, if there is one
+    run: str | None = None  # which a bare label meant then, as later training changes the default
+    scored: bool = False  # written during the evaluation, in a batch and maybe in lower precision
 
 
 @dataclass(frozen=True)
@@ -76,19 +82,46 @@ class Catalogue:
 
         return np.array(list(filter(has, rows)), np.int64)
 
-    def stored(self, row: int, system: str, marked: Overlaps) -> Answer | None:
-        """What the system replied when it was evaluated."""
-        result = self.results.replies.get(system)
-        if not (result and result.written[row]):
-            return None
-        origin = self.results.origin(system)
-        reply = tuple(marked(result.written[row][0], self.pairs[row].query))
-        sampling = Sampling(reply_seed(*self.places[row]))
-        bits = result.bits_per_byte(row)
-        return Answer(system, self.results.name(system), origin.digest, sampling, reply, bits)
+    def stored(self, row: int, label: str, marked: Overlaps) -> Answer:
+        """What the condition gave when it was evaluated."""
+        results, condition = self.results, Condition.parse(label)
+        written, bits = (
+            results.replies[label].written[row],
+            results.replies[label].bits_per_byte(row),
+        )
+        names = (name for name, key in results.aliases.items() if key == str(condition.plain))
+        return Answer(
+            label,
+            results.name(label),
+            results.origin(label).digest,
+            Sampling(reply_seed(*self.places[row])) if written else None,
+            tuple(marked(written[0], self.pairs[row].query)) if written else (),
+            bits,
+            Condition.parse(next(names, label)).run,
+            scored=True,
+        )
 
-    def case(self, row: int, systems: Sequence[str]) -> Case:
+    def case(self, row: int, labels: Sequence[str]) -> Case:
+        """With exactly these conditions, in this order."""
         corpus, speaker = self.corpus, self.places[row][0]
         marked = Overlaps(corpus, corpus.newcomer(speaker))
-        answers = tuple(filter(None, (self.stored(row, system, marked) for system in systems)))
+        answers = tuple(self.stored(row, label, marked) for label in dict.fromkeys(labels))
         return Case(corpus.name, speaker, corpus.handle(speaker), self.pairs[row], answers)
+
+    def scored_reply(self, label: str, speaker: str, query: str, seed: int) -> str:
+        """The reply that was stored. The seed tells apart two turns with the same query."""
+        result = self.results.replies.get(self.results.find(label))
+        if not (result and all(result.written)):
+            raise UserError(f"No replies of {label} on {self.corpus.name} are stored.")
+        rows = [
+            row
+            for row, (its_speaker, _) in enumerate(self.places)
+            if its_speaker == speaker and self.pairs[row].query == query
+        ]
+        if not rows:
+            raise UserError(
+                f"That is no held-out message to {self.corpus.handle(speaker)}, so no reply to it "
+                "was scored."
+            )
+        row = next((row for row in rows if reply_seed(*self.places[row]) == seed), rows[0])
+        return result.written[row][0]

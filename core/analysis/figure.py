@@ -1,12 +1,15 @@
 """A case as a figure, in HTML and in LaTeX, with the commands that make its replies again."""
 
+import re
 import shlex
 from collections.abc import Iterable
+from dataclasses import replace
 from html import escape
 
 from core.analysis.cases import Answer, Case
 from core.analysis.marks import KINDS, Mark
 from core.evaluation.latex import fragment, row, tex
+from core.systems.condition import Condition
 
 # The paper's colours. Each kind also has its own line, for print and for colour-blind readers.
 # A title shows only to a mouse, so a word that is tapped or tabbed to shows it at the page's foot.
@@ -32,6 +35,7 @@ LEGEND = "Shared with " + ", ".join(
     f'<span class="fs-from-{k}">{v}</span>' for k, v in KINDS.items()
 )
 _SCORED = " The figure is the real reply's bits per byte."
+_NO_REPLY = "(Scored without writing a reply.)"
 _TEX = {
     "query": r"\textcolor{red}{\underline{%s}}",
     "own": r"\textcolor{blue}{\textbf{%s}}",
@@ -61,20 +65,25 @@ def table(case: Case) -> str:
     return f'<div class="fs-case"><table>{rows}</table><p>{LEGEND}.{scored}</p>{note}</div>'
 
 
+def commands(case: Case) -> list[str]:
+    """For each reply, the command that prints it, with its checkpoint's digest as a comment."""
+    return [_command(case, answer) for answer in case.answers if answer.sampling]
+
+
 def html(case: Case) -> str:
     title = escape(f"{case.handle}, {case.corpus}")
-    commands = escape("\n".join(_command(case, answer) for answer in case.answers))
+    script = escape("\n".join(commands(case)))
     return (
         f'<!doctype html>\n<meta charset="utf-8">\n<title>{title}</title>\n<style>{STYLE}'
         "body { font: 16px/1.5 system-ui, sans-serif; margin: 2em auto; max-width: 60em; }\n"
         f"pre {{ white-space: pre-wrap; }}</style>\n{table(case)}\n"
-        f"<details><summary>Seeds and checkpoints</summary><pre>{commands}</pre></details>\n"
+        f"<details><summary>Seeds and checkpoints</summary><pre>{script}</pre></details>\n"
     )
 
 
 def latex(case: Case) -> str:
     notes = ["Needs booktabs and xcolor."]
-    notes += [line for answer in case.answers for line in _command(case, answer).splitlines()]
+    notes += [line for command in commands(case) for line in re.split("[\r\n]", command)]
     rows = (
         row([tex(label), "".join(_TEX[m.kind] % tex(m.text) for m in marks), bits])
         for label, marks, bits in _rows(case)
@@ -105,13 +114,20 @@ def _rows(case: Case) -> list[tuple[str, Iterable[Mark], str]]:
     rows: list[tuple[str, Iterable[Mark], str]] = [(a, [Mark(b)], "") for a, b in said]
     for answer in case.answers:
         bits = answer.bits_per_byte
-        rows.append((answer.name, answer.reply, "" if bits is None else f"{bits:.2f}"))
+        reply = answer.reply if answer.sampling else [Mark(_NO_REPLY)]
+        rows.append((answer.name, reply, "" if bits is None else f"{bits:.2f}"))
     return rows
 
 
 def _command(case: Case, answer: Answer) -> str:
-    flags = {"corpus": case.corpus, "system": answer.system, "speaker": case.speaker}
+    condition = Condition.parse(answer.system)
+    system = replace(condition.plain, run=answer.run or condition.run)
+    flags: dict[str, object] = {"corpus": case.corpus, "system": system, "speaker": case.speaker}
+    if condition.friends != "real":
+        flags["friends"] = condition.friends
     flags |= {name.replace("_", "-"): value for name, value in vars(answer.sampling).items()}
     words = [f"--{name}={value}" for name, value in flags.items()]
     words += [f"--context={turn}" for turn in case.pair.context]
+    if answer.scored:  # sampling it again would round differently, or need weights that are gone
+        words.append("--scored")
     return f"friendshot reply {shlex.join([*words, '--', case.pair.query])}  # {answer.digest}"

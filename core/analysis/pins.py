@@ -68,7 +68,7 @@ def _find(case: Case) -> Path | None:
 
 def _answer(fields: dict) -> Answer:
     reply = tuple(Mark(*mark) for mark in fields["reply"])
-    fields |= {"sampling": Sampling(**fields["sampling"]), "reply": reply}
+    fields |= {"sampling": fields["sampling"] and Sampling(**fields["sampling"]), "reply": reply}
     return Answer(**fields)
 
 

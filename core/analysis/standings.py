@@ -10,6 +10,7 @@ from core.evaluation.formats import Cell, Score, Table
 from core.evaluation.metrics import METRICS
 from core.evaluation.results import Results
 from core.systems.condition import Condition
+from core.systems.recipes import recipe
 from core.workspace.runs import Run, own_runs
 
 
@@ -48,18 +49,26 @@ def by_shots(
 ) -> dict[str, tuple[str, str, Difference]]:
     """For each number of shots: the two labels to compare there, and the gain in bits per byte.
 
-    The baseline has as many shots, if it was measured so, and else all.
+    Both sides have that many shots, unless one makes no use of a support set. A control was only
+    measured with all of them.
     """
-    found, known = {}, results.replies
-    for shots in (*map(str, tables.SHOTS), "all"):
-        ours, theirs = (
-            label if shots == "all" else str(Condition.parse(label).under(f"{shots}shots"))
-            for label in (system, baseline)
-        )
-        if ours in known:
-            other = theirs if theirs in known else baseline
-            found[shots] = ours, other, known[ours].gain(known[other], "bpb")
-    return found
+
+    def with_shots(label: str, shots: int) -> str | None:
+        condition = Condition.parse(label)
+        if not recipe(condition.system).adaptation:
+            return label
+        fewer = str(condition.under(f"{shots}shots"))
+        return fewer if fewer in results.replies and not condition.control else None
+
+    pairs = {}
+    for shots in tables.SHOTS:
+        ours, theirs = with_shots(system, shots), with_shots(baseline, shots)
+        if ours and theirs and (ours, theirs) != (system, baseline):
+            pairs[str(shots)] = ours, theirs
+    return {
+        shots: (ours, theirs, results.replies[ours].gain(results.replies[theirs], "bpb"))
+        for shots, (ours, theirs) in (pairs | {"all": (system, baseline)}).items()
+    }
 
 
 def training_log(corpus: str, system: str) -> list[dict[str, float]]:

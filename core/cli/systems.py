@@ -42,7 +42,13 @@ def add_commands(commands: Commands) -> None:
         metavar="N",
         help="most tokens in a row that a memory repeats from one message (default: 8; 0 lifts it)",
     )
-    sub.add_argument("--explain", action="store_true", help="say where each token came from")
+    either = sub.add_mutually_exclusive_group()
+    either.add_argument("--explain", action="store_true", help="say where each token came from")
+    either.add_argument(
+        "--scored",
+        action="store_true",
+        help="print the reply that was stored for a held-out message when the system was scored",
+    )
 
     sub = commands.add("bundle", bundle, "copy a run to checkpoints/", "corpus", "system")
     sub.add_argument("--results", action="store_true", help="copy the corpus's results instead")
@@ -54,6 +60,8 @@ def reply(args: Namespace) -> Report:
 
     corpus = load_corpus(args.corpus)
     speaker = corpus.speakers[corpus.number(args.speaker or corpus.newcomers[0])]
+    if args.scored:
+        return _scored_reply(args, corpus, speaker)
     persona = load(corpus, args.system, args.device).persona(
         corpus.newcomer(speaker, friends=args.friends)
     )
@@ -69,6 +77,18 @@ def reply(args: Namespace) -> Report:
         data["friend_weights"] = persona.friend_weights
         lines += ["", *(_sources(corpus, each) for each in found if each.token)]
     return Report("\n".join(lines), data)
+
+
+def _scored_reply(args: Namespace, corpus: Corpus, speaker: str) -> Report:
+    from core.analysis.cases import Catalogue
+    from core.evaluation import results
+    from core.systems.condition import Condition
+
+    condition = Condition.parse(args.system)
+    label = str(condition if args.friends == "real" else condition.under(args.friends))
+    catalogue, handle = Catalogue(corpus, results.load(corpus.name)), corpus.handle(speaker)
+    text = catalogue.scored_reply(label, speaker, args.text, args.seed)
+    return Report(f"{handle}: {text}", {"reply": text, "speaker": speaker, "handle": handle})
 
 
 def _sources(corpus: Corpus, found: Attribution) -> str:

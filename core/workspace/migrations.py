@@ -18,7 +18,7 @@ FORMATS = {
     "corpus": 1,
     "members": 1,
     "identities": 1,
-    "pin": 1,
+    "pin": 2,
     "job": 1,
     "collection": 1,
     "study": 1,

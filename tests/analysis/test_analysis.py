@@ -31,7 +31,7 @@ def test_a_case_exports_with_its_text_as_text():
     printed = [line for line in figure.latex(CASE).splitlines() if not line.startswith("%")]
     assert printed[0].startswith(r"\begin{figure*}") and r"\input" not in "".join(printed)
     assert r"50\% of \$x\_1 \& \textbackslash{}input\{a\}" in printed[2]
-    assert shlex.split(figure._command(CASE, ANSWER), comments=True)[-3:] == [
+    assert shlex.split(figure.commands(CASE)[0], comments=True)[-3:] == [
         "--context=-h",
         "--",
         AWKWARD,

@@ -23,4 +23,6 @@ def button(page, label):
 def words(page):
     """All the text on the page, without its markup."""
     parts = [found.proto.body for found in (*page.get("html"), *page.caption)]
-    return " ".join(unescape(re.sub("<[^>]*>", " ", " ".join(parts))).split())
+    return " ".join(
+        unescape(re.sub("(?s)<(script|style)>.*?</\\1>|<[^>]*>", " ", " ".join(parts))).split()
+    )

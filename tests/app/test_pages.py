@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from html import unescape
 from urllib.parse import urlencode
 
 import pytest
@@ -47,12 +48,10 @@ def test_compare_shows_what_the_api_gives_and_exports_what_reproduces_it(page, c
     mark = page.locator('.fs-card [class^="fs-from-"]').first
     mark.focus()
     assert ": " in mark.evaluate("e => getComputedStyle(e, '::after').content")
-    shown = page.locator('[data-system="paml"] .fs-reply').inner_text()
-    command = re.search(
-        r"friendshot (reply .*--system=paml .*)  # [0-9a-f]{16}", downloaded(page, "LaTeX")
-    )
-    words = shlex.split(command[1])
-    assert "--top-k=9" in words and ask(*words[:-2], words[-1])["reply"] == shown
+    script = unescape(re.search("(?s)<pre>(.*)</pre>", downloaded(page, "HTML"))[1])
+    commands = re.findall(r"(?s)friendshot (reply .*?)  # [0-9a-f]{16}", script)
+    printed = [ask(*flags, query)["reply"] for *flags, _, query in map(shlex.split, commands)]
+    assert printed == page.locator(".fs-reply").all_text_contents() and "--top-k=9" in script
 
     box = page.get_by_role("textbox", name="Message to answer")
     box.fill(MARKUP)
@@ -69,7 +68,7 @@ def test_what_if_invents_a_newcomer_and_a_link_restores_the_chat(page, chitchat)
     figures = page.locator(".fs-figures b")
     expect(figures).to_have_count(4)
     page.get_by_role("button", name="None").click()
-    expect(figures.first).to_have_text(figures.nth(2).inner_text())
+    expect(figures.nth(1)).to_have_text(figures.nth(2).inner_text())
     page.get_by_role("button", name="Invent a newcomer").click()
     support = page.get_by_role("textbox", name="Support set")
     expect(support).to_have_value("")
@@ -92,10 +91,11 @@ def test_a_slice_of_the_results_leads_to_its_cases_and_one_can_be_pinned(page, c
     page.goto("/results")
     found = results.load("chitchat").replies
     row = page.locator('[data-table="scores"] tbody tr').first
-    expect(row).to_contain_text(f"{found['seq2seq'].value('bpb'):.4f}▲")
+    expect(row).to_contain_text(f"{found['seq2seq'].value('bpb'):.4f}")
     expect(page.get_by_role("heading", name="on other data")).to_be_visible()
     table = downloaded(page, "CSV", '[class*="-scores-csv"]')
-    assert "Bits per byte low" in table and ",▲," in table and "above and below PCM+TA" in table
+    assert "Bits per byte low" in table and re.search(",[▲▼],", table)
+    assert "above and below PCM+TA" in table
     for view, shown in [
         ("Do friends help?", "How alike must"),
         ("Training", "Validation loss"),
@@ -103,6 +103,11 @@ def test_a_slice_of_the_results_leads_to_its_cases_and_one_can_be_pinned(page, c
     ]:
         page.get_by_role("radio", name=view).click()
         expect(page.get_by_role("heading", name=shown)).to_be_visible()
+    page.get_by_role("link", name="Cases with 0 shots").click()
+    rows = page.locator(".fs-case tr", has_text="Scored without writing")
+    expect(rows.locator("th")).to_have_text(["Friend memory, 0 shots", "PAML, 0 shots"])
+    settled(page)
+    page.go_back()
     page.get_by_role("link", name="Cases with 4 or more").click()
     speaker = page.locator(".fs-case td").first
     assert len(chitchat.friends(speaker.inner_text())) >= 4

@@ -1,0 +1,63 @@
+"""Every page on a corpus with no system, with one, and for a speaker who has next to nothing."""
+
+import json
+
+import pytest
+
+from core.data.corpus import Pair
+from core.evaluation import scores, store
+from core.importing import members
+from core.importing.sources import load_corpus
+from friendshot import load_system
+from tests.app.pages import opened, words
+from tests.support import train
+
+PAGES = ("explore", "adapt", "compare", "what_if", "cases", "embeddings", "results", "studies")
+VIEWS = [(name, {}) for name in (*PAGES, "data")]
+VIEWS += [("results", {"view": view}) for view in ("Two systems", "Do friends help?", "Training")]
+
+
+def every_page(views, **shared):
+    """What each one says. None may crash, draw an empty chart, or show a stray backtick."""
+    said = {}
+    for name, view in views:
+        page = opened(name, corpus="town", **shared, **view)
+        said[view.get("view", name)] = words(page)
+        assert "`" not in words(page), name
+        for chart in page.get("plotly_chart"):
+            assert any(any(trace.get("y", ())) for trace in json.loads(chart.proto.spec)["data"])
+    return said
+
+
+def test_with_no_system(home):
+    said = every_page(VIEWS)
+    assert all("No system has been scored" in said[name] for name in ("cases", "results"))
+
+
+def test_with_one_system_and_a_member_with_one_reply(home, town):
+    train(town)
+    system = load_system(town, "pcm-ta")
+    result = scores.measure(system, town.newcomers)
+    store.write("town", "replies", "", scores.origin(system), result.table())
+    said = every_page(VIEWS)
+    assert all("Only PCM+TA is scored" in said[name] for name in ("cases", "Two systems"))
+    assert "No system has been scored" not in said["embeddings"]
+
+    members.add(load_corpus("town"), "Loner", [Pair("", "hello")], [])
+    said = every_page(VIEWS[:4] + VIEWS[5:6], speaker="Loner")
+    assert "The 1 reply" in said["explore"] and "They have no friends" in said["explore"]
+    assert "was added later" in said["what_if"]
+
+    (home / "runs").rename(home / "gone")
+    said = words(opened("compare", corpus="town", query="something new"))
+    assert "weights are not" in said and " pcm-ta has not been trained" not in said
+
+
+@pytest.mark.parametrize(
+    ("system", "disabled"), [("random", [True, True]), ("retrieve-own", [True, False])]
+)
+def test_what_if_disables_what_a_system_ignores(town, system, disabled):
+    page = opened("what_if", corpus="town", system=system)
+    controls = page.multiselect(key="friends"), page.text_area(key="support")
+    assert [control.disabled for control in controls] == disabled
+    assert "only writes text" in words(page)
