@@ -68,7 +68,7 @@ class _Comparison:
             row = catalogue.places.index((self.speaker, held_out.index(self.pair)))
             marked = resources.overlaps(corpus, corpus.newcomer(self.speaker))
             answer = catalogue.stored(row, name, marked)
-        how = text.with_code(str(error))
+        how = text.with_code(str(error).replace("`.", "`"))  # a command gets a line of its own
         if isinstance(error, Unusable):
             gone = scored and name not in trained_systems(corpus)
             problem = _WEIGHTS_GONE if gone else error.problem

@@ -71,7 +71,8 @@ def attributed(corpus: Corpus, found: Iterable["Attribution"]) -> list[Mark]:
 
     def line(share: "Share") -> str:
         who = f" {corpus.handle(share.speaker)}" if share.speaker else ""
-        return f"{share.share:.0%} {share.source}{who}" + f": {share.message}" * bool(share.message)
+        quote = f": {share.message}" if share.message else ""
+        return f"{share.share:.0%} {share.source}{who}{quote}"
 
     marks = []
     for each in (each for each in found if each.token):

@@ -65,10 +65,11 @@ def explanation(
 ) -> str:
     """The figures in words. `persona` is that of the real newcomer."""
     recipe, sentences = system.recipe, []
-    if found.edited != found.real:
+    if abs(found.edited - found.real) >= _NEGLIGIBLE:
         change = perplexity_change(found.edited, found.real)
-        size = ", which is negligible" if abs(found.edited - found.real) < _NEGLIGIBLE else ""
-        sentences.append(f"With your changes, perplexity is {change} without them{size}.")
+        sentences.append(f"With your changes, perplexity is {change} without them.")
+    elif found.edited != found.real:
+        sentences.append("Your changes move perplexity too little to matter.")
     if not recipe.uses_friends:
         ignored = "friends" if recipe.adaptation else "both friends and the support set"
         sentences.append(f"{recipe.name} ignores {ignored}.")

@@ -49,6 +49,16 @@ def test_a_pin_comes_back_whole_and_a_damaged_one_is_named(home):
             pins.read(path)
 
 
+def test_a_pin_of_the_first_format_opens(home):
+    pins.pin(CASE)
+    (path,) = pins.pinned("town")
+    stored = json.loads(path.read_text())
+    for answer in stored["answers"]:
+        del answer["run"], answer["scored"]
+    path.write_text(json.dumps(stored | {"format": 1}))
+    assert pins.read(path) == CASE
+
+
 def test_pinning_again_in_another_order_keeps_the_one_pin_and_its_note(home):
     other = replace(ANSWER, system="pcm-ta")
     pins.pin(replace(CASE, answers=(ANSWER, other)))

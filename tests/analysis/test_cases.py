@@ -83,7 +83,7 @@ def test_what_if_says_when_friends_do_nothing_and_why(town, system):
     found = what_if.Effects(edited=4.0001, real=4.0, without_friends=4.0, knowing_nothing=4.1)
     assert list(found.figures())[1:3] == ["As edited: +0.01%", "Without friends: +0.00%"]
     said = what_if.explanation(found, system, real, Distrusting(), None)
-    assert "which is negligible" in said and "trusts none of them" in said
+    assert "too little to matter" in said and "trusts none of them" in said
     helped = replace(found, without_friends=4.05)
     assert "4.9% lower than with none" in what_if.explanation(helped, system, real, Persona(), None)
     assert "training speaker" in what_if.why_unmeasured(system, town.training_speakers[0])
