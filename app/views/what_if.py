@@ -84,7 +84,7 @@ def _edited(system: System, speaker: str, real: Newcomer) -> Newcomer:
         st.caption("Your changes stay when you pick another speaker.")
     controls.require_within(typed, len(usual) + _SUPPORT, "The support set")
     if not link.fits("support"):
-        text.notice("This support set is too long for a link, so a reload would lose it.")
+        text.notice("This support set is too long for a link, so a reload or Back would lose it.")
     return Newcomer(real.support if typed == usual else pairs_from_lines(typed), friends)
 
 
@@ -116,6 +116,8 @@ def _effect(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> N
 def _chat(system: System, speaker: str, newcomer: Newcomer) -> None:
     text.heading("Chat", "Only the context models read the earlier turns.")
     sampling, said = controls.sampling(), link.texts("said", [], most=_TURNS)
+    if not link.fits("said"):
+        text.notice("This chat is too long for a link, so a reload or Back would lose it.")
     window = st.container(height=280, key="chat", autoscroll=True)
     turns: list[str] = []
 

@@ -1,7 +1,9 @@
 """Explore and Adapt, in a real browser."""
 
+import math
 import re
 import time
+from itertools import combinations
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -89,6 +91,15 @@ def test_the_search_box_picks_and_the_layout_is_stable(page, town):
     assert [(n["handle"], n["x"], n["y"]) for n in nodes(page)] == [
         (n["handle"], n["x"], n["y"]) for n in before
     ]
+
+
+def test_the_names_around_a_hub_do_not_overlap(page, town):
+    hub = max(town.training_speakers, key=lambda speaker: len(town.friends(speaker)))
+    page.goto(f"/?corpus=town&speaker={hub}")
+    _, *others = nodes(page)
+    level = [(node["x"], node["y"]) for node in others if node["label"].strip()]
+    assert all(math.dist(a, b) > 100 for a, b in combinations(level, 2))
+    assert len(level) + sum(bool(node["spoke"]) for node in others) >= len(town.friends(hub)) > 7
 
 
 def test_the_controls_change_the_run(page, town, trained_run):
