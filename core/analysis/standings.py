@@ -16,7 +16,7 @@ from core.workspace.runs import Run, own_runs
 
 def marked(results: Results, title: str, systems: Sequence[str], reference: str) -> Table:
     """Every metric, with ▲ or ▼ where a score is above or below the reference's beyond noise."""
-    metrics = list(dict.fromkeys(["bpb", "speaker_match", *METRICS]))
+    metrics = list(dict.fromkeys(["bpb", "speaker_match", "style_match", *METRICS]))
 
     def with_mark(label: str, metric: str, cell: Cell) -> Cell:
         if not (isinstance(cell, Score) and metric in results.shared_metrics(label, reference)):

@@ -80,6 +80,9 @@ def side_by_side(found: Results, split: str) -> Report:
             data["same_replies"] = same
     for label, gamma in data["gamma"].items():
         lines.append(f"{label}: " + ", ".join(f"γ-{c} {share:.3f}" for c, share in gamma.items()))
+    if bounds := data["style_match"]:
+        figures = (f"{bound} {its['value']:.3f}" for bound, its in bounds.items())
+        lines.append(f"style_match: {', '.join(figures)}. The ceiling is the real replies'.")
     for label in found.replies:
         if found.origin(label).bound:
             lines.append(f"{label}: ppl and bpb are upper bounds.")
@@ -118,6 +121,8 @@ def _data(found: Results, listed: bool = False) -> dict[str, Any]:
         if "longest_run" in result.statistics:
             data.setdefault("longest_run", {})[label] = result.longest_run
         data["newcomers"] = result.newcomers
+    bounds = tables.style_bounds(found)
+    data["style_match"] = {bound: asdict(estimate) for bound, estimate in bounds.items()}
     measured = {label: table for label, table in found.gamma.items() if len(table)}
     for key, hidden in (("gamma", False), ("gamma_hidden", True)):
         curves = {label: tables.curve(table, hidden) for label, table in measured.items()}

@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike
 
 from core.evaluation.bootstrap import Floats, Scorer
 
+RIVALS = 9  # other speakers in speaker match and style match, so that chance is a tenth
+STYLE_CEILING = "real_style_match"  # the statistics of the real replies, kept with each result's
+
 
 def ratios(above: ArrayLike, below: ArrayLike) -> Floats:
     """Statistics whose score is the sum of `above` over the sum of `below`, which are counts."""
@@ -16,6 +19,15 @@ def ratios(above: ArrayLike, below: ArrayLike) -> Floats:
 
 def means(values: ArrayLike) -> Floats:
     return ratios(values, np.ones_like(values))
+
+
+def first_is_least(distances: Floats, tie: float) -> Floats:
+    """`distances` is [speaker, reply], with the reply's own speaker first.
+
+    A tie is shared, so a system that ignores the speaker scores what guessing does.
+    """
+    best = distances <= distances.min(axis=0) + tie
+    return means(best[0] / best.sum(axis=0))
 
 
 def ratio(totals: Floats) -> Floats:
@@ -79,6 +91,7 @@ METRICS = IN_PAPER | {
     "ppl": Metric("Perplexity", "likelihood", 2, _perplexity),
     "bpb": Metric("Bits per byte", "likelihood", 4, _bits_per_byte),
     "speaker_match": Metric("Speaker match", "speaker_match", 3),
+    "style_match": Metric("Style match", "style_match", 3),
     "copy_rate": Metric("Copy rate", "copy_rate", 3),
     "length": Metric("Length", "length", 1),
 }

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from core.data.split import Ints
 from core.errors import UserError
 from core.evaluation.bootstrap import Difference, Estimate, Floats, difference, estimate
-from core.evaluation.metrics import METRICS
+from core.evaluation.metrics import METRICS, STYLE_CEILING
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,12 @@ class Result:
     def longest_run(self) -> int:
         """The most words in a row that any reply shares with a message of a friend."""
         return int(self.statistics["longest_run"][..., 0].max())
+
+    @property
+    def real(self) -> "Result":
+        """The real replies as if they were a system's. Their one metric is style match."""
+        statistics = {"style_match": self.statistics[STYLE_CEILING]}
+        return Result(self.speakers, self.friends, statistics, [()] * len(self.speakers))
 
     def where(self, chosen: NDArray[np.bool_]) -> "Result":
         statistics = {name: rows[chosen] for name, rows in self.statistics.items()}

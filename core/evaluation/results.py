@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from core import settings, workspace
+from core.data.corpus import Corpus
 from core.errors import Unusable, UserError
 from core.evaluation import store
 from core.evaluation.plan import evaluation_settings
@@ -74,14 +75,16 @@ class Results:
 def load(corpus: str, defaults: Mapping[str, Run] | None = None) -> Results:
     """`defaults` are runs that stand for their systems here, whatever the usual defaults are."""
     results = Results(workspace.corpus_name(corpus))
-    for file, label, other_names in _labelled(results.corpus, defaults or {}):
+    opened = _opened(results.corpus)
+    for file, label, other_names in _labelled(results.corpus, opened, defaults or {}):
         run = str(label.plain)
         results.origins.setdefault(run, file.origin)
         results.aliases |= {str(replace(label.plain, run=name)): run for name in other_names}
         if not file.bundled:
             results.own.add(run)
         if file.kind == "replies":
-            results.replies[str(label)] = Result.from_table(file.table())
+            table = file.table() if file.bundled else _completed(opened, file)
+            results.replies[str(label)] = Result.from_table(table)
         elif file.kind == "gamma":
             results.gamma[str(label)] = file.table()
         else:
@@ -100,23 +103,51 @@ def source_files(corpus: str) -> list[Path]:
 
 
 def bundle(corpus: str) -> Path | None:
-    """Copy the default runs' results into `checkpoints/`, if the workspace has any."""
-    chosen = [f for f, label, _ in _labelled(corpus, {}) if not (label.run or f.bundled)]
+    """Copy the default runs' results into `checkpoints/`, and complete those that are there.
+
+    Gives the folder, if there was anything to write.
+    """
+    opened = _opened(corpus)
+    chosen = [
+        file
+        for file, label, _ in _labelled(corpus, opened, {})
+        if not label.run and (not file.bundled or _lacks_style_match(file.table()))
+    ]
     signatures = {file.origin.system: file.origin.signature for file in chosen}
     for old in list(store.files(corpus, own=False)):
         if signatures.get(old.origin.system) not in (None, old.origin.signature):
             old.path.unlink()
     for file in chosen:
-        store.write_bundled(corpus, file)
+        store.write_bundled(corpus, file, _completed(opened, file))
     return store.bundled_folder(corpus) if chosen else None
 
 
+def _opened(corpus: str) -> Corpus | None:
+    """Bundled scores open without their corpus, which may be a download away."""
+    return load_corpus(corpus) if corpus in stored_corpora() else None
+
+
+def _lacks_style_match(table: pa.Table) -> bool:
+    has_replies = "written" in table.column_names and len(table["written"][0]) > 0
+    return has_replies and "style_match" not in table.column_names
+
+
+def _completed(corpus: Corpus | None, file: File) -> pa.Table:
+    """Its table. Where that has replies but no style match, this is worked out from them."""
+    table = file.table()
+    if not (corpus and _lacks_style_match(table)):
+        return table
+    from core.evaluation import style_match  # its libraries take a second to import
+
+    result = Result.from_table(table)
+    return style_match.added(corpus, result, result.written).table()
+
+
 def _labelled(
-    corpus: str, defaults: Mapping[str, Run]
+    corpus: str, opened: Corpus | None, defaults: Mapping[str, Run]
 ) -> Iterator[tuple[File, Condition, list[str]]]:
     """Each current file, its label, and all the names of the runs that it belongs to."""
-    # Bundled scores open without their corpus, which may be a download away.
-    fingerprint = load_corpus(corpus).fingerprint if corpus in stored_corpora() else None
+    fingerprint = opened.fingerprint if opened else None
     by_system: dict[str, dict[tuple[str, str, Condition], File]] = {}
     for file in store.files(corpus):
         origin = file.origin

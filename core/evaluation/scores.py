@@ -8,9 +8,9 @@ from itertools import chain, islice
 import numpy as np
 
 from core.data.corpus import Corpus, Friends, Newcomer, Pair
-from core.evaluation import overlap, style
+from core.evaluation import overlap, style, style_match
 from core.evaluation.bootstrap import Floats
-from core.evaluation.metrics import means
+from core.evaluation.metrics import RIVALS, first_is_least, means
 from core.evaluation.plan import evaluation_settings, reply_seed
 from core.evaluation.result import Result
 from core.evaluation.store import Origin
@@ -22,8 +22,6 @@ from core.systems.system import System
 
 Replies = tuple[str, ...]  # to one query
 Write = Callable[[int, Persona], list[Replies]]  # from a newcomer's number and persona
-
-_RIVALS = 9  # in speaker match, so that chance is a tenth
 
 
 def origin(system: System) -> Origin:
@@ -76,7 +74,7 @@ def measure(system: System, speakers: Sequence[str], friends: Friends = "real") 
     statistics |= on_text(corpus, speakers, newcomers, written)
     if system.recipe.memory:  # it takes a search of all that friends wrote, which only these read
         statistics["longest_run"] = _longest_runs(corpus, newcomers, held_out, written)
-    result = _result(corpus, speakers, statistics)
+    result = style_match.added(corpus, _result(corpus, speakers, statistics), written)
     # A floor's replies are the corpus's own text, which no file of results may hold.
     return result if system.recipe.writer else replace(result, written=written)
 
@@ -86,7 +84,7 @@ def _with_likelihoods(
 ) -> tuple[Sequence[list[Replies]], dict[str, Floats]]:
     """Each newcomer's replies, and the statistics of likelihood and of speaker match."""
     matched = system.recipe.effort.matched_replies or system.corpus.shots
-    offsets = range(1, min(_RIVALS + 1, len(newcomers)))
+    offsets = range(1, min(RIVALS + 1, len(newcomers)))
     # Where all personas are one and the same, they need not read others' replies.
     read = offsets if system.recipe.adaptation or system.recipe.uses_friends else range(0)
     examine = partial(_examine, held_out, read, matched, write)
@@ -136,12 +134,8 @@ def _longest_runs(
 
 
 def speaker_match(losses: Floats) -> Floats:
-    """`losses` is [persona, reply], with the reply's own speaker's persona first.
-
-    A tie is shared, so a system that ignores the speaker scores what guessing does.
-    """
-    best = losses <= losses.min(axis=0) + 1e-4  # a batch's rounding must not break a tie
-    return means(best[0] / best.sum(axis=0))
+    """`losses` is [persona, reply], with the reply's own speaker's persona first."""
+    return first_is_least(losses, tie=1e-4)  # a batch's rounding must not break a tie
 
 
 def _said(corpus: Corpus, speaker: str) -> Iterator[Words]:

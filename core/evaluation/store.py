@@ -77,10 +77,10 @@ def write(corpus: str, kind: Kind, control: str, origin: Origin, table: pa.Table
     _write(path, origin, table)
 
 
-def write_bundled(corpus: str, file: File) -> None:
+def write_bundled(corpus: str, file: File, table: pa.Table) -> None:
     """`checkpoints/` has one run of each system, so its files need no signature in their names."""
     path = bundled_folder(corpus) / file.kind / f"{file.condition}.parquet"
-    _write(path, file.origin, file.table())
+    _write(path, file.origin, table)
 
 
 def holds(corpus: str, kind: Kind, condition: Condition, origin: Origin) -> bool:

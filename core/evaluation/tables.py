@@ -28,7 +28,12 @@ _CONTROLS_NOTE = (
     "Strangers are as many as the friends, and as well connected. The community is non-friends "
     "from the newcomer's part of the graph. Earlier messages end where the support set does."
 )
-_PAIRED = ("ppl", "speaker_match", "bleu1", "bleu4", "nist", "cider", "dist2", "grd_f1", "toksim")
+_STYLE_NOTE = (
+    "How often a reply is written more like its speaker's real ones than like nine others'. "
+    "The Transformer knows nothing of the speaker, and so is the floor."
+)
+_MATCHES = ("speaker_match", "style_match")
+_PAIRED = ("ppl", *_MATCHES, "bleu1", "bleu4", "nist", "cider", "dist2", "grd_f1", "toksim")
 
 Rows = Mapping[str, Sequence[Cell]]  # by label
 
@@ -44,6 +49,7 @@ def tables(results: Results) -> list[Table]:
         _scores(results, "beyond", "Past the paper", listed(PAST_THE_PAPER), ours),
         _beyond_gains(results),
         _likelihood(results),
+        _style(results),
         _paired(results),
         _friends(results),
         _shots(results),
@@ -162,13 +168,37 @@ def _scores(
 
 
 def _likelihood(results: Results) -> Table:
-    metrics, rows = [metric for metric in METRICS if metric not in IN_PAPER], {}
+    metrics, rows = [metric for metric in METRICS if metric not in (*IN_PAPER, "style_match")], {}
     for label in (s for s in results.labels() if s in results.origins and results.replies[s].whole):
         origin = results.origins[label]
         adaptation = f"{origin.inner_steps} × {origin.alpha:g}" if origin.inner_steps else ""
         rows[label] = [*cells(results, label, metrics), adaptation]
     title = "Likelihood, speaker match, copying and length"
     return by_system(results, "likelihood", title, ["System", *_titles(metrics), "Steps × α"], rows)
+
+
+def style_bounds(results: Results) -> dict[str, Estimate]:
+    """Style match's `ceiling`, the real replies', and its `floor`, as far as they are known."""
+    labels = results.labels("style_match")
+    bounds = {"ceiling": results.replies[labels[0]].real} if labels else {}
+    if plan.PLAIN in labels:
+        bounds["floor"] = results.replies[plan.PLAIN]
+    return {bound: result.estimate("style_match") for bound, result in bounds.items()}
+
+
+def _style(results: Results) -> Table:
+    metric = "style_match"
+    rows = {
+        label: [*cells(results, label, [metric]), _minus(results, label, plan.PLAIN, metric)]
+        for label in sorted(results.labels(metric), key=lambda label: label != plan.PLAIN)
+    }
+    columns = ["System", "Style match", "Minus the Transformer"]
+    table = by_system(results, "style", "Style match, from text alone", columns, rows)
+    if not rows:
+        return table
+    ceiling = Score(style_bounds(results)["ceiling"], METRICS[metric].digits)
+    first: list[Cell] = ["Real replies (ceiling)", ceiling, *[""] * (len(table.columns) - 2)]
+    return replace(table, rows=[first, *table.rows], note=_STYLE_NOTE)
 
 
 def _paired(results: Results) -> Table:

@@ -12,7 +12,7 @@ from core.systems.system import System
 from core.workspace.runs import Card
 
 _PER_FRIEND = 200  # their latest pairs, so that a busy friend costs no more than another
-_WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"  # or one CJK character
+WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"  # or one CJK character
 _VERSION = 1  # stands in for the weights' digest: raise it when a floor's replies change
 
 
@@ -49,22 +49,23 @@ class _Retrieving(Persona):
             rows = [rng.integers(corpus.training_pairs) for rng in rngs]
             yield corpus.texts(corpus.pairs.response[rows])
             return
-        similarities = _similarities(pairs, self.candidates)
-        best = (np.flatnonzero(row == row.max()) for row in similarities)
+        best = (np.flatnonzero(row == row.max()) for row in similarities(pairs, self.candidates))
         yield [self.candidates[rng.choice(t)].response for rng, t in zip(rngs, best, strict=True)]
 
 
-def _similarities(pairs: Sequence[Pair], candidates: Sequence[Pair]) -> np.ndarray:
+def similarities(pairs: Sequence[Pair], candidates: Sequence[Pair]) -> np.ndarray:
+    """The TF-IDF cosine of each pair's query with each candidate's."""
     from sklearn.feature_extraction.text import TfidfVectorizer  # takes a second to import
 
     # The last text keeps the vocabulary from being empty, as it is where no query has a word.
-    tfidf = TfidfVectorizer(token_pattern=_WORD, sublinear_tf=True)
+    tfidf = TfidfVectorizer(token_pattern=WORD, sublinear_tf=True)
     known = tfidf.fit_transform([*(pair.query for pair in candidates), "_"])[:-1]
     found: np.ndarray = (tfidf.transform([pair.query for pair in pairs]) @ known.T).toarray()
     return found
 
 
-def _friends_pairs(system: System, newcomer: Newcomer) -> list[Pair]:
+def friends_pairs(system: System, newcomer: Newcomer) -> list[Pair]:
+    """What the newcomer's friends replied, as far as a system may read it."""
     corpus, found = system.corpus, list[Pair]()
     for friend in system.neighbourhood(newcomer.friends).friends:
         rows = np.arange(*corpus.starts[friend : friend + 2])
@@ -80,5 +81,5 @@ def _friends_pairs(system: System, newcomer: Newcomer) -> list[Pair]:
 WRITERS: dict[str, Callable[[System, Newcomer], Sequence[Pair]]] = {
     "random": lambda system, newcomer: (),
     "own replies": lambda system, newcomer: newcomer.support,
-    "friends' replies": _friends_pairs,
+    "friends' replies": friends_pairs,
 }

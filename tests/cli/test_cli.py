@@ -30,7 +30,7 @@ def test_evaluate_labels_controls_and_pairs_them(home, town, ask):
     assert real["low"] < real["value"] < real["high"]
     assert report["difference"]["bpb"]["value"] == pytest.approx(real["value"] - strangers["value"])
     metrics = """bleu1 bleu2 bleu3 bleu4 nist cider dist1 dist2 grd_f1 toksim ppl bpb speaker_match
-    copy_rate length"""
+    style_match copy_rate length"""
     assert report["difference"].keys() == set(metrics.split())
     quick = ask("evaluate", "--corpus", "town", "--quick")["systems"]["pcm-ta"]
     assert quick.keys() == {"ppl", "bpb"} and quick["bpb"] == real
