@@ -173,7 +173,7 @@ def test_a_system_that_ignores_the_speaker_matches_by_chance(home, town):
 
 
 def test_two_processes_measure_what_one_does(system, town, request, monkeypatch):
-    config = replace(system.card.config, speakers_at_once=2)
+    config = system.card.config | {"speakers_at_once": 2}
     system = replace(system, card=replace(system.card, config=config))
     alone = measure(system, town.newcomers)
     monkeypatch.setattr(workers, "_WORTH_IT", 1)
