@@ -43,6 +43,7 @@ _SHAPES = [
 _OTHER_NUMBER = re.compile(
     r"\d\d?([ ./-])\d\d?\1(19|20)\d\d\b|(19|20)\d\d([./-])\d\d?\4\d\d?\b"  # it opens with a date
     r"|\d\d?([./-])\d\d?\5\d\d( |$)|(19|20)\d\d ?- ?(19|20)\d\d$"
+    r"|[012]\d[0-5][05]-[012]\d[0-5][05]( |$)"  # opening hours
     r"|\+?\d+\.\d+$|\+ ?\d{1,3}([ .]\d{3})*[ .]000$"  # a decimal, or a gain in thousands
 )
 _CALLING = re.compile(

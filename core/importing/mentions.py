@@ -7,7 +7,11 @@ from core.importing.messages import NAME_END, NAME_START, tidy_name
 
 LONGEST_NAME = 80
 SIGNS = f"[@\uff20{NAME_START}{NAME_END}]|(?i:u|user)/"  # a text without one has no mention
-_SIGN = re.compile(r"[@\uff20]|(?<![A-Za-z0-9])(?:u|(?<=/)user)/", re.IGNORECASE)
+_SIGN = re.compile(
+    r"[@\uff20]|(?<=/)user/"
+    r"|(?<![A-Za-z0-9])(?!(?<=\d )u/(?:[dmµμ]?l|[km]?g|hr?)\b)u/",  # but not a dose, as in 5 u/ml
+    re.IGNORECASE,
+)
 _MARKED = re.compile(f"{NAME_START}([^{NAME_START}{NAME_END}]{{1,200}}){NAME_END}")
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces between words
 _LETTER = rf"[^\W{_UNSPACED}]"

@@ -11,8 +11,6 @@ from core.errors import UserError
 from core.importing.messages import Source
 from core.importing.store import codes, rows_among, with_columns
 
-# A conversation's rows are in no order of time if more of its steps than this go against the rest.
-_SHUFFLED = 0.1
 _FEW_TIES = 0.01  # of the messages: so few whose order can't be told are noted, and not refused
 
 
@@ -54,8 +52,8 @@ def in_time_order(messages: pa.Table, source: Source) -> pa.Table:
     if not source.tabular:
         return messages.take(np.argsort(times, kind="stable"))
 
+    _require_known_order(messages, rooms, times, source)
     forward, backward = _steps(rooms, times)
-    _require_known_order(messages, rooms, times, forward, backward, source)
     # A conversation whose own times don't tell goes the way of the whole table.
     overall = np.sign(np.diff(times)).sum()
     runs_back = np.where(forward == backward, overall < 0, backward > forward)[rooms]
@@ -77,26 +75,22 @@ def _steps(rooms: Ints, times: np.ndarray) -> tuple[Ints, Ints]:
 
 
 def _require_known_order(
-    messages: pa.Table,
-    rooms: Ints,
-    times: np.ndarray,
-    forward: Ints,
-    backward: Ints,
-    source: Source,
+    messages: pa.Table, rooms: Ints, times: np.ndarray, source: Source
 ) -> None:
-    """Without links, the order decides every pair. Shuffled rows don't give it where times tie."""
+    """Without links, the order decides every pair. Where times tie, only adjoining rows tell it."""
     if messages["reply_to"].null_count < len(messages):
         return
-    against = np.minimum(forward, backward)
-    shuffled = np.flatnonzero((against > np.maximum(_SHUFFLED * (forward + backward), 1))[rooms])
-    order = shuffled[np.lexsort((times[shuffled], rooms[shuffled]))]
-    tied = order[1:][(np.diff(times[order]) == 0) & (np.diff(rooms[order]) == 0)]
+    rows = np.argsort(rooms, kind="stable")
+    places = np.lexsort((times[rows], rooms[rows]))
+    order = rows[places]
+    same = (np.diff(times[order]) == 0) & (np.diff(rooms[order]) == 0)
+    tied = order[1:][same & (np.diff(places) > 1)]
     if len(tied) > _FEW_TIES * len(messages):
         raise UserError(
             f"The order of the messages can't be told. The rows are not sorted by time, and "
             f"{len(tied):,} have the same time as another, such as the one that begins "
             f"{messages['text'][tied[0]].as_py()[:40]!r}. Export them in the order in which they "
-            "were written, or with seconds, or with the columns id and reply_to."
+            "were written, or with seconds, or with a column for conversation or reply_to."
         )
     if len(tied):
         source.notes.append(

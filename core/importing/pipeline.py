@@ -219,7 +219,8 @@ def _prepare(
 ) -> Prepared:
     if source.tabular:
         speakers = spellings.merged(messages["speaker"], "speakers", source.notes)
-        messages = store.with_columns(messages, speaker=speakers)
+        rooms = spellings.merged(messages["conversation"], "conversations", source.notes)
+        messages = store.with_columns(messages, speaker=speakers, conversation=rooms)
     messages = ordering.without_repeats(messages, source)
     written, dropped = pc.not_equal(messages["text"], ""), dict(+source.dropped)
     if not (kept := pc.sum(written).as_py()):
@@ -274,8 +275,9 @@ def _follows(source: Source, ids: list[str], names: dict[str, str]) -> list[tupl
     if not source.follows:
         return None if source.follows is None else []
     speakers = set(ids)
+    typed = {spellings.key(name): id for name, id in names.items()}
     named = (
-        [end if end in speakers else names.get(end.casefold(), "") for end in pair]
+        [end if end in speakers else typed.get(spellings.key(end), "") for end in pair]
         for pair in source.follows
     )
     found = [(a, b) for a, b in named if a in speakers and b in speakers]

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import random
+import zipfile
 from pathlib import Path
 
 from core.importing.pipeline import prepare_files
@@ -67,3 +68,11 @@ def turns(found):
     rows = found.turns.to_pylist()
     texts = {row["id"]: row["text"] for row in rows}
     return [(row["speaker"], row["text"], texts.get(row["reply_to"])) for row in rows]
+
+
+def archive(files):
+    """The bytes of a ZIP file with these names and contents."""
+    with zipfile.ZipFile(saved := io.BytesIO(), "w") as zipped:
+        for name, content in files.items():
+            zipped.writestr(name, content)
+    return saved.getvalue()

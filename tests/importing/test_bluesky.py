@@ -1,14 +1,16 @@
 """The collector, against a local server that answers as the app.bsky lexicons say."""
 
 import json
+import sqlite3
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
 from core.cli import main
-from core.importing import xrpc
+from core.importing import bluesky, xrpc
 from core.importing.sources import load_corpus
 
 RING = 14  # each follows the two before and the two after, and 0 also follows a celebrity
@@ -135,3 +137,33 @@ def test_it_backs_off_goes_on_after_a_failure_and_stops_at_the_number_asked(serv
 )
 def test_a_start_that_cannot_be_used_is_named(service, capsys, start, message):
     assert service.collect(start) == 1 and message in capsys.readouterr().err
+
+
+def test_reposts_do_not_count_towards_the_posts_asked_for(service, monkeypatch):
+    def mostly_reposts(n, own=feed):
+        *posts, repost = own(n)
+        return [entry for post in posts for entry in (repost, repost, post)]
+
+    def answers():
+        with closing(sqlite3.connect(bluesky.path("bluesky"))) as database:
+            ask = "SELECT DISTINCT count(*) FROM posts WHERE text LIKE 'answer%' GROUP BY did"
+            return database.execute(ask).fetchall()
+
+    monkeypatch.setitem(globals(), "feed", mostly_reposts)
+    assert service.collect("p0.test", "--speakers=10", "--posts=11") == 0
+    assert answers() == [(11,)]
+    assert service.collect("p0.test", "--speakers=10", "--posts=17", "--replace") == 0
+    assert answers() == [(17,)]
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        "https://bsky.app/profile/p3.test/post/3k44deefqdk2g",
+        "https://bsky.app/profile/p3.test/?ref=7",
+        "at://p3.test/app.bsky.feed.post/1",
+    ],
+)
+def test_a_link_stands_for_the_account_that_it_belongs_to(service, link):
+    service.collect(link, "--speakers=1")
+    assert service.seen[0].endswith("getProfile?actor=p3.test")

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 import zstandard
 
+from friendshot import UserError
 from tests.importing.exports import prepared, turns
 
 
@@ -205,3 +206,150 @@ def test_weibo(tmp_path):
         ("b", "谢谢", "同意"),
     ]
     assert read(tmp_path / "weibodata.db", "weibo") == (expected, 1)
+
+
+def test_reddits_other_ways_to_remove_and_to_pad_a_comment(tmp_path):
+    bodies = [
+        "[ Removed by Reddit ]",
+        "one\n\n&amp;#x200B;\n\ntwo",
+        "&#x200B;",
+        "[removed] is rude",
+    ]
+    said = [
+        {"id": f"c{n}", "author": "a", "body": body, "parent_id": "t3_z", "link_id": "t3_z"}
+        for n, body in enumerate(bodies)
+    ]
+    expected = [("a", "one two", None), ("a", "[removed] is rude", None)]
+    assert read(written(tmp_path / "RC.json", said), "reddit") == (expected, 2)
+
+
+def test_slacks_comments_on_a_file_are_speech(tmp_path):
+    upload = "<@U1|ann> uploaded a file: <https://example.org/f|plan.png> and commented: look"
+    said = [
+        {"user": "U1", "subtype": "file_share", "text": upload, "file": {"id": "F"}, "ts": "1.0"},
+        {"user": "U3", "text": "lunch?", "ts": "2.0"},
+        {
+            "subtype": "file_comment",
+            "text": "<@U2> commented on a file: nice",
+            "comment": {"user": "U2", "comment": "nice"},
+            "file": {"id": "F"},
+            "ts": "3.0",
+        },
+    ]
+    written(tmp_path / "general" / "1970-01-01.json", said)
+    expected = [("U1", "look", None), ("U3", "lunch?", "look"), ("U2", "nice", "look")]
+    assert read(tmp_path, "slack") == (expected, 0)
+
+
+def discord_channel(id, *said):
+    messages = [
+        {"id": n, "type": kind, "timestamp": f"2024-01-0{n}", "content": text, "author": {"id": n}}
+        for n, kind, text in said
+    ]
+    return {"guild": {}, "channel": {"id": id}, "messages": messages}
+
+
+@pytest.mark.parametrize("opening", [("2", "21", ""), ("1", "Default", "seeds?")])
+def test_a_discord_threads_first_message_answers_its_starter(tmp_path, opening):
+    written(tmp_path / "a thread.json", discord_channel("1", opening, ("3", "Default", "beans")))
+    written(tmp_path / "general.json", discord_channel("9", ("1", "Default", "seeds?")))
+    assert read(tmp_path, "discord") == ([("1", "seeds?", None), ("3", "beans", "seeds?")], 1)
+
+
+def test_an_edit_between_two_exports_and_an_odd_record_are_counted():
+    exports = [discord_channel("9", ("1", "Default", text)) for text in ("teh", "the")]
+    exports[0]["messages"].append({"id": "2"})
+    assert prepared({"a.json": exports[0], "b.json": exports[1]}).account.dropped == {
+        "are not laid out as the format has them": 1,
+        "are another wording of an earlier one": 1,
+    }
+
+
+def telegram_chat(*links):
+    said = [
+        {"id": id, "type": "message", "date": f"2024-01-01T10:{id}", "text": f"m{id}"}
+        | {"from": f"U{id}", "from_id": f"user{id}", "reply_to_message_id": link}
+        for id, link in enumerate(links, start=10)
+    ]
+    openings = [{"id": id, "type": "service", "action": "topic_created"} for id in (1, 2)]
+    return {"type": "private_supergroup", "id": 7, "messages": [*openings, *said]}
+
+
+def test_telegrams_topics_do_not_mix():
+    found = turns(prepared({"result.json": telegram_chat(1, 2, 1, 11, None, 2)}))
+    assert [parent for _, _, parent in found] == [None, None, "m10", "m11", None, "m13"]
+
+
+def test_attachments_do_not_hide_what_a_folder_is(tmp_path):
+    written(tmp_path / "result.json", telegram_chat(None, None))
+    written(tmp_path / "files" / "general.json", discord_channel("9", ("1", "Default", "no")))
+    for name in ("a.xml", "a.json", "2024-01-01.json", "a.db", "a.zip", "messages.html"):
+        (tmp_path / "files" / name).write_bytes(b"\0\xff")
+    assert read(tmp_path, "telegram") == ([("user10", "m10", None), ("user11", "m11", "m10")], 2)
+    assert "2024-01-01.json, a.json, general.json" in prepared(tmp_path).account.notes[0]
+
+
+def test_messenger(tmp_path):
+    def escaped(text):
+        return text.encode().decode("latin-1")
+
+    def part(*said, thread="inbox/club_1"):
+        messages = [
+            {"sender_name": escaped(name), "timestamp_ms": 1710439200000 + 1000 * second}
+            | ({"content": escaped(text)} if text else {})
+            | dict(*more)
+            for second, name, text, *more in reversed(said)
+        ]
+        return {"participants": [{"name": "Bo"}], "messages": messages, "thread_path": thread}
+
+    older = part((1, "Zoë Ł", "café 🙂"), (2, "Bo Li", "Bo named the group Club."))
+    newer = part(
+        (3, "Bo Li", "你好"),
+        (3, "Bo Li", "again"),
+        (4, "Zoë Ł", "Reacted 😆 to your message "),
+        (5, "Zoë Ł", "The call ended.", {"call_duration": 9}),
+        (6, "Zoë Ł", "You sent me the wrong one."),
+        (7, "Bo Li", None, {"photos": [{"uri": "a.jpg"}]}),
+        (8, "Bo Li", "Bo sent an attachment."),
+        (9, "Bo Li", None, {"is_unsent": True}),
+        (10, "Facebook user", "gone"),
+        (11, "Zoë Ł", "wow"),
+    )
+    written(tmp_path / "inbox" / "club_1" / "message_1.json", newer)
+    written(tmp_path / "inbox" / "club_1" / "message_2.json", older)
+    written(tmp_path / "inbox" / "cy" / "message_1.json", part((12, "Cy", "psst"), thread="cy"))
+    written(tmp_path / "autofill_information.json", {"autofill_information_v2": {}})
+    expected = [
+        ("Zoë Ł", "café 🙂", None),
+        ("Bo Li", "你好 again", "café 🙂"),
+        ("Zoë Ł", "You sent me the wrong one.", "你好 again"),
+        ("Zoë Ł", "wow", None),
+        ("Cy", "psst", None),
+    ]
+    assert read(tmp_path, "messenger") == (expected, 7)
+
+
+def test_messengers_encrypted_chats(tmp_path):
+    said = [
+        {"isUnsent": False, "media": [], "senderName": name, "text": text, "timestamp": time}
+        for name, text, time in [("Zoë", "Ã©", 1710439200000), ("Bo", "yes", 1710439201000)]
+    ]
+    path = written(tmp_path / "Bo_1.json", {"participants": ["Zoë", "Bo"], "messages": said})
+    assert read(path, "messenger") == ([("Zoë", "Ã©", None), ("Bo", "yes", "Ã©")], 0)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["messages.html"], "Telegram's HTML export.*JSON"),
+        (["messages.html", "files/a.csv"], "Telegram's HTML export.*JSON"),
+        (["inbox/a/message_1.html"], "Messenger's HTML export.*JSON"),
+        (["msgstore.db.crypt15"], "Export chat"),
+        (["chat.html"], "is a web page.*JSON"),
+    ],
+)
+def test_an_export_that_is_not_read_is_told_what_to_export_instead(tmp_path, names, message):
+    for name in names:
+        written(tmp_path / name, "<html>")
+    with pytest.raises(UserError, match=message):
+        prepared(tmp_path)

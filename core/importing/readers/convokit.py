@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from core.importing.messages import Message, Source
+from core.importing.messages import Message, Source, tidy_name
 from core.importing.readers import files, reddit, times
 from core.importing.readers.exports import Export
 from core.importing.readers.options import Options
@@ -13,7 +13,7 @@ from core.importing.readers.rows import plain
 
 def read(export: Export, options: Options) -> Source:
     def message(said: dict[str, Any]) -> Message:
-        speaker, time = _either(said, "speaker", "user"), None
+        speaker, time = tidy_name(_either(said, "speaker", "user") or ""), None
         with suppress(ValueError, OverflowError):  # it may be anything at all
             time = times.seconds(said.get("timestamp"))
         # Its writer spells the first with a hyphen, and its manual with an underscore.

@@ -78,6 +78,8 @@ def named(format: str) -> str:
 
 def chosen(export: Export, format: str | None = None) -> tuple[str, Export, list[str]]:
     """The format, recognised unless it is given, the files to read, and a note of any others."""
+    if not any(file.size for file in export.files):
+        raise UserError(f"{export.name} is empty. Export it again.")
     kinds = {file: _kind(file, export.folder) for file in export.files}
     format = format or _recognised(export, kinds)
     own = [file for file, kind in kinds.items() if kind == format]

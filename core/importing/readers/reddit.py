@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from core.importing.messages import BOT, DELETED, Message, Source
+from core.importing.messages import BOT, DELETED, Message, Source, tidy_name
 from core.importing.readers import files, rows, times
 from core.importing.readers.exports import Export
 from core.importing.readers.options import Options
@@ -37,18 +37,17 @@ def screened(message: Message, source: Source) -> Message:
 
 def _message(record: dict[str, Any]) -> Message:
     time, id = times.seconds(record.get("created_utc")), _bare(record["id"])
+    author = tidy_name(record.get("author") or "")
     if "body" not in record:
         title, body = record["title"], (record.get("selftext") or "").strip()
         text = title if _REMOVED.fullmatch(body) else f"{title} {body}"
-        return Message(
-            f"t3_{id}", record.get("author"), html.unescape(text), None, f"t3_{id}", time
-        )
+        return Message(f"t3_{id}", author, html.unescape(text), None, f"t3_{id}", time)
     post, parent = _bare(record.get("link_id") or ""), record.get("parent_id")
     if not str(parent).startswith(("t1_", "t3_")):  # then only the post's own id tells them apart
         parent = _bare(parent) if parent else post
         parent = f"t3_{parent}" if parent == post else f"t1_{parent}"
     text = html.unescape(record["body"] or "")
-    return Message(f"t1_{id}", record.get("author"), text, parent, f"t3_{post}", time)
+    return Message(f"t1_{id}", author, text, parent, f"t3_{post}", time)
 
 
 def _bare(id: str | int) -> str:

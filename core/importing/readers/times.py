@@ -5,10 +5,12 @@ A column is read as a whole: only its other cells can tell what 01/02/2024 or 45
 
 import math
 import re
+import unicodedata
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
+from decimal import Decimal
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -31,6 +33,9 @@ _DATE_LAST = re.compile(rf"(?P<clock>\D*{clocks.DIGITS}\D*?),? (?P<date>{DATE})"
 _CLOCK_AMONG_WORDS = re.compile(r"(?<![\d.:+-])\d\d?[:.]\d\d(?:[:.]\d\d(?:\.\d+)?)?(?![\d.])")
 _RUN_TOGETHER = re.compile(r"((?:19|20)\d\d(?:0\d|1[0-2])[0-3]\d)((?:\d\d){0,3})(?:\d{3})?")
 _YEAR_LAST = re.compile(r"[0-3]?\d[0-3]\d(?:19|20)\d\d")
+_THOUSANDS = re.compile(r"\d{1,3}([,. ])\d{3}(?:(?:\1\d{3})+|(?!\1)[.,]\d+)")
+_WHOLE = re.compile(r"\d{5,20}[.,]0|\d[.,]\d{1,20}E\+\d\d")  # as 12345.0 or 1.2345E+04 may be
+_DAY_ZERO = re.compile(r"^(?:1899-12-3[01]|1900-01-01)[ T](?!00:00:00)")  # under a time of day
 _SPREADSHEET_1970 = 25_569  # a spreadsheet counts days from the end of 1899
 _EARLIEST = datetime(FIRST_YEAR, 1, 1, tzinfo=UTC).timestamp()
 _LATEST = datetime(LAST_YEAR + 1, 1, 1, tzinfo=UTC).timestamp()
@@ -94,14 +99,21 @@ def with_clocks(
 
 
 def cell_text(cell: Any) -> str:
-    """A cell as `column` takes it."""
+    """A cell as `column` takes it, without what a spreadsheet or a keyboard did to it."""
     text = plain(cell)
     if not text.isascii():
-        text = re.sub(r"\d", lambda digit: str(int(digit[0])), tidy_name(text))
-    # A spreadsheet puts a time of day on its day zero, and pandas writes NaT for no time.
-    return (
-        "" if text == "NaT" else re.sub(r"^(?:1899-12-3[01]|1900-01-01)[ T](?!00:00:00)", "", text)
-    )
+        text = unicodedata.normalize("NFKC", tidy_name(text))
+        text = re.sub(r"\d", lambda digit: str(int(digit[0])), text)
+    if ":" in text:
+        return _DAY_ZERO.sub("", text)
+    if text.lower() in ("nat", "nan", "na", "n/a", "null", "none"):
+        return ""
+    if grouped := _THOUSANDS.fullmatch(text):
+        text = text.replace(grouped[1], "")
+    if _WHOLE.fullmatch(text) and not ROUNDED.fullmatch(text):
+        number = Decimal(text.replace(",", "."))
+        return str(int(number)) if number == int(number) else text
+    return text
 
 
 def has_date(text: str) -> bool:

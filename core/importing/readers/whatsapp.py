@@ -43,7 +43,7 @@ _MEDIA = re.compile(
     r"|[A-Z]{3}-\d{8}-WA\d+\S* \([^()]+\)"  # IMG-20240314-WA0001.jpg (file attached)
     r"|.+\.\w{2,5} \((file attached|Datei angehängt|archivo adjunto|arquivo anexado|fichier joint"
     r"|file allegato|bestand bijgevoegd|dosya ekli|file terlampir|файл добавлен|الملف مرفق)\)"
-    r"|(.+ )?(image|video|audio|sticker|GIF|document|contact card) omitted"
+    r"|(.+ • .+ )?(image|video|audio|sticker|GIF|document|contact card) omitted"
     r"|\w+ ?: https://(maps\.google\.com|foursquare\.com)/\S+|live location shared"
     r"|null",  # a photo that could be viewed once
     re.IGNORECASE,
@@ -110,9 +110,16 @@ def read(export: Export, options: Options) -> Source:
 def _layout(file: File) -> re.Pattern[str] | None:
     """That of the first stamp. A line in another layout was pasted into a message."""
     top = [line for line in files.head(file).splitlines() if line.strip()][: _TITLE_LINES + 1]
-    if any(re.search(r"(?i)\b(text|message|content|body|response)[,;\t|]", t) for t in top[:1]):
-        return None  # a table, whose first column may have times
-    return next((layout for line in top for layout in _LAYOUTS if layout.match(line)), None)
+    for number, line in enumerate(top):
+        for layout in _LAYOUTS:
+            # Below the first line, something like a stamp may as well be a row of a table.
+            if (found := layout.match(line)) and (number == 0 or _is_time(found["stamp"])):
+                return layout
+    return None
+
+
+def _is_time(stamp: str) -> bool:
+    return times.has_date(times.cell_text(stamp))
 
 
 def _entries(file: File) -> list[_Entry]:
@@ -123,9 +130,12 @@ def _entries(file: File) -> list[_Entry]:
         )
     entries: list[_Entry] = []
     for number, line in enumerate(files.lines(file), start=1):
-        if found := layout.match(line):
-            rest, iphone = line[found.end() :].rstrip(), layout is _IPHONE
-            entries.append(_Entry(number, found["stamp"], [rest], iphone, line.startswith(_OWN)))
+        found = layout.match(line)
+        rest = line[found.end() :].rstrip() if found else ""
+        # A line of a message may open with a date too, as in "15/03/2024 19:00 dinner - my place".
+        if found and (_SENDER.match(rest) or _is_time(found["stamp"])):
+            iphone, marked = layout is _IPHONE, line.startswith(_OWN)
+            entries.append(_Entry(number, found["stamp"], [rest], iphone, marked))
         elif entries and line.strip():
             entries[-1].lines.append(line.rstrip())
     return entries

@@ -1,0 +1,51 @@
+"""Importing on the Data page, in a real browser."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from core.importing.sources import load_corpus
+from tests.browsing import settled
+from tests.importing.exports import INPUTS, archive
+from tests.support import train
+
+pytestmark = pytest.mark.xdist_group("browser")
+
+
+def upload(page, name, file, content):
+    page.goto("/data?section=Import+your+own")
+    chosen = {"name": file, "mimeType": "application/octet-stream", "buffer": content}
+    page.locator(".st-key-export input[type=file]").set_input_files(chosen)
+    for label, value in [("Name of the corpus", name), ("Shots", "1")]:
+        page.get_by_label(label).first.fill(value)
+        page.get_by_label(label).first.press("Enter")
+    page.get_by_role("button", name="Import", exact=True).click()
+
+
+def test_from_a_whatsapp_archive_to_a_reply_by_one_of_its_members(page):
+    chat = (INPUTS / "whatsapp.txt").read_bytes()
+    export = archive({"WhatsApp Chat with Allotment.txt": chat, "IMG-20240315-WA0001.jpg": b"\xff"})
+    upload(page, "allotment", "WhatsApp Chat with Allotment.zip", export)
+    expect(page.locator(".st-key-account")).to_contain_text("as whatsapp, and kept 48")
+    settled(page)
+
+    corpus = load_corpus("allotment")
+    names = ["Ada", "Bruno", "Cleo", "Dev", "Edda", "Femi", "Gil", "Hana"]
+    member = corpus.handle(next(name for name in names if corpus.role(name) == "test"))
+    train(corpus, "friend-memory")
+    page.goto(f"/what_if?corpus=allotment&speaker={member}")
+    expect(page.locator(".st-key-chat .fs-response")).to_have_text(re.compile(r"\S"))
+    assert member in page.get_by_role("combobox", name="Speaker").evaluate(
+        "e => e.value || e.closest('[data-testid]').innerText"
+    )
+
+
+def test_a_column_that_looks_like_links_is_asked_about_in_the_form(page):
+    table = (INPUTS / "reply-column.csv").read_bytes().replace(b"in_response_to_post_id", b"Bezug")
+    upload(page, "threads", "threads.csv", table)
+    expect(page.get_by_text("Use it by choosing it for reply_to below")).to_be_visible()
+    page.get_by_role("combobox", name="reply_to", exact=True).click()
+    page.get_by_role("option", name="Bezug").click()
+    page.get_by_role("button", name="Import", exact=True).click()
+    expect(page.locator(".st-key-account")).to_contain_text("reply_to from “Bezug”")

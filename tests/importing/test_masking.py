@@ -1,0 +1,102 @@
+"""Phone numbers are masked, and other numbers stay as typed."""
+
+import pyarrow as pa
+import pytest
+
+from core.importing.masking import mask, mask_built_in
+
+PHONES = [
+    "+44 20 7946 0958",
+    "+44 (0)20 7946 0958",
+    "+447700900123",
+    "+7 (900) 000-00-00",
+    "+55 11 91234-5678",
+    "+33 6 39 98 12 34",
+    "0044 7700 900123",
+    "(202) 555-0143",
+    "1-800-555-0199",
+    "202\u2011555\u20110143",
+    "202\u2013555\u20130143",
+    "202.555.0143",
+    "202 555 0143",
+    "2025550143",
+    "8 900 000-00-00",
+    "8(900)000-00-00",
+    "89161234567",
+    "07700 900123",
+    "020 7946 0958",
+    "(02) 5550 1234",
+    "06 39 98 12 34",
+    "06.39.98.12.34",
+    "030/12345678",
+    "090-1234-5678",
+    "(11) 91234-5678",
+    "98765 43210",
+    "138 0013 8000",
+    "\uff11\uff13\uff18\uff10\uff10\uff11\uff13\uff18\uff10\uff10\uff10",
+]
+OTHERS = [
+    "meet on 05-03-2024 14:00",
+    "05/03/2024 1400",
+    "05 03 2024 14",
+    "on 01-02-24 1030",
+    "2024-03-14 18:05:09",
+    "from 0900-1700 2024",
+    "sizes 128 256 1024",
+    "256 512 1024",
+    "300 600 1200",
+    "01 02 03 04 05",
+    "2147483647",
+    "4294967296",
+    "8000000000",
+    "1710439200",
+    "1710439200000",
+    "order 4155550123",
+    "invoice no. 0412345678",
+    "#3456789012",
+    "$3456789012",
+    "3456789012 bytes",
+    "pi is 3.1415926535",
+    "0.0123456789",
+    "at +48.8583701",
+    "+1 000 000 000",
+    "5+12345678",
+    "ISBN 978-0-306-40615-7",
+    "0-306-40615-2",
+    "192.168.100.200",
+    "10.0.19041.1234",
+    "https://example.org/status/4155550123",
+    "call me in 1990-2005",
+    "1 234 567",
+]
+
+
+def masked(text):
+    return mask(pa.array([text]))[0].as_py()
+
+
+@pytest.mark.parametrize("number", PHONES)
+def test_a_phone_number_is_masked_whole(number):
+    assert masked(f"it's {number}, ok") == "it's [phone], ok"
+
+
+@pytest.mark.parametrize("text", OTHERS)
+def test_any_other_number_stays(text):
+    assert masked(text) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("call me on 555 0143", "call me on [phone]"),
+        ("my number is 612345678", "my number is [phone]"),
+        ("202-555-0143 202-555-0144", "[phone] [phone]"),
+        ("wa.me/447700900123", "wa.me/[phone]"),
+    ],
+)
+def test_the_words_around_a_number_can_make_it_a_phone_number(text, expected):
+    assert masked(text) == expected
+
+
+def test_the_built_in_corpora_are_masked_as_when_their_models_were_trained():
+    assert mask_built_in(pa.array(["2147483647 a@b.org"])).to_pylist() == ["[phone] [email]"]

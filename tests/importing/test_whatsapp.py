@@ -1,0 +1,149 @@
+"""WhatsApp's exports, as phones in the common locales write them."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from core.importing.messages import DELETED, EVENT, MEDIA
+from friendshot import UserError
+from tests.importing.exports import archive, prepared, turns
+
+EVENING = datetime(2024, 3, 14, 18, 5, tzinfo=UTC).timestamp()
+STAMPS = [
+    "14/03/2024, 18:05 - ",
+    "3/14/24, 6:05\u202fPM - ",
+    "14/03/24, 6:05 pm - ",
+    "14/03/2024, 6:05 in the evening - ",
+    "14.03.24, 18:05 - ",
+    "14.03.24, 6:05 nachm. - ",
+    "14/3/2024, 6:05\xa0p.\xa0m. - ",
+    "14/03/2024 18:05 - ",
+    "14/03/2024 6:05 da tarde - ",
+    "14/03/2024 à 18:05 - ",
+    "14-03-2024 18:05 - ",
+    "14/03/24 18.05 - ",
+    "14.3.2024 klo 18.05 - ",
+    "14.03.2024 ÖS 6:05 - ",
+    "14.03.24 г., 18:05 ч. - ",  # noqa: RUF001
+    "2024-03-14, 6:05 p.m. - ",
+    "2024-03-14 18 h 05 - ",
+    "2024. 03. 14. 18:05 - ",
+    "2024/3/14 下午6:05 - ",
+    "2024/3/14 晚上6:05 - ",
+    "2024. 3. 14. 오후 6:05 - ",
+    "18:05, 14/03/2024 - ",
+    "14/3/2567 18:05 - ",
+    "\u0661\u0664\u200f/\u0663\u200f/\u0662\u0660\u0662\u0664\u060c \u0666:\u0660\u0665 م - ",
+    "14/03/2024, 18:05 \u2013 ",
+    "[3/14/24, 6:05:00\u202fPM] ",
+    "[14/03/2024, 18:05:00] ",
+    "[14.03.24, 18:05:00] ",
+    "[03.14.24, 18:05:00] ",
+    "[14-03-2024 18:05:00] ",
+    "[14/03/24 18.05.00] ",
+    "[2024/3/14 下午6:05:00] ",
+    "[2024-03-14, 6:05:00 PM] ",
+    "14/03/2024, 18:05:00: ",
+]
+ANDROID, IPHONE = "14/03/2024, 18:05 - ", "[3/14/24, 6:05:09 PM] "
+
+
+def chat(*lines, **options):
+    return prepared({"chat.txt": "\r\n".join(lines)}, **options)
+
+
+@pytest.mark.parametrize("stamp", STAMPS)
+def test_every_locales_stamp(stamp):
+    found = chat(f"{stamp}Ann - Lee: so: one", "", "two", f"{stamp}Bo: 18:05 - yes")
+    assert turns(found) == [
+        ("Ann - Lee", "so: one two", None),
+        ("Bo", "18:05 - yes", "so: one two"),
+    ]
+    assert found.turns["time"].to_pylist() == [EVENING] * 2 and found.account.format == "whatsapp"
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        (f"{ANDROID}Messages and calls are end-to-end encrypted. Tap to learn more.", EVENT),
+        (f'{ANDROID}Bo changed the subject from "a" to "Plan: b"', EVENT),
+        (f"{ANDROID}Bo: Missed voice call", EVENT),
+        (f"{ANDROID}Bo: <Media omitted>", MEDIA),
+        (f"{ANDROID}Bo: <Medien ausgeschlossen>", MEDIA),
+        (f"{ANDROID}Bo: <Без медиафайлов>", MEDIA),
+        (f"{ANDROID}Bo: \u200eIMG-20240314-WA0001.jpg (arquivo anexado)", MEDIA),
+        (f"{ANDROID}Bo: Plan B.pdf (file attached)\nPlan B.pdf", MEDIA),
+        (f"{ANDROID}Bo: location: https://maps.google.com/?q=51.5,-0.1", MEDIA),
+        (f"{ANDROID}Bo: POLL:\nWhen?\nOPTION: now (2 votes)", MEDIA),
+        (f"{ANDROID}Bo: null", MEDIA),
+        (f"{ANDROID}Bo: This message was deleted", DELETED),
+        (f"{ANDROID}Bo: Se eliminó este mensaje.", DELETED),
+        (f"{IPHONE}Club: \u200eBo hat dich hinzugefügt.", EVENT),
+        (f"{IPHONE}Bo: \u200eYou deleted this message.", DELETED),
+        (f"\u200e{IPHONE}Bo: \u200eBild weggelassen", MEDIA),
+        (f"\u200e{IPHONE}Bo: \u200e<attached: 00000012-PHOTO-2024-03-14-18-05-09.jpg>", MEDIA),
+        (f"\u200e{IPHONE}Bo: plan.pdf • \u200e3 pages \u200edocument omitted", MEDIA),
+        (f"{IPHONE}Bo: sticker omitted", MEDIA),
+    ],
+)
+def test_what_nobody_said_is_dropped_and_only_a_notice_is_linked_past(line, reason):
+    stamp = ANDROID if ANDROID in line else IPHONE
+    found = chat(f"{stamp}Ann: one", line, f"{stamp}Cy: two")
+    assert turns(found) == [("Ann", "one", None), ("Cy", "two", "one" if reason == EVENT else None)]
+    assert found.account.dropped == {reason: 1}
+
+
+@pytest.mark.parametrize(
+    ("line", "text"),
+    [
+        (f"{ANDROID}Bo: look <This message was edited>", "look"),
+        (f"{IPHONE}Bo: look \u200e<Diese Nachricht wurde bearbeitet.>", "look"),
+        (f"{ANDROID}Bo: IMG-20240314-WA0001.jpg (file attached)\nlook", "look"),
+        (f"\u200e{IPHONE}Bo: look \u200eimage omitted", "look"),
+        (f"{IPHONE}~\u202fBo: @\u2068Ann\u2069 look", "@Ann look"),
+        (f"{ANDROID}Bo: <sarcasm>", "<sarcasm>"),
+        (f"{ANDROID}Bo: why is the image omitted", "why is the image omitted"),
+        (f"{ANDROID}Bo: he said\n{IPHONE}Al: no", f"he said {IPHONE}Al: no"),
+        (f"{ANDROID}Bo: see\n15/03/2024 19:00 dinner - bring wine", None),
+    ],
+)
+def test_what_somebody_said_is_kept(line, text):
+    assert turns(chat(line)) == [("Bo", text or "see 15/03/2024 19:00 dinner - bring wine", None)]
+
+
+def test_a_sender_who_is_a_phone_number_gets_a_pseudonym_like_any_other():
+    sender = "\u202a+44\xa07700\xa0900123\u202c"
+    lines = f"{IPHONE}{sender}: hi", f"{IPHONE}Bo: hi @447700900123"
+    found = chat(*lines, keep_names=False)
+    assert "900" not in str(found.turns.to_pydict()) and "[phone]" not in turns(found)[1][1]
+    assert found.source.identities.find("+44 7700 900123") == "speaker-1"
+
+
+def test_dates_that_read_two_ways_are_settled_by_their_order_or_asked_about():
+    lines = [f"{date}, 18:05 - Bo: hi" for date in ("11/02/24", "12/02/24", "01/03/24")]
+    assert chat(*lines).turns["time"][-1].as_py() == EVENING - 13 * 86_400
+    with pytest.raises(UserError, match="'11/02/24' can be read two ways"):
+        chat(*lines[:2])
+    assert chat(lines[0], dates="month-first").turns["time"][0].as_py() > EVENING
+
+
+def test_the_hour_that_winter_time_repeats_keeps_the_files_order():
+    said = [("02:40", "Ann"), ("02:55", "Bo"), ("02:05", "Cy")]
+    found = chat(*(f"27/10/2024, {clock} - {name}: hi" for clock, name in said))
+    assert found.turns["speaker"].to_pylist() == ["Ann", "Bo", "Cy"]
+
+
+def test_archives_are_chats_of_their_own_whatever_is_attached():
+    def export(name, *more):
+        lines = [f"{IPHONE}Ann: {name}?", f"{IPHONE}Bo: {name}!", *more]
+        attached = {"notes.txt": "a,b", "a.xml": "<a/>", "a.json": "[", "a.zip": "PK", "a.csv": "x"}
+        return archive({"_chat.txt": "\n".join(lines)} | attached)
+
+    chats = {"x.zip": export("x"), "x again.zip": export("x"), "y.zip": export("y")}
+    expected = [("Ann", "x?", None), ("Bo", "x!", "x?"), ("Ann", "y?", None), ("Bo", "y!", "y?")]
+    assert turns(prepared(chats)) == turns(prepared({"all.zip": archive(chats)})) == expected
+
+
+def test_a_table_whose_first_column_has_times_is_no_chat():
+    found = prepared({"a.txt": "Zeit\tspeaker\ttext\n14/03/2024 18:05\tAnn - Lee\tso: hi"})
+    assert found.account.format == "table"
