@@ -50,14 +50,15 @@ def main() -> None:
         made = json.loads(
             subprocess.check_output(command, cwd=ROOT, env=os.environ | {"FRIENDSHOT_HOME": home})
         )
-        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        used = resource.getrusage(resource.RUSAGE_CHILDREN)
         found = {
             "messages": made["report"]["kept"],
             "file_mb": round(path.stat().st_size / 1e6),
             "seconds": round(time.perf_counter() - began, 1),
-            "peak_gb": round(peak * (1 if sys.platform == "darwin" else 1024) / 1e9, 2),
+            "cpu_seconds": round(used.ru_utime + used.ru_stime, 1),
+            "peak_gb": round(used.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, 2),
         }
-    print(json.dumps(found) if args.json else "\n".join(f"{k:10}{v}" for k, v in found.items()))
+    print(json.dumps(found) if args.json else "\n".join(f"{k:13}{v}" for k, v in found.items()))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
 """Finds where a text mentions someone, as in @name or u/name, and tells that from other uses."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from core.importing.messages import NAME_END, NAME_START, tidy_name
 
-LONGEST_NAME = 80
+_LONGEST_NAME = 80
 SIGNS = f"[@\uff20{NAME_START}{NAME_END}]|(?i:u|user)/"  # a text without one has no mention
 _SIGN = re.compile(
     r"[@\uff20]|(?<=/)user/"
@@ -34,10 +34,9 @@ _NOT_NAMES = frozenset(
 class Mentions:
     """Rewrites mentions. `find` gives the id that goes with a name, in any letter case, if any."""
 
-    def __init__(self, find: Callable[[str], str | None], lengths: Iterable[int]) -> None:
-        """`lengths` are those that a known name may have."""
-        self._find = find
-        self._lengths = sorted({n for n in lengths if 0 < n <= LONGEST_NAME}, reverse=True)
+    def __init__(self, find: Callable[[str], str | None], longest: int = _LONGEST_NAME) -> None:
+        """No known name has more characters than `longest`."""
+        self._find, self._longest = find, min(longest, _LONGEST_NAME)
 
     def replaced(self, text: str, shown: Callable[[str], str]) -> str:
         """`shown` gives what to write for a known id, or for a stranger's case-folded name."""
@@ -54,11 +53,10 @@ class Mentions:
         if marked := _MARKED.match(text, at):
             name = tidy_name(marked[1]).lstrip("~ ")
             return self._find(name) or name.casefold(), marked.end()
-        for end in (at + length for length in self._lengths if at + length <= len(text)):
-            name = text[at:end]
+        for end in range(min(at + self._longest, len(text)), at, -1):
+            id = self._find(name := text[at:end])
             # "@7" is sooner a time than the speaker whose id is 7.
-            is_whole = not (_WITHIN_WORD.match(text, end - 1) or re.fullmatch(r"\d\d?", name))
-            if is_whole and (id := self._find(name)):
+            if id and not (_WITHIN_WORD.match(text, end - 1) or re.fullmatch(r"\d\d?", name)):
                 return id, end
         before = text[max(sign.start() - 12, 0) : sign.start()]
         if len(sign[0]) == 1:

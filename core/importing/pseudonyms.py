@@ -27,7 +27,8 @@ class Pseudonyms:
         self._handles = handles(self.ids.values(), {})
         known = mentions.with_short_forms(names)
         self._mentions = Mentions(
-            lambda name: name if name in self.ids else known.get(name.casefold()), map(len, known)
+            lambda name: name if name in self.ids else known.get(name.casefold()),
+            max(map(len, known), default=0),
         )
 
     def in_text(self, text: str) -> str:
@@ -83,7 +84,7 @@ def like_the_corpus(corpus: Corpus, texts: Sequence[str]) -> list[str]:
         return _outsiders_handle(id)
 
     if all(is_hidden_id(s) or re.fullmatch(r"speaker-\d+", s) for s in corpus.training_speakers):
-        finder = Mentions(find, range(mentions.LONGEST_NAME + 1))
+        finder = Mentions(find)
         added = masking.rewritten(added, mentions.SIGNS, lambda text: finder.replaced(text, shown))
     return list(masking.mask_phones(added).to_pylist())
 

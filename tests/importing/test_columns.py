@@ -1,6 +1,7 @@
 """Which column of a table is which, and what becomes of several tables."""
 
 import io
+import json
 import re
 
 import openpyxl
@@ -35,7 +36,7 @@ def test_links_to_the_answers_are_not_taken_for_links_to_the_question():
     assert turns(found) == THREADED and found.account.unused_columns == ["response_tweet_id"]
 
 
-@pytest.mark.parametrize("id", ["id", "Nr"])
+@pytest.mark.parametrize("id", ["id", "#"])
 def test_a_column_that_looks_like_links_is_asked_about(id):
     files = {"a.csv": [[id, "author", "text", "Antwort auf"], *SAID]}
     with pytest.raises(UserError, match=r"“Antwort auf”.*links.*--column reply_to=antwortauf"):
@@ -56,8 +57,15 @@ def test_other_columns_are_named_and_not_asked_about():
     header = ["", "id", "speaker", "text", "likes", "day", "status", "Index"]
     rows = [[n, n + 1, f"s{n % 3}", f"m{n}", n * 7 % 5, n // 9, "sent", n] for n in range(60)]
     account = prepared({"a.csv": [header, *rows]}).account
-    assert account.unused_columns == ["likes", "day", "status", "Index"]
-    assert account.lines()[-1] == "Did not use these columns: “likes”, “day”, “status”, “Index”."
+    assert account.unused_columns == ["column 1", "likes", "day", "status", "Index"]
+    assert account.lines()[-1].startswith("Did not use these columns: “column 1”, “likes”, “day”")
+
+
+def test_a_key_that_only_late_records_have_is_a_column_too():
+    records = [{"id": n, "speaker": f"s{n}", "text": f"m{n}"} for n in range(1100)]
+    records[-1] |= {"reply_to": 5, "mood": "fine"}
+    found = prepared({"a.jsonl": "\n".join(map(json.dumps, records))})
+    assert turns(found)[-1][2] == "m5" and found.account.unused_columns == ["mood"]
 
 
 def test_names_beside_an_id_are_hidden_in_mentions():

@@ -16,7 +16,7 @@ from friendshot import UserError
 from tests.importing.exports import HEADER, SPEAKERS, delimited, messages, prepared
 
 MEMBERS = ["Ann Lee", "Ann", "小明", "🌿 Ada Quill", "[Mod] Vale", ".cleo", "-dash-", "a_b", "7"]
-MEMBERS += ["+44 7700 900123", "Zoé#1234", "ml"]
+MEMBERS += ["+44 7700 900123", "Zoé#1234", "ml", "Jo Groß"]
 HANDLE = r"[a-z]+-[a-z]+-\d\d"
 
 
@@ -48,7 +48,7 @@ def hidden(text):
         ("u/-dash- /u/a\\_b", "u/{6} /u/{7}"),
         ("reddit.com/user/stranger u/-x-y", "reddit.com/user/{?} u/{?}"),
         ("@447700900123 @447700900999", "@{9} @{?}"),
-        ("@Zoe\u0301", "@{10}"),
+        ("@Zoe\u0301 @Jo Groß", "@{10} @{12}"),
         ("@\u2068~Some Body\u2069 hi", "@{?} hi"),
         ("@小林 你好", "@{?} 你好"),
         ("@ann.bsky.social", "@{?}"),

@@ -24,6 +24,7 @@ JSON = (".jsonl", ".ndjson", ".json")
 SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *JSON, *SHEETS)
 TOP = 30  # rows in which the header is looked for
+MAX_KEYS = 1000  # of a JSON table
 ROUNDED = re.compile(r"\d[.,]\d{1,8}E\+\d\d")  # how a spreadsheet saves a long number
 Grid = Callable[[], Iterator[Sequence[Any]]]  # reads the rows from the top, each time it is called
 Roles = Mapping[str, Sequence[str]]  # patterns for the `key` of a column's name, likeliest first
@@ -57,7 +58,9 @@ class Table:
 def sheets(file: File, separators: str = ",;\t|") -> dict[str, list[Grid]]:
     """The tables that a file may hold, by name, with the ways in which each might be read."""
     if file.suffix in JSON:
-        return {file.name: [partial(_json, file)]}
+        # A key may be left out where it has no value, so only all the records tell the columns.
+        names = list(dict.fromkeys(chain.from_iterable(files.records(file))))
+        return {file.name: [partial(_json, file, names)]}
     if file.suffix == ".parquet":
         return {file.name: [partial(_parquet, file)]}
     if file.suffix in SHEETS:
@@ -90,7 +93,8 @@ def match(headings: Sequence[str], roles: Roles, given: Mapping[str, int] = {}) 
 
 def key(heading: str) -> str:
     """A column's name, whatever its case, spacing and punctuation."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading[:200]).casefold())
+    folded = unicodedata.normalize("NFKC", heading[:200]).casefold()
+    return re.sub(r"[\W_]+", "", folded) or folded.strip()  # a column may be called #
 
 
 def plain(cell: Any) -> str:
@@ -135,12 +139,11 @@ def _delimited(file: File, separator: str) -> Iterator[Sequence[Any]]:
         ) from error
 
 
-def _json(file: File) -> Iterator[Sequence[Any]]:
-    records = files.records(file)
-    first = list(islice(records, 1000))
-    names = list(dict.fromkeys(chain.from_iterable(first)))
+def _json(file: File, names: list[str]) -> Iterator[Sequence[Any]]:
+    if len(names) > MAX_KEYS:
+        raise UserError(f"{file.name} has over {MAX_KEYS:,} different keys, so it is no table.")
     yield names
-    for record in chain(first, records):
+    for record in files.records(file):
         yield [record.get(name) for name in names]
 
 

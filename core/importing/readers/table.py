@@ -45,12 +45,7 @@ def read(export: Export, options: Options, kinds: Sequence[str] = tuple(ROLES)) 
         source.notes.append(f"{layout.table.name}: {', '.join(said)}.")
     if len(layouts) > 1:
         source.notes.append(f"No conversation goes on from one of the {len(layouts):,} tables.")
-    unused = (
-        heading
-        for layout in layouts
-        for n, heading in enumerate(layout.table.headings)
-        if heading and n not in (*layout.roles.values(), *layout.names)
-    )
+    unused = (heading for layout in layouts for heading in _unused(layout))
     source.unused_columns = list(dict.fromkeys(unused))
     if graph:
         source.follows = follows.read(graph[0], options)
@@ -82,6 +77,14 @@ def _layouts(file: File, options: Options, kinds: Sequence[str]) -> list[_Layout
             widest,
         )
     return list(found.values())
+
+
+def _unused(layout: _Layout) -> Iterator[str]:
+    table = layout.table
+    top = rows.top(table.grid)[table.header :]
+    for n, heading in enumerate(table.headings):
+        if n not in (*layout.roles.values(), *layout.names) and any(any(r[n : n + 1]) for r in top):
+            yield heading or f"column {n + 1}"
 
 
 def _ids_clash(layouts: Sequence[_Layout]) -> bool:

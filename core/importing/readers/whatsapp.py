@@ -72,7 +72,7 @@ _NOTICE = re.compile(
 )
 
 
-@dataclass
+@dataclass(slots=True)
 class _Entry:
     """A line with a stamp, and those that go on from it."""
 
@@ -89,15 +89,17 @@ def is_chat(file: File) -> bool:
 
 def read(export: Export, options: Options) -> Source:
     def messages() -> Iterator[Message]:
-        ids: dict[tuple[object, ...], int] = {}  # the same in two exports of one chat
-        for file in export.listing(".txt"):
-            entries, seen = _entries(file), Counter[tuple[object, ...]]()
+        chats = export.listing(".txt")
+        ids: dict[tuple[object, ...], str] = {}  # by content, as two files may be of one chat
+        for file in chats:
+            entries, seen, room = _entries(file), Counter[tuple[object, ...]](), str(file.path)
             for entry, time in zip(entries, _times(entries, file, options), strict=True):
-                sender, lines = _sender(entry)
-                seen[content := (time, sender, *lines)] += 1
-                id = str(ids.setdefault((*content, seen[content]), len(ids)))
+                (sender, lines), id = _sender(entry), f"{room}/{entry.line}"
+                if len(chats) > 1:
+                    seen[content := (time, sender, *lines)] += 1
+                    id = ids.setdefault((*content, seen[content]), id)
                 reason, text = _spoken(entry, lines) if sender else (EVENT, "")
-                message = Message(id, sender, text, None, str(file.path), time)
+                message = Message(id, sender, text, None, room, time)
                 if reason == EVENT:
                     source.dropped[EVENT] += 1
                 else:
