@@ -12,15 +12,12 @@ _FILES: dict[str, Any] = {
     "allow_patterns": ["*.json", "*.safetensors", "*.txt", "*.model"],
     "ignore_patterns": ["*/*"],
 }
+_PLAIN_LAYERS = {"full_attention", "sliding_attention"}
 
 
 def folder(model: str) -> Path:
     """`model` is a folder, or a name on the Hugging Face hub."""
-    if not all(map(importlib.util.find_spec, ("transformers", "peft"))):
-        raise UserError(
-            "The pretrained systems need the extra `lm`. "
-            'In Friendshot\'s folder, run `pip install ".[lm]"`.'
-        )
+    _require_extra()
     if Path(model).expanduser().is_dir():
         return Path(model).expanduser()
     from huggingface_hub import snapshot_download
@@ -43,8 +40,34 @@ def is_here(model: str) -> bool:
         return False
 
 
+def configuration(model: str, its_folder: Path) -> Any:
+    """Its configuration in `transformers`. A model whose scores would be wrong here is refused.
+
+    Several pairs share one sequence, and only an attention mask keeps them apart. A recurrent or
+    convolutional layer would mix them, and GPT-Neo's window counts across them.
+    """
+    from transformers import AutoConfig
+
+    try:
+        found = AutoConfig.from_pretrained(its_folder)
+    except (OSError, ValueError) as error:
+        raise UserError(f"{model} is not a language model that can be read: {error}") from error
+    text = found.get_text_config()
+    others = set(getattr(text, "layer_types", None) or ()) - _PLAIN_LAYERS
+    if "local" in getattr(text, "attention_layers", ()):
+        others.add("local_attention")
+    if others:
+        raise UserError(
+            f"{model} has layers of the kind {', '.join(sorted(others))}, which Friendshot can't "
+            "run. Choose a model with full or sliding-window attention only."
+        )
+    return found
+
+
 def size(model: str) -> int:
-    """The bytes that `download` would fetch."""
+    """The bytes that `download` would fetch. Only the model's configuration is fetched for this."""
+    _require_extra()
+    configuration(model, Path(_fetch(model, allow_patterns=["config.json"])))
     files = _fetch(model, dry_run=True)
     if not any(file.filename.endswith(".safetensors") for file in files):
         raise UserError(f"{model} has no safetensors weights. Choose another model.")
@@ -55,11 +78,19 @@ def download(model: str) -> Path:
     return Path(_fetch(model))
 
 
+def _require_extra() -> None:
+    if not all(map(importlib.util.find_spec, ("transformers", "peft"))):
+        raise UserError(
+            "The pretrained systems need the extra `lm`. "
+            'In Friendshot\'s folder, run `pip install ".[lm]"`.'
+        )
+
+
 def _fetch(model: str, **options: Any) -> Any:
     from huggingface_hub import snapshot_download
 
     try:
-        return snapshot_download(model, **_FILES, **options)
+        return snapshot_download(model, **(_FILES | options))
     except Exception as error:  # the hub's client raises its HTTP library's errors too
         reason = str(error).strip().partition("\n")[0]
         raise UserError(

@@ -21,11 +21,11 @@ class PretrainedTokenizer(Tokenizer):
 
     def __init__(self, model: str) -> None:
         folder = download.folder(model)
-        from transformers import AutoConfig, AutoTokenizer
+        from transformers import AutoTokenizer
 
+        self.size = download.configuration(model, folder).get_text_config().vocab_size
         try:
             theirs = AutoTokenizer.from_pretrained(folder)
-            self.size = AutoConfig.from_pretrained(folder).get_text_config().vocab_size
         except (OSError, ValueError) as error:
             raise UserError(f"{model} is not a language model that can be read: {error}") from error
         self._bpe = theirs.backend_tokenizer
@@ -34,10 +34,23 @@ class PretrainedTokenizer(Tokenizer):
         self.end = int(self.exactly("\n")[-1])
         first = theirs.bos_token_id if theirs.bos_token_id is not None else theirs.eos_token_id
         self.first = self.end if first is None else first
-        texts = self._bpe.decode_batch([[n] for n in range(self.size)], skip_special_tokens=True)
-        self.breaks = [n for n, text in enumerate(texts) if "\n" in text]
+        texts = self._texts()
+        # From each token that holds a line break to the one that it is read as: see `LineEnds`.
+        marks = {text: n for n, text in enumerate(texts) if text.strip()}
+        self.breaks = {
+            n: marks.get(text.partition("\n")[0], self.end)
+            for n, text in enumerate(texts)
+            if "\n" in text
+        }
         silent = [n for n, text in enumerate(texts) if not text]
         self.banned = [n for n in (*silent, *self.breaks) if n != self.end]
+
+    def _texts(self) -> list[str]:
+        """Each token as it reads after a word. Alone, Llama 2's space token reads as nothing."""
+        word = int(self.exactly("a")[-1])
+        skipped = len(self._bpe.decode([word]))
+        texts = self._bpe.decode_batch([[word, n] for n in range(self.size)])
+        return [text[skipped:] for text in texts]
 
     def exactly(self, text: str) -> Ints:
         return np.array(self._bpe.encode(text, add_special_tokens=False).ids, np.int64)

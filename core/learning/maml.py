@@ -109,7 +109,9 @@ def inner_loop(
             }
             weights = SpeakerWeights(inputs)
             loss = model.loss(weights, support, prefix(task, weights))
-            steps = torch.autograd.grad(loss, list(inputs.values()), create_graph=second_order)
+            steps = torch.autograd.grad(
+                loss, list(inputs.values()), create_graph=second_order, materialize_grads=True
+            )
         moved = {key: step.add_(moved[key]) for key, step in zip(inputs, steps, strict=True)}
         stacks = {key: moved[key] + phi[key] for key in phi}
 

@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import Linear as LoraLinear
+from peft.tuners.lora import LoraLayer
 from torch import Tensor
-from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache
+from transformers import AutoModelForCausalLM, DynamicCache
 from transformers.utils import logging
 
 from core import download
@@ -43,6 +44,9 @@ class FrozenLm:
         self.context: int = getattr(module.config, "max_position_embeddings", 2**31)
         self.embed = module.get_input_embeddings()
         self.table: Tensor = self.embed.weight
+        text = module.config.get_text_config()
+        self._window: int | None = getattr(text, "sliding_window", None)
+        self._mixed_layers = hasattr(text, "layer_types")  # else the window holds for all of them
         lora = LoraConfig(r=rank, lora_alpha=_SCALE * rank, target_modules="all-linear")
         with warnings.catch_warnings(action="ignore"):  # of GPT-2's transposed layers
             self._module = inject_adapter_in_model(lora, module).requires_grad_(False).eval()
@@ -51,6 +55,8 @@ class FrozenLm:
             if isinstance(layer, LoraLinear):
                 down, up = (f"{name}.lora_{side}.default.weight" for side in "AB")
                 layer.forward = partial(_adapted, layer.base_layer, down, up)
+            elif isinstance(layer, LoraLayer):  # the experts of a mixture, whose slots stay idle
+                layer.forward = layer.base_layer.forward
 
     def __call__(
         self,
@@ -68,11 +74,10 @@ class FrozenLm:
         cache = DynamicCache()
         for layer, (keys, values) in enumerate(past):
             cache.update(keys, values, layer)
-        mask = inputs.new_zeros(visible.shape).masked_fill(~visible, torch.finfo(inputs.dtype).min)
         arguments = {
             "inputs_embeds": inputs[None],
             "position_ids": positions[None],
-            "attention_mask": mask[None, None],
+            "attention_mask": self._masks(visible, inputs.dtype),
             "cache": cache,
             "use_cache": True,
             "logits_to_keep": wanted,
@@ -85,14 +90,29 @@ class FrozenLm:
         layers: Any = cache.layers
         return output.logits[0], tuple((layer.keys, layer.values) for layer in layers)
 
+    def _masks(self, visible: Tensor, dtype: torch.dtype) -> Tensor | dict[str, Tensor]:
+        """`transformers` uses a mask as it is given, and so leaves any sliding window to us."""
+        if not self._window:
+            return _additive(visible, dtype)
+        near = visible & (visible.flip(1).cumsum(1).flip(1) <= self._window)
+        if not self._mixed_layers:
+            return _additive(near, dtype)
+        masks = {"full_attention": visible, "sliding_attention": near}
+        return {kind: _additive(mask, dtype) for kind, mask in masks.items()}
+
+
+def _additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    mask = torch.zeros_like(visible, dtype=dtype).masked_fill(~visible, torch.finfo(dtype).min)
+    return mask[None, None]
+
 
 @cache
 def shapes(model: str, rank: int) -> FrozenLm:
     """Its shapes, without its weights."""
-    folder = download.folder(model)
+    configuration = download.configuration(model, download.folder(model))
     try:
         with _LOADING, torch.device("meta"):
-            module = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
+            module = AutoModelForCausalLM.from_config(configuration)
     except (OSError, ValueError) as error:
         raise UserError(f"{model} is not a causal language model. Choose another.") from error
     takes = inspect.signature(module.forward).parameters

@@ -26,6 +26,7 @@ from core.kernels.packing import Batch
 from core.models.backbone import Backbone
 from core.models.conditioning import Conditioning, Prefix
 from core.models.dropout import Dropout
+from core.models.line_ends import LineEnds
 from core.models.network import Decoding, Network, Output
 from core.models.pretrained import language_model
 from core.models.weights import Extension, Weights, matrix
@@ -51,10 +52,12 @@ class _LmDecoding(Decoding):
     past: "Past" = ()
     visible: Tensor = field(default_factory=Tensor)  # [unfinished replies, past]
     positions: Tensor = field(default_factory=Tensor)  # of their next tokens
-    first: Tensor | None = None  # the logits of their first tokens, until those are asked for
+    logits: Tensor = field(default_factory=Tensor)  # the model's latest
+    begun: bool = False  # whether those of the first tokens have been asked for
 
     def keep(self, replies: Tensor) -> None:
         self.visible, self.positions = self.visible[replies], self.positions[replies]
+        self.logits = self.logits[replies]
 
 
 class Lora(Network):
@@ -78,6 +81,7 @@ class Lora(Network):
         tokenizer, lm = open_tokenizer(config.lm.name), shapes(config.lm.name, config.lm.lora_rank)
         self.slots, self.prompt_replies = list(lm.slots), config.lm.prompt_replies
         self._config, self._end, self._vocabulary = config, tokenizer.end, tokenizer.size
+        self._line_ends = LineEnds(tokenizer)
         self._them, self._me, self._friend = map(tokenizer.exactly, (_THEM, _ME, _FRIEND))
         self.title = np.append(tokenizer.first, tokenizer.exactly(_TITLE))
         needed = len(self.title) + len(self._them) + len(self._me) + 2 * self.max_tokens + 1
@@ -109,12 +113,12 @@ class Lora(Network):
         scored = len(prompt) - len(self.title) if torch.is_grad_enabled() else 0
         logits, past = self._prefill_prompt(weights, prompt, None, scored + 1)
         labels = torch.tensor(prompt[len(prompt) - scored :], device=logits.device)
-        return Prompted(weights, past, logits[:-1], labels)
+        return Prompted(weights, past, self._line_ends.carried_along(logits[:-1], labels), labels)
 
     def forward(
         self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout
     ) -> Output:
-        parts = []
+        parts: list[Tensor] = []
         for speaker, examples in enumerate(batch.examples):
             own = weights.trainable(speaker)
             if examples:
@@ -122,7 +126,9 @@ class Lora(Network):
                 for some in _passes(examples):
                     texts = [np.append(self.query_lines(e), e.target[:-1]) for e in some]
                     lengths = [len(example.target) for example in some]
-                    parts.append(self._prefill_branches(own, past, texts, lengths)[0])
+                    logits = self._prefill_branches(own, past, texts, lengths)[0]
+                    targets = (torch.tensor(e.target, device=logits.device) for e in some)
+                    parts += map(self._line_ends.carried_along, logits.split(lengths), targets)
         rows = batch.share.nonzero()[:, 0]
         logits = self.lora[0].new_zeros(len(batch.share), self._vocabulary)
         if parts:
@@ -144,20 +150,21 @@ class Lora(Network):
         text = torch.tensor(list(map(texts.index, asked)), device=first.device)
         own = text[:, None] == torch.repeat_interleave(lengths)
         visible = F.pad(own, (_length(prompt), 0), value=True)
-        return _LmDecoding(past=past, visible=visible, positions=visible.sum(1), first=first[text])
+        return _LmDecoding(past=past, visible=visible, positions=visible.sum(1), logits=first[text])
 
     def decode(self, weights: Weights, decoding: Decoding, tokens: Tensor) -> Tensor:
         assert isinstance(decoding, _LmDecoding)
-        logits, decoding.first = decoding.first, None
-        if logits is None:
-            inputs, every = self.embed(weights, tokens), torch.arange(len(tokens))
-            itself = torch.eye(len(tokens)).to(decoding.visible)
-            decoding.visible = torch.cat([decoding.visible, itself], 1)
-            logits, decoding.past = self._run(
-                weights, decoding.past, inputs, decoding.positions, decoding.visible, every
-            )
-            decoding.positions = decoding.positions + 1
-        return logits
+        if not decoding.begun:
+            decoding.begun = True
+            return decoding.logits
+        inputs, every = self.embed(weights, tokens), torch.arange(len(tokens))
+        itself, earlier = torch.eye(len(tokens)).to(decoding.visible), decoding.logits
+        decoding.visible = torch.cat([decoding.visible, itself], 1)
+        decoding.logits, decoding.past = self._run(
+            weights, decoding.past, inputs, decoding.positions, decoding.visible, every
+        )
+        decoding.positions = decoding.positions + 1
+        return self._line_ends.carried(decoding.logits, earlier, tokens)
 
     def _prompt_cache(self, weights: Weights, prefix: Tensor | None) -> "Past":
         if isinstance(weights, Prompted):

@@ -10,12 +10,11 @@ from core.data.corpus import Corpus
 from core.data.pretrained_tokenizer import PretrainedTokenizer, open_tokenizer
 from core.data.tokenizer import Tokenizer
 from core.models.backbone import Backbone
+from core.models.line_ends import LineEnds
 from core.models.weights import Weights
 
 if TYPE_CHECKING:  # transformers is an extra, and takes seconds to import
     from core.models.frozen_lm import FrozenLm
-
-_NEVER = -1e4  # a logit; finite, so that no gradient is NaN
 
 
 class Pretrained(Backbone):
@@ -27,7 +26,7 @@ class Pretrained(Backbone):
         assert isinstance(tokenizer, PretrainedTokenizer)
         super().__init__(config, tokenizer, rng)
         self.frozen_parameters = shapes(config.lm.name, config.lm.lora_rank).size
-        self.banned, self._line_breaks, self._config = tokenizer.banned, tokenizer.breaks, config
+        self.banned, self._line_ends, self._config = tokenizer.banned, LineEnds(tokenizer), config
 
     @staticmethod
     def open_tokenizer(corpus: Corpus, config: Config, saved: str) -> Tokenizer:
@@ -39,11 +38,7 @@ class Pretrained(Backbone):
         return embedded
 
     def logits(self, weights: Weights, states: Tensor) -> Tensor:
-        """A reply ends at any token that holds a line break, so the end gets all their odds."""
-        breaks = torch.tensor(self._line_breaks, device=states.device)
-        logits = states.to(torch.float32, copy=True).index_fill_(1, breaks, _NEVER)
-        logits[:, self.tokenizer.end] = states.index_select(1, breaks).float().logsumexp(1)
-        return logits
+        return self._line_ends.merged(states)
 
 
 def language_model(config: Config, like: Tensor) -> "FrozenLm":

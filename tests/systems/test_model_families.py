@@ -1,0 +1,145 @@
+"""Language models that differ from the default one, as tiny random models of their families."""
+
+import string
+
+import numpy as np
+import pytest
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from core import download
+from core.data.pretrained_tokenizer import open_tokenizer
+from core.errors import UserError
+from core.models import sampling
+from friendshot import Pair, load_system
+from tests.support import train
+
+pytestmark = pytest.mark.xdist_group("families")
+SHAPE = {
+    "hidden_size": 16,
+    "intermediate_size": 32,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "num_hidden_layers": 2,
+    "max_position_embeddings": 300,
+    "initializer_range": 0.3,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+}
+# As in Llama 2, a space is ▁ and is dropped from the start of a text. As in Qwen, "?\n" is a token.
+TOKENS = ["<s>", "▁", "\n", "?\n", *string.ascii_letters, *string.digits, *string.punctuation]
+PAIRS = [Pair("when", "at 5?"), Pair("and then", "no idea"), Pair("well", "what? really?")]
+
+
+def saved(folder, family, **options):
+    vocabulary = {token: number for number, token in enumerate(TOKENS)}
+    bpe = Tokenizer(models.BPE(vocabulary, [("?", "\n")]))
+    bpe.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never")
+    bpe.decoder = decoders.Metaspace()
+    PreTrainedTokenizerFast(tokenizer_object=bpe, bos_token="<s>").save_pretrained(folder)
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(family, vocab_size=len(TOKENS), **(SHAPE | options))
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    return str(folder)
+
+
+def prompted(town, model):
+    train(town, "lm-prompt", lm=model)
+    system = load_system(town, "lm-prompt", device="cpu")
+    return system.persona(town.newcomer(town.newcomers[0]))
+
+
+def plain_log_probs(persona, town, model, example):
+    """At each position of the response, by the library's own pass over the whole text."""
+    network, support = persona.model.network, town.newcomer(town.newcomers[0]).support
+    prompt = network.prompt(persona.encode(support), [])
+    text = torch.tensor(np.concatenate([prompt, network.query_lines(example), example.target]))
+    with torch.no_grad():
+        logits = AutoModelForCausalLM.from_pretrained(model)(text[None]).logits[0]
+    return logits[-len(example.target) - 1 : -1].log_softmax(1)
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("mistral", {"sliding_window": 12}),
+        (
+            "gemma3_text",
+            {"sliding_window": 12, "layer_types": ["sliding_attention", "full_attention"]},
+        ),
+    ],
+)
+def test_a_sliding_window_is_kept(town, home, tmp_path, family, options):
+    model = saved(tmp_path, family, **options)
+    persona = prompted(town, model)
+    (example,) = persona.encode(PAIRS[1:2])
+    expected = -plain_log_probs(persona, town, model, example)[
+        range(len(example.target)), example.target
+    ]
+    assert persona.score(PAIRS)[1].losses[:-1] == pytest.approx(expected[:-1].tolist(), abs=1e-3)
+
+
+def test_a_lone_space_can_be_written(tmp_path):
+    tokenizer = open_tokenizer(saved(tmp_path, "llama"))
+    (tokens,) = tokenizer.encode(["at 5"])
+    assert TOKENS.index("▁") in tokens and not set(tokens) & set(tokenizer.banned)
+    assert TOKENS.index("<s>") in tokenizer.banned
+
+
+def test_a_last_mark_counts_alone_and_joined_to_the_line_break(town, home, tmp_path, monkeypatch):
+    model = saved(tmp_path, "llama")
+    persona = prompted(town, model)
+    (example,) = persona.encode(PAIRS[:1])
+    p = plain_log_probs(persona, town, model, example).exp()
+    mark, joined, end = map(TOKENS.index, ("?", "?\n", "\n"))
+    both_spellings = p[-2, joined] + p[-2, mark] * p[-1, end]
+    losses = persona.score(PAIRS)[0].losses
+    assert sum(losses[-2:]) == pytest.approx(-both_spellings.log().item(), abs=1e-3)
+
+    forced, sampled_from = iter(example.target.tolist()), []
+
+    def sample(logits, *_):
+        sampled_from.append(logits[0].log_softmax(0))
+        return torch.tensor([next(forced)])
+
+    monkeypatch.setattr(sampling, "sample", sample)
+    monkeypatch.setattr(persona.model.backbone, "banned", [])
+    assert persona.reply(PAIRS[0].query) == "at 5?"
+    assert -sampled_from[-1][end].item() == pytest.approx(losses[-1], abs=1e-3)
+
+
+def test_a_mixture_of_experts_can_be_meta_trained(town, home, tmp_path):
+    model = saved(tmp_path, "mixtral", num_local_experts=2, num_experts_per_tok=1)
+    train(town, "lm-pcm-ta", lm=model)
+    system = load_system(town, "lm-pcm-ta", device="cpu")
+    adapter = dict(zip(system.model.network.slots, system.model.network.lora, strict=True))
+    assert [weight.any() for name, weight in adapter.items() if "q_proj.lora_B" in name] == [1, 1]
+    assert system.persona(town.newcomer(town.newcomers[0])).reply("hi")
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "kind"),
+    [
+        ("qwen3_5_text", {}, "linear_attention"),
+        ("lfm2", {"full_attn_idxs": [1]}, "conv"),
+        ("gpt_neo", {}, "local_attention"),
+    ],
+)
+def test_other_layers_are_refused_before_any_weights_are_fetched(
+    tmp_path, monkeypatch, family, options, kind
+):
+    AutoConfig.for_model(family, **options).save_pretrained(tmp_path)
+    asked_for = []
+
+    def hub(model, allow_patterns, **_):
+        asked_for.extend(allow_patterns)
+        return tmp_path
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", hub)
+    with pytest.raises(UserError, match=kind):
+        download.size("maker/model")
+    assert asked_for == ["config.json"]
+    with pytest.raises(UserError, match=kind):
+        open_tokenizer(str(tmp_path))
