@@ -1,17 +1,72 @@
-"""Top-k sampling."""
+"""Top-k sampling, from one model or from its contrast with another."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from core.data.tokenizer import START
-from core.kernels.packing import Batch
+from core.models.backbone import Backbone
+from core.models.network import Decoding
 from core.models.pcm import Model
 from core.models.weights import Weights
 
 # From the logits of the unfinished replies, their numbers and their tokens so far, to new logits.
 Process = Callable[[Tensor, Tensor, Tensor], Tensor]
+_PLAUSIBLE = 0.1  # of the likeliest token's probability, as in contrastive decoding (Li et al.)
+
+
+class Predictor(Protocol):
+    def next_logits(self, tokens: Tensor, replies: Tensor, written: Tensor) -> Tensor:
+        """For the unfinished `replies`, whose latest `tokens` end what they have `written`."""
+
+    def keep(self, going_on: Tensor) -> None:
+        """Drop the replies that have ended."""
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """A model that has read its queries."""
+
+    model: Model
+    weights: Weights
+    decoding: Decoding
+    process: Process
+
+    def next_logits(self, tokens: Tensor, replies: Tensor, written: Tensor) -> Tensor:
+        model = self.model
+        states = model.network.decode(self.weights, self.decoding, tokens.to(model.device))
+        logits = model.backbone.logits(self.weights, states).float()
+        if not logits.sum().isfinite():
+            raise FloatingPointError
+        return self.process(logits, replies, written)
+
+    def keep(self, going_on: Tensor) -> None:
+        self.decoding.keep(going_on.to(self.model.device))
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """base + strength × (persona - base), in log-probabilities."""
+
+    persona: Predictor
+    base: Predictor
+    strength: float
+
+    def next_logits(self, tokens: Tensor, replies: Tensor, written: Tensor) -> Tensor:
+        persona = self.persona.next_logits(tokens, replies, written).log_softmax(1)
+        base = self.base.next_logits(tokens, replies, written).log_softmax(1)
+        # Past 1, a token that both find absurd could win on the gap between them alone.
+        least = math.log(_PLAUSIBLE) if self.strength > 1 else -math.inf
+        plausible = persona > persona.amax(1, keepdim=True) + least
+        return torch.lerp(base, persona, self.strength).masked_fill(~plausible, -torch.inf)
+
+    def keep(self, going_on: Tensor) -> None:
+        self.persona.keep(going_on)
+        self.base.keep(going_on)
 
 
 def sample(logits: Tensor, noise: Tensor, top_k: int, temperature: float) -> Tensor:
@@ -26,33 +81,17 @@ def sample(logits: Tensor, noise: Tensor, top_k: int, temperature: float) -> Ten
 
 @torch.no_grad()
 def generate(
-    model: Model,
-    weights: Weights,
-    batch: Batch,
-    prefix: Tensor | None,
-    seeds: Sequence[int],
-    top_k: int,
-    temperature: float,
-    process: Process | None = None,
+    predictor: Predictor, backbone: Backbone, seeds: Sequence[int], top_k: int, temperature: float
 ) -> Iterator[Tensor]:
     """A reply for each query, as far as it is written after each step, padded with the end token.
 
     Each has its own seed, so none depends on the rest of the batch.
     """
-    network, backbone, end = model.network, model.backbone, model.backbone.tokenizer.end
-    decoding, device = network.prefill(weights, batch, prefix, seeds), batch.labels.device
-    generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+    end, generators = backbone.tokenizer.end, [torch.Generator().manual_seed(s) for s in seeds]
     written = torch.full((len(seeds), backbone.max_tokens), end)
     unfinished, tokens = torch.arange(len(seeds)), torch.full((len(seeds),), START)
     for step in range(backbone.max_tokens):
-        logits = backbone.logits(weights, network.decode(weights, decoding, tokens.to(device)))
-        logits = logits.float()
-        if not logits.sum().isfinite():
-            raise FloatingPointError
-        if process:
-            logits = process(logits, unfinished, written[unfinished, :step])
-        logits = logits.cpu()
-        logits[:, [*backbone.banned, *([] if step else [end])]] = -torch.inf  # never empty
+        logits = predictor.next_logits(tokens, unfinished, written[unfinished, :step]).cpu()
         noise = [torch.rand(logits.shape[1], generator=generators[n]) for n in unfinished.tolist()]
         tokens = written[unfinished, step] = sample(logits, torch.stack(noise), top_k, temperature)
         yield written
@@ -61,4 +100,4 @@ def generate(
             break
         if not going_on.all():
             unfinished, tokens = unfinished[going_on], tokens[going_on]
-            decoding.keep(going_on.to(device))
+            predictor.keep(going_on)

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -33,6 +32,7 @@ class ModelPersona(Persona):
     model: Model
     state: Adapted
     encode: Callable[[Sequence[Pair]], list[Example]]
+    base: Callable[[], "ModelPersona"]  # the same system with no support set and no friends
     step: int = 0
     processors: tuple[Process, ...] = ()
     memory: Memory | None = None
@@ -59,15 +59,38 @@ class ModelPersona(Persona):
     def generate(
         self, pairs: Sequence[Pair], seeds: Sequence[int], options: SamplingOptions, streamed: bool
     ) -> Iterator[list[str]]:
-        examples = self.encode(pairs)
-        process = partial(self._next_logits, [e.source[1:] for e in examples], options.copy_limit)
-        model = self.model, self.state.weights, self._pack(examples), self.state.prefix
-        steps = sampling.generate(*model, seeds, options.top_k, options.temperature, process)
+        predictor: sampling.Predictor = self.decoder(pairs, seeds, options.copy_limit)
+        if options.strength != 1:
+            base = self.base().decoder(pairs, seeds, banning=False)
+            predictor = sampling.Contrast(predictor, base, options.strength)
+        backbone = self.model.backbone
+        steps = sampling.generate(predictor, backbone, seeds, options.top_k, options.temperature)
         try:
             for written in steps if streamed else deque(steps, maxlen=1):
                 yield list(map(self._text, written.tolist()))
         except FloatingPointError:
             raise Diverged from None
+
+    @torch.no_grad()
+    def decoder(
+        self,
+        pairs: Sequence[Pair],
+        seeds: Sequence[int],
+        copy_limit: int | None = None,
+        banning: bool = True,
+    ) -> sampling.Decoder:
+        """It has read these pairs' queries. Without `banning`, it rules out no token."""
+        examples, weights = self.encode(pairs), self.state.weights
+        batch, queries = self._pack(examples), [example.source[1:] for example in examples]
+        decoding = self.model.network.prefill(weights, batch, self.state.prefix, seeds)
+
+        def process(logits: Tensor, replies: Tensor, written: Tensor) -> Tensor:
+            positions = Positions.after(written.numpy(), replies.numpy(), queries)
+            logits = self._processed(logits, positions)
+            logits = self.memory(logits, positions) if self.memory else logits
+            return self._banned(logits, written.numpy(), copy_limit) if banning else logits
+
+        return sampling.Decoder(self.model, weights, decoding, process)
 
     def score(self, pairs: Sequence[Pair]) -> list[Score]:
         examples, tokenizer = self.encode(pairs), self.model.backbone.tokenizer
@@ -107,21 +130,14 @@ class ModelPersona(Persona):
             raise Diverged
         return [tuple(part.tolist()) for part in losses.split([len(e.target) for e in examples])]
 
-    def _next_logits(
-        self,
-        queries: list[Ints],
-        copy_limit: int | None,
-        logits: Tensor,
-        replies: Tensor,
-        written: Tensor,
-    ) -> Tensor:
-        positions = Positions.after(written.numpy(), replies.numpy(), queries)
-        logits = self._processed(logits, positions)
-        if self.memory:
-            logits = self.memory(logits, positions)
+    def _banned(self, logits: Tensor, written: Ints, copy_limit: int | None) -> Tensor:
+        backbone, logits = self.model.backbone, logits.clone()
+        logits[:, backbone.banned] = -torch.inf
+        if not written.shape[1]:  # a reply is never empty
+            logits[:, backbone.tokenizer.end] = -torch.inf
         if self.guarded:
             memories = self.memory.memories if self.memory else None
-            guards.ban(logits, written.numpy(), self.model.backbone.tokenizer, memories, copy_limit)
+            guards.ban(logits, written, backbone.tokenizer, memories, copy_limit)
         return logits
 
     def _processed(self, logits: Tensor, positions: Positions) -> Tensor:

@@ -134,6 +134,10 @@ class ModelSystem(System):
         return Archive(self.tokens)
 
     @cached_property
+    def _base(self) -> ModelPersona:
+        return next(self.steps([Newcomer()], 0, 0.0))[0]
+
+    @cached_property
     def _statistics(self) -> CorpusStatistics:
         return CorpusStatistics(self.tokens, self.embeddings)
 
@@ -151,7 +155,7 @@ class ModelSystem(System):
     ) -> ModelPersona:
         encode = partial(self._encode, evidence.neighbourhood.friends)
         guarded = "guards" in self.recipe.processors
-        persona = ModelPersona(self.model, state, encode, step, guarded=guarded)
+        persona = ModelPersona(self.model, state, encode, lambda: self._base, step, guarded=guarded)
         if self.model.memory and evidence.memories:
             cite = partial(self.archive.cite, evidence.memories, newcomer.support)
             persona = replace(persona, memory=self.model.memory(evidence.memories), cite=cite)

@@ -11,6 +11,7 @@ from core.data.corpus import MAX_CHARACTERS, Pair
 from core.errors import UserError
 
 COPY_LIMIT = 8  # tokens in a row from one remembered message
+MAX_STRENGTH = 10.0
 
 
 class Diverged(UserError):
@@ -48,12 +49,15 @@ class SamplingOptions:
     top_k: int
     temperature: float
     copy_limit: int | None
+    strength: float
 
     def __post_init__(self) -> None:
         if not (self.top_k >= 1 and 0 <= self.temperature < math.inf):
             raise UserError("top-k starts at 1, and the temperature starts at 0.")
         if self.copy_limit is not None and self.copy_limit < 1:
             raise UserError("The copy limit starts at 1.")
+        if not 0 <= self.strength <= MAX_STRENGTH:
+            raise UserError(f"The strength runs from 0 to {MAX_STRENGTH:g}.")
 
 
 class Persona:
@@ -83,12 +87,14 @@ class Persona:
         top_k: int = 5,
         temperature: float = 1.0,
         copy_limit: int | None = COPY_LIMIT,
+        strength: float = 1.0,
     ) -> str:
         """Sample a reply. The same seed gives the same one. `context` is the earlier turns.
 
         A memory repeats at most `copy_limit` tokens in a row from any message; None lifts that.
+        A `strength` above 1 exaggerates all that sets the persona apart from one that knows nobody.
         """
-        options = SamplingOptions(top_k, temperature, copy_limit)
+        options = SamplingOptions(top_k, temperature, copy_limit, strength)
         return next(self._checked([_asking(query, context)], [seed], options, False))[0]
 
     def stream(
@@ -100,9 +106,10 @@ class Persona:
         top_k: int = 5,
         temperature: float = 1.0,
         copy_limit: int | None = COPY_LIMIT,
+        strength: float = 1.0,
     ) -> Iterator[str]:
         """The reply so far, after each token. The last is what `reply` gives."""
-        options = SamplingOptions(top_k, temperature, copy_limit)
+        options = SamplingOptions(top_k, temperature, copy_limit, strength)
         return (text for (text,) in self._checked([_asking(query, context)], [seed], options, True))
 
     def replies(
@@ -113,9 +120,10 @@ class Persona:
         top_k: int = 5,
         temperature: float = 1.0,
         copy_limit: int | None = COPY_LIMIT,
+        strength: float = 1.0,
     ) -> list[str]:
         """`reply` to each pair's query, under its seed, but faster. The responses are not read."""
-        options = SamplingOptions(top_k, temperature, copy_limit)
+        options = SamplingOptions(top_k, temperature, copy_limit, strength)
         return next(self._checked(pairs, seeds, options, False))
 
     def generate(
