@@ -60,7 +60,8 @@ def form() -> None:
         dates = _optional("Dates such as 01/02/2024", ["day-first", "month-first"])
         encoding = st.text_input("Encoding", placeholder=_AUTOMATIC, max_chars=30).strip() or None
     files = tuple(upload.file_id for upload in uploads)
-    mapping, pressed = st.container(), st.button("Import", type="primary", disabled=not uploads)
+    trouble, mapping = st.container(), st.container()
+    pressed = st.button("Import", type="primary", disabled=not uploads)
     keys = {role: f"column {role} {files}" for role in columns.ALL_ROLES}
     chosen = {role: st.session_state.get(key, _AUTOMATIC) for role, key in keys.items()}
     mapped = {role: column for role, column in chosen.items() if column != _AUTOMATIC}
@@ -92,7 +93,8 @@ def form() -> None:
             message = str(error)
             for flag, words in _FLAGS.items():
                 message = re.sub(flag, words, message)
-            text.notice(message)
+            with trouble:
+                text.notice(message)
     if (known := st.session_state.get("headers")) and known[0] == files:
         with mapping, st.container(horizontal=True):
             for role, key in keys.items():

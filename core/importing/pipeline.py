@@ -124,6 +124,9 @@ def prepare_files(
             raise _not_laid_out(export, format, reason) from error
     if source.dropped[MALFORMED] > len(messages):
         raise _not_laid_out(export, format, "most of its records lack what a message needs")
+    guessed = {file.encoding for file in own.files if not options.encoding}
+    for encoding in sorted(e for e in guessed if e and not e.lower().startswith("utf")):
+        notes.append(f"Took the text for {encoding}. If accents look wrong, name its --encoding.")
     source = replace(source, follows=given or source.follows, notes=[*source.notes, *notes])
     return _prepare(messages, source, format, keep_names, choice or Choice())
 

@@ -53,6 +53,16 @@ def test_a_column_that_looks_like_times_is_asked_about(cell):
     assert turns(prepared({"a.csv": rows}, columns={"time": "Kiedy"}))[1] == ("s1", "m1", "m2")
 
 
+def test_a_column_named_like_links_is_asked_about_though_its_first_rows_lead_nowhere():
+    with pytest.raises(UserError, match=r"“orig_parent_id”.*links"):
+        prepared({"a.csv": "id,speaker,text,orig_parent_id\n1,a,b,9000"})
+
+
+def test_reddits_comments_in_a_table_keep_their_links():
+    found = prepared({"a.csv": "id,author,body,parent_id\na,x,hi,t3_z\nb,y,yo,t1_a"})
+    assert turns(found) == [("x", "hi", None), ("y", "yo", "hi")]
+
+
 def test_other_columns_are_named_and_not_asked_about():
     header = ["", "id", "speaker", "text", "likes", "day", "status", "Index"]
     rows = [[n, n + 1, f"s{n % 3}", f"m{n}", n * 7 % 5, n // 9, "sent", n] for n in range(60)]
@@ -132,7 +142,9 @@ def test_discords_csv_loses_its_notices_and_deleted_accounts():
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_the_encoding_is_told_from_an_accent_far_into_the_file(encoding):
     content = "speaker,text\n" + f"a,{'plain ' * 10_000}\nb,ok\n" * 6 + "c,café crème\n"
-    assert turns(prepared({"a.csv": content.encode(encoding)}))[-1][1] == "café crème"
+    found = prepared({"a.csv": content.encode(encoding)})
+    assert turns(found)[-1][1] == "café crème"
+    assert ("Windows-1252" in found.account.notes[-1]) == (encoding == "cp1252")
 
 
 def test_the_encoding_can_be_named():

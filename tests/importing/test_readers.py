@@ -193,6 +193,7 @@ def test_weibo(tmp_path):
         ("12", "1", "12", "", "", "无名"),
     ]
     with closing(sqlite3.connect(tmp_path / "weibodata.db")) as database, database:
+        database.execute("PRAGMA journal_mode = WAL")
         database.execute("CREATE TABLE weibo (id, user_id, screen_name, text)")
         database.execute("INSERT INTO weibo VALUES ('1', 'a', '博主', '新电影')")
         database.execute(

@@ -101,6 +101,11 @@ def test_no_time_is_ever_read_as_another(moments, spelling):
     assert read([spelt(moment, spelling) for moment in moments], dates=order) == moments
 
 
+def test_am_and_pm_may_have_a_column_of_their_own():
+    cells = [[f"{moment:%F}", f"{moment:%I:%M}", f"{moment:%p}"] for moment in MOMENTS]
+    assert read(cells, "Date", "Time", "Half") == MOMENTS
+
+
 def test_a_zone_is_heeded():
     assert read(["14/03/2024 05:35 +05:30", "Mar 14, 2024 7:05 AM -0500"]) == MOMENTS[:2]
 

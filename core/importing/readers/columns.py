@@ -9,6 +9,7 @@ from core.importing.readers import clocks, rows, times
 from core.importing.readers.rows import Table, key
 
 NONE = "none"  # in place of a column's name, it says that the table has no column for a role
+AM_PM = "am/pm"  # the role of a column with nothing else, which is known by its cells alone
 _SAMPLE = 1000  # rows
 
 _WHO = "(speaker|user|author|sender|from|fromuser|member)"
@@ -34,9 +35,13 @@ _DATE = [
 ]
 _REPLY_TO = [
     *"replyto replytoid inreplyto parentid parent".split(),
-    f"(in)?(reply|replies|replied|replying|response|responds|answer|answers)to{_WHAT}?(id)?(str)?",
+    f"(in)?(reply|replies|replied|replying|response|responds|responding|answer|answers)to{_WHAT}?(id)?(str)?",
     f"(parent|referenced|reference){_WHAT}?id|parent{_WHAT}",
 ]
+# Any other name for the id of a reply or a parent, but not for that of its author.
+_LINK_HEADING = re.compile(
+    "(?!.*(user|author|sender|account)).*(repl[yi]|respon|parent|answer).*id"
+)
 ROLES = {
     "pairs": {
         "speaker": _SPEAKER,
@@ -105,6 +110,9 @@ def settled(table: Table, named: dict[str, int], mapped: Mapping[str, str]) -> d
             table.headings,
         )
 
+    for n in unused if "time" in columns else ():
+        if all(key(cell) in ("", "am", "pm") for cell in cells[n]):
+            columns[AM_PM] = n
     timed = [cells[columns[role]] for role in ("date", "time") if role in columns]
     for n in (n for n in unused if table.headings[n] and not {"time", "date"} & mapped.keys()):
         if _mostly(times.has_date, cells[n]) and all(_mostly(clocks.is_clock, c) for c in timed):
@@ -116,7 +124,8 @@ def settled(table: Table, named: dict[str, int], mapped: Mapping[str, str]) -> d
     if "text" in columns and "reply_to" not in columns and "reply_to" not in mapped:
         ids = [columns["id"]] if "id" in columns else unused
         for n in (n for n in unused if table.headings[n]):
-            if any(_are_links(cells[n], cells[id]) for id in ids if id != n):
+            by_heading = "id" in columns and _LINK_HEADING.fullmatch(key(table.headings[n]))
+            if by_heading or any(_are_links(cells[n], cells[id]) for id in ids if id != n):
                 raise ask(n, "links to the messages that are answered", "reply_to")
     if "reply_to" in columns and "id" not in columns:
         raise WhichColumn(

@@ -122,8 +122,9 @@ def _messages(
             else:
                 source.dropped["have no speaker"] += 1
             continue
-        id = identifier(cells.get("id"), where)
-        parent = identifier(cells.get("reply_to"), where)
+        # Reddit writes t1_ before a comment's id in a link to it, and mostly not in the id itself.
+        id = (identifier(cells.get("id"), where) or "").removeprefix("t1_")
+        parent = (identifier(cells.get("reply_to"), where) or "").removeprefix("t1_")
         message = Message(
             scope + id if id else f"row {room}{number}",
             speaker,
@@ -153,6 +154,8 @@ def _times(layout: _Layout, options: Options) -> dict[int, float | None]:
             numbers.append(number)
             for column, found in zip(taken, cells, strict=True):
                 found.append(times.cell_text(row[column]))
+            if columns.AM_PM in roles:
+                cells[-1][-1] += plain(row[roles[columns.AM_PM]])
     if not numbers:
         return {}
 

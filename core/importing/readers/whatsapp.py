@@ -31,10 +31,11 @@ _LAYOUTS = [
     re.compile(rf"{_MARKS}{_STAMP}:\s"),  # an iPhone before 2017
 ]
 _TITLE_LINES = 5  # that someone may have typed above the first message
+_LONGEST_NOTICE = 300  # characters
 _SENDER = re.compile(r"(.{1,100}?)[:\uff1a](?:\s|$)")
 
 _EDITED = re.compile(
-    r"\s*<[^<>\d]*(edit|bearbeit|modifi|bewerkt|diedit|düzenlendi|измен|تعديل|נערכה|编辑|編輯|編集)"
+    r"<[^<>\d]*(edit|bearbeit|modifi|bewerkt|diedit|düzenlendi|измен|تعديل|נערכה|编辑|編輯|編集)"
     r"[^<>\d]*>\s*$"
 )
 _MEDIA = re.compile(
@@ -168,18 +169,24 @@ def _sender(entry: _Entry) -> tuple[str | None, list[str]]:
 
 def _spoken(entry: _Entry, lines: list[str]) -> tuple[str, str]:
     """The reason to drop it, or else its words."""
-    text = _EDITED.sub("", "\n".join(lines)) if lines[-1].endswith(">") else "\n".join(lines)
+    text = "\n".join(lines)
+    if edited := _EDITED.search(text, max(len(text) - _LONGEST_NOTICE, 0)):
+        text = text[: edited.start()].rstrip(f" {_OWN}")
     first, _, caption = text.partition("\n")
-    if _DELETED.fullmatch(tidy(text)[:200]):
+    if _DELETED.fullmatch(tidy(text)[:_LONGEST_NOTICE]):
         return DELETED, ""
     if _POLL.match(tidy(first)):
         return MEDIA, ""
     if entry.iphone and entry.marked and _OWN in text:
         caption = text.partition(_OWN)[0].strip()  # or a document's name
         return ("", caption) if caption and not re.search(r"•|\.\w{2,4}$", caption) else (MEDIA, "")
-    if len(first) < 300 and _MEDIA.fullmatch(tidy(first)):
+    if len(first) < _LONGEST_NOTICE and _MEDIA.fullmatch(tidy(first)):
         # Under a document, Android repeats its name.
         is_name = tidy(first).startswith(tidy(caption))
         return (MEDIA, "") if is_name else ("", caption)
     by_whatsapp = entry.iphone and text.startswith(_OWN) and not text.startswith(f"{_OWN}@")
-    return (EVENT, "") if by_whatsapp or _NOTICE.fullmatch(tidy(text)[:300]) else ("", text)
+    return (
+        (EVENT, "")
+        if by_whatsapp or _NOTICE.fullmatch(tidy(text)[:_LONGEST_NOTICE])
+        else ("", text)
+    )
