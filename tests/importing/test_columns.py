@@ -59,7 +59,8 @@ def test_a_column_named_like_links_is_asked_about_though_its_first_rows_lead_now
 
 
 def test_reddits_comments_in_a_table_keep_their_links():
-    found = prepared({"a.csv": "id,author,body,parent_id\na,x,hi,t3_z\nb,y,yo,t1_a"})
+    rows = "id,author,body,parent_id\na,x,hi,t3_z\nb,y,yo,t1_a\nc,z,[removed],t1_a"
+    found = prepared({"a.csv": rows})
     assert turns(found) == [("x", "hi", None), ("y", "yo", "hi")]
 
 

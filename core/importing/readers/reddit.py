@@ -12,6 +12,8 @@ from core.importing.readers import files, rows, times
 from core.importing.readers.exports import Export
 from core.importing.readers.options import Options
 
+DELETED_ACCOUNT = "[deleted]"
+CSV_COLUMNS = {"author", "body"}  # those of a dump that was saved as a table
 _REMOVED = re.compile(r"\[(deleted|removed)\]|\[ ?(deleted|removed) by \w.*\]", re.IGNORECASE)
 
 
@@ -24,13 +26,9 @@ def read(export: Export, options: Options) -> Source:
     return source
 
 
-def is_deleted(author: str | None, text: str) -> bool:
-    return author in (None, "", "[deleted]") or bool(_REMOVED.fullmatch(text))
-
-
 def screened(message: Message, source: Source) -> Message:
     """The message, or a gap in its place if no person's words are left of it."""
-    if is_deleted(message.speaker, message.text.strip()):
+    if message.speaker in ("", DELETED_ACCOUNT) or _REMOVED.fullmatch(message.text.strip()):
         return source.gap(DELETED, message)
     return source.gap(BOT, message) if message.speaker == "AutoModerator" else message
 

@@ -105,7 +105,8 @@ def _messages(
     """`room` sets this table's conversations apart from other tables', and `scope` its ids."""
     table, roles = layout.table, layout.roles
     moments = _times(layout, options)
-    from_discord = {*map(rows.key, table.headings)} >= discord.CSV_COLUMNS
+    keys = set(map(rows.key, table.headings))
+    from_discord, from_reddit = keys >= discord.CSV_COLUMNS, keys >= reddit.CSV_COLUMNS
     for number, row in table:
         where, time = table.where(number), moments.get(number)
         cells = {role: row[column] for role, column in roles.items()}
@@ -137,10 +138,10 @@ def _messages(
             source.dropped[EVENT] += 1
         elif not speaker:
             yield source.gap("have no speaker", message)
-        elif speaker == discord.DELETED_ACCOUNT or reddit.is_deleted(speaker, message.text):
+        elif speaker in (discord.DELETED_ACCOUNT, reddit.DELETED_ACCOUNT):
             yield source.gap(DELETED, message)
         else:
-            yield message
+            yield reddit.screened(message, source) if from_reddit else message
 
 
 def _times(layout: _Layout, options: Options) -> dict[int, float | None]:
