@@ -20,6 +20,7 @@ from core.cli import (
     download,
     evaluation,
     importing,
+    reproduce,
     results,
     studies,
     systems,
@@ -29,7 +30,18 @@ from core.cli.command import Commands
 from core.errors import UserError
 from core.workspace import locks, privacy
 
-_MODULES = (app, training, systems, download, evaluation, results, corpora, importing, studies)
+_MODULES = (
+    app,
+    training,
+    systems,
+    download,
+    evaluation,
+    reproduce,
+    results,
+    corpora,
+    importing,
+    studies,
+)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,103 +1,106 @@
-"""The commands that measure systems."""
+"""The command that scores a system now: one of ours, a live one, or a file of replies."""
 
-import logging
+from __future__ import annotations
+
 from argparse import Namespace
 from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from core import download, settings, workspace
 from core.cli.command import Commands, Report
-from core.cli.results import all_tables, side_by_side
-from core.cli.systems import load
+from core.cli.results import side_by_side
+from core.cli.systems import DEFAULT_SYSTEM, add_system_flags, live_systems, load
 from core.errors import Stopped, UserError
 
-log = logging.getLogger("friendshot")
+if TYPE_CHECKING:
+    from core.data.corpus import Corpus
+    from core.evaluation.evaluate import Entry
+    from core.evaluation.results import Results
+    from core.systems.outside import Named
 
 
 def add_commands(commands: Commands) -> None:
-    about = "score a system now"
-    sub = commands.add("evaluate", evaluate, about, "corpus", "system", "device", "friends")
+    sub = commands.add("evaluate", evaluate, "score a system now", "corpus", "device", "friends")
+    add_system_flags(sub)
+    about = 'score lines of {"id", "reply"}, with the ids of `export`, under --name'
+    sub.add_argument("--replies", type=Path, metavar="FILE", help=about)
+    sub.add_argument("--replace", action="store_true", help="replace the scores of that --name")
     sub.add_argument("--against", metavar="S[:RUN][@FRIENDS]", help="add a paired test")
     sub.add_argument("--quick", action="store_true", help="perplexity and bits per byte only")
     sub.add_argument("--validation", action="store_true", help="use the validation newcomers")
-
-    about = "train and evaluate what is missing, and write the tables"
-    sub = commands.add("reproduce", reproduce, about, "corpus", "device", "set", "tables")
-    sub.add_argument("--systems", nargs="+", type=str.lower, metavar="S", help="default: all")
-    sub.add_argument(
-        "--preset", choices=settings.PRESETS, help="default: that of the bundled scores, else demo"
-    )
+    about = "in place of the run's own; such scores are not stored"
+    sub.add_argument("--alpha", type=float, help=f"the step size of adaptation, {about}")
+    sub.add_argument("--steps", type=int, help=f"the steps of adaptation, {about}")
 
 
 def evaluate(args: Namespace) -> Report:
-    from core.evaluation import embeddings, scores, store
-    from core.evaluation.results import Results
+    from core.evaluation import evaluate as evaluation
     from core.importing.sources import load_corpus
     from core.kernels.device import tune_process
-    from core.systems.condition import Condition
-    from core.systems.model_system import ModelSystem
 
-    conditions = [Condition.parse(args.system)]
-    if args.friends != "real":
-        conditions = [replace(conditions[0], friends=args.friends)]
-    if args.against:
-        conditions.append(Condition.parse(args.against))
+    if args.replies and (args.system or args.friends != "real" or not args.name):
+        raise UserError("--replies needs a --name, and takes no --system or --friends.")
+    labels = [] if args.replies else [args.system or DEFAULT_SYSTEM]
     tune_process()
     corpus = load_corpus(args.corpus)
-    speakers = corpus.validation_newcomers if args.validation else corpus.newcomers
-    systems = {c: load(corpus, str(c.plain), args.device).for_batches() for c in conditions}
-    for condition, system in systems.items():
-        if condition.shots is not None or condition.training_speakers:
-            raise UserError(f"`friendshot reproduce` measures {condition}, and `results` shows it.")
-        if condition.friends == "earlier" and not system.recipe.reads_friends_messages:
-            raise UserError(f"{condition.system} reads no message of a friend, earlier or later.")
-        if args.quick and not system.has_likelihood:
-            raise UserError(f"{condition.system} has no likelihood. Leave out --quick.")
+    stored = _stored_rival(args)
+    if args.against and not stored:
+        labels.append(args.against)
+    live = live_systems(labels, args, None if args.replies else args.name)
+    entries = [_entry(corpus, label, live, args.device) for label in labels]
+    if args.replies:
+        from_file = evaluation.Entry.from_file(corpus, args.replies, args.name, args.validation)
+        entries.insert(0, from_file)
+    if args.friends != "real":
+        entries[0] = replace(entries[0], condition=entries[0].condition.under(args.friends))
+    if args.alpha is not None or args.steps is not None:
+        entries[0] = entries[0].adapting(args.steps, args.alpha)
+    first, last = entries[0], entries[-1]
+    if first.condition.plain == last.condition.plain and first.system.card != last.system.card:
+        raise UserError(f"Both are called {first.condition.system}. Give the first a --name.")
+    if stored and str(first.condition) in stored.replies:
+        raise UserError(f"Both are called {first.condition}. Give the new one another --name.")
 
-    found = Results(corpus.name)
-    for condition, system in systems.items():
-        label, origin = str(condition), scores.origin(system)
-        measure = scores.likelihood if args.quick else scores.measure
-        found.origins[str(condition.plain)] = origin
-        found.replies[label] = measure(system, speakers, condition.friends)
-        with_gamma = system.recipe.prior and not (condition.control or args.quick)
-        if with_gamma and isinstance(system, ModelSystem):
-            found.gamma[label] = embeddings.gamma(system, speakers)
-        if system.card.finished and not (args.quick or args.validation):
-            table = found.replies[label].table()
-            store.write(corpus.name, "replies", condition.control, origin, table)
-            if label in found.gamma:
-                store.write(corpus.name, "gamma", "", origin, found.gamma[label])
+    try:
+        found = evaluation.evaluate(corpus, entries, args.quick, args.validation, args.replace)
+    except KeyboardInterrupt:
+        raise Stopped("Run the same command to go on." if args.endpoint else "") from None
+    for named in live.values():
+        named.forget(corpus)
+    if stored:
+        found.origins = stored.origins | found.origins
+        found.replies |= stored.replies
     return side_by_side(found, "validation" if args.validation else "test")
 
 
-def reproduce(args: Namespace) -> Report:
-    from core.evaluation import plan, results
-    from core.evaluation import reproduce as reproduction
-    from core.importing.sources import load_corpus
-    from core.kernels.device import pick_device, tune_process
-    from core.learning.cluster import Cluster
-    from core.systems.recipes import listed, recipe
+def _entry(corpus: Corpus, label: str, live: dict[str, Named], device: str) -> Entry:
+    from core.evaluation.evaluate import Entry
+    from core.systems.condition import Condition
 
-    systems = [name for names in args.systems or listed() for name in names.split(",") if name]
-    changes = {"preset": args.preset or reproduction.bundled_preset(args.corpus)}
-    changes |= map(settings.parse_setting, args.set)
-    # A mistake should not have to wait for hours of training.
-    resolved = settings.resolve(changes)
-    models = {name: recipe(name).language_model(resolved) for name in systems}
-    missing = {model for model in models.values() if model and not download.is_here(model)}
-    if missing and not args.systems:
-        log.info(
-            "Leaving out the pretrained systems: they need `friendshot download %s`.", *missing
-        )
-        systems = [name for name in systems if not models[name]]
-    tune_process()
-    corpus, cluster = load_corpus(args.corpus), Cluster(pick_device(args.device))
-    log.info("Settings: %s.", settings.describe(settings.resolve(changes, corpus.training_pairs)))
-    try:
-        scored = reproduction.reproduce(corpus, systems, changes, cluster)
-        if corpus.name == plan.DIAL_OF and {plan.OURS, plan.RIVAL} <= {*systems}:
-            reproduction.turn_dial(changes, cluster)
-    except KeyboardInterrupt:
-        raise Stopped("Run the same command to go on.") from None
-    folder = args.tables or workspace.results_folder(corpus.name) / "tables"
-    return all_tables(results.load(corpus.name, scored), folder)
+    system, _, control = label.strip().partition("@")
+    if named := live.get(system):
+        condition = Condition(named.id).under(control.lower() or "real")
+        return Entry(condition, named.open(corpus, resumable=True))
+    condition = Condition.parse(label)
+    return Entry(condition, load(corpus, str(condition.plain), device).for_batches())
+
+
+def _stored_rival(args: Namespace) -> Results | None:
+    """The scores of `--against`, if it is an outside system that only they stand for here."""
+    from core.evaluation import results
+    from core.systems.condition import Condition
+    from core.systems.outside import CHAT
+    from core.systems.recipes import RECIPES
+
+    if not args.against:
+        return None
+    rival = Condition.parse(args.against)
+    if rival.run or rival.system in RECIPES or (rival.system == CHAT and args.endpoint):
+        return None
+    found, label = results.load(args.corpus), str(rival)
+    if label not in found.replies:
+        return None
+    if args.quick or args.validation:
+        raise UserError(f"Only test replies of {label} are stored: no --quick or --validation.")
+    origins, replies = {rival.system: found.origin(label)}, {label: found.replies[label]}
+    return results.Results(found.corpus, origins, replies=replies)

@@ -28,33 +28,37 @@ def add_commands(commands: Commands) -> None:
 
 
 def results(args: Namespace) -> Report:
+    from core.evaluation import seeds
     from core.evaluation.results import Results, load
     from core.systems.condition import Condition
 
     found = load(args.corpus)
-    if not found.replies:
+    if not (found.replies or found.sweeps):
         raise UserError(
             f"There are no results on {found.corpus}. Make them with "
             f"`friendshot reproduce --corpus {found.corpus}`, or for one system with `evaluate`."
         )
     if not args.compare:
         return all_tables(found, args.tables)
-    pair = Results(found.corpus)
+    pair, pooled = Results(found.corpus), seeds.pooled(found)
     for asked in map(Condition.parse, args.compare):
-        label, key = str(asked), found.find(str(asked))
-        if key not in found.replies:
-            known = ", ".join(found.labels())
+        label = str(asked)
+        source = pooled if label in pooled.replies else found  # one seed's run has its own name
+        if (key := source.find(label)) not in source.replies:
+            known = ", ".join(dict.fromkeys([*found.labels(), *pooled.labels()]))
             raise UserError(f"There is no result for {label[:80]!r}. Choose from: {known}.")
-        pair.replies[label], pair.origins[str(asked.plain)] = found.replies[key], found.origin(key)
-        if key in found.gamma:
-            pair.gamma[label] = found.gamma[key]
+        pair.replies[label] = source.replies[key]
+        pair.origins[str(asked.plain)] = source.origin(key)
+        if key in source.gamma:
+            pair.gamma[label] = source.gamma[key]
     return side_by_side(pair, "test")
 
 
 def all_tables(found: Results, folder: Path | None) -> Report:
     """With a `folder`, the tables are also written there."""
-    from core.evaluation import formats, tables
+    from core.evaluation import formats, seeds, tables
 
+    found = seeds.pooled(found)
     made, title = tables.tables(found), _title(found, "test")
     parts = [f"{title}\n{formats.LEGEND}", *(table.text() for table in made), _sources(found)]
     data = _data(found)
@@ -62,7 +66,7 @@ def all_tables(found: Results, folder: Path | None) -> Report:
         formats.write(folder, title, made)
         parts.append(f"Wrote them as Markdown, CSV and LaTeX to {folder}")
         data["tables"] = str(folder)
-    return Report("\n\n".join(parts), data)
+    return Report("\n\n".join(filter(None, parts)), data)
 
 
 def side_by_side(found: Results, split: str) -> Report:
@@ -90,6 +94,8 @@ def side_by_side(found: Results, split: str) -> Report:
 
 
 def _title(found: Results, split: str) -> str:
+    if not found.replies:
+        return found.corpus
     return f"{found.corpus}, {next(iter(found.replies.values())).newcomers} {split} newcomers"
 
 
@@ -120,7 +126,11 @@ def _data(found: Results, listed: bool = False) -> dict[str, Any]:
         data["systems" if listed or headline or result.whole else "controls"][label] = scores
         if "longest_run" in result.statistics:
             data.setdefault("longest_run", {})[label] = result.longest_run
+        if result.seeds:
+            data.setdefault("seeds", {})[label] = result.seeds
         data["newcomers"] = result.newcomers
+    if found.sweeps:
+        data["sweeps"] = list(map(asdict, found.sweeps))
     bounds = tables.style_bounds(found)
     data["style_match"] = {bound: asdict(estimate) for bound, estimate in bounds.items()}
     measured = {label: table for label, table in found.gamma.items() if len(table)}

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import textwrap
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -13,16 +14,17 @@ from core.errors import UserError
 
 if TYPE_CHECKING:
     from core.data.corpus import Corpus
+    from core.systems.outside import Named
     from core.systems.persona import Attribution, Share
     from core.systems.system import System
 
 log = logging.getLogger("friendshot")
+DEFAULT_SYSTEM = "pcm-ta"
 
 
 def add_commands(commands: Commands) -> None:
-    sub = commands.add(
-        "reply", reply, "reply as a newcomer would", "corpus", "system", "device", "friends"
-    )
+    sub = commands.add("reply", reply, "reply as a newcomer would", "corpus", "device", "friends")
+    add_system_flags(sub)
     sub.add_argument("text", metavar="TEXT", help="the message to answer")
     sub.add_argument("--speaker", help="an id or a handle (default: the first newcomer)")
     sub.add_argument(
@@ -55,6 +57,48 @@ def add_commands(commands: Commands) -> None:
     sub.add_argument("--private", action="store_true", help="allow a corpus that is not built in")
 
 
+def add_system_flags(parser: ArgumentParser) -> None:
+    """A `--system` that may be live, and so keeps its letter case."""
+    about = f"an id (default: {DEFAULT_SYSTEM}), ID:RUN, chat, or your own as package.module:name"
+    parser.add_argument("--system", help=about)
+    add_live_flags(parser)
+
+
+def add_live_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--name", help="what to call your own system, or chat")
+    parser.add_argument(
+        "--endpoint",
+        metavar="URL",
+        help="chat's OpenAI-compatible server, which is sent the corpus's text; "
+        "a key goes in FRIENDSHOT_CHAT_KEY",
+    )
+    parser.add_argument("--model", help="chat's model, as that server calls it")
+
+
+def live_systems(labels: Sequence[str], args: Namespace, name: str | None) -> dict[str, Named]:
+    """The live ones among these systems, as they were typed. `name` is for the first system."""
+    from core.systems import chat, outside
+
+    systems = [label.strip().partition("@")[0] for label in labels]
+    found = {
+        system: outside.Named(
+            system, name if system == systems[0] else None, args.endpoint, args.model
+        )
+        for system in systems
+        if outside.is_live(system)
+    }
+    if name and not (systems and systems[0] in found):
+        raise UserError("--name is for --replies, chat, or a system as package.module:name.")
+    for named in found.values():
+        named.check()
+    if outside.CHAT in map(str.lower, found):
+        url = chat.completions_url(args.endpoint)
+        log.warning("chat sends the corpus's text, and any that is typed, to %s.", url)
+    elif args.endpoint or args.model:
+        raise UserError("--endpoint and --model are for `--system chat`.")
+    return found
+
+
 def reply(args: Namespace) -> Report:
     from core.importing.sources import load_corpus
 
@@ -62,9 +106,10 @@ def reply(args: Namespace) -> Report:
     speaker = corpus.speakers[corpus.number(args.speaker or corpus.newcomers[0])]
     if args.scored:
         return _scored_reply(args, corpus, speaker)
-    persona = load(corpus, args.system, args.device).persona(
-        corpus.newcomer(speaker, friends=args.friends)
-    )
+    label = args.system or DEFAULT_SYSTEM
+    live = live_systems([label], args, args.name).get(label)
+    system = live.open(corpus) if live else load(corpus, label, args.device)
+    persona = system.persona(corpus.newcomer(speaker, friends=args.friends))
     sampling = {"seed": args.seed, "top_k": args.top_k, "temperature": args.temperature}
     limit = args.copy_limit or None
     text = persona.reply(args.text, context=args.context, copy_limit=limit, **sampling)
@@ -84,7 +129,7 @@ def _scored_reply(args: Namespace, corpus: Corpus, speaker: str) -> Report:
     from core.evaluation import results
     from core.systems.condition import Condition
 
-    condition = Condition.parse(args.system)
+    condition = Condition.parse(args.system or DEFAULT_SYSTEM)
     label = str(condition if args.friends == "real" else condition.under(args.friends))
     catalogue, handle = Catalogue(corpus, results.load(corpus.name)), corpus.handle(speaker)
     text = catalogue.scored_reply(label, speaker, args.text, args.seed)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from core.data.handles import stable_hash
 from core.systems.condition import Condition
-from core.systems.recipes import RECIPES, recipe
+from core.systems.recipes import recipe, recipe_of
 
 Kind = Literal["replies", "gamma", "projection"]
 
@@ -41,11 +41,9 @@ def is_sampled(condition: Condition) -> bool:
     return condition.control in ("", *recipe(condition.system).sampled_controls)
 
 
-def evaluation_settings(system: str) -> str | None:
+def evaluation_settings(system: str) -> str:
     """The part of a score's signature that is ours, and not the system's."""
-    if system not in RECIPES:
-        return None
-    effort = RECIPES[system].effort
+    effort = recipe_of(system).effort
     matched = effort.matched_replies or "all"
     return f"metrics:{_METRICS_VERSION}|replies:{effort.sampled_replies}|matched:{matched}"
 

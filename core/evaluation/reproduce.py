@@ -1,12 +1,19 @@
 """Trains and measures whatever the tables lack. Each part is saved, so a second call goes on."""
 
+import itertools
 import logging
+import re
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
 
 import pyarrow as pa
 
 from core.data.corpus import Corpus
-from core.evaluation import embeddings, plan, scores, store
+from core.errors import UserError
+from core.evaluation import embeddings, plan, scores, store, sweeps
+from core.evaluation.result import Result
 from core.importing.sources import load_corpus, stored_corpora
 from core.importing.store import write_corpus
 from core.importing.synthetic import synthetic
@@ -15,11 +22,12 @@ from core.settings import Settings, resolve
 from core.systems import loading, planning, training
 from core.systems.condition import Condition
 from core.systems.model_system import ModelSystem
-from core.systems.recipes import recipe
+from core.systems.recipes import budget, recipe
 from core.systems.system import System
-from core.workspace.runs import Run
+from core.workspace.runs import Run, own_runs
 
 log = logging.getLogger("friendshot")
+_LONGEST_STEM = 56  # characters, which leaves a tag room for a number
 
 
 def bundled_preset(corpus: str) -> str:
@@ -29,18 +37,57 @@ def bundled_preset(corpus: str) -> str:
 
 
 def reproduce(
-    corpus: Corpus, systems: Sequence[str], changes: Settings, cluster: Cluster
+    corpus: Corpus,
+    systems: Sequence[str],
+    changes: Settings,
+    cluster: Cluster,
+    seeds: Sequence[int] = (),
 ) -> dict[str, Run]:
-    """`changes` are the settings that differ from the preset's. Gives the runs that were scored."""
-    scored = {}
+    """`changes` are the settings that differ from the preset's.
+
+    Gives the runs that were scored. With `seeds`, those are the first seed's.
+    """
+    scored: dict[str, Run] = {}
     for number, name in enumerate(systems, start=1):
         place = f"[{number}/{len(systems)}] {corpus.name}"
-        system = _trained(corpus, name, changes, cluster, place)
-        for kind, condition in plan.jobs(name, corpus.shots):
-            _measure(system, kind, condition, plan.is_sampled(condition), place)
-        if system.run:
-            scored[name] = system.run
+        signatures = []
+        for varied in _each(seeds):
+            system = _trained(corpus, name, changes, cluster, place, varied)
+            for kind, condition in plan.jobs(name, corpus.shots):
+                if kind == "replies" or not signatures:  # one seed's embeddings are enough to see
+                    _measure(system, kind, condition, plan.is_sampled(condition), place)
+            signatures.append(scores.origin(system).signature)
+            if system.run:
+                scored.setdefault(name, system.run)
+        if seeds:
+            record = store.Seeds(name, list(zip(seeds, signatures, strict=True)))
+            store.write_series(corpus.name, "seeds", name, asdict(record))
     return scored
+
+
+def sweep(
+    corpus: Corpus,
+    name: str,
+    changes: Settings,
+    setting: str,
+    values: Sequence[Any],
+    seeds: Sequence[int],
+    cluster: Cluster,
+) -> sweeps.Sweep:
+    """Trains a system with each value of a setting. No test newcomer has a part in the choice."""
+    found = {}
+    for number, value in enumerate(values, start=1):
+        place, labels, measured = f"[{number}/{len(values)}] {corpus.name}", [], []
+        for varied in _each(seeds):
+            system = _trained(corpus, name, changes, cluster, place, {setting: value, **varied})
+            assert system.run  # a setting bears on no system without runs
+            labels.append(loading.label_of(system.run))
+            measured.append(scores.likelihood(system, corpus.validation_newcomers))
+        by_seed = dict(zip(seeds, measured, strict=False))
+        found[value] = labels, Result.over_seeds(by_seed) if len(seeds) > 1 else measured[0]
+    made = sweeps.compared(name, setting, corpus.fingerprint, found)
+    store.write_series(corpus.name, "sweeps", f"{name}.{setting}", asdict(made))
+    return made
 
 
 def turn_dial(changes: Settings, cluster: Cluster) -> None:
@@ -51,20 +98,47 @@ def turn_dial(changes: Settings, cluster: Cluster) -> None:
             write_corpus(name, synthetic(homophily=homophily))
         corpus = load_corpus(name)
         for label in (plan.RIVAL, plan.OURS):
-            system = _trained(corpus, label, changes, cluster, place)
+            system = _trained(corpus, label, changes, cluster, place, {})
             _measure(system, "replies", Condition(label), False, place)
 
 
-def _trained(corpus: Corpus, name: str, changes: Settings, cluster: Cluster, place: str) -> System:
+def _each(seeds: Sequence[int]) -> list[Settings]:
+    """What each run of a series changes. Without seeds, there is one run, with no change."""
+    return [{"seed": seed} for seed in seeds] or [{}]
+
+
+def _trained(
+    corpus: Corpus, name: str, changes: Settings, cluster: Cluster, place: str, varied: Settings
+) -> System:
+    """`varied` are the settings that set the run apart in its series, and that name it."""
     if recipe(name).writer:
         return loading.load_system(corpus, name)
-    run = planning.matching(corpus, name, resolve(changes, corpus.training_pairs))
+    changes = {**changes, **varied}
+    settings = resolve(changes, corpus.training_pairs)
+    run = planning.matching(corpus, name, settings)
     if not run:
-        log.info("%s: training %s", place, name)
-        trained = training.train(corpus, planning.Request(name, changes, reuse=True), cluster)
+        tag = _tag(corpus, name, settings, varied) if varied else None
+        log.info("%s: training %s", place, Condition(name, tag))
+        request = planning.Request(name, changes, tag, reuse=True, aside=bool(varied))
+        trained = training.train(corpus, request, cluster)
         log.info("%s", trained.verdict)
         run = trained.run
     return loading.open_run(corpus, run, cluster.device.type).for_batches()
+
+
+def _tag(corpus: Corpus, name: str, settings: Settings, varied: Settings) -> str:
+    """As `seed1` or `ns_weight0_1`, with a number after it if another run has that tag."""
+    spelt = "-".join(f"{setting}{value}" for setting, value in varied.items())
+    stem, taken = re.sub(r"[^\w-]", "_", spelt.lower())[:_LONGEST_STEM], set()
+    for run in own_runs(corpus.name, name):
+        with suppress(UserError):
+            fingerprint, its = run.begun_with()
+            same = fingerprint == corpus.fingerprint and budget(name, its) == budget(name, settings)
+            if same and not run.finished:  # it is this very run, and will go on
+                continue
+        taken.update(run.names)
+    tags = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+    return next(tag for tag in tags if tag not in taken)
 
 
 def _measure(

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from core.data.split import Ints
 from core.errors import UserError
-from core.evaluation.bootstrap import Difference, Estimate, Floats, difference, estimate
+from core.evaluation import bootstrap
+from core.evaluation.bootstrap import Difference, Estimate, Floats, Scorer
 from core.evaluation.metrics import METRICS, STYLE_CEILING
 
 
@@ -22,6 +23,17 @@ class Result:
     friends: Ints  # how many the speaker really has
     statistics: Mapping[str, Floats]  # each is [reply, run, statistic]
     written: Sequence[Sequence[str]]  # what the system replied under each seed, if it was asked
+    seeds: tuple[int, ...] = ()  # of training, if several models' runs stand side by side
+
+    @classmethod
+    def over_seeds(cls, by_seed: Mapping[int, "Result"]) -> "Result":
+        """One result for models that differ only in their training seed. A score is their mean."""
+        seeds = tuple(sorted(by_seed))
+        each = [by_seed[seed].statistics for seed in seeds]
+        shared = [name for name in each[0] if all(name in its for its in each)]
+        statistics = {name: np.concatenate([its[name] for its in each], axis=1) for name in shared}
+        first = by_seed[seeds[0]]
+        return cls(first.speakers, first.friends, statistics, [()] * len(first.speakers), seeds)
 
     @property
     def metrics(self) -> list[str]:
@@ -50,7 +62,7 @@ class Result:
     def where(self, chosen: NDArray[np.bool_]) -> "Result":
         statistics = {name: rows[chosen] for name, rows in self.statistics.items()}
         written = [self.written[row] for row in np.flatnonzero(chosen).tolist()]
-        return Result(self.speakers[chosen], self.friends[chosen], statistics, written)
+        return Result(self.speakers[chosen], self.friends[chosen], statistics, written, self.seeds)
 
     def value(self, metric: str) -> float:
         """The score without its interval, which takes no resampling."""
@@ -63,7 +75,10 @@ class Result:
         return float(METRICS["bpb"].score(self.statistics["likelihood"][row]))
 
     def estimate(self, metric: str) -> Estimate:
-        return estimate(METRICS[metric].score, self.by_speaker(metric))
+        score, statistics = METRICS[metric].score, self.by_speaker(metric)
+        if self.seeds:
+            return bootstrap.mean_of_seeds(score, statistics, len(self.seeds))
+        return bootstrap.estimate(score, statistics)
 
     def beside(self, other: "Result") -> "Result":
         """Without the replies that the other was not measured on, as a paired test needs.
@@ -74,7 +89,7 @@ class Result:
             raise UserError("Those results are for different newcomers. Evaluate both again.")
         if not all("speaker_match" in result.statistics for result in (self, other)):
             return self
-        counted = other.statistics["speaker_match"][..., 1:]
+        counted = other.statistics["speaker_match"][:, :1, 1:]
         shared = {"speaker_match": self.statistics["speaker_match"] * counted}
         return replace(self, statistics={**self.statistics, **shared})
 
@@ -85,18 +100,20 @@ class Result:
         return sum(a[0] == b[0] for a, b in zip(self.written, other.written, strict=True))
 
     def minus(self, other: "Result", metric: str) -> Difference:
-        return difference(METRICS[metric].score, *self._paired(other, metric))
+        return self._difference(METRICS[metric].score, other, metric)
 
     def gain(self, baseline: "Result", metric: str = "ppl") -> Difference:
         """By how many percent its perplexity, or its `bpb`, is lower than the baseline's."""
         score = METRICS[metric].score
-        nats = difference(lambda totals: np.log(score(totals)), *self._paired(baseline, metric))
+        nats = self._difference(lambda totals: np.log(score(totals)), baseline, metric)
         value, low, high = (-100 * math.expm1(x) for x in (nats.value, nats.high, nats.low))
         return Difference(value, low, high, nats.p)
 
-    def _paired(self, other: "Result", metric: str) -> tuple[Floats, Floats]:
-        first, second = self.beside(other), other.beside(self)
-        return first.by_speaker(metric), second.by_speaker(metric)
+    def _difference(self, score: Scorer, other: "Result", metric: str) -> Difference:
+        both = self.beside(other).by_speaker(metric), other.beside(self).by_speaker(metric)
+        if self.seeds or other.seeds:
+            return bootstrap.difference_of_seeds(score, both, [self.seeds, other.seeds])
+        return bootstrap.difference(score, *both)
 
     def by_speaker(self, metric: str) -> Floats:
         starts = np.flatnonzero(np.append(True, self.speakers[1:] != self.speakers[:-1]))

@@ -14,9 +14,10 @@ from core.evaluation import store
 from core.evaluation.plan import evaluation_settings
 from core.evaluation.result import Result
 from core.evaluation.store import File, Origin
+from core.evaluation.sweeps import Sweep
 from core.importing.sources import load_corpus, stored_corpora
 from core.systems.condition import Condition
-from core.systems.recipes import listed
+from core.systems.recipes import RECIPES, listed, title
 from core.workspace import runs
 from core.workspace.runs import Run
 
@@ -34,6 +35,13 @@ class Results:
     gamma: dict[str, pa.Table] = field(default_factory=dict)
     projection: dict[str, pa.Table] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)  # from other names of a run to its key
+    seeds: dict[str, dict[int, str]] = field(default_factory=dict)  # by system: runs' signatures
+    sweeps: list[Sweep] = field(default_factory=list)
+
+    @property
+    def outside(self) -> list[str]:
+        """The ids of the systems that are known only by their scores."""
+        return sorted({origin.system for origin in self.origins.values()} - RECIPES.keys())
 
     def find(self, label: str) -> str:
         """The key of a condition, by whichever of its run's names it is given."""
@@ -45,8 +53,10 @@ class Results:
         return self.origins[str(Condition.parse(label).plain)]
 
     def name(self, label: str) -> str:
-        """For people."""
-        return Condition.parse(label).title(self.origin(label).name)
+        """For people. A system that has scores is called what it was called then."""
+        condition = Condition.parse(label)
+        origin = self.origins.get(str(condition.plain))
+        return condition.title(origin.name) if origin else title(label)
 
     def runs(self, systems: Iterable[str]) -> list[str]:
         """The labels of these systems' scored runs, each system's default first."""
@@ -65,6 +75,12 @@ class Results:
         shared = [metric for metric in first if all(metric in other for other in others)]
         same_tokens = len({self.origin(label).tokenizer for label in labels}) == 1
         return [metric for metric in shared if metric != "ppl" or same_tokens]
+
+    def seeds_note(self, labels: Iterable[str]) -> str:
+        """A sentence that says which of them are means over training seeds, if any are."""
+        seeds = {s: self.replies[s].seeds for s in labels if s in self.replies}
+        named = "; ".join(f"{self.name(s)} ({len(its)})" for s, its in seeds.items() if its)
+        return named and f"Means over training seeds, which their intervals count too: {named}."
 
     def budgets(self, labels: Sequence[str]) -> dict[str, str]:
         """What sets each one's training apart. Empty if all had the same budget."""
@@ -89,6 +105,10 @@ def load(corpus: str, defaults: Mapping[str, Run] | None = None) -> Results:
             results.gamma[str(label)] = file.table()
         else:
             results.projection[str(label)] = file.table()
+    for record in store.series(results.corpus, "seeds", store.Seeds):
+        results.seeds[record.system] = dict(record.signatures)
+    sweeps = store.series(results.corpus, "sweeps", Sweep)
+    results.sweeps = [its for its in sweeps if not opened or its.fingerprint == opened.fingerprint]
     return results
 
 
@@ -97,6 +117,7 @@ def source_files(corpus: str) -> list[Path]:
     every_run = workspace.runs_folder(corpus, "").glob("*/*/*")
     return [
         *workspace.results_folder(corpus).glob("*/*.parquet"),
+        *workspace.results_folder(corpus).glob("*/*.json"),
         *workspace.corpus_folder(corpus).glob("*.json"),
         *(path for path in every_run if path.name in runs.DESCRIBING_FILES),
     ]
@@ -105,13 +126,15 @@ def source_files(corpus: str) -> list[Path]:
 def bundle(corpus: str) -> Path | None:
     """Copy the default runs' results into `checkpoints/`, and complete those that are there.
 
+    An outside system's stay out, as its replies may be the corpus's own text.
     Gives the folder, if there was anything to write.
     """
     opened = _opened(corpus)
     chosen = [
         file
         for file, label, _ in _labelled(corpus, opened, {})
-        if not label.run and (not file.bundled or _lacks_style_match(file.table()))
+        if label.system in RECIPES and not label.run
+        if not file.bundled or _lacks_style_match(file.table())
     ]
     signatures = {file.origin.system: file.origin.signature for file in chosen}
     for old in list(store.files(corpus, own=False)):
@@ -151,7 +174,9 @@ def _labelled(
     by_system: dict[str, dict[tuple[str, str, Condition], File]] = {}
     for file in store.files(corpus):
         origin = file.origin
-        current = evaluation_settings(origin.system) in (None, origin.evaluation)
+        # An outside system can't be measured again, so its scores never go out of date.
+        ours = origin.system in RECIPES
+        current = not ours or evaluation_settings(origin.system) == origin.evaluation
         if current and fingerprint in (None, origin.fingerprint):
             key = origin.signature, file.kind, file.condition
             by_system.setdefault(origin.system, {}).setdefault(key, file)

@@ -17,6 +17,7 @@ from core.evaluation.store import Origin
 from core.evaluation.words import Ngram, Words, slide, words
 from core.evaluation.workers import each_persona
 from core.systems.persona import Persona, Score
+from core.systems.recipe import FLOORS
 from core.systems.recipes import budget
 from core.systems.system import System
 
@@ -35,7 +36,7 @@ def origin(system: System) -> Origin:
         alpha=card.alpha,
         inner_steps=card.inner_steps,
         processors=card.processors,
-        evaluation=str(evaluation_settings(card.system)),
+        evaluation=evaluation_settings(card.system),
         preset=settings.get("preset", ""),
         settings={"preset": settings["preset"], **budget(card.system, settings)}
         if settings
@@ -75,8 +76,16 @@ def measure(system: System, speakers: Sequence[str], friends: Friends = "real") 
     if system.recipe.memory:  # it takes a search of all that friends wrote, which only these read
         statistics["longest_run"] = _longest_runs(corpus, newcomers, held_out, written)
     result = style_match.added(corpus, _result(corpus, speakers, statistics), written)
-    # A floor's replies are the corpus's own text, which no file of results may hold.
-    return result if system.recipe.writer else replace(result, written=written)
+    # A floor's replies are the corpus's own text, which no bundled file may hold.
+    return result if system.recipe.group == FLOORS else replace(result, written=written)
+
+
+def of_replies(corpus: Corpus, speakers: Sequence[str], replies: Sequence[str]) -> Result:
+    """The metrics on text, given one reply to each of these speakers' held-out pairs."""
+    written = [(reply,) for reply in replies]
+    statistics = on_text(corpus, speakers, list(map(corpus.newcomer, speakers)), written)
+    result = replace(_result(corpus, speakers, statistics), written=written)
+    return style_match.added(corpus, result, written)
 
 
 def _with_likelihoods(

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,6 +17,9 @@ from core.evaluation.plan import Kind
 from core.systems.condition import Condition
 from core.workspace import migrations
 from core.workspace.runs import Card
+
+Series = Literal["seeds", "sweeps"]  # of runs; a small JSON record describes each
+T = TypeVar("T")
 
 _KEY = b"friendshot"  # of our header in a file's metadata
 
@@ -42,6 +45,14 @@ class Origin:
     @property
     def signature(self) -> str:
         return signature(self, self.evaluation)
+
+
+@dataclass(frozen=True)
+class Seeds:
+    """The runs of a system that `reproduce --seeds` scored."""
+
+    system: str
+    signatures: list[tuple[int, str]]  # each after its seed
 
 
 def signature(scored: Card | Origin, evaluation: str) -> str:
@@ -95,6 +106,27 @@ def holds(corpus: str, kind: Kind, condition: Condition, origin: Origin) -> bool
     return False
 
 
+def other_versions(corpus: str, origin: Origin) -> list[File]:
+    """The workspace's scores of that system on this very corpus, under any other signature."""
+    paths = (workspace.results_folder(corpus) / "replies").glob(f"{origin.system}[.@]*")
+    found = (_open("replies", path) for path in paths)
+    same_corpus = (file for file in found if file.origin.fingerprint == origin.fingerprint)
+    return [file for file in same_corpus if file.origin.signature != origin.signature]
+
+
+def write_series(corpus: str, kind: Series, name: str, record: dict[str, Any]) -> None:
+    content = json.dumps(migrations.stamped(kind, record), indent=1)
+    workspace.write_file(workspace.results_folder(corpus) / kind / f"{name}.json", content.encode())
+
+
+def series(corpus: str, kind: Series, shape: type[T]) -> Iterator[T]:
+    for path in sorted((workspace.results_folder(corpus) / kind).glob("*.json")):
+        try:
+            yield convert(migrations.upgraded(kind, json.loads(path.read_bytes()), path), shape)
+        except (OSError, ValidationError, ValueError, LookupError, TypeError) as error:
+            raise _damaged(path) from error
+
+
 def files(corpus: str, own: bool = True) -> Iterator[File]:
     """The workspace's, latest first, if they are wanted, and then the bundled ones."""
     folders = [workspace.results_folder(corpus)] if own else []
@@ -135,4 +167,4 @@ def _open(kind: Kind, path: Path) -> File:
 
 
 def _damaged(path: Path) -> UserError:
-    return UserError(f"{path} is damaged. Delete it; `friendshot reproduce` makes it again.")
+    return UserError(f"{path} is damaged. Delete it, and `reproduce` or `evaluate` it again.")

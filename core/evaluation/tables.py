@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from core.evaluation import plan
+from core.evaluation import plan, seeds
 from core.evaluation.bootstrap import Estimate
 from core.evaluation.formats import Cell, Score, Table, p_value
 from core.evaluation.metrics import IN_PAPER, METRICS
@@ -40,9 +40,9 @@ Rows = Mapping[str, Sequence[Cell]]  # by label
 
 def tables(results: Results) -> list[Table]:
     """Those that have a row."""
-    ours = [plan.OURS]
+    ours, overall = [plan.OURS], [*listed(TABLE_1, FLOORS), *results.outside]
     made = [
-        _scores(results, "overall", "Table 1: overall performance", listed(TABLE_1, FLOORS)),
+        _scores(results, "overall", "Table 1: overall performance", overall),
         _scores(results, "ablations", "Table 2: ablations", listed(ABLATIONS), ours),
         gamma(results),
         _scores(results, "context", "The context models", listed(CONTEXT_MODELS)),
@@ -56,6 +56,8 @@ def tables(results: Results) -> list[Table]:
         _friend_counts(results),
         _gamma_curves(results),
         _dial(results),
+        seeds.table(results),
+        *(sweep.table() for sweep in results.sweeps),
     ]
     return [table for table in made if table.rows]
 
@@ -67,6 +69,7 @@ def by_system(
     columns: Sequence[str],
     rows: Rows,
     against: Iterable[str] = (),
+    note: str = "",
 ) -> Table:
     """A row for each label that has a figure. `against` are the labels that those are set against.
 
@@ -76,12 +79,13 @@ def by_system(
     others = [label for label in against if label in results.replies and label not in rows]
     budgets = results.budgets([*rows, *others])
     lines: list[list[Cell]] = [[results.name(label), *cells] for label, cells in rows.items()]
+    note = f"{note} {results.seeds_note([*rows, *others])}".strip()
     if not budgets:
-        return Table(key, title, columns, lines)
+        return Table(key, title, columns, lines, note=note)
     for line, label in zip(lines, rows, strict=True):
         theirs = (f" ({results.name(other)}: {budgets[other]})" for other in others)
         line.append(budgets[label] + "".join(theirs))
-    return Table(key, title, [*columns, "Budget (not equal)"], lines)
+    return Table(key, title, [*columns, "Budget (not equal)"], lines, note=note)
 
 
 def comparison(results: Results, labels: Sequence[str], title: str) -> Table:
@@ -99,7 +103,9 @@ def comparison(results: Results, labels: Sequence[str], title: str) -> Table:
         columns.append("Budgets (not equal)")
         rows = [[*row, " against ".join(budgets.values())] for row in rows]
     same = same_replies(results, *labels) if others else ""
-    note = f"They give the very same reply to {same} messages." if same else ""
+    note = (
+        f"They give the very same reply to {same} messages." if same else results.seeds_note(labels)
+    )
     return Table("comparison", title, columns, rows, exact=True, note=note)
 
 
@@ -193,16 +199,20 @@ def _style(results: Results) -> Table:
         for label in sorted(results.labels(metric), key=lambda label: label != plan.PLAIN)
     }
     columns = ["System", "Style match", "Minus the Transformer"]
-    table = by_system(results, "style", "Style match, from text alone", columns, rows)
+    table = by_system(
+        results, "style", "Style match, from text alone", columns, rows, note=_STYLE_NOTE
+    )
     if not rows:
         return table
     ceiling = Score(style_bounds(results)["ceiling"], METRICS[metric].digits)
     first: list[Cell] = ["Real replies (ceiling)", ceiling, *[""] * (len(table.columns) - 2)]
-    return replace(table, rows=[first, *table.rows], note=_STYLE_NOTE)
+    return replace(table, rows=[first, *table.rows])
 
 
 def _paired(results: Results) -> Table:
-    others = _sampled(results, listed(TABLE_1, ABLATIONS, CONTEXT_MODELS, FLOORS))
+    others = _sampled(
+        results, [*listed(TABLE_1, ABLATIONS, CONTEXT_MODELS, FLOORS), *results.outside]
+    )
     rows = {
         label: [
             *(_minus(results, plan.OURS, label, metric) for metric in _PAIRED),
@@ -249,8 +259,8 @@ def _friends(results: Results) -> Table:
         for run in results.runs(listed())
     }
     title = f"Gain from real friends, in {_GAIN}"
-    table = by_system(results, "friends", title, ["System", *_CONTROLS.values()], rows)
-    return replace(table, note=_CONTROLS_NOTE)
+    columns = ["System", *_CONTROLS.values()]
+    return by_system(results, "friends", title, columns, rows, note=_CONTROLS_NOTE)
 
 
 def _shots(results: Results) -> Table:
@@ -302,7 +312,8 @@ def gamma(results: Results) -> Table:
         rows[label] = [str(table["speakers"][0]), *scores]
     margins = [f"γ-{c:g}{how}" for how in ("", " hidden") for c in PAPER_MARGINS]
     title = "Table 4: quality of task embeddings, and again with the compared friend hidden"
-    return by_system(results, "gamma", title, ["System", "Speakers", *margins], rows)
+    made = by_system(results, "gamma", title, ["System", "Speakers", *margins], rows)
+    return replace(made, note=made.note and "Of several training seeds, these are the first's.")
 
 
 def _gamma_curves(results: Results) -> Table:

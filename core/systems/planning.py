@@ -33,6 +33,7 @@ class Request:
     tag: str | None = None
     resume: bool = False  # go on with a run that has these changes, keeping its other settings
     reuse: bool = False  # go on with an unfinished run only if all its settings are these
+    aside: bool = False  # one of a series of runs, which leaves each system's default as it is
 
 
 def plan(corpus: Corpus, request: Request, locks: ExitStack) -> list[Stage]:

@@ -11,6 +11,7 @@ from core.settings import Settings
 # The groups in which the tables and pages show systems. Starts are shown in none.
 TABLE_1, ABLATIONS, CONTEXT_MODELS = "Table 1", "Ablations", "Context models"
 PAST_THE_PAPER, FLOORS, STARTS = "Past the paper", "Floors", "Starts"
+OUTSIDE = "Your systems"  # those that are not in the table of recipes
 OWN_START = "own"  # the same model, trained on plain batches first
 
 _PLAIN_BATCHES = {
@@ -39,6 +40,8 @@ EFFORTS = {
     "small": Effort((0.01, 0.02, 0.04, 0.08, 0.16, 0.32), 5, None, 3, None, slow=False),
     # Every pass costs fifty of a small model's, and LoRA's few weights take longer steps.
     "pretrained": Effort((0.2, 0.4, 0.8), 1, 16, 1, 1, slow=True),
+    # Someone else's system may be paid for by the reply.
+    "outside": Effort((), 0, None, 1, None, slow=True),
 }
 
 
@@ -50,14 +53,14 @@ class Recipe:
     colour: str = "#98a2b3"  # mid-toned, to suit both themes
 
     # The model
-    backbone: Literal["small", "pretrained"] = "small"
+    backbone: Literal["small", "pretrained", "outside"] = "small"
     network: str = "transformer"
     wide: bool = False  # given as many more parameters as the TA has
     conditioning: Literal["none", "prefix", "every step", "latent", "retrieved replies"] = "none"
     prior: Literal["friends' mean", "plain mean", "aggregator"] | None = None
     vectors: Literal["node2vec", "words"] | None = None  # how they start, if not near zero
     self_embedding: bool = True  # False keeps a speaker's own vector at zero
-    writer: str | None = None  # a floor has this in place of a model
+    writer: str | None = None  # a system that only writes text has this in place of a model
 
     # What it does with a newcomer
     adaptation: Literal["fine-tune", "vector", "read"] | None = None

@@ -14,6 +14,7 @@ from core.systems.recipe import (
     ABLATIONS,
     CONTEXT_MODELS,
     FLOORS,
+    OUTSIDE,
     OWN_START,
     PAST_THE_PAPER,
     STARTS,
@@ -289,9 +290,16 @@ def recipe(system: str) -> Recipe:
     return RECIPES[system]
 
 
+def outside_recipe(name: str) -> Recipe:
+    """All that is known of a system that is not in the table: it writes text."""
+    floor = _floor(name, "A system from outside Friendshot.", "#5f3dc4", "outside")
+    return replace(floor, group=OUTSIDE, backbone="outside", controls=_MESSAGES)
+
+
 def recipe_of(label: str) -> Recipe:
-    """That of the system in a condition's label."""
-    return recipe(Condition.parse(label).system)
+    """That of the system in a condition's label, which may be an outside one."""
+    system = Condition.parse(label).system
+    return RECIPES.get(system) or outside_recipe(system)
 
 
 def title(label: str) -> str:

@@ -34,17 +34,17 @@ def train(corpus: Corpus, request: Request, cluster: Cluster) -> Trained:
     """Train the system, after any start that it lacks."""
     with ExitStack() as locks:
         stages = cluster.from_leader(lambda: plan(corpus, request, locks))
-        return [_train_stage(corpus, stage, cluster) for stage in stages][-1]
+        return [_train_stage(corpus, stage, cluster, request.aside) for stage in stages][-1]
 
 
-def _train_stage(corpus: Corpus, stage: Stage, cluster: Cluster) -> Trained:
+def _train_stage(corpus: Corpus, stage: Stage, cluster: Cluster, aside: bool) -> Trained:
     how = recipe(stage.run.system)
     state = cluster.from_leader(lambda: _first_state(corpus, stage))
     system = _system(corpus, stage, state, cluster)
     config, keep = system.config, partial(_keep, stage.run, system)
     if not how.objective:
         cluster.from_leader(lambda: stage.run.finished or keep(state.progress))
-        return cluster.from_leader(lambda: _finish(stage, system))
+        return cluster.from_leader(lambda: _finish(stage, system, aside))
 
     if config.training.batch < cluster.size:
         batch = how.setting_for("speakers")
@@ -60,7 +60,7 @@ def _train_stage(corpus: Corpus, stage: Stage, cluster: Cluster) -> Trained:
             f"checkpoint is intact. Train again with a lower rate, as in "
             f"--set {how.setting_for('lr')}=1e-4."
         ) from None
-    return cluster.from_leader(lambda: _finish(stage, system))
+    return cluster.from_leader(lambda: _finish(stage, system, aside))
 
 
 def _first_state(corpus: Corpus, stage: Stage) -> State:
@@ -97,7 +97,7 @@ def _keep(run: Run, system: ModelSystem, progress: Progress) -> Card:
     return checkpoint.write(run, Checkpoint(card, system.model.backbone.tokenizer.spec, weights))
 
 
-def _finish(stage: Stage, system: ModelSystem) -> Trained:
+def _finish(stage: Stage, system: ModelSystem, aside: bool) -> Trained:
     """Go back to the best weights, tune their adaptation, and mark the run as finished."""
     run, best = stage.run, loading.read(system.corpus, stage.run)
     system.model.load_state_dict(best.weights, strict=system.recipe.has_weights)
@@ -110,17 +110,19 @@ def _finish(stage: Stage, system: ModelSystem) -> Trained:
             card = replace(card, validation_loss=validation.loss(system))
         card = replace(card, finished=True)
         run.write_card(card)
-    is_default, verdict = _challenge_default(run, replace(system, card=card))
+    is_default, verdict = _challenge_default(run, replace(system, card=card), aside)
     _drop_finished_states(run)
     return Trained(run, card, is_default, verdict)
 
 
-def _challenge_default(run: Run, system: ModelSystem) -> tuple[bool, str]:
+def _challenge_default(run: Run, system: ModelSystem, aside: bool) -> tuple[bool, str]:
     """Make the run its system's default, unless it does worse than the default does."""
     corpus, ours = system.corpus, loading.label_of(run)
     try:
         holder = runs.default_run(corpus.name, run.system, corpus.fingerprint)
         if holder and holder != run and holder.finished:
+            if aside:
+                return False, f"Trained {ours}. {loading.label_of(holder)} stays the default."
             rival = loading.open_run(corpus, holder, system.model.device.type).for_batches()
             new, old = validation.bits_per_byte(system), validation.bits_per_byte(rival)
             figures = f"{new:.4f} bits per byte on validation newcomers, against {old:.4f}"

@@ -15,6 +15,8 @@ FORMATS = {
     "card": 3,
     "run": 3,
     "result": 3,
+    "seeds": 1,
+    "sweeps": 1,
     "corpus": 1,
     "members": 1,
     "identities": 1,

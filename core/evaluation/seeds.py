@@ -1,0 +1,75 @@
+"""Scores over several training seeds, as `reproduce --seeds` asks for them."""
+
+import math
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
+
+from core import settings
+from core.evaluation.bootstrap import Estimate, Mean
+from core.evaluation.formats import Cell, Score, Table
+from core.evaluation.metrics import METRICS
+from core.evaluation.result import Result
+from core.evaluation.results import Results
+from core.systems.condition import Condition
+
+
+def pooled(results: Results) -> Results:
+    """The same results, with one label in place of each system's runs that differ in their seed.
+
+    That label is the system's bare id, unless its default run had other settings.
+    """
+    found = Results(**{name: copy(value) for name, value in vars(results).items()})
+    by_signature = {origin.signature: run for run, origin in results.origins.items()}
+    for system, signatures in results.seeds.items():
+        runs = {seed: by_signature.get(signature, "") for seed, signature in signatures.items()}
+        if len({*runs.values()}) > 1 and all(run in results.replies for run in runs.values()):
+            _pool(results, system, runs, found)
+    return found
+
+
+def table(results: Results) -> Table:
+    """The mean and the standard deviation of every pooled label that has no control."""
+    labels = [s for s in results.labels() if s in results.origins and results.replies[s].seeds]
+    rows: list[list[Cell]] = []
+    for label in labels:
+        result = results.replies[label]
+        means: list[Cell] = [results.name(label), f"mean of {len(result.seeds)}"]
+        spreads: list[Cell] = [results.name(label), "sd"]
+        for name, metric in METRICS.items():
+            found = result.estimate(name) if name in result.metrics else None
+            means.append(_plain(found.value, metric.digits) if isinstance(found, Mean) else "")
+            spreads.append(_plain(found.sd, metric.digits) if isinstance(found, Mean) else "")
+        rows += [means, spreads]
+    columns = ["System", "Over seeds", *(metric.title for metric in METRICS.values())]
+    return Table("seeds", "Mean and standard deviation over training seeds", columns, rows)
+
+
+def _pool(results: Results, system: str, runs: Mapping[int, str], into: Results) -> None:
+    first = next(iter(runs.values()))
+    origin, default = results.origins[first], results.origins.get(system)
+    differs = default and settings.differences([default.settings, origin.settings])
+    pool = Condition(system, "seeds" + "+".join(map(str, runs)) if differs else None)
+
+    gone = {str(pool), *runs.values()}
+    for labelled in (into.origins, into.replies, into.gamma, into.projection):
+        for label in [s for s in labelled if str(Condition.parse(s).plain) in gone]:
+            del labelled[label]
+    into.aliases = {alias: run for alias, run in into.aliases.items() if run not in gone}
+    into.origins[str(pool)] = origin
+    into.own.add(str(pool))
+    for label in {*results.replies, *results.gamma}:
+        condition = Condition.parse(label)
+        if str(condition.plain) != first:
+            continue
+        as_pooled = str(replace(condition, run=pool.run))
+        if label in results.gamma:
+            into.gamma[as_pooled] = results.gamma[label]
+        each = {s: str(replace(condition, run=Condition.parse(run).run)) for s, run in runs.items()}
+        if all(its in results.replies for its in each.values()):
+            by_seed = {seed: results.replies[its] for seed, its in each.items()}
+            into.replies[as_pooled] = Result.over_seeds(by_seed)
+
+
+def _plain(value: float, digits: int) -> Score:
+    return Score(Estimate(value, math.nan, math.nan), digits + 1)

@@ -1,0 +1,202 @@
+"""Systems from outside Friendshot, which have no entry in the table of recipes.
+
+One is known by its stored replies, or is live: a Python object that the command line names.
+"""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import Any
+
+from core import workspace
+from core.data.corpus import MAX_CHARACTERS, Corpus, Newcomer, Pair
+from core.errors import UserError
+from core.systems.chat import Chat
+from core.systems.floors import friends_pairs
+from core.systems.persona import Persona, SamplingOptions
+from core.systems.recipe import Recipe
+from core.systems.recipes import RECIPES, listed, outside_recipe
+from core.systems.system import System
+from core.workspace.runs import Card
+
+CHAT = "chat"
+_REAL = "real"  # what studies call the speaker's own reply
+Writer = Callable[..., str]  # from a newcomer, a message, and any keywords that it declares
+
+
+@dataclass(frozen=True, eq=False)
+class Outside(System):
+    """As it stands, it names replies that were written elsewhere, and can write none."""
+
+    name: str  # as it was typed; its id is this in lower case
+
+    @property
+    def recipe(self) -> Recipe:
+        return outside_recipe(self.name)
+
+
+@dataclass(frozen=True, eq=False)
+class Live(Outside):
+    writer: Writer
+    # The app's visitors share a system, and a user's code need not be safe for threads.
+    lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
+
+    def steps(
+        self, newcomers: Sequence[Newcomer], steps: int, alpha: float
+    ) -> Iterator[list[Persona]]:
+        yield [_Asking(self, newcomer) for newcomer in newcomers]
+
+    @cached_property
+    def keywords(self) -> set[str]:
+        """Those that the writer declares after the newcomer and the message."""
+        return set(list(inspect.signature(self.writer).parameters)[2:])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Asking(Persona):
+    system: Live
+    newcomer: Newcomer
+
+    def generate(
+        self, pairs: Sequence[Pair], seeds: Sequence[int], options: SamplingOptions, streamed: bool
+    ) -> Iterator[list[str]]:
+        system, replies = self.system, []
+        offered: dict[str, Any] = {"temperature": options.temperature, "top_k": options.top_k}
+        if "friends_pairs" in system.keywords:
+            offered["friends_pairs"] = friends_pairs(system, self.newcomer)
+        for pair, seed in zip(pairs, seeds, strict=True):
+            offered |= {"context": pair.context, "seed": seed}
+            wanted = {name: value for name, value in offered.items() if name in system.keywords}
+            with system.lock, _users_code(system.name):
+                reply = system.writer(self.newcomer, pair.query, **wanted)
+            replies.append(checked_reply(reply, f"A reply of {system.name}"))
+        yield replies
+
+
+@dataclass(frozen=True)
+class Named:
+    """A live system as the command line names it. Nothing else may, as opening it runs its code."""
+
+    system: str  # `package.module:name`, or `chat`
+    name: str | None = None
+    endpoint: str | None = None
+    model: str | None = None
+
+    @property
+    def title(self) -> str:
+        return self.name or self.system.rpartition(":")[2]
+
+    @property
+    def id(self) -> str:
+        return system_id(self.title)
+
+    def check(self) -> None:
+        """Raises what can be told without running its code."""
+        system_id(self.title)
+        if self._is_chat:
+            Chat(self.endpoint, self.model)
+        else:
+            self._module()
+
+    def open(self, corpus: Corpus, resumable: bool = False) -> Live:
+        """If it is `resumable`, a server's answers are kept until `forget` is called."""
+        writer: Writer
+        if self._is_chat:
+            folder = self._answers(corpus) if resumable else None
+            writer = chat = Chat(self.endpoint, self.model, folder)
+            version = chat.version.encode()
+        else:
+            module = self._module()
+            writer = _attribute(module, self.system.partition(":")[2])
+            source = Path(str(module.origin)).read_bytes() if module.has_location else b""
+            version = self.system.encode() + source
+        return Live(card(corpus, self.title, version), corpus, None, self.title, writer)
+
+    def forget(self, corpus: Corpus) -> None:
+        for answer in self._answers(corpus).glob("*"):
+            answer.unlink()
+
+    @property
+    def _is_chat(self) -> bool:
+        return self.system.lower() == CHAT
+
+    def _answers(self, corpus: Corpus) -> Path:
+        return workspace.results_folder(corpus.name) / "answers" / self.id
+
+    def _module(self) -> ModuleSpec:
+        name = self.system.partition(":")[0]
+        if str(Path.cwd()) not in sys.path:  # as `python -m` has it, and a script does not
+            sys.path.append(str(Path.cwd()))
+        with _users_code(self.system):
+            found = importlib.util.find_spec(name.partition(".")[0])
+            found = found and importlib.util.find_spec(name)
+        if not found:
+            raise UserError(
+                f"There is no system {name[:80]!r}, and no such Python module in this folder or "
+                f"installed. Choose from: {', '.join([*listed(), CHAT])}."
+            )
+        return found
+
+
+def is_live(system: str) -> bool:
+    """Whether `--system` names code. With one of our ids before the colon, it names a run."""
+    module, _, name = system.partition(":")
+    is_path = all(part.isidentifier() for part in (*module.split("."), name))
+    return system.lower() == CHAT or (is_path and module.lower() not in (*RECIPES, CHAT))
+
+
+def system_id(name: str) -> str:
+    found = workspace.plain_name(name, "system")
+    if found in (*RECIPES, _REAL):
+        raise UserError(f"Friendshot has a system called {found}. Give yours another --name.")
+    return found
+
+
+def card(corpus: Corpus, name: str, version: bytes) -> Card:
+    """`version` stands in for the weights: it differs when the system does."""
+    digest = hashlib.sha256(version).hexdigest()[:16]
+    return Card(system_id(name), corpus.name, corpus.fingerprint, {}, finished=True, digest=digest)
+
+
+def checked_reply(reply: object, what: str) -> str:
+    """`what` names it in errors."""
+    if not isinstance(reply, str):
+        raise UserError(f"{what} is {repr(reply)[:80]}, and has to be text.")
+    if len(reply) > MAX_CHARACTERS:
+        raise UserError(f"{what} is over {MAX_CHARACTERS:,} characters long.")
+    return reply.encode(errors="replace").decode()  # half of an emoji can't be stored
+
+
+def _attribute(module: ModuleSpec, name: str) -> Writer:
+    with _users_code(module.name):
+        writer: Writer | None = getattr(importlib.import_module(module.name), name, None)
+    if not callable(writer):
+        raise UserError(
+            f"{module.origin} has no function or callable object {name[:80]!r}. "
+            f"Write one as `def {name[:80]}(newcomer, message):`."
+        )
+    return writer
+
+
+@contextmanager
+def _users_code(name: str) -> Iterator[None]:
+    """Says where it failed, and keeps what it prints out of a command's JSON."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except UserError:
+        raise
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = "" if frame.filename == __file__ else f" ({frame.filename}, line {frame.lineno})"
+        raise UserError(f"{name} failed with {type(error).__name__}: {error}{place}.") from error
