@@ -1,16 +1,44 @@
-"""Decides whether a visitor is the owner. On loopback, with no proxy in between, everyone is."""
+"""Decides whether a visitor is the owner. On loopback, with no proxy in between, everyone is.
+
+A read-only app has no owner, and lets anyone read.
+"""
 
 import os
+import sys
 from functools import cache
 
 import streamlit as st
 
 from app.widgets import text
 from core.addresses import is_local_visit
+from core.cli.app import Launch
+from core.errors import UserError
+from core.study import store
 from core.workspace import passphrase
 
 _COOKIE = "friendshot_owner"
 _DOOR = passphrase.Door()
+
+
+def launch() -> Launch:
+    return Launch.of(sys.argv[1:])
+
+
+def read_only() -> bool:
+    return bool(launch().public)
+
+
+def limit(usual: int, public: int) -> int:
+    """A read-only app allows less, so that one visitor can't keep the others waiting."""
+    return public if read_only() else usual
+
+
+def would_unblind() -> bool:
+    """A study may begin after a read-only app has started."""
+    try:
+        return not launch().unblind and bool(store.unfinished(launch().public))
+    except UserError:  # a study that can't be read may be one of them
+        return True
 
 
 def is_owner() -> bool:

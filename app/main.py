@@ -19,9 +19,12 @@ from app.widgets import text
 st.set_page_config("Friendshot", ROOT / "assets" / "icon.svg", layout="wide")
 st.logo(ROOT / "assets" / "icon.svg")
 text.load_styles()
-if "rater" in st.query_params:
+if access.read_only() and access.would_unblind():
+    st.navigation(navigation.menu(), position="hidden")
+    text.notice("These pages are closed while people rate the systems' replies. Come back later.")
+elif "rater" in st.query_params and not access.read_only():
     st.navigation([st.Page(rating.page, title="Rate replies")], position="hidden").run()
-elif not access.is_owner():
+elif not (access.read_only() or access.is_owner()):
     st.navigation(navigation.menu(), position="hidden")  # not run: it only keeps the address
     access.ask()
 else:

@@ -7,7 +7,7 @@ from typing import Any
 
 from streamlit.runtime.scriptrunner import add_script_run_ctx
 
-from app import resources
+from app import access, resources
 from app.resources import results, stamp
 from core.analysis import speakers
 from core.analysis.cases import Sampling
@@ -20,17 +20,28 @@ from core.kernels.device import device_for_threads
 from core.systems import loading
 from core.systems.floors import Floor
 from core.systems.model_system import ModelSystem
+from core.systems.outside import Live, Named
 from core.systems.persona import Persona
 from core.systems.system import System
 
 
 def cached(entries: int) -> Any:
     """`resources.cached`, for a function that takes a system."""
-    kinds = dict.fromkeys([ModelSystem, Floor], lambda system: repr((system.card, system.run)))
+    kinds = dict.fromkeys(
+        [ModelSystem, Floor, Live], lambda system: repr((system.card, system.run))
+    )
     return resources.cached(entries, kinds)
 
 
+def live() -> dict[str, Named]:
+    """The systems that the command line added, by id."""
+    return {named.id: named for named in (Named(**fields) for fields in access.launch().live)}
+
+
 def system(corpus: Corpus, label: str) -> System:
+    if label in live():
+        opened: System = _live_system(corpus, live()[label])
+        return opened
     run = loading.locate(corpus, label)
     files = [*run.folder.glob("*.json"), *run.folder.glob("weights-*")] if run else []
     found: System = _system(corpus, label, stamp(files))
@@ -96,6 +107,11 @@ def _speaker_map(corpus: Corpus, results: Results, name: str, files: str) -> spe
 @cached(24)
 def _system(corpus: Corpus, name: str, files: str) -> System:
     return loading.load_system(corpus, name, device=device_for_threads())
+
+
+@cached(24)
+def _live_system(corpus: Corpus, named: Named) -> System:
+    return named.open(corpus)
 
 
 @cached(2000)

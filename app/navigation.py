@@ -3,7 +3,7 @@
 import streamlit as st
 from streamlit.navigation.page import Page
 
-from app import link
+from app import access, link
 
 _TITLES = {
     "explore": "Explore",
@@ -16,6 +16,7 @@ _TITLES = {
     "studies": "Studies",
     "data": "Data",
 }
+_OWNERS = ("studies", "data")  # Streamlit runs no page that is not in the menu, whatever the URL
 
 
 def page(name: str) -> Page:
@@ -23,10 +24,16 @@ def page(name: str) -> Page:
 
 
 def menu() -> list[Page]:
-    return list(map(page, _TITLES))
+    return [page(name) for name in _TITLES if _is_open(name)]
 
 
 def go(name: str, label: str, **view: object) -> None:
-    """A link to a view of another page."""
+    """A link to a view of another page, if this visitor has that page."""
+    if not _is_open(name):
+        return
     query = link.shared() | {key: str(value) for key, value in view.items()}
     st.page_link(page(name), label=label, icon=":material/arrow_forward:", query_params=query)
+
+
+def _is_open(name: str) -> bool:
+    return not (access.read_only() and name in _OWNERS)

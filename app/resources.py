@@ -16,7 +16,7 @@ from core.analysis.marks import Overlaps
 from core.data import homophily
 from core.data.corpus import Corpus, Newcomer, Pair
 from core.evaluation import results as stored
-from core.evaluation import tables
+from core.evaluation import seeds, tables
 from core.evaluation.formats import Table
 from core.evaluation.results import Results
 from core.importing import sources
@@ -25,8 +25,8 @@ _BY_CONTENT: dict[Any, Any] = {
     Corpus: lambda corpus: (str(corpus.folder), corpus.fingerprint, repr(corpus.members)),
     Results: lambda results: (
         results.corpus,
-        repr((results.origins, results.aliases, sorted(results.own))),
-        *results.replies,
+        repr((results.origins, results.aliases, sorted(results.own), results.sweeps)),
+        repr([(label, result.seeds) for label, result in results.replies.items()]),
         *results.gamma,
         *results.projection,
     ),
@@ -50,6 +50,11 @@ def corpus(name: str) -> Corpus:
 def results(name: str) -> Results:
     found: Results = _results(name, stamp(stored.source_files(name)))
     return found
+
+
+@cached(3)
+def pooled(results: Results) -> Results:
+    return seeds.pooled(results)
 
 
 @cached(4)

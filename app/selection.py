@@ -2,9 +2,10 @@
 
 import streamlit as st
 
-from app import link, resources
+from app import access, link, resources
 from app.widgets import text
 from core.data.corpus import Corpus
+from core.errors import UserError
 from core.importing import plays, sources
 
 _PLAYS = "plays"
@@ -26,7 +27,8 @@ def header(title: str, sentence: str) -> tuple[Corpus, str]:
             handles,
             first,
             lambda h: h if corpus.role(h) == "training" else f"{h} · newcomer",
-            corpus.handle,
+            # Only the owner may find a speaker by their real id, which would undo a pseudonym.
+            str if access.read_only() else corpus.handle,
             always=True,
         )
     return corpus, corpus.speakers[corpus.number(handle)]
@@ -45,6 +47,8 @@ def corpus_header(title: str, sentence: str) -> str:
 
 def opened(name: str) -> Corpus:
     """If it has yet to be downloaded, the page ends with that offer."""
+    if access.read_only() and name not in sources.stored_corpora():
+        raise UserError(f"{name} is no longer here.")
     if name == _PLAYS and name not in sources.stored_corpora():
         _offer_plays()
     return resources.corpus(name)
@@ -57,7 +61,7 @@ def pick(handle: str) -> None:
 def _switcher() -> str:
     stored = sources.stored_corpora()
     plays_label = f"{_PLAYS} · friends matter most"
-    names = sorted({*sources.BUILT_IN, *stored})
+    names = access.launch().public or sorted({*sources.BUILT_IN, *stored})
 
     def describe(name: str) -> str:
         return plays_label if name == _PLAYS else name

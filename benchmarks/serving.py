@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,17 +18,17 @@ ROOT = Path(__file__).resolve().parent.parent
 class Server:
     """It runs in the workspace, and gets no help in finding the checkout."""
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, arguments: Sequence[str] = ()) -> None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.address, self.log = f"http://127.0.0.1:{self.port}", home / f"app-{self.port}.log"
         # An empty cache, so that it does not matter whether the pretrained model is downloaded.
         self._settings = {"FRIENDSHOT_HOME": str(home), "HF_HUB_CACHE": str(home / "hub")}
-        self._home = home
+        self._home, self._arguments = home, arguments
         self.start()
 
     def start(self) -> None:
-        flags = [f"--server.port={self.port}", "--server.headless=true"]
+        flags = [f"--server.port={self.port}", "--server.headless=true", *self._arguments]
         command = [sys.executable, "-m", "streamlit", "run", str(ROOT / "app/main.py"), *flags]
         settings = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | self._settings
         with self.log.open("a") as log:

@@ -2,6 +2,7 @@ import gc
 import json
 import os
 import shutil
+import sys
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the workers, and the processes they start, share the cores
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
@@ -89,3 +90,25 @@ def ask(capsys):
         return json.loads(capsys.readouterr().out)
 
     return ask
+
+
+@pytest.fixture
+def refusal(capsys):
+    """Runs a command that has to fail, and gives what it said."""
+
+    def refusal(*arguments):
+        assert main(arguments) == 1
+        return capsys.readouterr().err
+
+    return refusal
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The current folder. What is imported from it is forgotten afterwards."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield tmp_path
+    for file in tmp_path.glob("*.py"):
+        sys.modules.pop(file.stem, None)

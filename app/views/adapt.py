@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import streamlit as st
 
-from app import link, models, selection
+from app import access, link, models, selection
 from app.widgets import charts, controls, text
 from core.data.corpus import Corpus, Newcomer, Pair
 from core.data.graph import FAN_OUT
@@ -17,7 +17,7 @@ from core.systems.recipes import RECIPES, listed
 from core.systems.system import System
 from core.wording import counted
 
-_MAX_SHOTS = 60
+_MAX_SHOTS = access.limit(60, 20)
 _QUIET = {"displayModeBar": False}
 
 
@@ -34,8 +34,10 @@ def _controls(system: System, speaker: str, earlier: int) -> _Settings:
     tuned = f"Validation newcomers did best with {best}."
     steps, alpha = 0, 0.0
     if not fixed:
-        link.number("steps", 2 if system.recipe.effort.slow else 8, 0, 20, card.system)
-        steps = st.slider("Steps", 0, 20, key="steps", help=tuned)
+        usual_steps = 2 if system.recipe.effort.slow else 8
+        most_steps = access.limit(20, usual_steps)
+        link.number("steps", usual_steps, 0, most_steps, card.system)
+        steps = st.slider("Steps", 0, most_steps, key="steps", help=tuned)
         alphas = sorted({*system.recipe.effort.alphas, card.alpha, 1.0})
         link.keep("alpha", card.alpha, lambda a: alphas[alphas.index(float(a))], scope=card.system)
         alpha = st.select_slider("Step size α", alphas, key="alpha", help=tuned)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import streamlit as st
 
-from app import link, navigation, resources, selection
+from app import access, link, navigation, resources, selection
 from app.widgets import confirm, keeping, measuring, text
 from core.analysis import figure, pins
 from core.analysis.cases import Catalogue
@@ -30,7 +30,7 @@ def _ranked(catalogue: Catalogue, rows: Ints, first: str, second: str) -> Ints:
 def _find(catalogue: Catalogue) -> None:
     results, corpus = catalogue.results, catalogue.corpus
     columns = st.columns([3, 3, 2, 3])
-    if not (pair := measuring.two_labels(results, columns[:2], results.labels("bpb"))):
+    if not (pair := measuring.two_labels(results, columns[:2], catalogue.labels())):
         return
     first, second = pair
     with columns[2]:
@@ -47,8 +47,9 @@ def _find(catalogue: Catalogue) -> None:
         return
     view = corpus.name, first, second, rows.tobytes()
     row = link.number("case", int(rows[0]), 0, len(catalogue.places) - 1, view)
+    unit = "bits" if catalogue.in_bits(first, second) else "CIDEr"
     listing = {
-        "A's lead, bits": catalogue.leads(first, second)[rows].round(1),
+        f"A's lead, {unit}": catalogue.leads(first, second)[rows].round(1),
         "Speaker": [corpus.handle(catalogue.places[n][0]) for n in rows],
         "Query": [catalogue.pairs[n].query[:300] for n in rows],
         "Real reply": [catalogue.pairs[n].response[:300] for n in rows],
@@ -76,7 +77,9 @@ def _show(catalogue: Catalogue, row: int, first: str, second: str) -> None:
     results, lead = catalogue.results, catalogue.leads(first, second)[row]
     ahead, behind = map(results.name, (first, second) if lead >= 0 else (second, first))
     verdict = f"{ahead} finds the real reply {abs(lead):.1f} bits likelier than {behind} does."
-    if round(lead, 1) == 0:
+    if not catalogue.in_bits(first, second):
+        verdict = f"{ahead} is {abs(lead):.1f} nearer to the real reply than {behind}, by CIDEr."
+    elif round(lead, 1) == 0:
         verdict = f"{ahead} and {behind} find the real reply about equally likely."
     left, right = st.columns([2, 1], vertical_alignment="bottom")
     with left:
@@ -98,6 +101,9 @@ def _show(catalogue: Catalogue, row: int, first: str, second: str) -> None:
 
 
 def _pinned(corpus: str) -> None:
+    if access.read_only():
+        _pinned_by_visitor(corpus)
+        return
     paths = pins.pinned(corpus)
     text.heading(
         f"Pinned ({len(paths)})", "" if paths else "Pin a case, here or on Compare, to keep it."
@@ -118,14 +124,31 @@ def _pinned(corpus: str) -> None:
                     st.button("Unpin", key=key, on_click=unpin)
 
 
+def _pinned_by_visitor(corpus: str) -> None:
+    kept = keeping.visitors_pins()
+    keys = [key for key in reversed(kept) if kept[key].corpus == corpus]
+    text.heading(f"Pinned ({len(keys)})", "Your pins last until you reload or leave. Export them.")
+
+    def unpin(key: str) -> None:
+        kept.pop(key, None)
+
+    for key in keys:
+        with st.container(border=True, key=f"pin-{key}"):
+            st.html(figure.table(kept[key]))
+            with st.container(horizontal=True):
+                keeping.exports(kept[key], key)
+                st.button("Unpin", key=f"unpin {key}", on_click=unpin, args=(key,))
+
+
 def page() -> None:
     name = selection.corpus_header(
         "Cases",
         "Find the held-out replies on which two systems differ most, and keep the telling ones.",
     )
     corpus, results = selection.opened(name), resources.results(name)
-    if results.labels("bpb"):
-        _find(resources.catalogue(corpus, results))
+    if (catalogue := resources.catalogue(corpus, results)).labels():
+        with text.explained():
+            _find(catalogue)
     else:
         measuring.nothing_yet(name)
     _pinned(name)

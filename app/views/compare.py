@@ -17,13 +17,18 @@ from core.evaluation.metrics import bits_per_byte
 from core.evaluation.results import Results
 from core.evaluation.trace import later_replies
 from core.systems.loading import trained_systems, with_other_runs
-from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, PAST_THE_PAPER, TABLE_1
-from core.systems.recipes import listed, recipe_of, title
+from core.systems.outside import Live
+from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, OUTSIDE, PAST_THE_PAPER, TABLE_1
+from core.systems.recipes import listed, recipe_of
 from core.systems.system import System
 
 _EARLIER = 8000  # characters that can be typed as earlier turns
 _WEIGHTS_GONE = "Its scores are stored, but its weights are not. To write new replies, train it:"
-_ORDER = (TABLE_1, PAST_THE_PAPER, FLOORS, CONTEXT_MODELS, ABLATIONS)
+_NOT_LIVE = (
+    "Only its replies to the test newcomers' held-out messages are stored. For others, start "
+    "`friendshot app --system package.module:name`"
+)
+_ORDER = (TABLE_1, PAST_THE_PAPER, FLOORS, CONTEXT_MODELS, ABLATIONS, OUTSIDE)
 
 
 @dataclass
@@ -37,6 +42,9 @@ class _Comparison:
     missing: set[str] = field(default_factory=set)  # pretrained models
 
     def fill(self, slot: DeltaGenerator, name: str) -> None:
+        if name in self.results.outside and name not in models.live():
+            self._stored(slot, name, UserError(_NOT_LIVE))
+            return
         try:
             self._live(slot, name, models.system(self.corpus, name))
         except UserError as error:
@@ -53,7 +61,10 @@ class _Comparison:
         bits, own = _details(system, self.speaker, pair, reply)
         marks = tuple(resources.overlaps(corpus, newcomer)(reply, pair.query))
         run = system.run.names[0] if system.run else None
-        answer = Answer(name, title(name), system.card.digest, self.sampling, marks, bits, run)
+        title, source = self.results.name(name), system.source if isinstance(system, Live) else None
+        answer = Answer(
+            name, title, system.card.digest, self.sampling, marks, bits, run, source=source
+        )
         self.answers.append(answer)
         facts = _likelihood(answer) + ("" if system.bundled else f" {controls.origin(system)}")
         slot.html(cards.card(name, self.results, cards.body(marks, own), facts))
@@ -113,7 +124,7 @@ def _pair(corpus: Corpus, speaker: str) -> Pair:
     real = next((pair for pair in later if pair.query == query), Pair(query, ""))
     usual = "\n".join(" ".join(turn.splitlines()) for turn in real.context)
     typed = link.text("earlier", usual)
-    with st.expander("Earlier turns, which only the context models read"):
+    with st.expander("Earlier turns, which the context models and live systems read"):
         st.text_area(f"One to a line, oldest first; the last {CONTEXT_TURNS} count", key="earlier")
     if typed == usual:
         return real
@@ -142,11 +153,14 @@ def page() -> None:
     st.html(f'<div class="fs-real">{text.exchange(pair.query, f"<b>Real reply</b> {real}")}</div>')
 
     slots, below = {}, {}
-    known = {*trained_systems(corpus), *results.replies, *listed(FLOORS)}
-    for group in sorted(_ORDER, key=lambda g: known.isdisjoint(listed(g))):  # empty ones last
+    outside = sorted({*results.outside, *models.live()})
+    groups = {g: ids for g in _ORDER if (ids := outside if g == OUTSIDE else listed(g))}
+    known = {*trained_systems(corpus), *results.replies, *listed(FLOORS), *outside}
+    # The user's own come first, and groups that have nothing trained come last.
+    for group in sorted(groups, key=lambda g: (g != OUTSIDE, known.isdisjoint(groups[g]))):
         text.heading(group)
         with st.container(key=f"cards-{_ORDER.index(group)}"):
-            for name in with_other_runs(corpus, listed(group)):
+            for name in with_other_runs(corpus, groups[group]):
                 slots[name] = st.empty()
                 slots[name].html(cards.card(name, results, "", "", "busy"))
         below[group] = st.container()

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import streamlit as st
 
-from app import link, navigation, resources, selection
+from app import access, link, navigation, resources, selection
 from app.widgets import measuring, plots, tables, text
 from core.analysis import standings
-from core.evaluation import paper, plan
+from core.evaluation import paper, plan, seeds, sweeps
 from core.evaluation.formats import Score, Table
 from core.evaluation.metrics import METRICS
 from core.evaluation.results import Results
@@ -20,9 +20,9 @@ _GAIN = "% fewer bits per byte"
 _PAPERS = {"Table 1": paper.OVERALL, "Table 2": paper.ABLATIONS}
 
 
-def _groups() -> dict[str, list[str]]:
+def _groups(results: Results) -> dict[str, list[str]]:
     return {
-        "Table 1": listed(TABLE_1, FLOORS),
+        "Table 1": [*listed(TABLE_1, FLOORS), *results.outside],
         "Table 2": [plan.OURS, *listed(ABLATIONS)],
         "Past the paper": [plan.OURS, *listed(PAST_THE_PAPER)],
         "Context models": listed(CONTEXT_MODELS),
@@ -32,13 +32,14 @@ def _groups() -> dict[str, list[str]]:
 @resources.cached(32)
 def _marked(results: Results, group: str, reference: str) -> Table:
     title = f"{group}, on {results.corpus}"
-    return standings.marked(results, title, _groups()[group], reference)
+    return standings.marked(results, title, _groups(results)[group], reference)
 
 
 def _scores(results: Results) -> None:
     scored = [label for label in results.labels() if label in results.origins]
     members = {
-        name: [s for s in results.runs(its) if s in scored] for name, its in _groups().items()
+        name: [s for s in results.runs(its) if s in scored]
+        for name, its in _groups(results).items()
     }
     groups = [name for name in members if members[name]]
     if not groups:
@@ -63,6 +64,34 @@ def _scores(results: Results) -> None:
     tables.show(_marked(results, group, reference), " ".join(notes), measuring.dots(results))
     if group in _PAPERS:
         tables.show(_PAPERS[group], "Compare the order of the rows with ours, and not the scores.")
+
+
+def _style(results: Results) -> None:
+    if table := resources.all_tables(results).get("style"):
+        tables.show(table, "", measuring.dots(results))
+    else:
+        text.notice(
+            f"No system has a style match on {results.corpus}. `friendshot evaluate` measures it."
+        )
+
+
+def _series(results: Results) -> None:
+    over_seeds = seeds.table(results)
+    if over_seeds.rows:
+        tables.show(over_seeds, "", measuring.dots(results))
+    elif not results.sweeps:
+        text.notice(
+            f"None yet. Try `friendshot reproduce --corpus {results.corpus} --systems pcm-ta` with "
+            "`--seeds 0 1 2`, or with `--sweep ns_weight=0,0.1,1`."
+        )
+    for sweep in results.sweeps:
+        left, right = st.columns([3, 2], gap="large")
+        with left:
+            tables.show(table := sweep.table())
+        with right:
+            gains = {str(point.value): point.gain for point in sweep.points}
+            curve = plots.estimates(gains, sweep.system, joined=True)
+            plots.show(curve, sweep.setting, sweeps.GAIN, key=table.key)
 
 
 def _pair(results: Results) -> None:
@@ -122,8 +151,9 @@ def _friends(results: Results) -> None:
                 f"No system that uses friends has been scored with strangers on {results.corpus}."
             )
     with right:
-        dial = resources.all_tables(resources.results(plan.DIAL_OF)).get("dial")
-        if dial:
+        if access.read_only() and plan.DIAL_OF not in access.launch().public:
+            return
+        if dial := resources.all_tables(resources.results(plan.DIAL_OF)).get("dial"):
             text.heading(
                 "How alike must friends be?",
                 "PCM+TA over PAML on synthetic corpora, by the share of speakers who have their "
@@ -161,15 +191,17 @@ def page() -> None:
         "Is it true in general? Scores over all test newcomers, with what is noise and what is "
         "not.",
     )
-    results = resources.results(name)
+    results = resources.pooled(resources.results(name))
     views = {
         "Scores": _scores,
         "Two systems": _pair,
         "Do friends help?": _friends,
+        "Style match": _style,
+        "Seeds and sweeps": _series,
         "Training": _training,
     }
     view = link.pills("view", "View", list(views))
-    if results.replies or view == "Training":
+    if results.replies or view in ("Seeds and sweeps", "Training"):
         views[view](results)
     else:
         measuring.nothing_yet(name)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from app import link, models, resources, selection
+from app import access, link, models, resources, selection
 from app.widgets import controls, text
 from core.analysis import figure, what_if
 from core.analysis.cases import Sampling
@@ -12,11 +12,13 @@ from core.analysis.marks import attributed
 from core.data.corpus import Newcomer, Pair
 from core.data.graph import FAN_OUT
 from core.data.typed import pairs_from_lines, pairs_to_lines
+from core.errors import UserError
 from core.systems.recipes import listed
-from core.systems.system import System
+from core.systems.system import MAX_SHOTS, System
 
-_TURNS = 30
-_SUPPORT = 20_000  # characters
+_TURNS = access.limit(30, 8)
+_SUPPORT = access.limit(20_000, 3000)  # characters
+_PAIRS = access.limit(MAX_SHOTS, 30)
 
 
 def _replace(**values: object) -> None:
@@ -85,7 +87,10 @@ def _edited(system: System, speaker: str, real: Newcomer) -> Newcomer:
     controls.require_within(typed, len(usual) + _SUPPORT, "The support set")
     if not link.fits("support"):
         text.notice("This support set is too long for a link, so a reload or Back would lose it.")
-    return Newcomer(real.support if typed == usual else pairs_from_lines(typed), friends)
+    support = real.support if typed == usual else pairs_from_lines(typed)
+    if len(support) > (most := max(_PAIRS, len(real.support))):
+        raise UserError(f"A support set can have {most} pairs at most.")
+    return Newcomer(support, friends)
 
 
 @models.cached(200)
@@ -114,7 +119,7 @@ def _effect(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> N
 
 
 def _chat(system: System, speaker: str, newcomer: Newcomer) -> None:
-    text.heading("Chat", "Only the context models read the earlier turns.")
+    text.heading("Chat", "Only the context models and live systems read the earlier turns.")
     sampling, said = controls.sampling(), link.texts("said", [], most=_TURNS)
     if not link.fits("said"):
         text.notice("This chat is too long for a link, so a reload or Back would lose it.")
@@ -159,7 +164,8 @@ def page() -> None:
     real = Newcomer(known.support, tuple(corpus.speakers[n] for n in taking_part))
     left, right = st.columns([2, 3], gap="medium")
     with left.container(border=True):
-        system = controls.system(corpus, listed(), "friend-memory")
+        live = list(models.live())
+        system = controls.system(corpus, [*live, *listed()], live[0] if live else "friend-memory")
         edited = _edited(system, speaker, real)
     with right:
         _effect(system, speaker, real, edited)

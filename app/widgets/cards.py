@@ -8,9 +8,9 @@ from core.analysis import figure
 from core.analysis.marks import Mark
 from core.evaluation.metrics import METRICS
 from core.evaluation.results import Results
-from core.systems.recipes import recipe_of, title
+from core.systems.recipes import recipe_of
 
-_SCORES = ("bpb", "speaker_match", "bleu1", "dist2")
+_SCORES = ("bpb", "speaker_match", "style_match", "bleu1", "dist2")
 
 
 def card(system: str, results: Results, body: str, facts: str = "", state: str = "done") -> str:
@@ -23,7 +23,7 @@ def card(system: str, results: Results, body: str, facts: str = "", state: str =
     )
     return (
         f'<article class="fs-card" data-system="{system}" data-state="{state}" '
-        f'style="--system:{colours.of(system)}"><h3>{escape(title(system))}</h3>'
+        f'style="--system:{colours.of(system)}"><h3>{escape(results.name(system))}</h3>'
         f'<p class="fs-small">{escape(recipe.summary)}</p><div class="fs-said">{body}</div>'
         f'<p class="fs-small"><b>{escape(facts)}</b></p>'
         f'<p class="fs-small">{scores and f"All newcomers: {scores}"}</p></article>'

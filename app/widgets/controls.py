@@ -6,7 +6,7 @@ from functools import partial
 
 import streamlit as st
 
-from app import link, models
+from app import access, link, models
 from app.widgets import text
 from core import download
 from core.analysis.cases import Sampling
@@ -21,7 +21,7 @@ _SEEDS = 2**32
 
 
 def system(corpus: Corpus, options: Sequence[str], default: str) -> System:
-    trained = loading.trained_systems(corpus)
+    trained = [*models.live(), *loading.trained_systems(corpus)]
     default = default if default in trained else next((s for s in options if s in trained), default)
 
     def describe(label: str) -> str:
@@ -50,6 +50,8 @@ def origin(system: System) -> str:
 def offer(model: str) -> None:
     """Even asking for the size leaves the machine, so that too waits for a click."""
     text.notice(f"The pretrained systems need the model {model}, which is not downloaded.")
+    if access.read_only():
+        return
     key = f"size of {model}"
     with text.explained():
         if key not in st.session_state:

@@ -7,11 +7,14 @@ from dataclasses import replace
 
 import streamlit as st
 
+from app import access
 from app.widgets import text
 from core.analysis import figure, pins
 from core.analysis.cases import Case
+from core.errors import UserError
 
 _EXPORTS = {"HTML": (figure.html, "case.html"), "LaTeX": (figure.latex, "case.tex")}
+_VISITORS_PINS = 50  # at most, as the server holds them in memory
 
 
 @st.fragment  # an export need not write the replies again
@@ -20,7 +23,7 @@ def controls(case: Case) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         note = st.text_input(
             "Note",
-            pins.note(case),
+            _note(case),
             max_chars=pins.MAX_NOTE,
             key=f"note {pins.identity(case)}",
             placeholder="What this case shows",
@@ -29,12 +32,33 @@ def controls(case: Case) -> None:
         case = replace(case, note=note)
         if st.button("Pin", icon=":material/keep:"):
             with text.explained():
-                pins.pin(case)
+                _pin(case)
                 st.session_state["pinned"] = True
                 st.rerun()
         exports(case, "shown")
     if st.session_state.pop("pinned", False):
         st.toast("Pinned. It is on the Cases page.")
+
+
+def visitors_pins() -> dict[str, Case]:
+    """In a read-only app, pins last for the visit, and the owner's are not shown."""
+    found: dict[str, Case] = st.session_state.setdefault("visitor's pins", {})
+    return found
+
+
+def _note(case: Case) -> str:
+    if access.read_only():
+        return visitors_pins().get(pins.identity(case), case).note
+    return pins.note(case)
+
+
+def _pin(case: Case) -> None:
+    if not access.read_only():
+        pins.pin(case)
+    elif len({*visitors_pins(), pins.identity(case)}) > _VISITORS_PINS:
+        raise UserError(f"A visitor can have {_VISITORS_PINS} pins. Unpin one on the Cases page.")
+    else:
+        visitors_pins()[pins.identity(case)] = case
 
 
 def exports(case: Case, key: str) -> None:

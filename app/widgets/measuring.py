@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from streamlit.delta_generator import DeltaGenerator
 
-from app import link, navigation
+from app import access, link, navigation
 from app.widgets import colours, text
 from core.evaluation import plan
 from core.evaluation.results import Results
@@ -37,7 +37,6 @@ def dots(results: Results) -> dict[str, str]:
 
 
 def nothing_yet(corpus: str) -> None:
-    text.notice(
-        f"No system has been scored on {corpus} yet. Training from the Data page scores it too."
-    )
+    advice = "" if access.read_only() else " Training from the Data page scores it too."
+    text.notice(f"No system has been scored on {corpus} yet.{advice}")
     navigation.go("data", "Train and score on the Data page")

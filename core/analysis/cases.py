@@ -36,6 +36,7 @@ class Answer:
     bits_per_byte: float | None  # of the real reply, if there is one
     run: str | None = None  # which a bare label meant then, as later training changes the default
     scored: bool = False  # written during the evaluation, in a batch and maybe in lower precision
+    source: str | None = None  # how `--system` names it, if it is a live outside system
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,28 @@ class Catalogue:
         counts = np.array([len(self.corpus.friends(speaker)) for speaker, _ in self.places])
         return np.flatnonzero((least <= counts) & (counts <= most))
 
+    def labels(self) -> list[str]:
+        """The conditions that have something to show of a case: a likelihood or a reply."""
+        found = self.results.replies
+        return [
+            s for s in self.results.labels() if "bpb" in found[s].metrics or found[s].written[0]
+        ]
+
+    def in_bits(self, first: str, second: str) -> bool:
+        """Whether both have a likelihood. If not, their replies are compared by CIDEr."""
+        shared = self.results.shared_metrics(first, second)
+        if not shared:
+            raise UserError("One of them has only replies, and the other only likelihoods.")
+        return "bpb" in shared
+
     def leads(self, first: str, second: str) -> Floats:
-        """For each row, how many bits `first` saves over `second` on the real reply."""
+        """For each row, how many bits `first` saves over `second` on the real reply.
+
+        Unless they compare `in_bits`, it is how much higher the CIDEr of its first reply is.
+        """
+        if not self.in_bits(first, second):
+            a, b = (self.results.replies[s].statistics["cider"][:, 0, 0] for s in (first, second))
+            return a - b
         a, b = (self.results.replies[s].statistics["likelihood"][:, 0] for s in (first, second))
         per_byte = b[:, 0] / b[:, 2].clip(1) - a[:, 0] / a[:, 2].clip(1)
         # Two tokenizers may cut a long reply at different places.
@@ -76,9 +97,11 @@ class Catalogue:
     def containing(self, rows: Ints, text: str) -> Ints:
         """Those whose query, real reply or speaker has the text, in any letter case."""
 
+        wanted = text.strip().casefold()
+
         def has(row: int) -> bool:
             pair, handle = self.pairs[row], self.corpus.handle(self.places[row][0])
-            return text.strip().casefold() in f"{pair.query}\n{pair.response}\n{handle}".casefold()
+            return wanted in f"{pair.query}\n{pair.response}\n{handle}".casefold()
 
         return np.array(list(filter(has, rows)), np.int64)
 

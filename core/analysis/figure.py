@@ -121,7 +121,7 @@ def _rows(case: Case) -> list[tuple[str, Iterable[Mark], str]]:
 
 def _command(case: Case, answer: Answer) -> str:
     condition = Condition.parse(answer.system)
-    system = replace(condition.plain, run=answer.run or condition.run)
+    system = answer.source or replace(condition.plain, run=answer.run or condition.run)
     flags: dict[str, object] = {"corpus": case.corpus, "system": system, "speaker": case.speaker}
     if condition.friends != "real":
         flags["friends"] = condition.friends

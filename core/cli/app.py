@@ -1,15 +1,41 @@
-"""Starts the app."""
+"""Starts the app, and tells it what the command line asked for."""
 
+import json
 import signal
 import subprocess
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from core.addresses import is_loopback
 from core.cli.command import Commands
+from core.cli.systems import add_live_flags, live_systems
 from core.errors import UserError
 from core.workspace import BUNDLED, passphrase
+
+_LAUNCH = "--launch"
+
+
+@dataclass(frozen=True)
+class Launch:
+    """It reaches the app as an argument of its script, which no visitor and no file can set."""
+
+    live: list[dict[str, Any]] = field(default_factory=list)  # the fields of each `outside.Named`
+    public: list[str] = field(default_factory=list)  # the corpora of a read-only app
+    unblind: bool = False
+
+    @classmethod
+    def of(cls, arguments: Sequence[str]) -> "Launch":
+        return cls(**json.loads(arguments[1])) if _LAUNCH in arguments[:1] else cls()
+
+    def arguments(self) -> list[str]:
+        """For the end of `streamlit run`."""
+        # A visitor gets no traceback, and has no use for the route that takes uploads.
+        closed = ["--client.showErrorDetails=none", "--server.maxUploadSize=1"]
+        return [*(closed if self.public else []), "--", _LAUNCH, json.dumps(asdict(self))]
 
 
 def add_commands(commands: Commands) -> None:
@@ -18,19 +44,62 @@ def add_commands(commands: Commands) -> None:
     sub.add_argument(
         "--host", help="listen there, as 0.0.0.0 for other machines; a passphrase is then asked"
     )
+    about = "add a live system: chat, or your own as package.module:name; repeat it for more"
+    sub.add_argument("--system", action="append", default=[], help=about)
+    add_live_flags(sub)
+    about = "show the analysis pages of --corpus to anyone, with no passphrase, and change nothing"
+    sub.add_argument("--read-only", action="store_true", help=about)
+    about = "the corpora that --read-only shows"
+    sub.add_argument("--corpus", nargs="+", action="extend", default=[], metavar="C", help=about)
+    about = "go on with --read-only though raters of an unfinished study could see who wrote what"
+    sub.add_argument("--unblind", action="store_true", help=about)
 
 
 def serve(args: Namespace) -> None:
+    launch = Launch(_live(args), _public(args), args.unblind)
     command = [sys.executable, "-m", "streamlit", "run", str(BUNDLED.with_name("app") / "main.py")]
     if args.port is not None:
         command.append(f"--server.port={args.port}")
     if args.host is not None:
         command.append(f"--server.address={args.host}")
-        if not is_loopback(args.host):
+        if not (is_loopback(args.host) or launch.public):
             print(passphrase.announcement(), flush=True)
-    server = subprocess.Popen(command)
+    server = subprocess.Popen([*command, *launch.arguments()])
     # Else a `kill` of this process would leave the server running.
     signal.signal(signal.SIGTERM, lambda *_: server.terminate())
     with suppress(KeyboardInterrupt):  # Ctrl-C is how the app is meant to end
         if server.wait():
             raise UserError("The app could not run; Streamlit's reason is above.")
+
+
+def _live(args: Namespace) -> list[dict[str, Any]]:
+    found = live_systems(args.system, args, args.name)
+    if others := [system for system in args.system if system not in found]:
+        raise UserError(
+            f"--system adds chat or a package.module:name, not {others[0][:80]!r}. "
+            "The app has all of Friendshot's own systems, and all stored scores, without it."
+        )
+    if len({named.id for named in found.values()}) < len(found):
+        raise UserError("Two of those systems have one name. Give the first a --name.")
+    return list(map(asdict, found.values()))
+
+
+def _public(args: Namespace) -> list[str]:
+    if not args.read_only:
+        if args.corpus or args.unblind:
+            raise UserError("--corpus and --unblind are for --read-only. Add that if you mean it.")
+        return []
+    from core.importing.sources import load_corpus
+    from core.study import store
+
+    # A built-in corpus is built now, as no visitor may start that.
+    corpora = [load_corpus(n).name for names in args.corpus for n in names.split(",") if n]
+    if not corpora:
+        raise UserError("Name the corpora that anyone may read, as in --read-only --corpus plays.")
+    if not args.unblind and (studies := store.unfinished(corpora)):
+        raise UserError(
+            f"Raters have not finished the study {', '.join(studies)}, and the app would show them "
+            "which system wrote what. Wait for them, revoke their links, or add --unblind."
+        )
+    print(f"Anyone who reaches the app can read all of {', '.join(corpora)}.", flush=True)
+    return list(dict.fromkeys(corpora))

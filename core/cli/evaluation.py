@@ -52,7 +52,8 @@ def evaluate(args: Namespace) -> Report:
         from_file = evaluation.Entry.from_file(corpus, args.replies, args.name, args.validation)
         entries.insert(0, from_file)
     if args.friends != "real":
-        entries[0] = replace(entries[0], condition=entries[0].condition.under(args.friends))
+        condition = replace(entries[0].condition, friends=args.friends)
+        entries[0] = replace(entries[0], condition=condition)
     if args.alpha is not None or args.steps is not None:
         entries[0] = entries[0].adapting(args.steps, args.alpha)
     first, last = entries[0], entries[-1]

@@ -75,13 +75,13 @@ def _items(given: Sequence[str]) -> list[str]:
 
 
 def _varied(name: str, given: Sequence[str], changes: settings.Settings) -> tuple[str, list[Any]]:
-    """A setting's own spelling, and each of its values once."""
-    parsed = [settings.parse_setting(f"{name}={value}") for value in _items(given)]
+    """A setting's own spelling, and each of its values once, in order."""
+    parsed = [settings.parse_setting(f"{name.lower()}={value}") for value in _items(given)]
     if not parsed:
         raise UserError(f"Give {name[:80]} some values, as in --sweep ns_weight=0,0.1,1.")
     for setting, value in parsed:
         settings.resolve({**changes, setting: value})
-    return parsed[0][0], list(dict.fromkeys(value for _, value in parsed))
+    return parsed[0][0], sorted({value for _, value in parsed})
 
 
 def _sweep(

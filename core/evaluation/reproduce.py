@@ -50,7 +50,7 @@ def reproduce(
     scored: dict[str, Run] = {}
     for number, name in enumerate(systems, start=1):
         place = f"[{number}/{len(systems)}] {corpus.name}"
-        signatures = []
+        signatures: list[str] = []
         for varied in _each(seeds):
             system = _trained(corpus, name, changes, cluster, place, varied)
             for kind, condition in plan.jobs(name, corpus.shots):

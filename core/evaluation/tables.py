@@ -330,7 +330,9 @@ def _gamma_curves(results: Results) -> Table:
 
 def _dial(results: Results) -> Table:
     rows: list[list[Cell]] = []
-    for corpus, homophily in plan.DIAL.items() if results.corpus == plan.DIAL_OF else ():
+    for corpus, homophily in (
+        plan.DIAL.items() if results.replies and results.corpus == plan.DIAL_OF else ()
+    ):
         found = load(corpus)
         # A workspace may hold other data under that name, from before it was reserved.
         made_for = {origin.fingerprint for origin in found.origins.values()}

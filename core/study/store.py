@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -68,6 +68,17 @@ class Study:
             row[0]: row[1] for row in self.ask("SELECT rater, token FROM raters ORDER BY rater")
         }
 
+    @property
+    def unfinished(self) -> bool:
+        """Whether a rater who has a link, and who counts, has something left to rate."""
+        return bool(
+            self.ask(
+                "SELECT 1 FROM raters JOIN tasks USING (rater) LEFT JOIN ratings "
+                "USING (rater, position) WHERE token NOT NULL AND excluded IS NULL "
+                "AND saved IS NULL LIMIT 1"
+            )
+        )
+
     def revoke(self, rater: int, renew: bool = False) -> None:
         """The link stops working. Their ratings stay, and with `renew` they get another link."""
         self._set(rater, "UPDATE raters SET token = ? WHERE rater = ?", _token() if renew else None)
@@ -120,6 +131,12 @@ def path(name: str) -> Path:
 
 def names() -> list[str]:
     return sorted(file.stem for file in (workspace.home() / "studies").glob("[!.]*.sqlite"))
+
+
+def unfinished(corpora: Collection[str]) -> list[str]:
+    """The names of the studies of these corpora that people are still rating."""
+    studies = map(Study, names())
+    return [s.name for s in studies if s.protocol.corpus.lower() in corpora and s.unfinished]
 
 
 def free_name(stem: str) -> str:

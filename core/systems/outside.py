@@ -47,6 +47,7 @@ class Outside(System):
 
 @dataclass(frozen=True, eq=False)
 class Live(Outside):
+    source: str  # as `--system` names it
     writer: Writer
     # The app's visitors share a system, and a user's code need not be safe for threads.
     lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
@@ -120,7 +121,9 @@ class Named:
             writer = _attribute(module, self.system.partition(":")[2])
             source = Path(str(module.origin)).read_bytes() if module.has_location else b""
             version = self.system.encode() + source
-        return Live(card(corpus, self.title, version), corpus, None, self.title, writer)
+        return Live(
+            card(corpus, self.title, version), corpus, None, self.title, self.system, writer
+        )
 
     def forget(self, corpus: Corpus) -> None:
         for answer in self._answers(corpus).glob("*"):

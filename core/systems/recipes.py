@@ -292,7 +292,9 @@ def recipe(system: str) -> Recipe:
 
 def outside_recipe(name: str) -> Recipe:
     """All that is known of a system that is not in the table: it writes text."""
-    floor = _floor(name, "A system from outside Friendshot.", "#5f3dc4", "outside")
+    floor = _floor(
+        name, "A system from outside Friendshot.", "#5f3dc4", "outside", adaptation="read"
+    )
     return replace(floor, group=OUTSIDE, backbone="outside", controls=_MESSAGES)
 
 

@@ -1,0 +1,137 @@
+"""Other people's systems: files of replies, and live Python objects."""
+
+import json
+import sys
+
+import pytest
+
+from core import workspace
+from core.evaluation import results, tables
+from core.evaluation.metrics import METRICS
+from core.systems import outside
+from friendshot import UserError, load_system
+from tests.outside import evaluate_flags, lines
+
+ON_TEXT = METRICS.keys() - {"ppl", "bpb", "speaker_match"}
+MODULE = """
+calls = []
+
+def Repeat(newcomer, message):
+    print("thinking")
+    return newcomer.support[0].response
+
+def borrow(newcomer, message, friends_pairs, context, seed):
+    calls.append((message, context, seed))
+    return friends_pairs[0].response if friends_pairs else "nobody"
+
+def broken(newcomer, message):
+    return {}[message]
+
+def silent(newcomer, message):
+    pass
+"""
+
+
+@pytest.fixture
+def module(project):
+    (project / "MyMethod.py").write_text(MODULE)
+
+
+def test_a_file_is_scored_by_id_and_stands_in_the_tables(home, town, tmp_path, ask):
+    both = lines(town, speakers=town.validation_newcomers + town.newcomers)
+    now = ask(*evaluate_flags(tmp_path / "r.jsonl", both[::-1], "BM25"), "--against", "random")
+    found = now["systems"]["bm25"]
+    assert found.keys() == ON_TEXT and found["bleu4"]["value"] == pytest.approx(100)
+    assert found["style_match"] == now["style_match"]["ceiling"]
+    assert now["difference"]["bleu1"]["low"] > 0
+
+    stored = ask("evaluate", "--corpus", "town", "--system", "random", "--against", "BM25")
+    gap = -now["difference"]["bleu1"]["value"]
+    assert stored["difference"]["bleu1"]["value"] == pytest.approx(gap)
+    made = {table.key: table for table in tables.tables(results.load("town"))}
+    assert made["overall"].shown()[-1][:2] == ["BM25", "100.00 ±0.00"]
+    assert made["likelihood"].shown()[-1][:4] == ["BM25", "", "", ""]
+
+
+def test_missing_unknown_and_repeated_ids_are_named(home, town, tmp_path, refusal):
+    lost, twice, *rest = lines(town)
+    records = [twice, twice, {"id": 7, "reply": ""}, *rest]
+    said = refusal(*evaluate_flags(tmp_path / "r.jsonl", records))
+    assert f"1 missing id ('{lost['id']}'); 1 unknown id ('7'); " in said
+    assert f"1 repeated id ('{twice['id']}')" in said
+    assert not results.load("town").replies
+
+
+@pytest.mark.parametrize(
+    ("records", "name", "problem"),
+    [
+        ([], "x", "missing ids"),
+        ([{"id": "p", "response": "hi"}], "x", 'no "reply" in record 1'),
+        ([{"id": "p", "reply": None}], "x", "has to be text"),
+        ([], "Transformer-F", "another --name"),
+        ([], "real", "another --name"),
+        ([], "../x", "can't name a system"),
+    ],
+)
+def test_a_wrong_file_or_name_is_refused(home, tmp_path, refusal, records, name, problem):
+    assert problem in refusal(*evaluate_flags(tmp_path / "r.jsonl", records, name))
+
+
+def test_a_name_keeps_its_scores_until_they_are_replaced(home, town, tmp_path, ask, refusal):
+    path = tmp_path / "r.jsonl"
+    first = evaluate_flags(path, lines(town))
+    scored = ask(*first)
+    path.write_text(path.read_text() + "\n", "utf-16")  # as PowerShell's > writes it
+    assert ask(*first) == scored
+    second = evaluate_flags(path, lines(town, lambda pair: ""))
+    assert "--replace" in refusal(*second)
+    assert results.load("town").replies["mine"].value("length") > 0
+    ask(*second, "--replace")
+    shown = ask("results", "--corpus", "town")["systems"]
+    assert list(shown) == ["mine"] and shown["mine"]["length"]["value"] == 0
+    json.dumps(shown, allow_nan=False)
+
+
+def test_an_outside_systems_replies_are_never_bundled(home, town, tmp_path, ask, monkeypatch):
+    monkeypatch.setattr(workspace, "BUNDLED", tmp_path / "checkpoints")
+    ask(*evaluate_flags(tmp_path / "r.jsonl", lines(town)))
+    assert not results.bundle("town") and not workspace.BUNDLED.exists()
+
+
+def test_a_live_system_keeps_its_case_and_prints_nothing_into_json(home, town, module, ask):
+    said = ask("reply", "--corpus", "town", "--system", "MyMethod:Repeat", "hello")
+    assert said["reply"] == town.newcomer(town.newcomers[0]).support[0].response
+
+
+def test_a_live_system_gets_what_it_declares_under_each_control(home, town, module, ask):
+    flags = ["--system", "MyMethod:borrow", "--name", "B", "--against", "MyMethod:borrow@none"]
+    assert list(ask("evaluate", "--corpus", "town", *flags)["systems"]) == ["b", "b@none"]
+    found = results.load("town").replies
+    assert {reply for (reply,) in found["b@none"].written} == {"nobody"}
+    assert {reply for (reply,) in found["b"].written} - {"nobody"}
+    asked = [(p.query, p.context) for s in town.newcomers for p in town.held_out(s)]
+    calls = sys.modules["MyMethod"].calls[: len(asked)]
+    assert [call[:2] for call in calls] == asked and len({call[2] for call in calls}) == len(asked)
+
+
+@pytest.mark.parametrize(
+    ("system", "problem"),
+    [
+        ("MyMethod:broken", "MyMethod.py, line 13"),
+        ("MyMethod:silent", "is None, and has to be text"),
+        ("MyMethod:calls", "no function or callable object 'calls'"),
+        ("nowhere.near:reply", "no such Python module"),
+        ("PAML:seed1", "paml has no run 'seed1'"),
+    ],
+)
+def test_a_live_system_that_fails_says_why(home, module, refusal, system, problem):
+    assert problem in refusal("reply", "--corpus", "town", "--system", system, "hello")
+
+
+def test_nothing_but_the_command_line_imports_a_system(home, town, module, refusal, monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    assert outside.is_live("MyMethod:borrow")
+    with pytest.raises(UserError, match="no system"):
+        load_system(town, "MyMethod:borrow")
+    refusal("study", "create", "s", "--corpus", "town", "--systems", "real", "MyMethod:borrow")
+    assert not {"MyMethod", "mymethod"} & sys.modules.keys()

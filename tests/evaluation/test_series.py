@@ -1,0 +1,146 @@
+"""Seeds, sweeps, and adaptation other than a run's own."""
+
+import logging
+import shutil
+import statistics
+
+import numpy as np
+import pytest
+
+from core.cli import main
+from core.evaluation import plan, results, scores, seeds
+from core.evaluation.metrics import means
+from core.evaluation.result import Result
+from core.systems.loading import load_system, locate
+from tests.app.pages import opened, words
+from tests.support import MICRO
+
+pytestmark = pytest.mark.xdist_group("series")
+SETTINGS = [f"--set={name}={value}" for name, value in MICRO.items()]
+REPRODUCE = ["reproduce", "--corpus", "town", *SETTINGS]
+SEEDS = [*REPRODUCE, "--systems", "transformer", "transformer-f", "random", "--seeds", "0", "1,2"]
+
+
+@pytest.fixture(scope="module")
+def seeded_home(town, tmp_path_factory):
+    path = tmp_path_factory.mktemp("seeded")
+    shutil.copytree(town.folder, path / "corpora" / "town")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FRIENDSHOT_HOME", str(path))
+        assert main(SEEDS) == 0
+    return path
+
+
+@pytest.fixture
+def seeded(home, seeded_home):
+    shutil.copytree(seeded_home, home, dirs_exist_ok=True)
+
+
+def simulated(rng, seed_sd, count):
+    """A system with no edge: its seeds differ by luck, and so do its 40 speakers."""
+    speakers = np.arange(40).astype(str)
+
+    def run():
+        values = rng.normal(0, seed_sd) + rng.normal(0, 1, len(speakers))
+        return Result(speakers, np.ones(40, int), {"length": means(values)[:, None]}, [()] * 40)
+
+    return Result.over_seeds({seed: run() for seed in count})
+
+
+@pytest.mark.parametrize("others", [range(3), range(3, 7)])
+@pytest.mark.parametrize("seed_sd", [0, 1])
+def test_the_paired_test_is_seldom_fooled_by_lucky_seeds_or_speakers(seed_sd, others):
+    rng = np.random.default_rng(0)
+    gaps = [
+        simulated(rng, seed_sd, range(3)).minus(simulated(rng, seed_sd, others), "length")
+        for _ in range(150)
+    ]
+    assert np.mean([gap.beyond_noise for gap in gaps]) < 0.1
+    assert all(gap.beyond_noise == (gap.p < 0.05) for gap in gaps)
+
+
+def test_the_paired_test_finds_an_edge_that_every_seed_has():
+    base = simulated(np.random.default_rng(0), 1, range(3))
+    ahead = {"length": base.statistics["length"] + [0.1, 0]}
+    gap = Result(base.speakers, base.friends, ahead, base.written, base.seeds).minus(base, "length")
+    assert (gap.low, gap.high) == pytest.approx((0.1, 0.1))
+
+
+def test_results_give_the_mean_and_sd_of_the_seeds(seeded, town, ask):
+    labels = ["transformer:seed0", "transformer:seed1", "transformer:seed2"]
+    each = [scores.likelihood(load_system(town, s), town.newcomers).value("ppl") for s in labels]
+    report = ask("results", "--corpus", "town")
+    assert list(report["systems"]) == ["transformer", "transformer-f", "random"]
+    found = report["systems"]["transformer"]["ppl"]
+    assert found["value"] == pytest.approx(statistics.mean(each), rel=1e-3)
+    assert found["sd"] == pytest.approx(statistics.stdev(each), rel=0.05)
+    assert report["seeds"]["transformer-f@3shots"] == [0, 1, 2]
+    assert "sd" not in report["systems"]["random"]["bleu1"]
+
+    pair = ask("results", "--corpus", "town", "--compare", "transformer", labels[0])
+    assert pair["difference"]["ppl"]["value"] == pytest.approx(found["value"] - each[0], rel=0.05)
+    assert locate(town, "transformer") == locate(town, labels[0])
+
+
+def test_a_second_call_has_nothing_left_to_do(seeded, ask, caplog):
+    with caplog.at_level(logging.INFO):
+        assert ask(*SEEDS)["systems"] == ask("results", "--corpus", "town")["systems"]
+    assert len(caplog.messages) == 1
+
+
+def test_a_mean_does_not_pass_for_a_default_run_with_other_settings(seeded, ask):
+    ask(*REPRODUCE, "--systems", "transformer", "--set", "steps=3", "--seeds", "1")
+    ask("runs", "--corpus", "town", "--default", "transformer:seed1-2")
+    ask(*SEEDS)
+    found = seeds.pooled(results.load("town")).replies
+    assert not found["transformer"].seeds and found["transformer:seeds0+1+2"].seeds == (0, 1, 2)
+
+
+def test_a_sweep_names_its_runs_and_reads_no_test_newcomer(seeded, town, ask, monkeypatch):
+    read, held_out = set(), type(town).held_out
+    with monkeypatch.context() as patch:
+        patch.setattr(type(town), "held_out", lambda c, s: read.add(s) or held_out(c, s))
+        (sweep,) = ask(*REPRODUCE, "--systems", "transformer", "--sweep", "LR=0.02,1e-9")["sweeps"]
+    assert read == set(town.validation_newcomers)
+    worse, best = sweep["points"]
+    assert sweep["best"] == best["value"] == 0.02 and best["runs"] == ["transformer:lr0_02"]
+    assert worse["gain"]["value"] < 0 == best["gain"]["value"]
+    alone = scores.likelihood(load_system(town, *best["runs"]), town.validation_newcomers)
+    assert best["scores"]["bpb"]["value"] == pytest.approx(alone.value("bpb"), rel=1e-3)
+    assert locate(town, plan.PLAIN).names[0] == "seed0"
+    assert ask("results", "--corpus", "town")["sweeps"] == [sweep]
+
+    monkeypatch.setattr("app.access.is_owner", lambda: True)
+    page = opened("results", corpus="town", view="Seeds and sweeps")
+    assert "transformer:lr0_02" in words(page) and "mean of 3" in words(page)
+    assert len(page.get("plotly_chart")) == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "problem"),
+    [
+        (["--sweep", "ns_weight"], "some values"),
+        (["--sweep", "ns_weight=1,1.0"], "two values or more"),
+        (["--sweep", "ns_weight=1,-1"], "can't be -1"),
+        (["--sweep", "ns_weight=0,1", "--systems", "paml"], "no bearing on paml"),
+        (["--seeds", "0", "x"], "a whole number"),
+    ],
+)
+def test_a_wrong_series_is_refused_before_any_training(home, refusal, flags, problem):
+    assert problem in refusal(*REPRODUCE, *flags)
+    assert not (home / "runs").exists()
+
+
+def test_other_adaptation_never_passes_for_the_runs_own(seeded, home, ask, refusal):
+    def stored():
+        return {path: path.stat().st_mtime_ns for path in home.glob("results/town/*/*")}
+
+    before, evaluate = stored(), ["evaluate", "--corpus", "town", "--system"]
+    ((label, found),) = ask(*evaluate, "transformer-f", "--steps", "0")["systems"].items()
+    assert label == "transformer-f:steps0+alpha0.1" and stored() == before
+    plain = results.load("town").replies["transformer"].value("bpb")
+    assert found["bpb"]["value"] == pytest.approx(plain, rel=1e-3)
+    pair = ask(*evaluate, "transformer-f", "--quick", "--alpha=0.5", "--against", "transformer-f")
+    assert pair["difference"]["bpb"]["value"] != 0
+    assert "no gradient steps" in refusal(*evaluate, "transformer", "--alpha", "0.1")
+    assert "alpha starts at 0" in refusal(*evaluate, "transformer-f", "--alpha", "nan")
