@@ -24,7 +24,8 @@ from core.systems.condition import Condition
 from core.systems.model_system import ModelSystem
 from core.systems.recipes import budget, recipe
 from core.systems.system import System
-from core.workspace.runs import Run, own_runs
+from core.workspace import runs
+from core.workspace.runs import Run
 
 log = logging.getLogger("friendshot")
 _LONGEST_STEM = 56  # characters, which leaves a tag room for a number
@@ -74,19 +75,26 @@ def sweep(
     seeds: Sequence[int],
     cluster: Cluster,
 ) -> sweeps.Sweep:
-    """Trains a system with each value of a setting. No test newcomer has a part in the choice."""
-    found = {}
+    """Trains a system with each value of a setting. No test newcomer has a part in the choice.
+
+    If the system had no default run, the best becomes that.
+    """
+    default = runs.default_run(corpus.name, name, corpus.fingerprint)
+    had_default, found, trained = bool(default and default.finished), {}, dict[Any, Run]()
     for number, value in enumerate(values, start=1):
         place, labels, measured = f"[{number}/{len(values)}] {corpus.name}", [], []
         for varied in _each(seeds):
             system = _trained(corpus, name, changes, cluster, place, {setting: value, **varied})
             assert system.run  # a setting bears on no system without runs
+            trained.setdefault(value, system.run)
             labels.append(loading.label_of(system.run))
             measured.append(scores.likelihood(system, corpus.validation_newcomers))
         by_seed = dict(zip(seeds, measured, strict=False))
         found[value] = labels, Result.over_seeds(by_seed) if len(seeds) > 1 else measured[0]
     made = sweeps.compared(name, setting, corpus.fingerprint, found)
     store.write_series(corpus.name, "sweeps", f"{name}.{setting}", asdict(made))
+    if not had_default:
+        runs.make_default(trained[made.best])
     return made
 
 
@@ -130,7 +138,7 @@ def _tag(corpus: Corpus, name: str, settings: Settings, varied: Settings) -> str
     """As `seed1` or `ns_weight0_1`, with a number after it if another run has that tag."""
     spelt = "-".join(f"{setting}{value}" for setting, value in varied.items())
     stem, taken = re.sub(r"[^\w-]", "_", spelt.lower())[:_LONGEST_STEM], set()
-    for run in own_runs(corpus.name, name):
+    for run in runs.own_runs(corpus.name, name):
         with suppress(UserError):
             fingerprint, its = run.begun_with()
             same = fingerprint == corpus.fingerprint and budget(name, its) == budget(name, settings)

@@ -37,12 +37,15 @@ class Sweep:
             test: list[Cell] = [Score(point.gain, 2), p_value(point.gain.p)]
             test = ["best", ""] if point.value == self.best else test
             rows.append([str(point.value), ", ".join(point.runs), bits, *test])
+        note = "No test newcomer was used: `evaluate --system RUN` tests your choice."
+        if len(self.points[0].runs) == 1:
+            note += " Each value had one seed, whose luck no interval covers: --seeds adds more."
         return Table(
             f"sweep-{self.system}-{self.setting}",
             f"{title(self.system)} by {self.setting}, on {self.newcomers} validation newcomers",
             [self.setting, "Run", METRICS["bpb"].title, GAIN, "p"],
             rows,
-            note="No test newcomer was used. `friendshot evaluate --system RUN` tests your choice.",
+            note=note,
         )
 
 

@@ -151,7 +151,7 @@ def _gain(results: Results, label: str, baseline: str, metric: str = "ppl") -> C
 
 
 def _minus(results: Results, label: str, other: str, metric: str) -> Cell:
-    both = {label, other} <= results.replies.keys()
+    both = label != other and {label, other} <= results.replies.keys()
     if both and metric in results.shared_metrics(label, other):
         gap = results.replies[label].minus(results.replies[other], metric)
         return Score(gap, METRICS[metric].digits)

@@ -23,6 +23,7 @@ KEY = "FRIENDSHOT_CHAT_KEY"  # not OPENAI_API_KEY, which is meant for one host a
 # It waits 0, 2, 4, 8 and 16 seconds, or as long as the server asks. It follows no redirect.
 RETRY = urllib3.Retry(
     5,
+    connect=2,  # a wrong address should not take long to show
     allowed_methods=["POST"],
     status_forcelist=[408, 429, 500, 502, 503, 504],
     backoff_factor=1,

@@ -116,6 +116,11 @@ def test_a_sweep_names_its_runs_and_reads_no_test_newcomer(seeded, town, ask, mo
     assert len(page.get("plotly_chart")) == 1
 
 
+def test_the_best_of_a_sweep_is_the_default_if_there_was_none(home, town, ask):
+    ask(*REPRODUCE, "--systems", "transformer", "--sweep", "lr=1e-9,0.02")
+    assert locate(town, "transformer").names[0] == "lr0_02"
+
+
 @pytest.mark.parametrize(
     ("flags", "problem"),
     [
