@@ -44,7 +44,9 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
         fast = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         features = torch.cpu.get_capabilities()
-        fast = device.type == "cpu" and any(map(features.get, ("avx512_bf16", "amx_bf16")))
+        # Intel's AVX-512 bf16 is slower than its fp32. Only its AMX is faster.
+        unit = "amx_bf16" if "Intel" in str(features.get("cpu_name")) else "avx512_bf16"
+        fast = device.type == "cpu" and bool(features.get(unit))
     return torch.bfloat16 if fast else torch.float32
 
 

@@ -185,7 +185,12 @@ def test_a_small_corpus_gets_fewer_pooled_steps_unless_they_are_given():
 
 @pytest.mark.parametrize(
     ("features", "dtype"),
-    [({"avx2": True}, torch.float32), ({"avx512_bf16": True}, torch.bfloat16)],
+    [
+        ({"cpu_name": "AMD EPYC", "avx2": True}, torch.float32),
+        ({"cpu_name": "AMD EPYC", "avx512_bf16": True}, torch.bfloat16),
+        ({"cpu_name": "Intel Xeon", "avx512_bf16": True, "amx_bf16": False}, torch.float32),
+        ({"cpu_name": "Intel Xeon", "avx512_bf16": True, "amx_bf16": True}, torch.bfloat16),
+    ],
 )
 def test_bf16_is_picked_only_where_it_is_fast(monkeypatch, features, dtype):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
