@@ -27,6 +27,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--plays", metavar="FOLDER", help="the plays' TEI files, to save the download")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_home(tmp_path_factory):
     """No test sees the user's workspace. Tests that change this one ask for `home`."""

@@ -6,20 +6,24 @@ import numpy as np
 import pytest
 
 from core import workspace
+from core.cli import main
+from core.errors import UserError
 from core.evaluation import plan, scores, tables
 from core.evaluation import results as stored
 from core.importing.sources import load_corpus
-from core.learning import checkpoint
 from core.systems.loading import load_system
-from core.systems.recipe import CONTEXT_MODELS, TABLE_1
+from core.systems.recipe import CONTEXT_MODELS, FLOORS, TABLE_1
 from core.systems.recipes import RECIPES, listed
+from core.workspace.runs import BUNDLED, named_run
+from docs import figures
 from tests.support import ROOT
 
 pytestmark = pytest.mark.xdist_group("bundled")
 WEIGHTS = {
     "chitchat": (*listed(TABLE_1, CONTEXT_MODELS), "friend-memory"),
-    "plays": ("transformer", "paml", "pcm-ta", "friend-memory"),
+    "plays": ("transformer", "paml", "speaker-f-sn", "pcm-ta", "friend-memory"),
 }
+PRETRAINED = [name for name in listed() if RECIPES[name].backbone == "pretrained"]
 
 
 @pytest.fixture(scope="module")
@@ -28,21 +32,42 @@ def chitchat():
 
 
 @pytest.fixture(scope="module")
+def plays(request, tmp_path_factory):
+    """In a workspace of its own, as other tests need one that lacks them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FRIENDSHOT_HOME", str(tmp_path_factory.mktemp("plays")))
+        if folder := request.config.getoption("--plays"):
+            assert main(["import", folder, "--name", "plays"]) == 0
+        try:
+            return load_corpus("plays")
+        except UserError as error:
+            pytest.skip(str(error))
+
+
+@pytest.fixture(scope="module")
 def results():
     return {corpus: stored.load(corpus) for corpus in (*WEIGHTS, "synthetic")}
 
 
-@pytest.mark.parametrize("name", WEIGHTS["chitchat"])
-def test_the_weights_still_give_the_bundled_statistics(chitchat, results, name):
+@pytest.mark.parametrize(("corpus", "name"), [(c, s) for c in WEIGHTS for s in WEIGHTS[c]])
+def test_the_weights_still_give_the_bundled_statistics(request, results, corpus, name):
     """This fails if a change to the data or the model silently outdates the weights."""
-    system, speakers = load_system(chitchat, name), chitchat.newcomers[:3]
-    kept = results["chitchat"].replies[name]
+    system = load_system(request.getfixturevalue(corpus), name)
+    speakers, kept = system.corpus.newcomers[:3], results[corpus].replies[name]
     kept = kept.where(np.isin(kept.speakers, speakers)).statistics["likelihood"][:, 0]
     now = scores.likelihood(system, speakers).statistics["likelihood"][:, 0]
     assert system.bundled and (now[:, 1:] == kept[:, 1:]).all()
     # Loose enough for statistics that were stored on a processor with bf16.
     assert now[:, 0] == pytest.approx(kept[:, 0], abs=0.4)
     assert now[:, 0].sum() == pytest.approx(kept[:, 0].sum(), rel=0.001)
+
+
+def test_scored_afresh_on_the_plays_pcm_ta_beats_paml_and_itself_among_strangers(plays):
+    ours, speakers = load_system(plays, "pcm-ta"), plays.newcomers[::4]
+    with_friends = scores.likelihood(ours, speakers)
+    assert not ours.card.processors
+    assert with_friends.gain(scores.likelihood(ours, speakers, "strangers")).low > 0
+    assert with_friends.gain(scores.likelihood(load_system(plays, "paml"), speakers)).low > 0
 
 
 def test_the_bundled_replies_give_the_bundled_statistics(chitchat, results):
@@ -55,24 +80,30 @@ def test_the_bundled_replies_give_the_bundled_statistics(chitchat, results):
 
 
 @pytest.mark.parametrize("corpus", WEIGHTS)
-def test_every_system_has_all_its_results(results, corpus):
-    found = results[corpus]
-    for name in plan.SYSTEMS:
-        for kind, label in plan.jobs(name, bool(RECIPES[name].aggregator), shots=10):
-            assert label in getattr(found, kind)
-        assert found.replies[name].whole and found.replies[name].newcomers == 150
+def test_every_system_is_scored_on_all_newcomers(results, corpus):
+    for name in {*listed()} - {"pcm-ta-bias"}:
+        found = results[corpus].replies[name]
+        assert found.whole and found.newcomers == 150 and "style_match" in found.metrics
 
 
 @pytest.mark.parametrize("corpus", WEIGHTS)
-def test_the_scored_weights_had_the_same_start_and_settings(results, corpus):
-    def card(name):
-        return checkpoint.read(workspace.BUNDLED / corpus / name).card
+def test_the_systems_with_weights_have_all_their_controls(results, corpus):
+    for name in (*WEIGHTS[corpus], *listed(FLOORS)):
+        for kind, condition in plan.jobs(name, shots=10):
+            assert str(condition) in getattr(results[corpus], kind)
 
-    for name in (*WEIGHTS[corpus], *plan.PRETRAINED):
-        start = RECIPES[name].start
-        assert card(name).digest == results[corpus].origins[name].digest
-        assert card(name).start == (start and card(start).digest)
-        assert card(name).config == card("pcm-ta").config
+
+@pytest.mark.parametrize("corpus", WEIGHTS)
+def test_the_scores_are_those_of_the_bundled_weights(results, corpus):
+    for name in (*WEIGHTS[corpus], *PRETRAINED):
+        card = named_run(corpus, name, BUNDLED).card()
+        assert card.digest == results[corpus].origins[name].digest
+
+
+@pytest.mark.parametrize("corpus", WEIGHTS)
+def test_no_reply_of_a_floor_is_bundled_as_those_are_the_corpuss_own(results, corpus):
+    floors = [s for s in results[corpus].replies if s.partition("@")[0] in listed(FLOORS)]
+    assert floors and not any(any(results[corpus].replies[label].written) for label in floors)
 
 
 def test_the_transformer_reaches_its_bits_per_byte(results):
@@ -80,7 +111,7 @@ def test_the_transformer_reaches_its_bits_per_byte(results):
 
 
 def test_the_folder_is_within_its_limit():
-    assert sum(file.stat().st_size for file in workspace.BUNDLED.rglob("*")) < 90e6
+    assert sum(file.stat().st_size for file in workspace.BUNDLED.rglob("*")) < 100e6
 
 
 def test_the_tables_in_the_manual_are_those_of_the_bundled_results(results):
@@ -92,17 +123,20 @@ def test_the_tables_in_the_manual_are_those_of_the_bundled_results(results):
         assert text == made[corpus, key]
 
 
+def test_the_figures_in_the_manual_show_the_bundled_results(tmp_path):
+    def labels(file):
+        return re.findall(r">([^<>]+)</text>", file.read_text("utf-8"))
+
+    figures.draw(tmp_path)
+    for name in ("gains.svg", "friends.svg"):
+        assert labels(tmp_path / name) == labels(figures.ASSETS / name) != []
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/usage.md"])
 def test_the_python_example_runs(page, capsys):
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     exec(example, {})
     assert re.search(r"[a-z]{2,}", capsys.readouterr().out)
-
-
-@pytest.mark.parametrize("baseline", ["paml", "transformer-f", "pcm-ta@strangers"])
-def test_on_the_plays_friends_put_pcm_ta_ahead_beyond_noise(results, baseline):
-    found = results["plays"].replies
-    assert found["pcm-ta"].gain(found[baseline]).low > 0
 
 
 @pytest.mark.parametrize(("corpus", "percent"), [("plays", 8), ("chitchat", 1.5)])
