@@ -93,7 +93,9 @@ class CorpusFiles:
 
     def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         try:
-            table = pq.ParquetFile(pa.BufferReader(self.tables[name])).read(columns)
+            # An Arrow thread that still holds Python's bytes at exit aborts the process.
+            file = pq.ParquetFile(pa.BufferReader(self.tables[name]), pre_buffer=False)
+            table = file.read(columns, use_threads=False)
             table.validate(full=self.card.checksums is None)
         except _UNREADABLE as error:
             raise _damaged(self.folder, f"{name}.parquet: {str(error).strip()}") from error

@@ -149,7 +149,7 @@ def _json(file: File, names: list[str]) -> Iterator[Sequence[Any]]:
 
 def _parquet(file: File) -> Iterator[Sequence[Any]]:
     try:
-        with file.binary() as stream, pq.ParquetFile(stream) as table:
+        with file.binary() as stream, pq.ParquetFile(stream, pre_buffer=False) as table:
             yield table.schema_arrow.names
             for batch in table.iter_batches(10_000, use_threads=False):
                 yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
