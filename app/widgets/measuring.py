@@ -33,7 +33,7 @@ def two_labels(
 
 
 def dots(results: Results) -> dict[str, str]:
-    return {origin.name: colours.of(system) for system, origin in results.origins.items()}
+    return {origin.title: colours.of(system) for system, origin in results.origins.items()}
 
 
 def nothing_yet(corpus: str) -> None:

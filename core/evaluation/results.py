@@ -56,7 +56,7 @@ class Results:
         """For people. A system that has scores is called what it was called then."""
         condition = Condition.parse(label)
         origin = self.origins.get(str(condition.plain))
-        return condition.title(origin.name) if origin else title(label)
+        return condition.title(origin.title) if origin else title(label)
 
     def runs(self, systems: Iterable[str]) -> list[str]:
         """The labels of these systems' scored runs, each system's default first."""

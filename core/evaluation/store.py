@@ -43,6 +43,12 @@ class Origin:
     bound: bool  # its perplexity is an upper bound
 
     @property
+    def title(self) -> str:
+        """The paper has no output bias, so a run that has one never goes by the paper's name."""
+        biased = "logit_bias" in self.processors
+        return self.name.removesuffix("+bias") + "+bias" if biased else self.name
+
+    @property
     def signature(self) -> str:
         return signature(self, self.evaluation)
 

@@ -61,7 +61,7 @@ def freeze(
             written, origin = _sampled(corpus, system, speakers, asked, protocol.seed)
         else:
             written, origin = _stored(stored, system, speakers, picks)
-        name = Condition.parse(system).title(origin.name)
+        name = Condition.parse(system).title(origin.title)
         origins[system] = {"name": name, "digest": origin.digest, "preset": origin.preset}
         replies[system], budgets[system] = (
             _scored(corpus, speakers, asked, written),

@@ -196,16 +196,6 @@ _TABLE = {
         substitutes={"lr": "joint_lr", "dropout": "memory_dropout"},
         controls=(*_MESSAGES, *_SHOTS),
     ),
-    "pcm-ta-bias": replace(
-        _PCM_TA,
-        name="PCM+TA+bias",
-        summary="PCM+TA, whose h_s also biases the logits towards the words of such speakers.",
-        group=PAST_THE_PAPER,
-        colour="#364fc7",
-        processors=("logit_bias",),
-        objective=None,
-        start="pcm-ta",
-    ),
     "lm-prompt": Recipe(
         "LM prompt",
         "A frozen pretrained model, with the support set in its prompt. It ignores friends.",
@@ -245,6 +235,16 @@ _TABLE = {
         start="friend-memory",
         substitutes=_LM_BUDGET | {"lr": "lm_lr", "memory_lr": "lm_memory_lr"},
         controls=_MESSAGES,
+    ),
+    "pcm-ta-bias": replace(
+        _PCM_TA,
+        name="PCM+TA+bias",
+        summary="PCM+TA, whose h_s also biases the logits towards the words of such speakers.",
+        group=PAST_THE_PAPER,
+        colour="#364fc7",
+        processors=("logit_bias",),
+        objective=None,
+        start="pcm-ta",
     ),
     "random": _floor("Random reply", "Any reply of any training speaker.", "#adb5bd", "random"),
     "retrieve-own": _floor(

@@ -93,7 +93,7 @@ _LACKING_IN_FORMAT_2 = {
 }
 _NEW_IN_FORMAT_3 = {
     "reserved_share": 0.0,
-    "start_vector_lr": 1e-2,
+    "start_vector_lr": 0.0,  # no start had speaker vectors
     "start_vector_decay": 0.0,
     "start_cold_share": 0.0,
 }
@@ -119,6 +119,8 @@ def _result_2(record: Record) -> Record:
         known = {"tokenizer": _LM, "evaluation": "metrics:1|replies:1|matched:1"}
     else:
         settings["reserved_share"] = 0.0
+        if record["system"].startswith(("pcm-ta", "speaker-f-sn", "vhucm-f-sn")):
+            settings["start_vector_lr"] = 0.0
         tokenizer = f"bpe-{_VOCABULARIES[record['preset']]}"
         known = {"tokenizer": tokenizer, "evaluation": "metrics:1|replies:3|matched:all"}
     return _processors_2(record) | known | {"settings": settings}
