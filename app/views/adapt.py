@@ -63,12 +63,14 @@ def _controls(system: System, speaker: str, earlier: int) -> _Settings:
     return _Settings(Newcomer(corpus.history(speaker, shots), tuple(friends)), steps, alpha)
 
 
-def _message(held_out: Sequence[Pair], speaker: str) -> tuple[str, int]:
-    left, right = st.columns([4, 1])
+def _message(held_out: Sequence[Pair], speaker: str) -> tuple[str, int, float]:
+    left, middle, right = st.columns([4, 1, 1.3])
     with left:
         query = controls.query(held_out, speaker)
+    with middle:
+        seed = controls.seed()
     with right:
-        return query, controls.seed()
+        return query, seed, controls.strength()
 
 
 @st.fragment  # moving its slider must not run the inner loop again

@@ -65,8 +65,7 @@ class _Comparison:
         answer = Answer(
             name, title, system.card.digest, self.sampling, marks, bits, run, source=source
         )
-        self.answers.append(answer)
-        facts = _likelihood(answer) + ("" if system.bundled else f" {controls.origin(system)}")
+        facts = self._keep(answer) + ("" if system.bundled else f" {controls.origin(system)}")
         slot.html(cards.card(name, self.results, cards.body(marks, own), facts))
 
     def _stored(self, slot: DeltaGenerator, name: str, error: UserError) -> None:
@@ -85,14 +84,19 @@ class _Comparison:
             problem = _WEIGHTS_GONE if gone else error.problem
             how = f"{text.said(problem)} <code>{text.said(error.command)}</code>"
         if answer and answer.sampling:
-            self.answers.append(answer)
             summary = "<summary>A stored reply. To sample anew…</summary>"
             body = f'{cards.body(answer.reply)}<details class="fs-small">{summary}{how}</details>'
-            slot.html(cards.card(name, self.results, body, _likelihood(answer), "stored"))
+            slot.html(cards.card(name, self.results, body, self._keep(answer), "stored"))
         else:
             slot.html(
                 cards.card(name, self.results, f'<p class="fs-small">{how}</p>', "", "missing")
             )
+
+    def _keep(self, answer: Answer) -> str:
+        """Adds it to the case, and gives the facts for its card."""
+        same = next((a.name for a in self.answers if a.text == answer.text), None)
+        self.answers.append(answer)
+        return _likelihood(answer) + (f" The same reply as {same}." if same else "")
 
 
 @models.cached(500)
@@ -138,7 +142,7 @@ def page() -> None:
         "Compare",
         "Every system answers one message as this speaker.",
     )
-    left, right = st.columns(2, gap="medium")
+    left, right = st.columns([4, 5], gap="medium")
     with left:
         pair = _pair(corpus, speaker)
     results = resources.results(corpus.name)

@@ -1,13 +1,13 @@
 """What if: change what a system is told of a speaker, see what that does, and chat with them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import streamlit as st
 
 from app import access, link, models, resources, selection
 from app.widgets import controls, text
 from core.analysis import figure, what_if
-from core.analysis.cases import Sampling
 from core.analysis.marks import attributed
 from core.data.corpus import Newcomer, Pair
 from core.data.graph import FAN_OUT
@@ -134,7 +134,7 @@ def _chat(system: System, speaker: str, newcomer: Newcomer) -> None:
     st.chat_input(prompt, key="say", max_chars=link.MAX_TEXT, on_submit=say, disabled=full)
     for number, query in enumerate(said or ["Hello! How are you?"]):
         pair, slot, reply = Pair(query, "", tuple(turns)), window.empty(), ""
-        seeded = Sampling(sampling.seed + number, sampling.top_k, sampling.temperature)
+        seeded = replace(sampling, seed=sampling.seed + number)
         for reply in models.reply(system, newcomer, pair, seeded):
             slot.html(text.exchange(query, text.said(reply)))
         slot.html(text.exchange(query, _marked(system, newcomer, query, reply)))

@@ -18,6 +18,7 @@ from core.systems.recipes import recipe_of, title
 from core.systems.system import System
 
 _SEEDS = 2**32
+_STRONGEST = 5.0
 
 
 def system(corpus: Corpus, options: Sequence[str], default: str) -> System:
@@ -113,6 +114,17 @@ def seed() -> int:
     return st.number_input("Seed", 0, _SEEDS, key="seed")
 
 
+def strength() -> float:
+    link.number("strength", 1.0, 0, _STRONGEST)
+    about = (
+        "1 is the method as it is. Above 1 exaggerates how the persona differs from the same "
+        "system with no support set and no friends, and 0 is that system."
+    )
+    return st.slider(
+        "Persona strength", 0.0, _STRONGEST, step=0.5, format="%g", key="strength", help=about
+    )
+
+
 def sampling() -> Sampling:
     link.number("top_k", 5, 1, 200)
     link.number("temperature", 1.0, 0, 3)
@@ -121,6 +133,7 @@ def sampling() -> Sampling:
             seed(),
             st.number_input("Top-k", 1, 200, key="top_k"),
             st.number_input("Temperature", 0.0, 3.0, step=0.1, format="%g", key="temperature"),
+            strength(),
         )
         st.button("Resample", on_click=lambda: link.put(seed=secrets.randbelow(10**6)))
     return found

@@ -22,6 +22,7 @@ class Sampling:
     seed: int = 0
     top_k: int = 5
     temperature: float = 1.0
+    strength: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,10 @@ class Answer:
     run: str | None = None  # which a bare label meant then, as later training changes the default
     scored: bool = False  # written during the evaluation, in a batch and maybe in lower precision
     source: str | None = None  # how `--system` names it, if it is a live outside system
+
+    @property
+    def text(self) -> str:
+        return "".join(mark.text for mark in self.reply)
 
 
 @dataclass(frozen=True)

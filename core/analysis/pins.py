@@ -18,10 +18,7 @@ MAX_NOTE = 2000  # characters
 
 def identity(case: Case) -> str:
     """The same for the same replies to the same message, in any order and with any note."""
-    replies = sorted(
-        (answer.system, answer.digest, "".join(mark.text for mark in answer.reply))
-        for answer in case.answers
-    )
+    replies = sorted((answer.system, answer.digest, answer.text) for answer in case.answers)
     facts = json.dumps([case.corpus, case.speaker, asdict(case.pair), replies])
     return hashlib.sha256(facts.encode()).hexdigest()[:16]
 

@@ -37,6 +37,8 @@ def add_commands(commands: Commands) -> None:
     sub.add_argument("--seed", type=int, default=0, help="default: 0")
     sub.add_argument("--top-k", type=int, default=5, help="default: 5")
     sub.add_argument("--temperature", type=float, default=1.0, help="default: 1")
+    about = "above 1 exaggerates what sets the speaker apart; 0 knows nobody (default: 1)"
+    sub.add_argument("--strength", type=float, default=1.0, help=about)
     sub.add_argument(
         "--copy-limit",
         type=int,
@@ -111,6 +113,7 @@ def reply(args: Namespace) -> Report:
     system = live.open(corpus) if live else load(corpus, label, args.device)
     persona = system.persona(corpus.newcomer(speaker, friends=args.friends))
     sampling = {"seed": args.seed, "top_k": args.top_k, "temperature": args.temperature}
+    sampling["strength"] = args.strength
     limit = args.copy_limit or None
     text = persona.reply(args.text, context=args.context, copy_limit=limit, **sampling)
     handle = corpus.handle(speaker)

@@ -36,9 +36,10 @@ class Probe:
     held_out: Sequence[Pair]
     query: str
     seed: int
+    strength: float = 1.0
 
     def __call__(self, persona: Persona) -> Snapshot:
-        reply = persona.reply(self.query, seed=self.seed)
+        reply = persona.reply(self.query, seed=self.seed, strength=self.strength)
         scores = tuple(persona.score(self.held_out))
         return Snapshot(persona.step, persona.loss(self.support), scores, reply)
 

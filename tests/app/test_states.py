@@ -61,3 +61,15 @@ def test_what_if_disables_what_a_system_ignores(town, system, disabled):
     controls = page.multiselect(key="friends"), page.text_area(key="support")
     assert [control.disabled for control in controls] == disabled
     assert "only writes text" in words(page)
+
+
+def test_the_strength_dial_changes_the_reply_as_the_command_does(ask):
+    corpus, query = load_corpus("chitchat"), "What do you like to do for fun?"
+    view = {"corpus": "chitchat", "speaker": corpus.newcomers[0], "said": json.dumps([query])}
+    replies = set()
+    for strength in ("0", "4"):
+        reply = ask("reply", "--system=friend-memory", f"--strength={strength}", query)["reply"]
+        page = opened("what_if", strength=strength, **view)
+        assert "".join(reply.split()) in "".join(words(page).split())
+        replies.add(reply)
+    assert len(replies) == 2
