@@ -34,6 +34,6 @@ else:
         # These take seconds, and a rater never needs them.
         from app import resources  # noqa: F401
         from core.analysis import figure
-    st.html(f"<style>{figure.STYLE}</style>")
+    text.add_styles(figure.STYLE)
     with text.explained():
         current.run()

@@ -100,7 +100,15 @@ _ALL: dict[str, tuple[Any, ...]] = {
     **_SUBSTITUTES,
     **_EXECUTION,
 }
-_MAY_BE_ZERO = ("seed", "fit_step", "ns_weight", "joint_lr", "start_vector_lr", "prompt_replies", "decay")
+_MAY_BE_ZERO = (
+    "seed",
+    "fit_step",
+    "ns_weight",
+    "joint_lr",
+    "start_vector_lr",
+    "prompt_replies",
+    "decay",
+)
 _PASSES, _FEWEST_STEPS = 11, 200  # more passes over a corpus would learn it by heart
 
 

@@ -17,7 +17,12 @@ _NOTICED = 0.05  # nats: a smaller change in a word's likelihood is not marked
 
 
 def load_styles() -> None:
-    st.html(Path(__file__).with_name("styles.css"))
+    add_styles(Path(__file__).with_name("styles.css").read_text("utf-8"))
+
+
+def add_styles(css: str) -> None:
+    """Streamlit would draw a lone style element last, after what it styles. The span stops that."""
+    st.html(f'<style>{css}</style><span class="fs-styles"></span>')
 
 
 def run_script(name: str) -> None:

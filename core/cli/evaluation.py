@@ -76,11 +76,11 @@ def evaluate(args: Namespace) -> Report:
 
 def _entry(corpus: Corpus, label: str, live: dict[str, Named], device: str) -> Entry:
     from core.evaluation.evaluate import Entry
-    from core.systems.condition import Condition
+    from core.systems.condition import Condition, split_control
 
-    system, _, control = label.strip().partition("@")
+    system, control = split_control(label)
     if named := live.get(system):
-        condition = Condition(named.id).under(control.lower() or "real")
+        condition = Condition(named.id).under(control)
         return Entry(condition, named.open(corpus, resumable=True))
     condition = Condition.parse(label)
     return Entry(condition, load(corpus, str(condition.plain), device).for_batches())

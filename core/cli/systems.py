@@ -80,8 +80,9 @@ def add_live_flags(parser: ArgumentParser) -> None:
 def live_systems(labels: Sequence[str], args: Namespace, name: str | None) -> dict[str, Named]:
     """The live ones among these systems, as they were typed. `name` is for the first system."""
     from core.systems import chat, outside
+    from core.systems.condition import split_control
 
-    systems = [label.strip().partition("@")[0] for label in labels]
+    systems = [split_control(label)[0] for label in labels]
     found = {
         system: outside.Named(
             system, name if system == systems[0] else None, args.endpoint, args.model

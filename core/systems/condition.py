@@ -11,6 +11,12 @@ _SPELLING = re.compile(r"(?P<system>[^:@]+)(?::(?P<run>[^:@]+))?(?:@(?P<control>
 _DESCRIPTIONS = {"none": "no friends", "community": "community", "earlier": "earlier messages"}
 
 
+def split_control(label: str) -> tuple[str, str]:
+    """What is before the @, as it was typed, and the control. Code keeps its letter case."""
+    system, _, control = label.strip().partition("@")
+    return system, control.lower() or "real"
+
+
 @dataclass(frozen=True)
 class Condition:
     """Its text is its label, as in `pcm-ta`, `paml@3shots` or `pcm-ta:seed1@strangers`."""

@@ -95,7 +95,7 @@ class Named:
 
     @property
     def title(self) -> str:
-        return self.name or self.system.rpartition(":")[2]
+        return self.name or _entry_point(self.system)[1] or self.system
 
     @property
     def id(self) -> str:
@@ -118,7 +118,7 @@ class Named:
             version = chat.version.encode()
         else:
             module = self._module()
-            writer = _attribute(module, self.system.partition(":")[2])
+            writer = _attribute(module, _entry_point(self.system)[1])
             source = Path(str(module.origin)).read_bytes() if module.has_location else b""
             version = self.system.encode() + source
         return Live(
@@ -137,7 +137,7 @@ class Named:
         return workspace.results_folder(corpus.name) / "answers" / self.id
 
     def _module(self) -> ModuleSpec:
-        name = self.system.partition(":")[0]
+        name = _entry_point(self.system)[0]
         if str(Path.cwd()) not in sys.path:  # as `python -m` has it, and a script does not
             sys.path.append(str(Path.cwd()))
         with _users_code(self.system):
@@ -153,9 +153,15 @@ class Named:
 
 def is_live(system: str) -> bool:
     """Whether `--system` names code. With one of our ids before the colon, it names a run."""
-    module, _, name = system.partition(":")
+    module, name = _entry_point(system)
     is_path = all(part.isidentifier() for part in (*module.split("."), name))
     return system.lower() == CHAT or (is_path and module.lower() not in (*RECIPES, CHAT))
+
+
+def _entry_point(path: str) -> tuple[str, str]:
+    """The module and the name in `package.module:name`."""
+    module, _, name = path.partition(":")
+    return module, name
 
 
 def system_id(name: str) -> str:
