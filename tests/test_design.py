@@ -23,7 +23,7 @@ def sources():
     ("pattern", "allowed"),
     [
         (r"getattr\([\w.]*(config|card|settings)\w*, [^\"]", []),  # a setting by a computed name
-        (r"(label|system|name)\.r?(partition|split)\(\"[@:]\"\)", []),  # that is Condition's job
+        (r"(label|system|name)\S*\.r?(partition|split)\(\"[@:]", ["core/systems/condition.py"]),
         (r"(?m)^\s*import (core|app)\b|import_module\(\"(core|app)", []),  # the wheel moves them
         (r"backbone (==|!=|in) \(?\"", ["core/systems/recipe.py"]),
     ],
@@ -51,7 +51,7 @@ def test_one_entry_puts_a_system_in_every_table_and_page(registered, home, ask, 
     ask("evaluate", "--corpus=town")
     made = tables.tables(results.load("town"))
     listing = {t.key for t in made if any(row[0] == "Eq. 1 doubled" for row in t.rows)}
-    assert listing == {"ablations", "gamma", "likelihood", "paired", "friends"}
+    assert listing == {"ablations", "gamma", "likelihood", "paired", "friends", "style"}
 
     views = {"results": {"table": "Table 2"}, "studies": {}, "data": {}}
     views |= {page: {} for page in ("adapt", "compare", "what_if", "cases", "embeddings")}

@@ -134,10 +134,10 @@ def test_a_missing_or_damaged_checkpoint_gives_its_command(page):
         "python core/train.py --corpus broken --system pcm-ta"
     )
 
-    folder, card = train(load_corpus("broken"))
+    run, card = train(load_corpus("broken"))
     page.reload()
     adapted(page)
-    (folder / card.weights_file).write_bytes(b"junk")
+    (run.folder / card.weights_file).write_bytes(b"junk")
     page.goto("/?corpus=broken")
     expect(page.get_by_role("alert")).to_contain_text("damaged weights")
     expect(page.locator(".fs-friend").first).to_be_visible()

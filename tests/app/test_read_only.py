@@ -116,6 +116,7 @@ def test_a_visitor_sees_outside_systems_on_compare_and_nothing_else(
         query = page.get_by_role("textbox", name="Message to answer")
         expect(page.locator("[data-system=marked] .fs-reply")).to_have_text(MARKUP)
         live = page.locator("[data-system=loud] .fs-reply")
+        expect(query).not_to_be_empty()
         expect(live).to_have_text(query.input_value().upper())
         query.fill("typed just now")
         query.press("Enter")

@@ -27,7 +27,8 @@ from core.importing.readers.options import Options
 from core.importing.sources import load_corpus
 from core.importing.store import write_corpus
 from core.importing.synthetic import synthetic
-from tests.support import train, weights
+from core.learning.checkpoint import read_state
+from tests.support import train
 
 
 def community(seed, speakers=24, with_follows=False):
@@ -215,10 +216,10 @@ def test_rewriting_what_newcomers_said_changes_no_trained_weight(home):
     messages = [m._replace(text="zq " * 9) if m.speaker in new else m for m in source.messages]
     write_corpus("after", replace(source, messages=messages), shots=3)
 
-    # With one validation, the newcomers can't even choose among checkpoints.
     runs = [train(load_corpus(name), validations=1) for name in ("before", "after")]
     assert runs[0][1].validation_loss != runs[1][1].validation_loss
-    torch.testing.assert_close(weights(runs[0][0]), weights(runs[1][0]), rtol=0, atol=0)
+    # The last step's weights, as validation newcomers may choose between those and the start's.
+    torch.testing.assert_close(*(read_state(run).weights for run, _ in runs), rtol=0, atol=0)
 
 
 def test_a_community_too_small_is_told_what_it_lacks(home):

@@ -10,7 +10,7 @@ from core.data.tokenizer import END, START, Example
 from core.kernels import chunked_loss
 from core.kernels.packing import pack
 from core.models.dropout import Dropout
-from core.models.sampling import generate, sample
+from core.models.sampling import Decoder, generate, sample
 from tests.models.small import small_model
 
 WIDTH, LENGTH = 16, 20
@@ -87,7 +87,9 @@ def test_a_reply_depends_on_its_seed_and_not_on_the_rest_of_the_batch():
     batch = [Example.cut(np.arange(2, n), np.arange(0), LENGTH) for n in (2, 5, 19)]
 
     def replies(some, seeds):
-        written = [*generate(MODEL, WEIGHTS, pack([some]), None, seeds, 50, 3.0)][-1].tolist()
+        decoding = MODEL.network.prefill(WEIGHTS, pack([some]), None, seeds)
+        decoder = Decoder(MODEL, WEIGHTS, decoding, lambda logits, *_: logits)
+        written = [*generate(decoder, MODEL.backbone, seeds, 50, 3.0)][-1].tolist()
         return [[token for token in reply if token != END] for reply in written]
 
     together = replies(batch, [1, 2, 3])
