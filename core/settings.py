@@ -28,7 +28,7 @@ START = {  # a first stage on plain batches of pairs
     "pooled_lr": (6e-3, 4e-3, 3e-4),
     "pooled_dropout": (0.0, 0.1, 0.1),
     "pooled_decay": (0.2, 0.2, 0.2),  # weight decay
-    "reserved_share": (0.06, 0.06, 0.0),  # of the pairs, which a start leaves to the episodes
+    "reserved_share": (0.0, 0.0, 0.0),  # of the pairs, which a start leaves to the episodes
 }
 START_VECTORS = {  # the same stage, if the model has speaker vectors
     "start_vector_lr": (1e-2, 1e-2, 1e-2),
@@ -39,7 +39,7 @@ EPISODES = {  # the second stage
     "from_pooled": (True, True, False),  # False is Algorithm 1's random start
     "steps": (300, 240, 20_000),
     "speakers": (8, 16, 128),  # episodes in a step
-    "lr": (4e-3, 3e-5, 3e-4),  # β
+    "lr": (4e-3, 3e-6, 3e-4),  # β; low where the start has seen the same pairs many times
     "added_lr": (4e-3, 1e-3, 3e-4),  # for the weights of a network that its start lacks
     "dropout": (0.0, 0.1, 0.1),  # never on a support set, which is read as a newcomer's is
     "cold_share": (0.8, 0.8, 0.8),  # of episodes, in which v_s starts as a newcomer's does
@@ -53,7 +53,7 @@ ADAPTATION = {
 }
 AGGREGATOR = {
     "aggregator_lr": (3e-3, 3e-4, 3e-4),
-    "projection_lr": (3e-3, 3e-3, 3e-4),  # for the map from h_s to the network's input
+    "projection_lr": (3e-3, 3e-4, 3e-4),  # for the map from h_s to the network's input
     "vector_lr": (2e-3, 2e-3, 3e-4),
 }
 EQUATION_1 = {

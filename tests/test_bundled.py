@@ -10,10 +10,12 @@ from core.cli import main
 from core.errors import UserError
 from core.evaluation import plan, scores, tables
 from core.evaluation import results as stored
+from core.evaluation.reproduce import bundled_settings
 from core.importing.sources import load_corpus
+from core.settings import resolve
 from core.systems.loading import load_system
 from core.systems.recipe import CONTEXT_MODELS, FLOORS, TABLE_1
-from core.systems.recipes import RECIPES, listed
+from core.systems.recipes import RECIPES, budget, listed
 from core.workspace.runs import BUNDLED, named_run
 from docs import figures
 from tests.support import ROOT
@@ -104,6 +106,16 @@ def test_the_scores_are_those_of_the_bundled_weights(results, corpus):
 def test_no_reply_of_a_floor_is_bundled_as_those_are_the_corpuss_own(results, corpus):
     floors = [s for s in results[corpus].replies if s.partition("@")[0] in listed(FLOORS)]
     assert floors and not any(any(results[corpus].replies[label].written) for label in floors)
+
+
+@pytest.mark.parametrize(("corpus", "changes"), [("plays", {}), ("chitchat", {"lr": 3e-5})])
+def test_reproduce_takes_the_settings_of_the_bundled_baselines(corpus, changes):
+    assert bundled_settings(corpus) == {"preset": "demo", **changes}
+
+
+def test_training_pcm_ta_on_the_plays_by_default_has_the_bundled_budget():
+    bundled = named_run("plays", "pcm-ta", BUNDLED).card().config
+    assert budget("pcm-ta", bundled) == budget("pcm-ta", resolve({}))
 
 
 def test_the_transformer_reaches_its_bits_per_byte(results):

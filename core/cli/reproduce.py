@@ -19,7 +19,7 @@ def add_commands(commands: Commands) -> None:
     about = "default: all, or for a sweep pcm-ta"
     sub.add_argument("--systems", nargs="+", type=str.lower, metavar="S", help=about)
     sub.add_argument(
-        "--preset", choices=settings.PRESETS, help="default: that of the bundled scores, else demo"
+        "--preset", choices=settings.PRESETS, help="default: the bundled settings, else demo"
     )
     about = "train a run with each, and give their mean and standard deviation"
     sub.add_argument("--seeds", nargs="+", default=[], metavar="N", help=about)
@@ -36,7 +36,7 @@ def reproduce(args: Namespace) -> Report:
     from core.systems.recipes import listed, recipe
 
     systems = _items(args.systems or ([plan.OURS] if args.sweep else listed()))
-    changes = {"preset": args.preset or reproduction.bundled_preset(args.corpus)}
+    changes = {"preset": args.preset} if args.preset else reproduction.bundled_settings(args.corpus)
     changes |= map(settings.parse_setting, args.set)
     # A mistake should not have to wait for hours of training.
     resolved = settings.resolve(changes)

@@ -25,16 +25,24 @@ from core.systems.model_system import ModelSystem
 from core.systems.recipes import budget, recipe
 from core.systems.system import System
 from core.workspace import runs
-from core.workspace.runs import Run
+from core.workspace.runs import BUNDLED, Run, named_run
 
 log = logging.getLogger("friendshot")
 _LONGEST_STEM = 56  # characters, which leaves a tag room for a number
 
 
-def bundled_preset(corpus: str) -> str:
-    """That of the corpus's bundled scores, so that new ones can stand beside them."""
+def bundled_settings(corpus: str) -> dict[str, Any]:
+    """The preset of the corpus's bundled scores, and where its bundled baseline departs from it.
+
+    With these, new scores can stand beside the bundled ones.
+    """
     presets = (file.origin.preset for file in store.files(corpus, own=False))
-    return next(filter(None, presets), "demo")
+    found: dict[str, Any] = {"preset": next(filter(None, presets), "demo")}
+    with suppress(UserError):
+        used = budget(plan.RIVAL, named_run(corpus, plan.RIVAL, BUNDLED).card().config)
+        usual = resolve(found)
+        found |= {name: value for name, value in used.items() if value != usual[name]}
+    return found
 
 
 def reproduce(

@@ -221,7 +221,8 @@ _TABLE = {
         processors=("guards",),
         objective="maml",
         start=None,
-        substitutes=_LM_BUDGET | {"lr": "lm_meta_lr", "inner_lr": "lm_inner_lr"},
+        substitutes=_LM_BUDGET
+        | {"lr": "lm_meta_lr", "inner_lr": "lm_inner_lr", "projection_lr": "lm_lr"},
     ),
     "lm-friends": Recipe(
         "LM friends",
