@@ -4,6 +4,7 @@ BIN := .venv/bin
 .PHONY: app test lint
 
 app: .venv/app-ready
+	$(BIN)/friendshot setup
 	$(BIN)/streamlit run app/main.py
 
 test: .venv/test-ready

@@ -6,9 +6,7 @@ from app import access, link, resources
 from app.widgets import text
 from core.data.corpus import Corpus
 from core.errors import UserError
-from core.importing import plays, sources
-
-_PLAYS = "plays"
+from core.importing import optional, plays, sources
 
 
 def header(title: str, sentence: str) -> tuple[Corpus, str]:
@@ -49,7 +47,7 @@ def opened(name: str) -> Corpus:
     """If it has yet to be downloaded, the page ends with that offer."""
     if access.read_only() and name not in sources.stored_corpora():
         raise UserError(f"{name} is no longer here.")
-    if name == _PLAYS and name not in sources.stored_corpora():
+    if name == plays.NAME and name not in sources.stored_corpora():
         _offer_plays()
     return resources.corpus(name)
 
@@ -58,15 +56,35 @@ def pick(handle: str) -> None:
     link.put(speaker=handle)
 
 
+def offer_downloads() -> None:
+    """One click gets whichever of the plays and the pretrained model are missing."""
+    if access.read_only() or not (missing := optional.missing()):
+        return
+    with st.container(border=True, horizontal=True, vertical_alignment="center"):
+        st.markdown(f"There is more to see with {' and '.join(map(str, missing))}.")
+        wanted = st.button("Get both" if missing[1:] else "Get it", icon=":material/download:")
+    if not wanted:
+        return
+    had_plays = plays.NAME in sources.stored_corpora()
+    for each in missing:
+        with text.explained(), st.spinner(f"Getting {each}", show_time=True):
+            each.fetch()
+    if not optional.missing():
+        if not had_plays:
+            link.put(corpus=plays.NAME)
+        st.rerun()
+
+
 def _switcher() -> str:
     stored = sources.stored_corpora()
-    plays_label = f"{_PLAYS} · friends matter most"
+    plays_label = f"{plays.NAME} · friends matter most"
     names = access.launch().public or sorted({*sources.BUILT_IN, *stored})
 
     def describe(name: str) -> str:
-        return plays_label if name == _PLAYS else name
+        return plays_label if name == plays.NAME else name
 
-    return link.select("corpus", "Corpus", names, "chitchat", describe, str.lower, always=True)
+    first = plays.NAME if plays.NAME in stored and plays.NAME in names else "chitchat"
+    return link.select("corpus", "Corpus", names, first, describe, str.lower, always=True)
 
 
 def _offer_plays() -> None:
@@ -79,6 +97,6 @@ def _offer_plays() -> None:
         )
         if st.button("Download the plays", type="primary", icon=":material/download:"):
             with text.explained(), st.spinner("Downloading and preparing", show_time=True):
-                sources.load_corpus(_PLAYS)
+                sources.load_corpus(plays.NAME)
                 st.rerun()
     st.stop()

@@ -7,6 +7,7 @@ from typing import Any
 from core.errors import NotDownloaded, UserError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
+DEFAULT_MEGABYTES = 272
 # No pickles, and none of the exports for other runtimes that a repository may keep in folders.
 _FILES: dict[str, Any] = {
     "allow_patterns": ["*.json", "*.safetensors", "*.txt", "*.model"],
@@ -78,8 +79,13 @@ def download(model: str) -> Path:
     return Path(_fetch(model))
 
 
+def has_extra() -> bool:
+    """Whether the extra `lm` is installed."""
+    return all(map(importlib.util.find_spec, ("transformers", "peft")))
+
+
 def _require_extra() -> None:
-    if not all(map(importlib.util.find_spec, ("transformers", "peft"))):
+    if not has_extra():
         raise UserError(
             "The pretrained systems need the extra `lm`. "
             'In Friendshot\'s folder, run `pip install ".[lm]"`.'

@@ -106,6 +106,7 @@ def page() -> None:
     alike = resources.likeness(corpus)
     ratio = f" (Word similarity, friends over strangers: {alike.ratio:.2f}.)" if alike else ""
     left.caption(verdict(corpus, alike) + ratio)
+    selection.offer_downloads()
     _prepare_other_pages(corpus)
 
 

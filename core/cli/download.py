@@ -1,5 +1,6 @@
-"""Fetches a pretrained language model, once the user has seen its size."""
+"""The commands that download: a pretrained language model, or all that the app can use."""
 
+import logging
 import sys
 from argparse import Namespace
 
@@ -7,11 +8,14 @@ from core import download as hub
 from core.cli.command import Commands, Report
 from core.errors import UserError
 
+log = logging.getLogger("friendshot")
+
 
 def add_commands(commands: Commands) -> None:
     sub = commands.add("download", download, "get the pretrained language model")
     sub.add_argument("model", nargs="?", metavar="MODEL", help=f"default: {hub.DEFAULT_MODEL}")
     sub.add_argument("--yes", action="store_true", help="do not ask first")
+    commands.add("setup", setup, "get the plays and the pretrained model, if the network allows")
 
 
 def download(args: Namespace) -> Report:
@@ -26,3 +30,19 @@ def download(args: Namespace) -> Report:
         hub.download(model)
     folder = hub.folder(model)
     return Report(f"{model} is in {folder}", {"model": model, "folder": str(folder)})
+
+
+def setup(args: Namespace) -> Report:
+    """A failed download is no error, as `make app` has to go on offline."""
+    from core.importing import optional
+
+    lacking = []
+    for each in optional.missing():
+        log.info("Getting %s.", each)
+        try:
+            each.fetch()
+        except UserError as error:
+            log.warning("%s", error)
+            lacking.append(each)
+    lines = [f"Going on without {each.name}. {each.without}" for each in lacking]
+    return Report("\n".join(lines) or "Ready.", {"missing": [each.name for each in lacking]})

@@ -10,8 +10,10 @@ from core import workspace
 from core.errors import UserError
 from core.importing.readers.tei import MAX_BYTES
 
+NAME = "plays"
 URL = "https://raw.githubusercontent.com/lb42/Lacy/7b7ca12410ed0c487a6d5661ca723dca460e4554/TEI"
 MEGABYTES = 20
+_SILENCE = 10  # seconds without a byte, after which the network counts as down
 
 
 def checksums() -> dict[str, str]:
@@ -33,7 +35,7 @@ def download(url: str, files: Mapping[str, str], progress: Callable[[], object])
 def _fetch(url: str, checksum: str) -> bytes:
     remedy = "Try again, or import a copy with `friendshot import FOLDER --name plays`."
     try:
-        with urlopen(url, timeout=30) as response:
+        with urlopen(url, timeout=_SILENCE) as response:
             content: bytes = response.read(MAX_BYTES)
     except (OSError, HTTPException) as error:
         raise UserError(f"Can't download {url}: {error}. {remedy}") from error

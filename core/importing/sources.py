@@ -27,7 +27,7 @@ def _plays() -> Source:
 
 BUILT_IN: dict[str, Callable[[], Source]] = {
     "chitchat": chitchat.read,
-    "plays": _plays,
+    plays.NAME: _plays,
     "synthetic": synthetic,
 }
 

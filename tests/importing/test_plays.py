@@ -1,6 +1,7 @@
 """The TEI reader and the download, on little plays written for these tests."""
 
 import hashlib
+import re
 import tempfile
 import threading
 from functools import partial
@@ -12,11 +13,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from core import download
 from core.cli import main
 from core.errors import UserError
 from core.importing import plays
 from core.importing.readers import tei
-from core.importing.sources import load_corpus
+from core.importing.sources import load_corpus, stored_corpora
 
 
 def play(body, header=""):
@@ -136,3 +138,26 @@ def test_a_failed_download_names_the_way_round(home, mirror):
     (mirror / "L0.xml").unlink()
     with pytest.raises(UserError, match=r"404.*friendshot import"):
         load_corpus("plays")
+
+
+@pytest.fixture
+def models(monkeypatch):
+    """The names of the pretrained models that have been fetched."""
+    fetched = []
+    monkeypatch.setattr(download, "download", fetched.append)
+    monkeypatch.setattr(download, "is_here", fetched.__contains__)
+    return fetched
+
+
+def test_setup_gets_the_plays_and_the_model_once_and_says_their_sizes(
+    home, mirror, models, ask, caplog
+):
+    assert ask("setup") == ask("setup") == {"missing": []}
+    assert "plays" in stored_corpora() and models == [download.DEFAULT_MODEL]
+    assert [re.findall(r"\d+ MB", line) for line in caplog.messages] == [["20 MB"], ["272 MB"]]
+
+
+def test_setup_goes_on_without_what_it_cannot_get(home, mirror, models, capsys):
+    (mirror / "L0.xml").unlink()
+    assert main(["setup"]) == 0 and models == [download.DEFAULT_MODEL]
+    assert "without the plays. The app opens on chitchat" in capsys.readouterr().out
