@@ -83,8 +83,10 @@ def by_system(
     if not budgets:
         return Table(key, title, columns, lines, note=note)
     for line, label in zip(lines, rows, strict=True):
-        theirs = (f" ({results.name(other)}: {budgets[other]})" for other in others)
-        line.append(budgets[label] + "".join(theirs))
+        own = budgets[label]
+        unlike = (other for other in others if own and budgets[other] != own)
+        theirs = (f" ({results.name(other)}: {budgets[other]})" for other in unlike)
+        line.append((own or "untrained") + "".join(theirs))
     return Table(key, title, [*columns, "Budget (not equal)"], lines, note=note)
 
 
