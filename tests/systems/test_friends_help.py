@@ -12,7 +12,7 @@ from core.systems.planning import Request
 from tests.support import CPU
 
 pytestmark = pytest.mark.xdist_group("friends")
-BUDGET = {"preset": "tiny", "pooled_steps": 200, "steps": 50, "validations": 1}
+BUDGET = {"preset": "tiny", "steps": 50, "validations": 1}
 # Less of the search, for all.
 EFFORT = replace(recipe.EFFORTS["small"], alphas=(0.04,), most_steps=3, validation_newcomers=12)
 BASELINES = ("paml", "transformer-f")
