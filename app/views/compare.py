@@ -146,9 +146,11 @@ def page() -> None:
     with left:
         pair = _pair(corpus, speaker)
     results = resources.results(corpus.name)
-    with right:
+    with right, st.container(horizontal=True, vertical_alignment="center"):
         comparison = _Comparison(corpus, results, speaker, pair, controls.sampling())
-        st.html(f'<p class="fs-key">{figure.LEGEND}. Select one for its source.</p>')
+        st.html(
+            f'<p class="fs-key">{figure.LEGEND}. Select one for its source.</p>', width="content"
+        )
     real = "<i>None: they never got this message.</i>"
     if pair.response:
         real = figure.marked(

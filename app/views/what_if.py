@@ -120,7 +120,9 @@ def _effect(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> N
 
 def _chat(system: System, speaker: str, newcomer: Newcomer) -> None:
     text.heading("Chat", "Only the context models and live systems read the earlier turns.")
-    sampling, said = controls.sampling(), link.texts("said", [], most=_TURNS)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        sampling = controls.sampling()
+    said = link.texts("said", [], most=_TURNS)
     if not link.fits("said"):
         text.notice("This chat is too long for a link, so a reload or Back would lose it.")
     window = st.container(height=280, key="chat", autoscroll=True)

@@ -128,12 +128,11 @@ def strength() -> float:
 def sampling() -> Sampling:
     link.number("top_k", 5, 1, 200)
     link.number("temperature", 1.0, 0, 3)
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        found = Sampling(
-            seed(),
-            st.number_input("Top-k", 1, 200, key="top_k"),
-            st.number_input("Temperature", 0.0, 3.0, step=0.1, format="%g", key="temperature"),
-            strength(),
-        )
-        st.button("Resample", on_click=lambda: link.put(seed=secrets.randbelow(10**6)))
+    found = Sampling(
+        seed(),
+        st.number_input("Top-k", 1, 200, key="top_k"),
+        st.number_input("Temperature", 0.0, 3.0, step=0.1, format="%g", key="temperature"),
+        strength(),
+    )
+    st.button("Resample", on_click=lambda: link.put(seed=secrets.randbelow(10**6)))
     return found
