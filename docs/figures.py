@@ -24,7 +24,7 @@ _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "friendshot", "font.size": 9}
 def gains(scores: Mapping[str, Results]) -> Figure:
     systems = [s for s in listed(TABLE_1, PAST_THE_PAPER) if recipe(s).backbone == "small"]
     systems = [s for s in systems if s != plan.PLAIN and s in scores[_CORPORA[0]].replies]
-    figure, panels = _panels(len(systems), "% lower perplexity than the plain Transformer")
+    figure, panels = _panels(len(systems), "% lower perplexity\nthan the plain Transformer")
     for panel, found in zip(panels, scores.values(), strict=True):
         for row, system in enumerate(systems):
             gain = found.replies[system].gain(found.replies[plan.PLAIN])
@@ -35,7 +35,7 @@ def gains(scores: Mapping[str, Results]) -> Figure:
 
 def friends(scores: Mapping[str, Results]) -> Figure:
     systems = [s for s in listed() if "community" in recipe(s).controls and not recipe(s).writer]
-    figure, panels = _panels(2 * len(systems), "% lower perplexity with real friends than with…")
+    figure, panels = _panels(2 * len(systems), "% lower perplexity\nwith real friends than with…")
     for panel, found in zip(panels, scores.values(), strict=True):
         for row, system in enumerate(systems):
             for place, (control, colour) in enumerate(_CONTROLS.items()):
@@ -57,7 +57,7 @@ def draw(folder: Path) -> None:
 
 
 def _panels(rows: int, quantity: str) -> tuple[Figure, Sequence[Axes]]:
-    figure = Figure((9, 1.1 + 0.27 * rows), layout="constrained")
+    figure = Figure((9, 1.3 + 0.27 * rows), layout="constrained")
     panels = figure.subplots(1, len(_CORPORA), sharex=True)
     for panel, corpus in zip(panels, _CORPORA, strict=True):
         panel.set(title=corpus, xlabel=quantity)
