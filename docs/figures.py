@@ -17,8 +17,6 @@ from core.systems.recipes import listed, recipe
 ASSETS = Path(__file__).resolve().parent.parent / "assets"
 _CORPORA = ("plays", "chitchat")
 _CONTROLS = {"strangers": "#4c6ef5", "community": "#f08c00", "earlier": "#2f9e44"}
-# Text stays text, and the same scores give the same file.
-_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "friendshot", "font.size": 9}
 
 
 def gains(scores: Mapping[str, Results]) -> Figure:
@@ -51,7 +49,8 @@ def friends(scores: Mapping[str, Results]) -> Figure:
 
 def draw(folder: Path) -> None:
     scores = {corpus: results.load(corpus) for corpus in _CORPORA}
-    with mpl.rc_context(_STYLE):
+    # Text stays text, and the same scores give the same file.
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "friendshot", "font.size": 9}):
         for make in (gains, friends):
             make(scores).savefig(folder / f"{make.__name__}.svg", metadata={"Date": None})
 
@@ -76,8 +75,8 @@ def _name_rows(panel: Axes, names: Sequence[str]) -> None:
 def _interval(panel: Axes, height: float, gain: Difference, colour: str) -> None:
     panel.plot([gain.low, gain.high], [height, height], color=colour)
     panel.plot(gain.value, height, "o", color=colour, markersize=4)
-    where = {"xytext": (4, 0), "textcoords": "offset points", "va": "center"}
-    panel.annotate(f"{gain.value:z.1f}", (gain.high, height), fontsize=8, **where)
+    label, end = f"{gain.value:z.1f}", (gain.high, height)
+    panel.annotate(label, end, (4, 0), textcoords="offset points", va="center", fontsize=8)
 
 
 if __name__ == "__main__":
