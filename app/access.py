@@ -9,7 +9,6 @@ from functools import cache
 
 import streamlit as st
 
-from app.widgets import text
 from core.addresses import is_local_visit
 from core.cli.app import Launch
 from core.errors import UserError
@@ -17,7 +16,6 @@ from core.study import store
 from core.workspace import passphrase
 
 _COOKIE = "friendshot_owner"
-_DOOR = passphrase.Door()
 
 
 def launch() -> Launch:
@@ -57,24 +55,6 @@ def is_owner() -> bool:
         f'<script>document.cookie = "{cookie}" + {secure}</script>', unsafe_allow_javascript=True
     )
     return True
-
-
-def ask() -> None:
-    with st.container(width=480):
-        text.intro(
-            "Friendshot", "If you are here to rate replies, open the whole link that you were sent."
-        )
-        with st.form("door"):
-            attempt = st.text_input(
-                "The owner's passphrase",
-                type="password",
-                max_chars=1000,
-                help="It is printed in the terminal where the app runs.",
-            )
-            if st.form_submit_button("Open", type="primary"):
-                with text.explained():
-                    st.session_state["ticket"] = _DOOR.open(attempt)
-                    st.rerun()
 
 
 @cache

@@ -14,7 +14,7 @@ os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 import streamlit as st
 
 from app import access, link, navigation, rating
-from app.widgets import text
+from app.widgets import sign_in, text
 
 st.set_page_config("Friendshot", ROOT / "assets" / "icon.svg", layout="wide")
 st.logo(ROOT / "assets" / "icon.svg")
@@ -26,7 +26,7 @@ elif "rater" in st.query_params and not access.read_only():
     st.navigation([st.Page(rating.page, title="Rate replies")], position="hidden").run()
 elif not (access.read_only() or access.is_owner()):
     st.navigation(navigation.menu(), position="hidden")  # not run: it only keeps the address
-    access.ask()
+    sign_in.ask()
 else:
     current = st.navigation(navigation.menu(), position="top")
     link.begin(current.title)
