@@ -101,7 +101,8 @@ def test_a_visitor_sees_outside_systems_on_compare_and_nothing_else(
 ):
     def stored():
         files = (path for path in home.glob("*/**/*") if path.is_file())
-        return {path: path.read_bytes() for path in files if "hub" not in path.parts}
+        caches = {"hub", "__pycache__"}  # the second is Python's, of the test's own shout.py
+        return {path: path.read_bytes() for path in files if caches.isdisjoint(path.parts)}
 
     (home / "shout.py").write_text("def loud(newcomer, message):\n    return message.upper()\n")
     (home / "unnamed.py").write_text("open('imported', 'w')\n")
