@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -43,6 +44,14 @@ def train(corpus, system="pcm-ta", resume=False, tag=None, **changes):
     """Gives the run and its card."""
     trained = training.train(corpus, Request(system, MICRO | changes, tag, resume), CPU)
     return trained.run, trained.card
+
+
+@contextmanager
+def workspace_with(corpus, path):
+    """Until the block ends, the workspace is `path`, which begins with a copy of the corpus."""
+    shutil.copytree(corpus.folder, path / "corpora" / corpus.name)
+    with patch.dict(os.environ, FRIENDSHOT_HOME=str(path)):
+        yield path
 
 
 @contextmanager

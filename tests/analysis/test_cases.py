@@ -12,16 +12,13 @@ from core.evaluation import results, scores, store
 from core.evaluation.trace import Snapshot, verdict
 from core.systems.persona import Persona, Score
 from friendshot import load_system
-from tests.support import train
+from tests.support import train, workspace_with
 
 
 @pytest.fixture(scope="module")
 def scored_home(town, tmp_path_factory):
     """A workspace with scores of three systems and some controls, and no longer any weights."""
-    path = tmp_path_factory.mktemp("scored")
-    shutil.copytree(town.folder, path / "corpora" / "town")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FRIENDSHOT_HOME", str(path))
+    with workspace_with(town, tmp_path_factory.mktemp("scored")) as path:
         for name in ("pcm-ta", "paml", "transformer"):
             train(town, name)
             system = load_system(town, name)

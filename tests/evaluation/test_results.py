@@ -18,7 +18,7 @@ from core.importing.store import write_corpus
 from core.importing.synthetic import synthetic
 from core.systems.condition import Condition
 from friendshot import load_system
-from tests.support import MICRO
+from tests.support import MICRO, workspace_with
 
 pytestmark = pytest.mark.xdist_group("results")
 SETTINGS = [f"--set={name}={value}" for name, value in MICRO.items()]
@@ -28,10 +28,7 @@ REPRODUCE = ["reproduce", "--corpus", "town", "--systems", "transformer,paml", "
 @pytest.fixture(scope="module")
 def reproduced(town, tmp_path_factory):
     """A workspace in which REPRODUCE has run."""
-    path = tmp_path_factory.mktemp("reproduced")
-    shutil.copytree(town.folder, path / "corpora" / "town")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FRIENDSHOT_HOME", str(path))
+    with workspace_with(town, tmp_path_factory.mktemp("reproduced")) as path:
         assert main(REPRODUCE) == 0
     return path
 

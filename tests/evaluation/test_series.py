@@ -13,7 +13,7 @@ from core.evaluation.metrics import means
 from core.evaluation.result import Result
 from core.systems.loading import load_system, locate
 from tests.app.pages import opened, words
-from tests.support import MICRO
+from tests.support import MICRO, workspace_with
 
 pytestmark = pytest.mark.xdist_group("series")
 SETTINGS = [f"--set={name}={value}" for name, value in MICRO.items()]
@@ -23,10 +23,7 @@ SEEDS = [*REPRODUCE, "--systems", "transformer", "transformer-f", "random", "--s
 
 @pytest.fixture(scope="module")
 def seeded_home(town, tmp_path_factory):
-    path = tmp_path_factory.mktemp("seeded")
-    shutil.copytree(town.folder, path / "corpora" / "town")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FRIENDSHOT_HOME", str(path))
+    with workspace_with(town, tmp_path_factory.mktemp("seeded")) as path:
         assert main(SEEDS) == 0
     return path
 
