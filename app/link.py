@@ -2,7 +2,7 @@
 
 A view is the text of each choice that is not at its default. A link or a step through the
 browser's history replaces the whole view. The menu brings a page back as it was left. Only the
-corpus and the speaker go from one page to the next.
+corpus, the backbone and the speaker go from one page to the next.
 
 Streamlit's own binding writes labels into the URL, and drops a wrong value without a word.
 """
@@ -22,7 +22,7 @@ from core.errors import UserError
 
 T = TypeVar("T")
 MAX_TEXT = 2000  # characters in a typed message
-_SHARED = ("corpus", "speaker")
+_SHARED = ("corpus", "backbone", "speaker")
 _LONGEST_QUERY = 50_000  # characters; the server refuses a request whose head is over 64 KiB
 
 
@@ -70,6 +70,11 @@ def begin(page: str) -> None:
 def shared() -> dict[str, str]:
     """The part of the view that goes along to another page."""
     return {key: text for key, text in _visit().view.texts.items() if key in _SHARED}
+
+
+def backbone() -> str:
+    """The one that is chosen at the top of the page."""
+    return str(st.session_state.get("backbone", "small"))
 
 
 def keep(

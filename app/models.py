@@ -1,6 +1,6 @@
 """The systems and personas that all visitors share, and what is worked out with them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from threading import Thread
 from typing import Any
@@ -22,7 +22,9 @@ from core.systems.floors import Floor
 from core.systems.model_system import ModelSystem
 from core.systems.outside import Live, Named
 from core.systems.persona import Persona
+from core.systems.recipes import on_backbone
 from core.systems.system import System
+from core.systems.together import stream_together
 
 
 def cached(entries: int) -> Any:
@@ -48,21 +50,25 @@ def system(corpus: Corpus, label: str) -> System:
     return found
 
 
-@cached(20)  # a persona has its own copy of the weights: 12 MB with the demo preset
+@cached(32)  # a persona has its own copy of the weights: 12 MB with the demo preset
 def persona(system: System, newcomer: Newcomer) -> Persona:
     return system.persona(newcomer)
 
 
-def reply(system: System, newcomer: Newcomer, pair: Pair, sampling: Sampling) -> Iterator[str]:
-    """The reply so far, token by token, or at once if it was written before."""
-    kept = _reply(system, newcomer, pair, sampling)
-    if not kept:
-        text, speaker = "", persona(system, newcomer)
-        for text in speaker.stream(pair.query, context=pair.context, **vars(sampling)):
-            if system.recipe.effort.slow:  # the others are done before a page could draw
-                yield text
-        kept.append(text)
-    yield kept[0]
+def replies(
+    systems: Sequence[System], newcomer: Newcomer, pair: Pair, sampling: Sampling
+) -> Iterator[list[str]]:
+    """Their replies so far, token by token. One that was written before is whole at once."""
+    kept = [_reply(system, newcomer, pair, sampling) for system in systems]
+    new = [n for n, reply in enumerate(kept) if not reply]
+    personas, texts = [persona(systems[n], newcomer) for n in new], {}
+    for written in stream_together(personas, pair, **vars(sampling)):
+        texts = dict(zip(new, written, strict=True))
+        if any(each.recipe.effort.slow for each in systems):  # others are done before a page draws
+            yield [its[0] if its else texts[n] for n, its in enumerate(kept)]
+    for n, text in texts.items():
+        kept[n].append(text)
+    yield [reply[0] for reply in kept]
 
 
 @cached(4)
@@ -76,15 +82,16 @@ def speaker_map(corpus: Corpus, results: Results, name: str) -> speakers.Map:
 
 
 @cached(4)
-def warm_up(corpus: Corpus, _more: Callable[[], object]) -> None:
+def warm_up(corpus: Corpus, backbone: str, _more: Callable[[], object]) -> None:
     """Gets the next pages ready while the visitor reads this one. `_more` goes first."""
 
     def work() -> None:
         with suppress(UserError):  # a page that needs the missing thing will say so
             _more()
-            system(corpus, plan.PLAIN)
+            system(corpus, on_backbone(plan.PLAIN, backbone))
             communities(corpus)
-            speaker_map(corpus, results(corpus.name), plan.OURS).journey(corpus.newcomers[0])
+            ours = on_backbone(plan.OURS, backbone)
+            speaker_map(corpus, results(corpus.name), ours).journey(corpus.newcomers[0])
             lexicon(corpus)
 
     add_script_run_ctx(Thread(target=work, daemon=True)).start()
@@ -104,7 +111,7 @@ def _speaker_map(corpus: Corpus, results: Results, name: str, files: str) -> spe
     return speakers.Map.quick(weights)
 
 
-@cached(24)
+@cached(40)
 def _system(corpus: Corpus, name: str, files: str) -> System:
     return loading.load_system(corpus, name, device=device_for_threads())
 

@@ -13,6 +13,7 @@ import streamlit as st
 from core import workspace
 from core.analysis.cases import Catalogue, Sampling
 from core.analysis.marks import Overlaps
+from core.analysis.typical import typical_newcomer
 from core.data import homophily
 from core.data.corpus import Corpus, Newcomer, Pair
 from core.evaluation import results as stored
@@ -25,10 +26,12 @@ _BY_CONTENT: dict[Any, Any] = {
     Corpus: lambda corpus: (str(corpus.folder), corpus.fingerprint, repr(corpus.members)),
     Results: lambda results: (
         results.corpus,
+        results.backbone,
         repr((results.origins, results.aliases, sorted(results.own), results.sweeps)),
         repr([(label, result.seeds) for label, result in results.replies.items()]),
         *results.gamma,
         *results.projection,
+        *results.strength,
     ),
 } | dict.fromkeys([Newcomer, Pair, Sampling], repr)
 
@@ -52,17 +55,16 @@ def results(name: str) -> Results:
     return found
 
 
-@cached(3)
-def pooled(results: Results) -> Results:
-    return seeds.pooled(results)
+@cached(6)
+def pooled(results: Results, backbone: str) -> Results:
+    return seeds.pooled(results).on(backbone)
 
 
 @cached(4)
 def handles(corpus: Corpus) -> tuple[list[str], str]:
     """Everyone who can be picked, newcomers first, and whom to begin with."""
     new = sorted(map(corpus.handle, corpus.newcomers + corpus.validation_newcomers))
-    # One with about five friends gives a first picture that is neither bare nor crowded.
-    first = min(corpus.newcomers, key=lambda s: abs(len(corpus.friends(s)) - 5))
+    first = typical_newcomer(corpus)
     new = [member["name"] for member in corpus.members] + new
     return new + sorted(map(corpus.handle, corpus.training_speakers)), corpus.handle(first)
 

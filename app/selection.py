@@ -4,14 +4,23 @@ import streamlit as st
 
 from app import access, link, resources
 from app.widgets import text
+from core import download
 from core.data.corpus import Corpus
 from core.errors import UserError
+from core.evaluation import plan
 from core.importing import optional, plays, sources
+from core.systems.recipes import BACKBONES, on_backbone
+from core.workspace import runs
+
+_BACKBONES = (
+    "Small systems learn all they know from the corpus. Pretrained ones are the same systems as "
+    "heads on a frozen language model, and write far better."
+)
 
 
 def header(title: str, sentence: str) -> tuple[Corpus, str]:
     """Gives the corpus and the speaker's id."""
-    left, middle, right = st.columns([5.4, 2.2, 3.4], vertical_alignment="bottom")
+    left, middle, right = st.columns([4.2, 4, 2.8], vertical_alignment="bottom")
     with left:
         text.intro(title, sentence)
     with middle:
@@ -34,7 +43,7 @@ def header(title: str, sentence: str) -> tuple[Corpus, str]:
 
 def corpus_header(title: str, sentence: str) -> str:
     """For a page that is about no one speaker. Gives the corpus's name."""
-    left, right = st.columns([8.8, 2.2], vertical_alignment="bottom")
+    left, right = st.columns([7, 4], vertical_alignment="bottom")
     with left:
         text.intro(title, sentence)
     with right:
@@ -84,7 +93,15 @@ def _switcher() -> str:
         return plays_label if name == plays.NAME else name
 
     first = plays.NAME if plays.NAME in stored and plays.NAME in names else "chitchat"
-    return link.select("corpus", "Corpus", names, first, describe, str.lower, always=True)
+    left, right = st.columns([3, 2])
+    with left:
+        name = link.select("corpus", "Corpus", names, first, describe, str.lower, always=True)
+    with right:
+        trained = runs.saved_runs(name, on_backbone(plan.OURS, "pretrained"))
+        usual = "pretrained" if trained and download.is_here(download.DEFAULT_MODEL) else "small"
+        link.option("backbone", BACKBONES, usual, str.lower)
+        st.selectbox("Backbone", BACKBONES, key="backbone", help=_BACKBONES)
+    return name
 
 
 def _offer_plays() -> None:

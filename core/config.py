@@ -27,6 +27,7 @@ class TrainingConfig:
     dropout: float
     validations: int
     reserved_share: float
+    most_pairs: int  # that episodes may draw on; 0 is all
     from_start: bool
 
 
@@ -83,6 +84,7 @@ class Config:
             dropout=s["dropout"],
             validations=s["validations"],
             reserved_share=s["reserved_share"],
+            most_pairs=s.get("pairs", 0),
             from_start=s["from_pooled"],
         )
         adaptation = AdaptationConfig(

@@ -1,6 +1,8 @@
 """Where a pretrained language model's files are. Only `download` ever fetches them."""
 
+import hashlib
 import importlib.util
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ from core.errors import NotDownloaded, UserError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 DEFAULT_MEGABYTES = 272
+_REVISIONS = {DEFAULT_MODEL: "93efa2f097d58c2a74874c7e644dbc9b0cee75a2"}  # of the bundled weights
 # No pickles, and none of the exports for other runtimes that a repository may keep in folders.
 _FILES: dict[str, Any] = {
     "allow_patterns": ["*.json", "*.safetensors", "*.txt", "*.model"],
@@ -24,7 +27,7 @@ def folder(model: str) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        found = Path(snapshot_download(model, local_files_only=True, **_FILES))
+        found = Path(snapshot_download(model, local_files_only=True, **_wanted(model)))
     except OSError:
         raise NotDownloaded(model) from None
     except ValueError:
@@ -32,6 +35,25 @@ def folder(model: str) -> Path:
     if not any(found.glob("*.safetensors")):  # a download was cut short
         raise NotDownloaded(model)
     return found
+
+
+def revision(model: str) -> str:
+    """Tells one version of a model's weights from another: their commit on the hub, or a digest."""
+    found = folder(model)
+    if found.parent.name == "snapshots":
+        return found.name
+    return _digest(
+        *((file, file.stat().st_mtime_ns) for file in sorted(found.glob("*.safetensors")))
+    )
+
+
+@cache
+def _digest(*files: tuple[Path, int]) -> str:
+    digests = hashlib.sha256()
+    for path, _changed in files:
+        with path.open("rb") as file:
+            digests.update(hashlib.file_digest(file, "sha256").digest())
+    return digests.hexdigest()[:40]
 
 
 def is_here(model: str) -> bool:
@@ -42,33 +64,43 @@ def is_here(model: str) -> bool:
 
 
 def configuration(model: str, its_folder: Path) -> Any:
-    """Its configuration in `transformers`. A model whose scores would be wrong here is refused.
-
-    Several pairs share one sequence, and only an attention mask keeps them apart. A recurrent or
-    convolutional layer would mix them, and GPT-Neo's window counts across them.
-    """
+    """Its configuration in `transformers`."""
     from transformers import AutoConfig
 
     try:
-        found = AutoConfig.from_pretrained(its_folder)
+        return AutoConfig.from_pretrained(its_folder)
     except (OSError, ValueError) as error:
         raise UserError(f"{model} is not a language model that can be read: {error}") from error
-    text = found.get_text_config()
+
+
+def objection_to_lora(model: str, its_configuration: Any) -> str:
+    """Why the `lm-*` systems' scores would be wrong on this model, if they would.
+
+    Their pairs share one sequence, and only an attention mask keeps them apart. A recurrent or
+    convolutional layer would mix them, and GPT-Neo's window counts across them.
+    """
+    text = its_configuration.get_text_config()
     others = set(getattr(text, "layer_types", None) or ()) - _PLAIN_LAYERS
     if "local" in getattr(text, "attention_layers", ()):
         others.add("local_attention")
-    if others:
-        raise UserError(
-            f"{model} has layers of the kind {', '.join(sorted(others))}, which Friendshot can't "
-            "run. Choose a model with full or sliding-window attention only."
-        )
-    return found
+    if not others:
+        return ""
+    return (
+        f"{model} has layers of the kind {', '.join(sorted(others))}, which the lm-* systems "
+        "can't run. Only those of `--backbone pretrained` can use it."
+    )
+
+
+def caveat(model: str) -> str:
+    """What a user should know before they download it. Only its configuration is fetched."""
+    _require_extra()
+    found = Path(_fetch(model, allow_patterns=["config.json"]))
+    return objection_to_lora(model, configuration(model, found))
 
 
 def size(model: str) -> int:
-    """The bytes that `download` would fetch. Only the model's configuration is fetched for this."""
+    """The bytes that `download` would fetch."""
     _require_extra()
-    configuration(model, Path(_fetch(model, allow_patterns=["config.json"])))
     files = _fetch(model, dry_run=True)
     if not any(file.filename.endswith(".safetensors") for file in files):
         raise UserError(f"{model} has no safetensors weights. Choose another model.")
@@ -92,11 +124,15 @@ def _require_extra() -> None:
         )
 
 
+def _wanted(model: str) -> dict[str, Any]:
+    return _FILES | {"revision": _REVISIONS.get(model)}
+
+
 def _fetch(model: str, **options: Any) -> Any:
     from huggingface_hub import snapshot_download
 
     try:
-        return snapshot_download(model, **(_FILES | options))
+        return snapshot_download(model, **(_wanted(model) | options))
     except Exception as error:  # the hub's client raises its HTTP library's errors too
         reason = str(error).strip().partition("\n")[0]
         raise UserError(

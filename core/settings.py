@@ -67,6 +67,24 @@ LANGUAGE_MODEL = {
     "prompt_tokens": (768, 768, 768),  # for examples, if the model's context has that much room
     "prompt_replies": (10, 10, 10),  # of friends
 }
+HEAD = {  # a system on the pretrained backbone reads `head_NAME` where a small one reads `NAME`
+    "head_pairs": (2000, 7000, 10_000_000),  # the most that the language model reads for training
+    "head_vocabulary": (2048, 8192, 8192),  # the commonest tokens, whose logits a head changes
+    "head_width": (64, 128, 192),
+    "head_layers": (1, 1, 1),
+    "head_heads": (2, 4, 4),
+    "head_steps": (50, 175, 5000),  # fewer on a small corpus: see `resolve`
+    "head_speakers": (4, 4, 8),
+    "head_lr": (2e-2, 2e-2, 1e-2),
+    "head_added_lr": (3e-4, 3e-4, 3e-4),
+    "head_dropout": (0.1, 0.1, 0.1),
+    "head_inner_lr": (0.1, 0.1, 0.1),
+    "head_second_order": (False, False, True),
+    "head_fit_step": (1.5, 1.5, 1.5),
+    "head_aggregator_lr": (1e-4, 1e-4, 1e-4),
+    "head_projection_lr": (2e-5, 2e-5, 2e-5),
+    "head_validations": (2, 2, 10),
+}
 _SUBSTITUTES = {  # some recipes read these in place of others
     "context_lr": (4e-3, 2e-4, 3e-4),
     "memory_dropout": (0.0, 0.25, 0.25),  # in the model under a memory
@@ -97,6 +115,7 @@ _ALL: dict[str, tuple[Any, ...]] = {
     **EQUATION_1,
     **MEMORY,
     **LANGUAGE_MODEL,
+    **HEAD,
     **_SUBSTITUTES,
     **_EXECUTION,
 }
@@ -105,11 +124,13 @@ _MAY_BE_ZERO = (
     "fit_step",
     "ns_weight",
     "joint_lr",
-    "start_vector_lr",
+    "vector_lr",
     "prompt_replies",
     "decay",
 )
 _PASSES, _FEWEST_STEPS = 11, 200  # more passes over a corpus would learn it by heart
+_HEAD_PASSES, _FEWEST_HEAD_STEPS = 2, 20
+_EPISODE = 20  # pairs, at ten shots
 
 
 def resolve(changes: Settings, training_pairs: int | None = None) -> dict[str, Any]:
@@ -123,6 +144,9 @@ def resolve(changes: Settings, training_pairs: int | None = None) -> dict[str, A
     if training_pairs and "pooled_steps" not in changes:
         enough = max(_FEWEST_STEPS, _PASSES * training_pairs // settings["pooled_batch"])
         settings["pooled_steps"] = min(settings["pooled_steps"], enough)
+    if training_pairs and "head_steps" not in changes:
+        enough = _HEAD_PASSES * training_pairs // (_EPISODE * settings["head_speakers"])
+        settings["head_steps"] = min(settings["head_steps"], max(_FEWEST_HEAD_STEPS, enough))
     if not settings["from_pooled"]:  # a random start has learnt nothing by heart
         settings["reserved_share"] = 0.0
     return settings
@@ -142,8 +166,9 @@ def check(settings: Settings) -> None:
         elif kind in (int, float):
             _require(math.isfinite(value) and value >= 0, f"{name} can't be {value}")
             _require(value > 0 or name.endswith(_MAY_BE_ZERO), f"{name} must be above 0")
-    width, heads = settings["width"], settings["heads"]
-    _require(width % (2 * heads) == 0, "width must be a multiple of twice the heads")
+    for width, heads in (("width", "heads"), ("head_width", "head_heads")):
+        fits = settings[width] % (2 * settings[heads]) == 0
+        _require(fits, f"{width} must be a multiple of twice the {heads}")
     _require(settings["seed"] < 2**32, "seed must be below 4294967296")
     _require(settings["precision"] in ("auto", "fp32", "bf16"), "precision is auto, fp32 or bf16")
     _require(settings["vocabulary"] >= 258, "vocabulary must be at least 258")

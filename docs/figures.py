@@ -48,7 +48,7 @@ def friends(scores: Mapping[str, Results]) -> Figure:
 
 
 def draw(folder: Path) -> None:
-    scores = {corpus: results.load(corpus) for corpus in _CORPORA}
+    scores = {corpus: results.load(corpus).on("small") for corpus in _CORPORA}
     # Text stays text, and the same scores give the same file.
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "friendshot", "font.size": 9}):
         for make in (gains, friends):

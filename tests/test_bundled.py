@@ -25,7 +25,7 @@ WEIGHTS = {
     "chitchat": (*listed(TABLE_1, CONTEXT_MODELS), "friend-memory"),
     "plays": ("transformer", "paml", "pcm-ta", "friend-memory"),
 }
-PRETRAINED = [name for name in listed() if RECIPES[name].backbone == "pretrained"]
+PRETRAINED = [name for name in listed() if RECIPES[name].backbone == "lm"]
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,7 @@ def plays(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results():
-    return {corpus: stored.load(corpus) for corpus in (*WEIGHTS, "synthetic")}
+    return {corpus: stored.load(corpus).on("small") for corpus in (*WEIGHTS, "synthetic")}
 
 
 @pytest.mark.parametrize(("corpus", "name"), [(c, s) for c in WEIGHTS for s in WEIGHTS[c]])

@@ -10,10 +10,10 @@ from app import access, link, models, selection
 from app.widgets import charts, controls, text
 from core.data.corpus import Corpus, Newcomer, Pair
 from core.data.graph import FAN_OUT
-from core.errors import Unusable
+from core.errors import NotDownloaded, Unusable
 from core.evaluation import plan
 from core.evaluation.trace import Probe, Snapshot, later_replies, verdict, word_changes
-from core.systems.recipes import RECIPES, listed
+from core.systems.recipes import RECIPES, listed, on_backbone
 from core.systems.system import System
 from core.wording import counted
 
@@ -95,9 +95,9 @@ def _words(probe: Probe, blank: Snapshot, snapshots: Sequence[Snapshot], step: i
         st.html(f'<div class="fs-marked">{"".join(parts)}</div>')
 
 
-def _plain(corpus: Corpus, probe: Probe) -> Snapshot | None:
-    with suppress(Unusable):  # the baseline is an extra; Adapt works without it
-        return probe(models.system(corpus, plan.PLAIN).persona(Newcomer()))
+def _plain(corpus: Corpus, name: str, probe: Probe) -> Snapshot | None:
+    with suppress(Unusable, NotDownloaded):  # the baseline is an extra; Adapt works without it
+        return probe(models.system(corpus, name).persona(Newcomer()))
     return None
 
 
@@ -112,6 +112,7 @@ def _stream(system: System, speaker: str, settings: _Settings, held_out: Sequenc
 
     rows = [("Real reply", p.response, True) for p in held_out if p.query == probe.query][:1]
     snapshots: list[Snapshot] = []
+    baseline = on_backbone(plan.PLAIN, link.backbone())
 
     def draw(plain: Snapshot | None) -> None:
         key = f"{len(snapshots)} {bool(plain)}"
@@ -120,12 +121,12 @@ def _stream(system: System, speaker: str, settings: _Settings, held_out: Sequenc
             support_chart.plotly_chart(figure, config=_QUIET, key=f"support {key}")
         else:
             support_chart.caption("With no shots there is no support set, and so no loss on it.")
-        same_tokens = system.recipe.backbone == RECIPES[plan.PLAIN].backbone
+        same_tokens = system.recipe.backbone == RECIPES[baseline].backbone
         figure = charts.held_out_curve(snapshots, settings.steps, plain if same_tokens else None)
         held_out_chart.plotly_chart(figure, config=_QUIET, key=f"held out {key}")
-        baseline = [("Transformer", plain.reply, False)] if plain else []
+        plain_row = [("Transformer", plain.reply, False)] if plain else []
         steps = [(f"Step {snapshot.step}", snapshot.reply, False) for snapshot in snapshots]
-        table.html(text.replies(rows + baseline + steps))
+        table.html(text.replies(rows + plain_row + steps))
 
     plain = None
     with status, text.explained():  # a step size that is too large leaves the steps before it
@@ -135,7 +136,7 @@ def _stream(system: System, speaker: str, settings: _Settings, held_out: Sequenc
             draw(plain)
             if not persona.step:  # what the steps are compared with waits until the first is up
                 blank = probe(system.persona(Newcomer(), steps=0))
-                if plain := _plain(system.corpus, probe):
+                if plain := _plain(system.corpus, baseline, probe):
                     draw(plain)
         text.heading("Adapted", verdict(blank, snapshots))
     if snapshots:

@@ -1,5 +1,6 @@
 """Compare: every system's reply to one message, side by side."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import streamlit as st
@@ -16,11 +17,12 @@ from core.errors import NotDownloaded, Unusable, UserError
 from core.evaluation.metrics import bits_per_byte
 from core.evaluation.results import Results
 from core.evaluation.trace import later_replies
-from core.systems.loading import trained_systems, with_other_runs
+from core.systems.loading import can_reply, trained_systems, with_other_runs
 from core.systems.outside import Live
 from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, OUTSIDE, PAST_THE_PAPER, TABLE_1
 from core.systems.recipes import listed, recipe_of
 from core.systems.system import System
+from core.wording import counted
 
 _EARLIER = 8000  # characters that can be typed as earlier turns
 _WEIGHTS_GONE = "Its scores are stored, but its weights are not. To write new replies, train it:"
@@ -28,7 +30,7 @@ _NOT_LIVE = (
     "Only its replies to the test newcomers' held-out messages are stored. For others, start "
     "`friendshot app --system package.module:name`"
 )
-_ORDER = (TABLE_1, PAST_THE_PAPER, FLOORS, CONTEXT_MODELS, ABLATIONS, OUTSIDE)
+_ORDER = (OUTSIDE, TABLE_1, PAST_THE_PAPER, FLOORS, CONTEXT_MODELS, ABLATIONS)
 
 
 @dataclass
@@ -41,25 +43,56 @@ class _Comparison:
     answers: list[Answer] = field(default_factory=list)
     missing: set[str] = field(default_factory=set)  # pretrained models
 
-    def fill(self, slot: DeltaGenerator, name: str) -> None:
+    def open(self, name: str) -> System | UserError:
         if name in self.results.outside and name not in models.live():
-            self._stored(slot, name, UserError(_NOT_LIVE))
-            return
+            return UserError(_NOT_LIVE)
         try:
-            self._live(slot, name, models.system(self.corpus, name))
+            return models.system(self.corpus, name)
         except UserError as error:
             if isinstance(error, NotDownloaded):
                 self.missing.add(error.model)
-            self._stored(slot, name, error)
+            return error
 
-    def _live(self, slot: DeltaGenerator, name: str, system: System) -> None:
+    def can_answer(self, name: str) -> bool:
+        """Whether it has weights, or needs none, or answered this query when it was scored."""
+        if name in models.live() or self._stored(name):
+            return True
+        return name not in self.results.outside and can_reply(self.corpus, name)
+
+    def fill(self, slots: Mapping[str, DeltaGenerator]) -> None:
+        """These systems' replies stream in together."""
+        systems = {}
+        for name, slot in slots.items():
+            if isinstance(found := self.open(name), UserError):
+                self._without_weights(slot, name, found)
+            else:
+                systems[name] = found
+        newcomer, shown = self.corpus.newcomer(self.speaker), dict[str, str]()
+        try:
+            for texts in models.replies([*systems.values()], newcomer, self.pair, self.sampling):
+                for (name, system), reply in zip(systems.items(), texts, strict=True):
+                    if system.recipe.effort.slow and reply != shown.get(name):
+                        body = cards.body([Mark(reply)])
+                        slots[name].html(cards.card(name, self.results, body, "", "busy"))
+                    shown[name] = reply
+            for name, reply in shown.items():
+                self._finish(slots[name], name, systems[name], reply)
+        except UserError as error:
+            for name in systems:
+                self._without_weights(slots[name], name, error)
+
+    def remedy(self, name: str, error: UserError) -> str:
+        """As HTML."""
+        if not isinstance(error, Unusable):
+            return text.with_code(str(error).replace("`.", "`"))  # a command gets a line of its own
+        gone = name in self.results.replies and name not in trained_systems(self.corpus)
+        problem = _WEIGHTS_GONE if gone else error.problem
+        return f"{text.said(problem)} <code>{text.said(error.command)}</code>"
+
+    def _finish(self, slot: DeltaGenerator, name: str, system: System, reply: str) -> None:
         corpus, pair = self.corpus, self.pair
-        newcomer, reply = corpus.newcomer(self.speaker), ""
-        for reply in models.reply(system, newcomer, pair, self.sampling):
-            if system.recipe.effort.slow:
-                slot.html(cards.card(name, self.results, cards.body([Mark(reply)]), "", "busy"))
         bits, own = _details(system, self.speaker, pair, reply)
-        marks = tuple(resources.overlaps(corpus, newcomer)(reply, pair.query))
+        marks = tuple(resources.overlaps(corpus, corpus.newcomer(self.speaker))(reply, pair.query))
         run = system.run.names[0] if system.run else None
         title, source = self.results.name(name), system.source if isinstance(system, Live) else None
         answer = Answer(
@@ -68,29 +101,27 @@ class _Comparison:
         facts = self._keep(answer) + ("" if system.bundled else f" {controls.origin(system)}")
         slot.html(cards.card(name, self.results, cards.body(marks, own), facts))
 
-    def _stored(self, slot: DeltaGenerator, name: str, error: UserError) -> None:
-        """Without its weights, a system may still have answered this query when it was scored."""
-        corpus, answer = self.corpus, None
-        held_out = corpus.held_out(self.speaker)
-        scored = name in self.results.replies
-        if scored and self.speaker in corpus.newcomers and self.pair in held_out:
-            catalogue = resources.catalogue(corpus, self.results)
-            row = catalogue.places.index((self.speaker, held_out.index(self.pair)))
-            marked = resources.overlaps(corpus, corpus.newcomer(self.speaker))
-            answer = catalogue.stored(row, name, marked)
-        how = text.with_code(str(error).replace("`.", "`"))  # a command gets a line of its own
-        if isinstance(error, Unusable):
-            gone = scored and name not in trained_systems(corpus)
-            problem = _WEIGHTS_GONE if gone else error.problem
-            how = f"{text.said(problem)} <code>{text.said(error.command)}</code>"
-        if answer and answer.sampling:
+    def _stored(self, name: str) -> Answer | None:
+        """Its reply to this query when it was scored, if there is one."""
+        corpus, held_out = self.corpus, self.corpus.held_out(self.speaker)
+        scored = name in self.results.replies and self.speaker in corpus.newcomers
+        if not (scored and self.pair in held_out):
+            return None
+        catalogue = resources.catalogue(corpus, self.results)
+        row = catalogue.places.index((self.speaker, held_out.index(self.pair)))
+        marked = resources.overlaps(corpus, corpus.newcomer(self.speaker))
+        answer: Answer = catalogue.stored(row, name, marked)
+        return answer if answer.sampling else None
+
+    def _without_weights(self, slot: DeltaGenerator, name: str, error: UserError) -> None:
+        how = self.remedy(name, error)
+        if answer := self._stored(name):
             summary = "<summary>A stored reply. To sample anew…</summary>"
             body = f'{cards.body(answer.reply)}<details class="fs-small">{summary}{how}</details>'
             slot.html(cards.card(name, self.results, body, self._keep(answer), "stored"))
         else:
-            slot.html(
-                cards.card(name, self.results, f'<p class="fs-small">{how}</p>', "", "missing")
-            )
+            body = f'<p class="fs-small">{how}</p>'
+            slot.html(cards.card(name, self.results, body, "", "missing"))
 
     def _keep(self, answer: Answer) -> str:
         """Adds it to the case, and gives the facts for its card."""
@@ -128,13 +159,57 @@ def _pair(corpus: Corpus, speaker: str) -> Pair:
     real = next((pair for pair in later if pair.query == query), Pair(query, ""))
     usual = "\n".join(" ".join(turn.splitlines()) for turn in real.context)
     typed = link.text("earlier", usual)
-    with st.expander("Earlier turns, which the context models and live systems read"):
+    with st.expander("Earlier turns, which the context models, the LM systems and live ones read"):
         st.text_area(f"One to a line, oldest first; the last {CONTEXT_TURNS} count", key="earlier")
     if typed == usual:
         return real
     turns = tuple(filter(str.strip, typed.splitlines()))[-CONTEXT_TURNS:]
     controls.require_within("".join(turns), len(usual) + _EARLIER, "The text of the earlier turns")
     return Pair(query, real.response, turns)
+
+
+def _lay_out(comparison: _Comparison) -> tuple[dict[str, DeltaGenerator], list[str]]:
+    """A blank card for each system that can answer, and the names of the others."""
+    corpus, results, slots, silent = comparison.corpus, comparison.results, {}, []
+    for group in _ORDER:
+        outside = sorted({*results.outside, *models.live()})
+        ids = outside if group == OUTSIDE else listed(group, backbone=link.backbone())
+        names = with_other_runs(corpus, ids)
+        answering = list(filter(comparison.can_answer, names))
+        silent += [name for name in names if name not in answering]
+        if answering:
+            text.heading(group)
+            with st.container(key=f"cards-{_ORDER.index(group)}"):
+                for name in answering:
+                    slots[name] = st.empty()
+                    slots[name].html(cards.card(name, results, "", "", "busy"))
+    return slots, silent
+
+
+def _in_turn(names: Iterable[str]) -> list[list[str]]:
+    """The groups that write together, the quickest first: a small system alone, and then all heads.
+
+    A system from outside is alone too, so that its failure is its own.
+    """
+    by_backbone: dict[str, list[str]] = {"small": [], "pretrained": [], "lm": [], "outside": []}
+    for name in names:
+        by_backbone[recipe_of(name).backbone].append(name)
+    small, heads, whole, outside = by_backbone.values()
+    return [*([name] for name in small), heads, whole, *([name] for name in outside)]
+
+
+def _explain_silence(comparison: _Comparison, names: Sequence[str]) -> None:
+    errors = {name: e for name in names if isinstance(e := comparison.open(name), UserError)}
+    for model in sorted(comparison.missing):
+        controls.offer(model)
+    if errors:
+        items = (
+            f"<li><b>{text.said(comparison.results.name(name))}.</b> "
+            f"{comparison.remedy(name, error)}</li>"
+            for name, error in errors.items()
+        )
+        with st.expander(f"{counted(len(errors), 'more system')} can't answer this message"):
+            st.html(f'<ul class="fs-silent fs-small">{"".join(items)}</ul>')
 
 
 def page() -> None:
@@ -158,24 +233,13 @@ def page() -> None:
         )
     st.html(f'<div class="fs-real">{text.exchange(pair.query, f"<b>Real reply</b> {real}")}</div>')
 
-    slots, below = {}, {}
-    outside = sorted({*results.outside, *models.live()})
-    groups = {g: ids for g in _ORDER if (ids := outside if g == OUTSIDE else listed(g))}
-    known = {*trained_systems(corpus), *results.replies, *listed(FLOORS), *outside}
-    # The user's own come first, and groups that have nothing trained come last.
-    for group in sorted(groups, key=lambda g: (g != OUTSIDE, known.isdisjoint(groups[g]))):
-        text.heading(group)
-        with st.container(key=f"cards-{_ORDER.index(group)}"):
-            for name in with_other_runs(corpus, groups[group]):
-                slots[name] = st.empty()
-                slots[name].html(cards.card(name, results, "", "", "busy"))
-        below[group] = st.container()
+    slots, silent = _lay_out(comparison)
+    below = st.container()
     text.heading("Keep this case", "With the commands that give its replies again.")
-    for name in sorted(slots, key=lambda name: recipe_of(name).effort.slow):  # the slow ones last
-        comparison.fill(slots[name], name)
-    with below[PAST_THE_PAPER]:
-        for model in sorted(comparison.missing):
-            controls.offer(model)
+    for names in _in_turn(slots):
+        comparison.fill({name: slots[name] for name in names})
+    with below:
+        _explain_silence(comparison, silent)
     answers = tuple(sorted(comparison.answers, key=lambda a: [*slots].index(a.system)))
     keeping.controls(Case(corpus.name, speaker, corpus.handle(speaker), pair, answers))
 

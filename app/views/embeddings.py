@@ -15,7 +15,7 @@ from core.evaluation import tables as made
 from core.evaluation.results import Results
 from core.systems import loading
 from core.systems.condition import Condition
-from core.systems.recipes import listed, recipe_of, title
+from core.systems.recipes import listed, on_backbone, recipe_of, title
 from core.wording import counted
 
 _MEMBERS = 60
@@ -52,7 +52,7 @@ def _maps(corpus: Corpus, results: Results, speaker: str) -> list[str]:
     labels = dict.fromkeys([*loading.with_other_runs(corpus, trained), *results.projection])
     options = sorted(
         (s for s in labels if recipe_of(s).prior),
-        key=lambda s: listed().index(Condition.parse(s).system),
+        key=lambda s: listed(backbone=None).index(Condition.parse(s).system),
     )
     if not options:
         text.notice(
@@ -76,8 +76,9 @@ def _maps(corpus: Corpus, results: Results, speaker: str) -> list[str]:
         tints = {s: colours.GROUPS[n % len(colours.GROUPS)] for s, n in found}
     group, picked = _group(corpus), []
     text.run_script("zoom.js")
-    first = plan.OURS if plan.OURS in options else options[0]
-    others = [s for s in ("speaker-f-sn", *options) if s in options and s != first]
+    ours, rival = (on_backbone(name, link.backbone()) for name in (plan.OURS, "speaker-f-sn"))
+    first = ours if ours in options else options[0]
+    others = [s for s in (rival, plan.OURS, *options) if s in options and s != first]
     defaults = dict(zip(("left", "right"), [first, *others], strict=False))
     for column, (side, default) in zip(
         st.columns(len(defaults), border=True), defaults.items(), strict=True
@@ -137,7 +138,7 @@ def _gamma(results: Results, picked: list[str]) -> None:
     middle.toggle("Hide the friend", key="hidden")
     binned = [label for label in labels if "friends" in results.gamma[label].column_names]
     with right:
-        shown = binned and link.select("cosines", "Cosines of", binned, plan.OURS, name)
+        shown = binned and link.select("cosines", "Cosines of", binned, picked[0], name)
     curves = {s: (name(s), made.curve(results.gamma[s], hidden)) for s in labels}
     left, right = st.columns([3, 2], gap="medium")
     with left:

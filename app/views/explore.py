@@ -2,12 +2,13 @@
 
 import streamlit as st
 
-from app import navigation, resources, selection
+from app import link, navigation, resources, selection
 from app.widgets import graph, text
 from core.data.corpus import Corpus, Newcomer
 from core.data.ego import ego_network
 from core.data.homophily import verdict
 from core.evaluation import plan
+from core.systems.recipes import on_backbone
 from core.wording import counted
 
 _FRIENDS = 25
@@ -64,14 +65,16 @@ def _cosines(corpus: Corpus, newcomer: Newcomer) -> list[float] | None:
     from app import models
     from core.evaluation.trace import friend_similarity
 
-    return friend_similarity(models.system(corpus, plan.OURS), newcomer)
+    system = models.system(corpus, on_backbone(plan.OURS, link.backbone()))
+    return friend_similarity(system, newcomer)
 
 
 def _prepare_other_pages(corpus: Corpus) -> None:
     from app import models
     from app.widgets import charts
 
-    models.warm_up(corpus, lambda: charts.support_curve([], 1).to_json())  # Plotly loads its parts
+    # Plotly loads its parts on first use.
+    models.warm_up(corpus, link.backbone(), lambda: charts.support_curve([], 1).to_json())
     with st.container(key="unseen"):  # so that the browser fetches its charting library now
         st.plotly_chart({"data": [{"y": [0, 1], "mode": "lines"}]})
 

@@ -11,10 +11,10 @@ from core.evaluation import paper, plan, seeds, sweeps
 from core.evaluation.formats import Score, Table
 from core.evaluation.metrics import METRICS
 from core.evaluation.results import Results
-from core.evaluation.tables import comparison
+from core.evaluation.tables import comparison, over_strengths
 from core.systems.condition import Condition
 from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, PAST_THE_PAPER, TABLE_1
-from core.systems.recipes import RECIPES, listed
+from core.systems.recipes import RECIPES, listed, on_backbone
 
 _GAIN = "% fewer bits per byte"
 _PAPERS = {"Table 1": paper.OVERALL, "Table 2": paper.ABLATIONS}
@@ -77,6 +77,22 @@ def _style(results: Results) -> None:
         )
 
 
+def _strength(results: Results) -> None:
+    if not results.strength:
+        command = f"reproduce --corpus {results.corpus} --backbone {results.backbone}"
+        text.notice(f"It is not measured yet. `friendshot {command} --systems pcm-ta` does that.")
+        return
+    left, right = st.columns(2, gap="large")
+    with left:
+        text.heading(
+            "Consistency against fluency", "Each point is a strength. Up and left is better."
+        )
+        curves = {s: (results.name(s), over_strengths(its)) for s, its in results.strength.items()}
+        plots.show(plots.strengths(curves), "bits per byte of the replies", "style match", 380)
+    with right:
+        tables.show(resources.all_tables(results)["strength"], "", measuring.dots(results))
+
+
 def _series(results: Results) -> None:
     over_seeds = seeds.table(results)
     if over_seeds.rows:
@@ -113,6 +129,12 @@ def _pair(results: Results) -> None:
             _gain_by_shots(results, first, second)
 
 
+def _to_cases(label: str, *pair: str, **view: str) -> None:
+    """Cases can set one backbone against the other, so it names a head by its own id."""
+    a, b = (on_backbone(each, link.backbone()) for each in pair)
+    navigation.go("cases", label, a=a, b=b, **view)
+
+
 def _gain_by_friends(results: Results, first: str, second: str) -> None:
     if not (slices := standings.by_friends(results, first, second)):
         text.heading("A's gain by number of friends", "No test newcomer has a friend.")
@@ -123,7 +145,7 @@ def _gain_by_friends(results: Results, first: str, second: str) -> None:
     with st.container(horizontal=True):
         for name in slices:
             label = "Cases with 1 friend" if name == "1" else f"Cases with {name} friends"
-            navigation.go("cases", label, a=first, b=second, having=name)
+            _to_cases(label, first, second, having=name)
 
 
 def _gain_by_shots(results: Results, first: str, second: str) -> None:
@@ -140,7 +162,7 @@ def _gain_by_shots(results: Results, first: str, second: str) -> None:
     with st.container(horizontal=True):
         for shots, (a, b, _) in by_shots.items():
             label = "Cases with 1 shot" if shots == "1" else f"Cases with {shots} shots"
-            navigation.go("cases", label, a=a, b=b)
+            _to_cases(label, a, b)
 
 
 def _friends(results: Results) -> None:
@@ -172,7 +194,8 @@ def _training(results: Results) -> None:
     if not kept:
         text.notice(f"No training log of {results.corpus} is kept.")
         return
-    usual = [name for name in kept if name in (*listed(TABLE_1), "friend-memory")] or kept
+    wanted = listed(TABLE_1, backbone=link.backbone())
+    usual = [name for name in kept if name in (*wanted, "friend-memory")] or kept
     chosen = link.texts("curves", usual, results.corpus, kept.__contains__)
     st.multiselect("Systems with a log", kept, key="curves", format_func=lambda s: RECIPES[s].name)
     named = {name: (RECIPES[name].name, logs[name]) for name in chosen}
@@ -193,12 +216,13 @@ def page() -> None:
         "Is it true in general? Scores over all test newcomers, with what is noise and what is "
         "not.",
     )
-    results = resources.pooled(resources.results(name))
+    results = resources.pooled(resources.results(name), link.backbone())
     views = {
         "Scores": _scores,
         "Two systems": _pair,
         "Do friends help?": _friends,
         "Style match": _style,
+        "Persona strength": _strength,
         "Seeds and sweeps": _series,
         "Training": _training,
     }

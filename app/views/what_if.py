@@ -13,6 +13,7 @@ from core.data.corpus import Newcomer, Pair
 from core.data.graph import FAN_OUT
 from core.data.typed import pairs_from_lines, pairs_to_lines
 from core.errors import UserError
+from core.evaluation import plan
 from core.systems.recipes import listed
 from core.systems.system import MAX_SHOTS, System
 
@@ -119,7 +120,8 @@ def _effect(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> N
 
 
 def _chat(system: System, speaker: str, newcomer: Newcomer) -> None:
-    text.heading("Chat", "Only the context models and live systems read the earlier turns.")
+    forgets = "This system reads only the latest message. LM friends reads the earlier turns too."
+    text.heading("Chat", "It reads the earlier turns." if system.recipe.earlier_turns else forgets)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         sampling = controls.sampling()
     said = link.texts("said", [], most=_TURNS)
@@ -137,7 +139,7 @@ def _chat(system: System, speaker: str, newcomer: Newcomer) -> None:
     for number, query in enumerate(said or ["Hello! How are you?"]):
         pair, slot, reply = Pair(query, "", tuple(turns)), window.empty(), ""
         seeded = replace(sampling, seed=sampling.seed + number)
-        for reply in models.reply(system, newcomer, pair, seeded):
+        for (reply,) in models.replies([system], newcomer, pair, seeded):
             slot.html(text.exchange(query, text.said(reply)))
         slot.html(text.exchange(query, _marked(system, newcomer, query, reply)))
         turns += [query, reply]
@@ -167,7 +169,8 @@ def page() -> None:
     left, right = st.columns([2, 3], gap="medium")
     with left.container(border=True):
         live = list(models.live())
-        system = controls.system(corpus, [*live, *listed()], live[0] if live else "friend-memory")
+        usual = plan.OURS if link.backbone() == "pretrained" else "friend-memory"
+        system = controls.system(corpus, [*live, *listed()], live[0] if live else usual)
         edited = _edited(system, speaker, real)
     with right:
         _effect(system, speaker, real, edited)

@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import streamlit as st
 
@@ -10,11 +9,12 @@ from app import access, link, models
 from app.widgets import text
 from core import download
 from core.analysis.cases import Sampling
+from core.analysis.typical import typical_message
 from core.data.corpus import Corpus, Pair
 from core.errors import NotDownloaded, UserError
 from core.systems import loading
 from core.systems.condition import Condition
-from core.systems.recipes import recipe_of, title
+from core.systems.recipes import on_backbone, plain_label, recipe_of, title
 from core.systems.system import System
 
 _SEEDS = 2**32
@@ -22,6 +22,9 @@ _STRONGEST = 5.0
 
 
 def system(corpus: Corpus, options: Sequence[str], default: str) -> System:
+    """`options` and `default` stand for their twins on the chosen backbone."""
+    backbone = link.backbone()
+    default, *options = (on_backbone(name, backbone) for name in (default, *options))
     trained = [*models.live(), *loading.trained_systems(corpus)]
     default = default if default in trained else next((s for s in options if s in trained), default)
 
@@ -29,7 +32,10 @@ def system(corpus: Corpus, options: Sequence[str], default: str) -> System:
         ready = Condition.parse(label).system in trained or recipe_of(label).writer
         return title(label) + ("" if ready else " (not trained)")
 
-    labels, spell = loading.with_other_runs(corpus, options), partial(loading.usual_label, corpus)
+    def spell(label: str) -> str:
+        return loading.usual_label(corpus, on_backbone(plain_label(label), backbone))
+
+    labels = loading.with_other_runs(corpus, options)
     name = link.select("system", "System", labels, default, describe, spell, always=True)
     try:
         found = models.system(corpus, name)
@@ -73,8 +79,7 @@ def query(
     `on_change` is told whether the new message was typed.
     """
     queries = list(dict.fromkeys(pair.query for pair in pairs if pair.query)) or ["How are you?"]
-    # A short question reads best, and many turns of a real chat are neither.
-    first = min(queries, key=lambda query: ("?" not in query, abs(len(query) - 50)))
+    first = typical_message(queries)
     theirs = queries[link.number("message", queries.index(first), 0, len(queries) - 1, speaker)]
     chosen = link.text("query", theirs)
 

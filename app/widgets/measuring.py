@@ -8,6 +8,7 @@ from app import access, link, navigation
 from app.widgets import colours, text
 from core.evaluation import plan
 from core.evaluation.results import Results
+from core.systems.recipes import on_backbone
 
 
 def two_labels(
@@ -20,8 +21,10 @@ def two_labels(
         navigation.go("data", "Train and score another on the Data page")
         return None
     plain = [label for label in options if label in results.origins]
-    best = next(s for s in ("friend-memory", plan.OURS, *plain[::-1], *options) if s in options)
-    rival = next(s for s in (plan.RIVAL, *plain, *options) if s in options and s != best)
+    ours, paml = (on_backbone(system, link.backbone()) for system in (plan.OURS, plan.RIVAL))
+    liked = (ours, plan.OURS) if ours != plan.OURS else ("friend-memory", ours)
+    best = next(s for s in (*liked, *plain[::-1], *options) if s in options)
+    rival = next(s for s in (paml, plan.RIVAL, *plain, *options) if s in options and s != best)
     with places[0]:
         first = link.select("a", "System A", options, best, name, results.find)
     with places[1]:
@@ -33,7 +36,7 @@ def two_labels(
 
 
 def dots(results: Results) -> dict[str, str]:
-    return {origin.title: colours.of(system) for system, origin in results.origins.items()}
+    return {results.name(run): colours.of(run) for run in results.origins}
 
 
 def nothing_yet(corpus: str) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import streamlit as st
 
+from app import link
 from app.widgets import measuring, tables, text
 from core.data.corpus import Corpus
 from core.evaluation import paper
@@ -32,7 +33,9 @@ def forms(corpus: Corpus) -> None:
         )
         if st.button("Start a small study", type="primary"):
             seed = secrets.randbelow(_SEEDS)
-            wanted = protocol.preset("quick", corpus, available, raters=1, seed=seed)
+            wanted = protocol.preset(
+                "quick", corpus, available, link.backbone(), raters=1, seed=seed
+            )
             _create(store.free_name("trial"), corpus, wanted)
     with left:
         tables.show(paper.HUMAN, questions.LEGEND)
@@ -44,8 +47,8 @@ def _set_up(corpus: Corpus, available: list[str]) -> None:
     text.heading("Set up a study", "The replies are written now, and never change afterwards.")
     kind = st.radio("Protocol", _PRESETS, format_func=_PRESETS.get, horizontal=True)
     mode = st.radio("Raters answer", _MODES, format_func=_MODES.get, horizontal=True)
-    usual = protocol.preset(kind, corpus, available).systems
-    key = f"systems of {kind} on {corpus.name}"
+    usual = protocol.preset(kind, corpus, available, link.backbone()).systems
+    key = f"systems of {kind} on {corpus.name}, {link.backbone()}"
     systems = st.multiselect("Systems", available, usual, format_func=_name, key=key)
     limits = {
         "raters": protocol.MAX_RATERS,

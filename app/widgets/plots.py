@@ -33,14 +33,10 @@ def show(figure: go.Figure, x: str, y: str, height: int = 300, key: str | None =
 def estimates(found: Mapping[Any, Estimate], label: str, joined: bool = False) -> go.Figure:
     """Points with their 95% intervals, against a line at zero."""
     values = list(found.values())
-    bars = {
-        "array": [e.high - e.value for e in values],
-        "arrayminus": [e.value - e.low for e in values],
-    }
     trace = go.Scatter(
         x=list(found),
         y=[e.value for e in values],
-        error_y=bars,
+        error_y=_bars(values),
         mode="lines+markers" if joined else "markers",
         marker={"color": colours.of(label), "size": 10},
         hovertemplate="%{x}: %{y:.2f}<extra></extra>",
@@ -59,6 +55,33 @@ def gamma(curves: Mapping[str, tuple[str, Mapping[float, Estimate]]], c: float) 
             x=[*points], y=[e.value for e in points.values()], name=name, line=line, mode="lines"
         )
     return figure.add_vline(c, line_color=colours.GREY).update_yaxes(range=[0, 1.02])
+
+
+def strengths(
+    curves: Mapping[str, tuple[str, Mapping[float, tuple[Estimate, Estimate]]]],
+) -> go.Figure:
+    """`curves` has each label's name, and its style match and bits per byte by strength."""
+    figure = go.Figure()
+    for label, (name, points) in curves.items():
+        matches, bits = zip(*points.values(), strict=True)
+        figure.add_scatter(
+            x=[e.value for e in bits],
+            y=[e.value for e in matches],
+            error_y=_bars(matches) | {"thickness": 1},
+            text=[f"{strength:g} " for strength in points],
+            textposition="top left",
+            name=name,
+            mode="lines+markers+text",
+            marker={"color": colours.of(label), "size": 10},
+        )
+    return figure
+
+
+def _bars(values: Sequence[Estimate]) -> dict[str, Any]:
+    return {
+        "array": [e.high - e.value for e in values],
+        "arrayminus": [e.value - e.low for e in values],
+    }
 
 
 def cosines(friends: Sequence[float], strangers: Sequence[float]) -> go.Figure:

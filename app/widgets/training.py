@@ -8,6 +8,7 @@ from core import download
 from core.analysis import advice, standings
 from core.data.corpus import Corpus
 from core.evaluation import plan
+from core.evaluation.tables import friends
 from core.settings import resolve
 from core.systems.loading import trained_systems
 from core.systems.recipes import RECIPES, listed
@@ -29,16 +30,18 @@ def panel(corpus: Corpus) -> None:
 
 
 def _choose(corpus: Corpus) -> None:
-    systems, preset, why = advice.recommended(corpus)
+    systems, preset, why = advice.recommended(corpus, link.backbone())
     text.heading("Train", why)
     here = download.is_here(download.DEFAULT_MODEL)
-    need_model = {name for name in listed() if RECIPES[name].language_model(resolve({}))}
+    need_model = {
+        name for name in listed(backbone=None) if RECIPES[name].language_model(resolve({}))
+    }
     left, right = st.columns([3, 2], gap="medium")
     usual = [name for name in systems if here or name not in need_model]
-    link.texts("train", usual, corpus.name, listed().__contains__)
+    link.texts("train", usual, corpus.name, listed(backbone=None).__contains__)
     chosen = left.multiselect(
         "Systems",
-        listed(),
+        listed(backbone=None),
         format_func=lambda name: RECIPES[name].name + (" (recommended)" if name in systems else ""),
         key="train",
         select_all=False,
@@ -89,7 +92,7 @@ def _ended(corpus: Corpus, job: jobs.Job) -> None:
                 st.rerun()
         _ready(corpus, job)
     results = resources.results(corpus.name)
-    if table := resources.all_tables(results).get("friends"):
+    if (table := friends(results)).rows:
         note = "Friends help here if a gain is above 0 and has a *."
         tables.show(table, note, measuring.dots(results))
     _curves(corpus)
@@ -98,7 +101,8 @@ def _ended(corpus: Corpus, job: jobs.Job) -> None:
 def _ready(corpus: Corpus, job: jobs.Job) -> None:
     ready = {*job.systems} & {*trained_systems(corpus)}
     if best := next((name for name in (*plan.TO_TALK_TO, *job.systems) if name in ready), None):
-        navigation.go("what_if", "Talk to a newcomer", system=best)
+        backbone = "pretrained" if RECIPES[best].twin else "small"
+        navigation.go("what_if", "Talk to a newcomer", system=best, backbone=backbone)
 
 
 def _curves(corpus: Corpus) -> None:

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from core.addresses import is_loopback
-from core.cli.command import Commands
+from core.cli.command import Commands, items
 from core.cli.systems import add_live_flags, live_systems
 from core.errors import UserError
 from core.workspace import BUNDLED, passphrase
@@ -93,7 +93,7 @@ def _public(args: Namespace) -> list[str]:
     from core.study import store
 
     # A built-in corpus is built now, as no visitor may start that.
-    corpora = [load_corpus(n).name for names in args.corpus for n in names.split(",") if n]
+    corpora = [load_corpus(n).name for n in items(args.corpus)]
     if not corpora:
         raise UserError("Name the corpora that anyone may read, as in --read-only --corpus plays.")
     if not args.unblind and (studies := store.unfinished(corpora)):

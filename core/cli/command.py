@@ -1,7 +1,7 @@
 """What all commands share: how one is declared, the common flags, and what one gives back."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +11,13 @@ _SHARED: dict[str, dict] = {
         "default": "pcm-ta",
         "type": str.lower,
         "help": "an id (default: pcm-ta), or ID:RUN with a run's tag or number",
+    },
+    "backbone": {
+        "default": "small",
+        "type": str.lower,
+        "choices": ["small", "pretrained"],
+        "help": "small (default) learns from the corpus alone; pretrained is a head on a frozen "
+        "language model",
     },
     "device": {"default": "auto", "choices": ["auto", "cpu", "cuda", "mps"]},
     "friends": {
@@ -36,6 +43,11 @@ _SHARED: dict[str, dict] = {
     "yes": {"action": "store_true", "help": "do not ask first"},
     "replace": {"action": "store_true", "help": "replace a corpus of that name"},
 }
+
+
+def items(given: Sequence[str]) -> list[str]:
+    """A list may be typed with spaces or with commas."""
+    return [item.strip() for items in given for item in items.split(",") if item.strip()]
 
 
 class Report(NamedTuple):

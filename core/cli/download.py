@@ -22,6 +22,7 @@ def download(args: Namespace) -> Report:
     model = args.model or hub.DEFAULT_MODEL
     if not hub.is_here(model):
         offer = f"{model} is a download of {hub.size(model) / 1e6:,.0f} MB from Hugging Face."
+        offer = f"{offer} {hub.caveat(model)}".strip()
         if not (args.yes or sys.stdin.isatty()):
             raise UserError(f"{offer} Add --yes to get it.")
         print(offer, "" if args.yes else "Get it? [y/N] ", end="\n" * args.yes, file=sys.stderr)

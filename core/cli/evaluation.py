@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 
 def add_commands(commands: Commands) -> None:
-    sub = commands.add("evaluate", evaluate, "score a system now", "corpus", "device", "friends")
+    about = "score a system now"
+    sub = commands.add("evaluate", evaluate, about, "corpus", "backbone", "device", "friends")
     add_system_flags(sub)
     about = 'score lines of {"id", "reply"}, with the ids of `export`, under --name'
     sub.add_argument("--replies", type=Path, metavar="FILE", help=about)
@@ -47,7 +48,7 @@ def evaluate(args: Namespace) -> Report:
     if args.against and not stored:
         labels.append(args.against)
     live = live_systems(labels, args, None if args.replies else args.name)
-    entries = [_entry(corpus, label, live, args.device) for label in labels]
+    entries = [_entry(corpus, label, live, args) for label in labels]
     if args.replies:
         from_file = evaluation.Entry.from_file(corpus, args.replies, args.name, args.validation)
         entries.insert(0, from_file)
@@ -71,19 +72,22 @@ def evaluate(args: Namespace) -> Report:
     if stored:
         found.origins = stored.origins | found.origins
         found.replies |= stored.replies
+    if args.backbone == "pretrained":
+        found = found.on(args.backbone)
     return side_by_side(found, "validation" if args.validation else "test")
 
 
-def _entry(corpus: Corpus, label: str, live: dict[str, Named], device: str) -> Entry:
+def _entry(corpus: Corpus, label: str, live: dict[str, Named], args: Namespace) -> Entry:
     from core.evaluation.evaluate import Entry
     from core.systems.condition import Condition, split_control
+    from core.systems.recipes import on_backbone
 
     system, control = split_control(label)
     if named := live.get(system):
         condition = Condition(named.id).under(control)
         return Entry(condition, named.open(corpus, resumable=True))
-    condition = Condition.parse(label)
-    return Entry(condition, load(corpus, str(condition.plain), device).for_batches())
+    condition = Condition.parse(on_backbone(label, args.backbone))
+    return Entry(condition, load(corpus, str(condition.plain), args).for_batches())
 
 
 def _stored_rival(args: Namespace) -> Results | None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from core import download, settings, workspace
-from core.cli.command import Commands, Report
+from core.cli.command import Commands, Report, items
 from core.cli.results import all_tables
 from core.errors import Stopped, UserError
 
@@ -15,7 +15,9 @@ log = logging.getLogger("friendshot")
 
 def add_commands(commands: Commands) -> None:
     about = "train and evaluate what is missing, and write the tables"
-    sub = commands.add("reproduce", reproduce, about, "corpus", "device", "set", "tables")
+    sub = commands.add(
+        "reproduce", reproduce, about, "corpus", "backbone", "device", "set", "tables"
+    )
     about = "default: all, or for a sweep pcm-ta"
     sub.add_argument("--systems", nargs="+", type=str.lower, metavar="S", help=about)
     sub.add_argument(
@@ -33,9 +35,12 @@ def reproduce(args: Namespace) -> Report:
     from core.importing.sources import load_corpus
     from core.kernels.device import pick_device, tune_process
     from core.learning.cluster import Cluster
-    from core.systems.recipes import listed, recipe
+    from core.systems.recipes import listed, on_backbone, recipe
 
-    systems = _items(args.systems or ([plan.OURS] if args.sweep else listed()))
+    asked = items(args.systems or ([plan.OURS] if args.sweep else listed()))
+    systems = [on_backbone(name, args.backbone) for name in asked]
+    if args.backbone == "pretrained" and not args.systems:
+        systems = [name for name in systems if recipe(name).twin]
     changes = {"preset": args.preset} if args.preset else reproduction.bundled_settings(args.corpus)
     changes |= map(settings.parse_setting, args.set)
     # A mistake should not have to wait for hours of training.
@@ -44,7 +49,7 @@ def reproduce(args: Namespace) -> Report:
     swept = [_sweep(text, systems, changes, seeds) for text in args.sweep]
     models = {name: recipe(name).language_model(resolved) for name in systems}
     missing = {model for model in models.values() if model and not download.is_here(model)}
-    if missing and not args.systems:
+    if missing and not args.systems and args.backbone == "small":
         log.info(
             "Leaving out the pretrained systems: they need `friendshot download %s`.", *missing
         )
@@ -59,24 +64,22 @@ def reproduce(args: Namespace) -> Report:
                 for name, values in swept
                 for system in systems
             ]
-            return all_tables(results.Results(corpus.name, sweeps=found), args.tables)
+            return all_tables(
+                results.Results(corpus.name, sweeps=found), args.backbone, args.tables
+            )
         scored = reproduction.reproduce(corpus, systems, changes, cluster, seeds)
         if corpus.name == plan.DIAL_OF and {plan.OURS, plan.RIVAL} <= {*systems}:
             reproduction.turn_dial(changes, cluster)
     except KeyboardInterrupt:
         raise Stopped("Run the same command to go on.") from None
-    folder = args.tables or workspace.results_folder(corpus.name) / "tables"
-    return all_tables(results.load(corpus.name, scored), folder)
-
-
-def _items(given: Sequence[str]) -> list[str]:
-    """A list may be typed with spaces or with commas."""
-    return [item.strip() for items in given for item in items.split(",") if item.strip()]
+    usual = "tables" if args.backbone == "small" else f"tables-{args.backbone}"
+    folder = args.tables or workspace.results_folder(corpus.name) / usual
+    return all_tables(results.load(corpus.name, scored), args.backbone, folder)
 
 
 def _varied(name: str, given: Sequence[str], changes: settings.Settings) -> tuple[str, list[Any]]:
     """A setting's own spelling, and each of its values once, in order."""
-    parsed = [settings.parse_setting(f"{name.lower()}={value}") for value in _items(given)]
+    parsed = [settings.parse_setting(f"{name.lower()}={value}") for value in items(given)]
     if not parsed:
         raise UserError(f"Give {name[:80]} some values, as in --sweep ns_weight=0,0.1,1.")
     for setting, value in parsed:

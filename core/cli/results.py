@@ -17,7 +17,8 @@ _CURVE = ["hidden", "c", "speakers", "value", "low", "high"]
 
 
 def add_commands(commands: Commands) -> None:
-    sub = commands.add("results", results, "show stored scores as tables", "corpus", "tables")
+    about = "show stored scores as tables"
+    sub = commands.add("results", results, about, "corpus", "backbone", "tables")
     sub.add_argument(
         "--compare",
         nargs=2,
@@ -31,6 +32,7 @@ def results(args: Namespace) -> Report:
     from core.evaluation import seeds
     from core.evaluation.results import Results, load
     from core.systems.condition import Condition
+    from core.systems.recipes import recipe_of
 
     found = load(args.corpus)
     if not (found.replies or found.sweeps):
@@ -38,9 +40,18 @@ def results(args: Namespace) -> Report:
             f"There are no results on {found.corpus}. Make them with "
             f"`friendshot reproduce --corpus {found.corpus}`, or for one system with `evaluate`."
         )
+    if args.backbone == "pretrained" and not any(recipe_of(s).twin for s in found.origins):
+        raise UserError(
+            f"There are no results on {found.corpus} with the pretrained backbone. Make them with "
+            f"`friendshot reproduce --corpus {found.corpus} --backbone pretrained`."
+        )
     if not args.compare:
-        return all_tables(found, args.tables)
+        return all_tables(found, args.backbone, args.tables)
     pair, pooled = Results(found.corpus), seeds.pooled(found)
+    if (
+        args.backbone == "pretrained"
+    ):  # else a head may be named by its id, and set against its twin
+        pair, found, pooled = (each.on(args.backbone) for each in (pair, found, pooled))
     for asked in map(Condition.parse, args.compare):
         label = str(asked)
         source = pooled if label in pooled.replies else found  # one seed's run has its own name
@@ -54,11 +65,11 @@ def results(args: Namespace) -> Report:
     return side_by_side(pair, "test")
 
 
-def all_tables(found: Results, folder: Path | None) -> Report:
+def all_tables(found: Results, backbone: str, folder: Path | None) -> Report:
     """With a `folder`, the tables are also written there."""
     from core.evaluation import formats, seeds, tables
 
-    found = seeds.pooled(found)
+    found = seeds.pooled(found).on(backbone)
     made, title = tables.tables(found), _title(found, "test")
     parts = [f"{title}\n{formats.LEGEND}", *(table.text() for table in made), _sources(found)]
     data = _data(found)
@@ -117,7 +128,8 @@ def _data(found: Results, listed: bool = False) -> dict[str, Any]:
     from core.systems.condition import Condition
     from core.systems.recipe import PAST_THE_PAPER
 
-    data: dict[str, Any] = {"corpus": found.corpus, "systems": {}, "controls": {}}
+    data: dict[str, Any] = {"corpus": found.corpus, "backbone": found.backbone or "small"}
+    data |= {"systems": {}, "controls": {}}
     for label in found.labels():
         result = found.replies[label]
         scores = {metric: asdict(result.estimate(metric)) for metric in result.metrics}
@@ -143,8 +155,13 @@ def _data(found: Results, listed: bool = False) -> dict[str, Any]:
     data["gamma_curves"] = {
         label: table.select(_CURVE).to_pylist() for label, table in measured.items()
     }
+    data["strength"] = {label: table.to_pylist() for label, table in found.strength.items()}
     data["checkpoints"] = {
-        run: {**asdict(origin), "signature": origin.signature}
+        run: {
+            **asdict(origin),
+            "signature": origin.signature,
+            "earlier_turns": origin.earlier_turns,
+        }
         for run, origin in found.origins.items()
     }
     return data

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from core.cli.command import Commands, Report
+from core.cli.command import Commands, Report, items
 from core.errors import UserError
 from core.workspace import exports
 
@@ -21,7 +21,8 @@ def add_commands(commands: Commands) -> None:
         sub.add_argument("name", metavar="NAME")
         return sub
 
-    sub = of_study(create, "freeze the replies, and make a link for each rater", "corpus", "url")
+    about = "freeze the replies, and make a link for each rater"
+    sub = of_study(create, about, "corpus", "backbone", "url")
     sub.add_argument(
         "--protocol",
         choices=["quick", "paper"],
@@ -65,13 +66,15 @@ def create(args: Namespace) -> Report:
         protocol,
         store,
     )
+    from core.systems.recipes import on_backbone
 
     store.require_free(args.name)
     corpus = load_corpus(args.corpus)
-    systems = args.systems and [name for names in args.systems for name in names.split(",") if name]
+    systems = args.systems and [on_backbone(name, args.backbone) for name in items(args.systems)]
     settings = ("mode", "speakers", "samples", "raters", "ratings_per_item", "seed")
     changes = {name: getattr(args, name) for name in settings} | {"systems": systems}
-    wanted = protocol.preset(args.protocol, corpus, freezing.available(corpus), **changes)
+    available = freezing.available(corpus)
+    wanted = protocol.preset(args.protocol, corpus, available, args.backbone, **changes)
     frozen = freezing.freeze(corpus, wanted, lambda system: log.info("Replies of %s", system))
     store.create(args.name, wanted, *frozen, corpus.fingerprint)
     return links(args)

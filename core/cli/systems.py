@@ -23,7 +23,8 @@ DEFAULT_SYSTEM = "pcm-ta"
 
 
 def add_commands(commands: Commands) -> None:
-    sub = commands.add("reply", reply, "reply as a newcomer would", "corpus", "device", "friends")
+    about = "reply as a newcomer would"
+    sub = commands.add("reply", reply, about, "corpus", "backbone", "device", "friends")
     add_system_flags(sub)
     sub.add_argument("text", metavar="TEXT", help="the message to answer")
     sub.add_argument("--speaker", help="an id or a handle (default: the first newcomer)")
@@ -32,7 +33,7 @@ def add_commands(commands: Commands) -> None:
         action="append",
         default=[],
         metavar="TURN",
-        help="an earlier turn, for the context models; repeat it, oldest first",
+        help="an earlier turn, for the context models and lm-*; repeat it, oldest first",
     )
     sub.add_argument("--seed", type=int, default=0, help="default: 0")
     sub.add_argument("--top-k", type=int, default=5, help="default: 5")
@@ -54,7 +55,8 @@ def add_commands(commands: Commands) -> None:
         help="print the reply that was stored for a held-out message when the system was scored",
     )
 
-    sub = commands.add("bundle", bundle, "copy a run to checkpoints/", "corpus", "system")
+    about = "copy a run to checkpoints/"
+    sub = commands.add("bundle", bundle, about, "corpus", "system", "backbone")
     sub.add_argument("--results", action="store_true", help="copy the corpus's results instead")
     sub.add_argument("--private", action="store_true", help="allow a corpus that is not built in")
 
@@ -111,7 +113,7 @@ def reply(args: Namespace) -> Report:
         return _scored_reply(args, corpus, speaker)
     label = args.system or DEFAULT_SYSTEM
     live = live_systems([label], args, args.name).get(label)
-    system = live.open(corpus) if live else load(corpus, label, args.device)
+    system = live.open(corpus) if live else load(corpus, label, args)
     persona = system.persona(corpus.newcomer(speaker, friends=args.friends))
     sampling = {"seed": args.seed, "top_k": args.top_k, "temperature": args.temperature}
     sampling["strength"] = args.strength
@@ -132,8 +134,9 @@ def _scored_reply(args: Namespace, corpus: Corpus, speaker: str) -> Report:
     from core.analysis.cases import Catalogue
     from core.evaluation import results
     from core.systems.condition import Condition
+    from core.systems.recipes import on_backbone
 
-    condition = Condition.parse(args.system or DEFAULT_SYSTEM)
+    condition = Condition.parse(on_backbone(args.system or DEFAULT_SYSTEM, args.backbone))
     label = str(condition if args.friends == "real" else condition.under(args.friends))
     catalogue, handle = Catalogue(corpus, results.load(corpus.name)), corpus.handle(speaker)
     text = catalogue.scored_reply(label, speaker, args.text, args.seed)
@@ -154,6 +157,7 @@ def bundle(args: Namespace) -> Report:
     from core.evaluation import plan, results
     from core.importing.sources import BUILT_IN, load_corpus
     from core.systems import loading
+    from core.systems.recipes import on_backbone
 
     corpus = load_corpus(args.corpus)
     if not (corpus.name in (*BUILT_IN, *plan.DIAL) or args.private):
@@ -162,7 +166,7 @@ def bundle(args: Namespace) -> Report:
             "replies made from it, and git tracks checkpoints/. Add --private if you mean it."
         )
     if not args.results:
-        folder = loading.bundle(corpus, args.system).folder
+        folder = loading.bundle(corpus, on_backbone(args.system, args.backbone)).folder
     elif bundled := results.bundle(corpus.name):
         folder = bundled
         for name in plan.DIAL if corpus.name == plan.DIAL_OF else ():
@@ -175,10 +179,10 @@ def bundle(args: Namespace) -> Report:
     return Report(f"Wrote {folder}", {"folder": str(folder)})
 
 
-def load(corpus: Corpus, name: str, device: str) -> System:
+def load(corpus: Corpus, name: str, args: Namespace) -> System:
     from core.systems import loading
 
-    system = loading.load_system(corpus, name, device=device)
+    system = loading.load_system(corpus, name, backbone=args.backbone, device=args.device)
     if not system.card.finished:
         log.warning("Using step %d of an unfinished run of %s.", system.card.step, name)
     return system

@@ -14,7 +14,7 @@ log = logging.getLogger("friendshot")
 
 def add_commands(commands: Commands) -> None:
     about = "train a system, and its start"
-    sub = commands.add("train", train, about, "corpus", "system", "device", "set")
+    sub = commands.add("train", train, about, "corpus", "system", "backbone", "device", "set")
     sub.add_argument("--preset", choices=settings.PRESETS, help="default: demo")
     sub.add_argument("--steps", type=int, help="default: the preset's")
     sub.add_argument("--seed", type=int, help="default: 0")
@@ -35,9 +35,9 @@ def train(args: Namespace) -> Report | None:
     from core.systems import training
     from core.systems.condition import Condition
     from core.systems.planning import Request
-    from core.systems.recipes import recipe
+    from core.systems.recipes import on_backbone, recipe
 
-    named = Condition.parse(args.system)
+    named = Condition.parse(on_backbone(args.system, args.backbone))
     steps = recipe(named.system).setting_for("steps")
     flags = {"preset": args.preset, steps: args.steps, "seed": args.seed}
     changes = {name: value for name, value in flags.items() if value is not None}

@@ -64,7 +64,10 @@ def reserve(corpus: Corpus, share: float) -> Ints:
 
 
 class Sampler:
-    """Episodes come from the reserved pairs and plain batches from the rest, if any is reserved."""
+    """Episodes come from the reserved pairs and plain batches from the rest, if any is reserved.
+
+    On a corpus of more than `most_pairs`, that many are reserved.
+    """
 
     def __init__(
         self,
@@ -72,10 +75,13 @@ class Sampler:
         seed: int,
         retriever: "Retriever | None" = None,
         reserved_share: float = 0.0,
+        most_pairs: int = 0,
     ) -> None:
         self.tokens, self._retriever = tokens, retriever
         self._corpus = corpus = tokens.corpus
         self._seed = seed
+        if 0 < most_pairs < corpus.training_pairs:
+            reserved_share = (most_pairs + 0.5) / corpus.training_pairs
         self._reserved = reserve(corpus, reserved_share)
         self._plain = np.setdiff1d(np.arange(corpus.training_pairs), self._reserved)
         self._with_retrieved = lru_cache(4096)(self._retrieve)
@@ -134,12 +140,22 @@ class Sampler:
             self._order = np.random.default_rng([self._seed, 0, epoch]).permutation(self._plain)
         return self._order[batch * count : (batch + 1) * count]
 
-    def episode(self, step: int, slot: int, negatives: int, cold_share: float) -> Episode:
+    def episode_pairs(self) -> list[Example]:
+        """Every pair that an episode may have."""
+        speakers = np.flatnonzero(np.diff(self._odds, prepend=0))
+        any_pair = np.flatnonzero(np.isin(self._corpus.pairs.speaker, speakers))
+        return self.tokens.examples(self._reserved.ravel() if len(self._reserved) else any_pair)
+
+    def episode(
+        self, step: int, slot: int, negatives: int, cold_share: float, batch: int = 1
+    ) -> Episode:
         """Each slot of a batch has its own stream, so a rank draws its share and no more."""
         corpus = self._corpus
         rng = np.random.default_rng([self._seed, 1, step, slot])
-        sets = rng.choice(self._reserved) if len(self._reserved) else self._any_sets(rng)
-        support, query = rng.permutation(sets)
+        if len(self._reserved):
+            support, query = self._reserved_sets(step * batch + slot)
+        else:
+            support, query = rng.permutation(self._any_sets(rng))
         speaker = int(corpus.pairs.speaker[support[0]])
 
         # Newcomers have few friends, so a cold episode keeps 1 to 25 of them, mostly few.
@@ -153,6 +169,15 @@ class Sampler:
 
         others = rng.integers(len(corpus.training_speakers), size=negatives)
         return Episode(speaker, examples(support), examples(query), around, others, cold)
+
+    def _reserved_sets(self, number: int) -> Ints:
+        """They come in passes. In each, the support set of the pass before is the query set."""
+        epoch, place = divmod(number, len(self._reserved))
+        chosen = np.random.default_rng([self._seed, 4, epoch]).permutation(len(self._reserved))[
+            place
+        ]
+        sets: Ints = np.roll(self._reserved[chosen], epoch + chosen, axis=0)
+        return sets
 
     def _any_sets(self, rng: np.random.Generator) -> Ints:
         """As for a newcomer, both are runs of consecutive replies with a gap between them."""

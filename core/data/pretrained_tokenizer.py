@@ -9,7 +9,7 @@ from tokenizers import decoders
 
 from core import download
 from core.data.split import Ints
-from core.data.tokenizer import Tokenizer
+from core.data.tokenizer import Example, Tokenizer
 from core.errors import UserError
 
 
@@ -34,6 +34,7 @@ class PretrainedTokenizer(Tokenizer):
         self.end = int(self.exactly("\n")[-1])
         first = theirs.bos_token_id if theirs.bos_token_id is not None else theirs.eos_token_id
         self.first = self.end if first is None else first
+        self.them, self.me = self.exactly("Them:"), self.exactly("Me:")
         texts = self._texts()
         # From each token that holds a line break to the one that it is read as: see `LineEnds`.
         marks = {text: n for n, text in enumerate(texts) if text.strip()}
@@ -54,6 +55,10 @@ class PretrainedTokenizer(Tokenizer):
 
     def exactly(self, text: str) -> Ints:
         return np.array(self._bpe.encode(text, add_special_tokens=False).ids, np.int64)
+
+    def query_lines(self, example: Example) -> Ints:
+        """The tokens of "Them: query", a line break, and "Me:"."""
+        return np.concatenate([self.them, example.source[1:], [self.end], self.me])
 
     def encode(self, texts: Sequence[str]) -> list[Ints]:
         lines = [" " + " ".join(text.splitlines()) if text else "" for text in texts]

@@ -6,13 +6,13 @@ from core.data.handles import stable_hash
 from core.systems.condition import Condition
 from core.systems.recipes import recipe, recipe_of
 
-Kind = Literal["replies", "gamma", "projection"]
+Kind = Literal["replies", "gamma", "projection", "strength"]
 
 OURS = "pcm-ta"
 PLAIN = "transformer"  # gains by number of shots are over it
 RIVAL = "paml"  # OURS without friends; gains from friends are over it
 PROMPT = "lm-prompt"  # the baseline on a pretrained model
-TO_TALK_TO = ("lm-friends", PROMPT)  # those whose replies read best, the best first
+TO_TALK_TO = ("lm-friends", f"{OURS}-head", PROMPT)  # those whose replies read best, the best first
 # The rows of the paper's Table 4
 GAMMA = (f"{OURS}@training", f"{OURS}@60shots", OURS, "vhucm-f-sn", "speaker-f-sn")
 
@@ -20,6 +20,8 @@ FRIEND_COUNTS = {"1": (1, 1), "2 or 3": (2, 3), "4 or more": (4, 10**9)}
 DIAL_OF = "synthetic"
 DIAL = {f"{DIAL_OF}-{percent}": percent / 100 for percent in (0, 25, 50, 75, 100)}  # corpora
 
+# The `lm-*` systems can be scored with the earlier turns or without. Stored scores say which.
+WITH_TURNS = "|turns"
 _METRICS_VERSION = 1  # raise it when a metric's statistics change, so that stored ones are redone
 
 
@@ -29,10 +31,12 @@ def jobs(system: str, shots: int) -> list[tuple[Kind, Condition]]:
     controls = (plain.under(control) for control in how.controls)
     found: list[tuple[Kind, Condition]] = [("replies", plain)]
     found += [("replies", c) for c in controls if c.shots is None or c.shots < shots]
-    if how.prior and not how.effort.slow:  # γ reads each support set twice
+    if how.prior and how.backbone != "lm":  # γ reads each support set twice
         found += [("gamma", plain.under(control)) for control in ("real", *how.gamma_controls)]
     if how.prior:
         found.append(("projection", plain))
+    if how.over_strengths:
+        found.append(("strength", plain))
     return found
 
 
@@ -45,7 +49,8 @@ def evaluation_settings(system: str) -> str:
     """The part of a score's signature that is ours, and not the system's."""
     effort = recipe_of(system).effort
     matched = effort.matched_replies or "all"
-    return f"metrics:{_METRICS_VERSION}|replies:{effort.sampled_replies}|matched:{matched}"
+    turns = WITH_TURNS if recipe_of(system).backbone == "lm" else ""
+    return f"metrics:{_METRICS_VERSION}|replies:{effort.sampled_replies}|matched:{matched}{turns}"
 
 
 def reply_seed(speaker: str, number: int) -> int:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from core.data.corpus import Corpus
 from core.errors import UserError
-from core.evaluation import embeddings, plan, scores, store, sweeps
+from core.evaluation import embeddings, plan, scores, store, strength, sweeps
 from core.evaluation.result import Result
 from core.importing.sources import load_corpus, stored_corpora
 from core.importing.store import write_corpus
@@ -173,6 +173,8 @@ def _table(system: System, kind: plan.Kind, condition: Condition, sampled: bool)
         return scores.measure(system, corpus.newcomers, condition.friends).table()
     if kind == "replies":
         return scores.likelihood(system, corpus.newcomers, condition.friends, shots).table()
+    if kind == "strength":
+        return strength.measure(system)
     assert isinstance(system, ModelSystem)
     if kind == "projection":
         return embeddings.projection(system)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -11,16 +12,17 @@ from core import settings, workspace
 from core.data.corpus import Corpus
 from core.errors import Unusable, UserError
 from core.evaluation import store
-from core.evaluation.plan import evaluation_settings
+from core.evaluation.plan import WITH_TURNS, evaluation_settings
 from core.evaluation.result import Result
 from core.evaluation.store import File, Origin
 from core.evaluation.sweeps import Sweep
 from core.importing.sources import load_corpus, stored_corpora
 from core.systems.condition import Condition
-from core.systems.recipes import RECIPES, listed, title
+from core.systems.recipes import RECIPES, listed, on_backbone, plain_label, recipe_of, title
 from core.workspace import runs
 from core.workspace.runs import Run
 
+T = TypeVar("T")
 _DIGITS = 8  # of a signature, which name a run that is gone
 
 
@@ -34,9 +36,36 @@ class Results:
     replies: dict[str, Result] = field(default_factory=dict)
     gamma: dict[str, pa.Table] = field(default_factory=dict)
     projection: dict[str, pa.Table] = field(default_factory=dict)
+    strength: dict[str, pa.Table] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)  # from other names of a run to its key
     seeds: dict[str, dict[int, str]] = field(default_factory=dict)  # by system: runs' signatures
     sweeps: list[Sweep] = field(default_factory=list)
+    backbone: str | None = None  # set by `on`
+
+    def on(self, backbone: str) -> "Results":
+        """The results of one backbone, in which `pcm-ta` means that backbone's PCM+TA.
+
+        Systems that have only one form are in both. Pool any seeds first.
+        """
+
+        def belongs(label: str) -> bool:
+            return on_backbone(plain_label(label), backbone) == label
+
+        def relabelled(by_label: dict[str, T]) -> dict[str, T]:
+            return {plain_label(s): value for s, value in by_label.items() if belongs(s)}
+
+        return Results(
+            self.corpus,
+            relabelled(self.origins),
+            {plain_label(run) for run in self.own if belongs(run)},
+            relabelled(self.replies),
+            relabelled(self.gamma),
+            relabelled(self.projection),
+            relabelled(self.strength),
+            {alias: plain_label(run) for alias, run in relabelled(self.aliases).items()},
+            sweeps=[sweep for sweep in self.sweeps if belongs(sweep.system)],
+            backbone=backbone,
+        )
 
     @property
     def outside(self) -> list[str]:
@@ -56,17 +85,22 @@ class Results:
         """For people. A system that has scores is called what it was called then."""
         condition = Condition.parse(label)
         origin = self.origins.get(str(condition.plain))
-        return condition.title(origin.title) if origin else title(label)
+        if not origin:
+            return title(label)
+        how = recipe_of(origin.system)
+        stays_small = self.backbone == "pretrained" and how.backbone == "small" and not how.writer
+        return condition.title(origin.title + " (small)" * stays_small)
 
     def runs(self, systems: Iterable[str]) -> list[str]:
         """The labels of these systems' scored runs, each system's default first."""
-        labels = sorted(self.origins)
-        return [run for system in systems for run in labels if self.origins[run].system == system]
+        labels = {run: Condition.parse(run).system for run in sorted(self.origins)}
+        return [run for system in systems for run, its in labels.items() if its == system]
 
     def labels(self, metric: str | None = None) -> list[str]:
         """Those that have that metric, or any, in the order of the tables."""
         found = [label for label, its in self.replies.items() if metric in (None, *its.metrics)]
-        order = self.runs(dict.fromkeys([*listed(), *(o.system for o in self.origins.values())]))
+        scored = (Condition.parse(run).system for run in self.origins)
+        order = self.runs(dict.fromkeys([*listed(backbone=None), *scored]))
         return sorted(found, key=lambda s: (order.index(str(Condition.parse(s).plain)), s))
 
     def shared_metrics(self, *labels: str) -> list[str]:
@@ -101,10 +135,8 @@ def load(corpus: str, defaults: Mapping[str, Run] | None = None) -> Results:
         if file.kind == "replies":
             table = file.table() if file.bundled else _completed(opened, file)
             results.replies[str(label)] = Result.from_table(table)
-        elif file.kind == "gamma":
-            results.gamma[str(label)] = file.table()
         else:
-            results.projection[str(label)] = file.table()
+            getattr(results, file.kind)[str(label)] = file.table()
     for record in store.series(results.corpus, "seeds", store.Seeds):
         results.seeds[record.system] = dict(record.signatures)
     sweeps = store.series(results.corpus, "sweeps", Sweep)
@@ -124,7 +156,7 @@ def source_files(corpus: str) -> list[Path]:
 
 
 def bundle(corpus: str) -> Path | None:
-    """Copy the default runs' results into `checkpoints/`, and complete those that are there.
+    """Copy the default runs' results into `checkpoints/`.
 
     An outside system's stay out, as its replies may be the corpus's own text.
     Gives the folder, if there was anything to write.
@@ -133,8 +165,7 @@ def bundle(corpus: str) -> Path | None:
     chosen = [
         file
         for file, label, _ in _labelled(corpus, opened, {})
-        if label.system in RECIPES and not label.run
-        if not file.bundled or _lacks_style_match(file.table())
+        if label.system in RECIPES and not (label.run or file.bundled)
     ]
     signatures = {file.origin.system: file.origin.signature for file in chosen}
     for old in list(store.files(corpus, own=False)):
@@ -176,7 +207,8 @@ def _labelled(
         origin = file.origin
         # An outside system can't be measured again, so its scores never go out of date.
         ours = origin.system in RECIPES
-        current = not ours or evaluation_settings(origin.system) == origin.evaluation
+        today = evaluation_settings(origin.system)
+        current = not ours or origin.evaluation in (today, today.removesuffix(WITH_TURNS))
         if current and fingerprint in (None, origin.fingerprint):
             key = origin.signature, file.kind, file.condition
             by_system.setdefault(origin.system, {}).setdefault(key, file)

@@ -52,6 +52,7 @@ def likelihood(
 ) -> Result:
     """Perplexity and bits per byte alone, which need no sampling."""
     corpus, card = system.corpus, system.card
+    system.prepare(speakers)
     if shots is not None:
         # The support loss is a mean, so one reply would else move the weights as far as ten do.
         system = replace(system, card=replace(card, alpha=card.alpha * shots / corpus.shots))
@@ -64,6 +65,7 @@ def likelihood(
 def measure(system: System, speakers: Sequence[str], friends: Friends = "real") -> Result:
     """Every metric that the system can have."""
     corpus, effort = system.corpus, system.recipe.effort
+    system.prepare(speakers)
     newcomers = [corpus.newcomer(speaker, friends=friends) for speaker in speakers]
     held_out = [corpus.held_out(speaker) for speaker in speakers]
     write = partial(_write, speakers, held_out, effort.sampled_replies)

@@ -52,12 +52,14 @@ def _pool(results: Results, system: str, runs: Mapping[int, str], into: Results)
     pool = Condition(system, "seeds" + "+".join(map(str, runs)) if differs else None)
 
     gone = {str(pool), *runs.values()}
-    for labelled in (into.origins, into.replies, into.gamma, into.projection):
+    for labelled in (into.origins, into.replies, into.gamma, into.projection, into.strength):
         for label in [s for s in labelled if str(Condition.parse(s).plain) in gone]:
             del labelled[label]
     into.aliases = {alias: run for alias, run in into.aliases.items() if run not in gone}
     into.origins[str(pool)] = origin
     into.own.add(str(pool))
+    if first in results.strength:
+        into.strength[str(pool)] = results.strength[first]
     for label in {*results.replies, *results.gamma}:
         condition = Condition.parse(label)
         if str(condition.plain) != first:

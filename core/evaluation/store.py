@@ -13,8 +13,9 @@ from msgspec import ValidationError, convert
 
 from core import workspace
 from core.errors import UserError
-from core.evaluation.plan import Kind
+from core.evaluation.plan import WITH_TURNS, Kind
 from core.systems.condition import Condition
+from core.systems.recipes import recipe_of
 from core.workspace import migrations
 from core.workspace.runs import Card
 
@@ -47,6 +48,14 @@ class Origin:
         """The paper has no output bias, so a run that has one never goes by the paper's name."""
         biased = "logit_bias" in self.processors
         return self.name.removesuffix("+bias") + "+bias" if biased else self.name
+
+    @property
+    def earlier_turns(self) -> bool:
+        """Whether the system read the conversation before each query when it was scored."""
+        how = recipe_of(self.system)
+        if how.backbone == "lm":
+            return self.evaluation.endswith(WITH_TURNS)
+        return how.earlier_turns and how.backbone != "outside"  # which are only offered them
 
     @property
     def signature(self) -> str:

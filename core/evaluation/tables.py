@@ -32,6 +32,10 @@ _STYLE_NOTE = (
     "How often a reply is written more like its speaker's real ones than like nine others'. "
     "The Transformer knows nothing of the speaker, and so is the floor."
 )
+_STRENGTH_NOTE = (
+    "On up to 30 test newcomers. Bits per byte are what the replies cost the same system when it "
+    "knows nobody, so lower is more fluent."
+)
 _MATCHES = ("speaker_match", "style_match")
 _PAIRED = ("ppl", *_MATCHES, "bleu1", "bleu4", "nist", "cider", "dist2", "grd_f1", "toksim")
 
@@ -51,10 +55,11 @@ def tables(results: Results) -> list[Table]:
         _likelihood(results),
         _style(results),
         _paired(results),
-        _friends(results),
+        friends(results),
         _shots(results),
         _friend_counts(results),
         _gamma_curves(results),
+        _strength(results),
         _dial(results),
         seeds.table(results),
         *(sweep.table() for sweep in results.sweeps),
@@ -79,6 +84,8 @@ def by_system(
     others = [label for label in against if label in results.replies and label not in rows]
     budgets = results.budgets([*rows, *others])
     lines: list[list[Cell]] = [[results.name(label), *cells] for label, cells in rows.items()]
+    reading = [results.name(label) for label in rows if results.origin(label).earlier_turns]
+    note += f" These read the earlier turns: {'; '.join(reading)}." if reading else ""
     note = f"{note} {results.seeds_note([*rows, *others])}".strip()
     if not budgets:
         return Table(key, title, columns, lines, note=note)
@@ -255,10 +262,10 @@ def _beyond_gains(results: Results) -> Table:
     return by_system(results, "beyond-gains", title, columns, rows, against)
 
 
-def _friends(results: Results) -> Table:
+def friends(results: Results) -> Table:
     rows = {
         run: [_gain(results, run, _under(run, control)) for control in _CONTROLS]
-        for run in results.runs(listed())
+        for run in results.runs(listed(backbone=None))
     }
     title = f"Gain from real friends, in {_GAIN}"
     columns = ["System", *_CONTROLS.values()]
@@ -301,7 +308,9 @@ def _friend_counts(results: Results) -> Table:
 
 def gamma_labels(results: Results) -> list[str]:
     """Those that have a γ-c: the paper's rows first."""
-    labels = dict.fromkeys([*plan.GAMMA, *results.runs(listed()), *sorted(results.gamma)])
+    labels = dict.fromkeys(
+        [*plan.GAMMA, *results.runs(listed(backbone=None)), *sorted(results.gamma)]
+    )
     return [label for label in labels if len(results.gamma.get(label, ()))]
 
 
@@ -330,12 +339,29 @@ def _gamma_curves(results: Results) -> Table:
     return Table("gamma-curves", "γ-c over c", ["System", *(f"{c:g}" for c in margins)], rows)
 
 
+def over_strengths(table: pa.Table) -> dict[float, tuple[Estimate, Estimate]]:
+    """Style match and bits per byte, by persona strength."""
+    rows = table.to_pylist()
+    return {r["strength"]: (Estimate(**r["style_match"]), Estimate(**r["bpb"])) for r in rows}
+
+
+def _strength(results: Results) -> Table:
+    rows: list[list[Cell]] = [
+        [results.name(label), f"{strength:g}", Score(match, 3), Score(bits, 3)]
+        for label, table in sorted(results.strength.items())
+        for strength, (match, bits) in over_strengths(table).items()
+    ]
+    columns = ["System", "Strength", "Style match", "Bits per byte of its replies"]
+    title = "Speaker consistency and fluency by persona strength"
+    return Table("strength", title, columns, rows, note=_STRENGTH_NOTE)
+
+
 def _dial(results: Results) -> Table:
     rows: list[list[Cell]] = []
     for corpus, homophily in (
         plan.DIAL.items() if results.replies and results.corpus == plan.DIAL_OF else ()
     ):
-        found = load(corpus)
+        found = load(corpus).on(results.backbone or "small")
         # A workspace may hold other data under that name, from before it was reserved.
         made_for = {origin.fingerprint for origin in found.origins.values()}
         is_ours = corpus not in BUILT_IN_FINGERPRINTS or made_for == {BUILT_IN_FINGERPRINTS[corpus]}

@@ -111,7 +111,8 @@ def read_state(run: Run) -> State | None:
 def _quantized(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     tensors, rng = dict(weights), torch.Generator().manual_seed(0)
     for name, weight in weights.items():
-        if not name.startswith("memory."):  # that is a few kilobytes, and each weight matters
+        # A memory and a vector are a few kilobytes, and each of their numbers matters.
+        if weight.ndim == 2 and not name.startswith("memory."):
             scale = weight.abs().amax(1, True).clamp(min=1e-12) / _LARGEST_BYTE
             # Rounding to the nearest would undo a short run that began from compact weights.
             rounded = (weight / scale + torch.rand(weight.shape, generator=rng)).floor()

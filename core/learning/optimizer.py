@@ -56,8 +56,11 @@ class Optimizer:
             part.load_state_dict(state)
 
 
-def for_episodes(model: Model, config: Config, dtype: torch.dtype) -> Optimizer:
-    """Eq. 3 to 5, with Adam. A step touches only the speaker vectors that it used."""
+def for_episodes(model: Model, config: Config, dtype: torch.dtype, muon: bool = False) -> Optimizer:
+    """Eq. 3 to 5, with Adam. A step touches only the speaker vectors that it used.
+
+    With `muon`, that moves the network's layers, which then learn from nothing in far fewer steps.
+    """
     extensions = (part for part in model.network.modules() if isinstance(part, Extension))
     added: list[Tensor] = [weight for part in extensions for weight in part.parameters()]
     inherited = [w for w in model.conversation_weights() if w.requires_grad and w not in set(added)]
@@ -68,7 +71,9 @@ def for_episodes(model: Model, config: Config, dtype: torch.dtype) -> Optimizer:
         *layers, projection = model.aggregator.matrices()
         groups += [(layers, config.aggregator.lr), ([projection], config.aggregator.projection_lr)]
     parts = [_adam(weights, rate) for weights, rate in groups if weights]
-    if model.aggregator:
+    if muon:
+        parts[0] = Muon(inherited, config.training.lr, 0.0, dtype)
+    if model.aggregator and model.aggregator.vectors.requires_grad:
         parts.append(SparseAdamW(model.aggregator.vectors, config.aggregator.vector_lr))
     return Optimizer(model, parts)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from core.data.graph import Graph
@@ -24,6 +25,17 @@ def from_words(tokens: TrainingTokens, table: Tensor) -> Tensor:
     # A few directions, such as how much someone wrote, would otherwise drown out the rest.
     left, spread, right = torch.linalg.svd(vectors - vectors.mean(0), full_matrices=False)
     return LENGTH * F.normalize(left * spread.sqrt() @ right, dim=1).float()
+
+
+def from_counts(counts: csr_array, width: int) -> Tensor:
+    """Latent semantic analysis of the speakers' words. `counts` is [speakers, tokens]."""
+    from sklearn.feature_extraction.text import TfidfTransformer
+    from sklearn.utils.extmath import randomized_svd
+
+    shares = TfidfTransformer(sublinear_tf=True).fit_transform(counts)
+    left, _, _ = randomized_svd(shares, width + 1, random_state=0)
+    vectors = torch.from_numpy(left[:, 1:].copy()).float()  # the first is what everyone says
+    return LENGTH * F.normalize(F.pad(vectors, (0, width - vectors.shape[1])), dim=1)
 
 
 def node2vec(graph: Graph, width: int, seed: int) -> Tensor:

@@ -36,8 +36,9 @@ class Step:
 
     def sample_episodes(self) -> list[Episode]:
         """This process's share of the step's episodes."""
-        slots = range(self.cluster.rank, self.config.training.batch, self.cluster.size)
-        drawn = self.config.aggregator.negatives, self.config.aggregator.cold_share
+        batch = self.config.training.batch
+        slots = range(self.cluster.rank, batch, self.cluster.size)
+        drawn = self.config.aggregator.negatives, self.config.aggregator.cold_share, batch
         return [self.sampler.episode(self.number, slot, *drawn) for slot in slots]
 
     def dropout(self) -> Dropout:

@@ -14,6 +14,8 @@ from core.data.split import Ints
 from core.kernels.packing import Spans
 from core.models.weights import Weights
 
+PROJECTION_START = 0.05  # times the identity, so that h_s starts as a nudge
+
 
 @dataclass(frozen=True)
 class Neighbours:
@@ -56,7 +58,7 @@ class _Projection(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.matrix = nn.Parameter(torch.eye(width) * 0.05)  # so h_s starts as a nudge
+        self.matrix = nn.Parameter(torch.eye(width) * PROJECTION_START)
 
     def forward(self, h: Tensor, weights: Weights | None = None) -> Tensor:
         return _linear(weights, self.matrix, h)
@@ -64,6 +66,8 @@ class _Projection(nn.Module):
 
 class SpeakerTable(nn.Module):
     """A vector for each training speaker, and no aggregation: h_s is v_s."""
+
+    first_gain = 1  # before any training, a newcomer's h_s is about so many times a friend's vector
 
     def __init__(self, speakers: int, width: int, rng: torch.Generator) -> None:
         super().__init__()
@@ -122,6 +126,8 @@ class MeanAggregator(SpeakerTable):
 
 class Aggregator(MeanAggregator):
     """The paper's f^AG: two graph convolutions over a sampled two-hop neighbourhood."""
+
+    first_gain = 3  # the friends' mean comes in through each layer, and their friends' once
 
     def _build(self, width: int) -> None:
         self.first, self.second = _Layer(width), _Layer(width)

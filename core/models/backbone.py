@@ -1,16 +1,20 @@
 """A backbone says how text becomes vectors, and how a network's states become logits."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from core.config import Config
 from core.data.corpus import Corpus
-from core.data.tokenizer import START, Tokenizer
+from core.data.tokenizer import START, Example, Tokenizer
 from core.data.tokens import corpus_tokenizer
 from core.kernels.packing import Batch
 from core.models.weights import Weights, cross_entropy, matrix
+
+if TYPE_CHECKING:
+    from core.models.continuation import Continuation
 
 
 class Backbone(nn.Module):
@@ -21,10 +25,24 @@ class Backbone(nn.Module):
         super().__init__()
         self.tokenizer, self.max_tokens = tokenizer, config.model.max_tokens
 
-    @staticmethod
-    def open_tokenizer(corpus: Corpus, config: Config, saved: str) -> Tokenizer:
-        """`saved` is the spec that a checkpoint holds, or is empty for a new model."""
+    @classmethod
+    def open(cls, corpus: Corpus, config: Config, saved: str, rng: torch.Generator) -> "Backbone":
+        """`saved` is the tokenizer's spec that a checkpoint holds, or is empty for a new model."""
         raise NotImplementedError
+
+    def prepare(self, examples: Sequence[Example], what: str) -> None:
+        """Do at once, and keep, any slow work on these pairs. `what` names them for the user."""
+
+    def calibrate(self, examples: Sequence[Example]) -> None:
+        """Fit a new backbone to some training pairs."""
+
+    def continuation(self, examples: Sequence[Example], writers: int) -> "Continuation | None":
+        """A language model that reads along while that many models answer these queries."""
+        return None
+
+    def classes(self, labels: Tensor) -> Tensor:
+        """Which of the logits of a response that is read whole stands for each of its tokens."""
+        return labels
 
     def embed(self, weights: Weights, ids: Tensor, owner: Tensor | None = None) -> Tensor:
         """`owner` has each token's speaker, where each speaker has weights of their own."""
@@ -35,7 +53,7 @@ class Backbone(nn.Module):
 
     def loss(self, weights: Weights, states: Tensor, batch: Batch) -> Tensor:
         """The sum, over the batch's speakers, of their mean loss for a token."""
-        losses = cross_entropy(self.logits(weights, states), batch.labels)
+        losses = cross_entropy(self.logits(weights, states), self.classes(batch.labels))
         return losses @ batch.share.to(losses.dtype)
 
 
@@ -46,9 +64,10 @@ class TiedTable(Backbone):
         super().__init__(config, tokenizer, rng)
         self.embedding = matrix(rng, tokenizer.size, config.model.width)
 
-    @staticmethod
-    def open_tokenizer(corpus: Corpus, config: Config, saved: str) -> Tokenizer:
-        return Tokenizer(saved) if saved else corpus_tokenizer(corpus, config.model.vocabulary)
+    @classmethod
+    def open(cls, corpus: Corpus, config: Config, saved: str, rng: torch.Generator) -> Backbone:
+        size = config.model.vocabulary
+        return cls(config, Tokenizer(saved) if saved else corpus_tokenizer(corpus, size), rng)
 
     def embed(self, weights: Weights, ids: Tensor, owner: Tensor | None = None) -> Tensor:
         return weights.embed(self.embedding, ids, owner)

@@ -1,10 +1,10 @@
-"""A Hugging Face causal language model, which all systems and threads share."""
+"""The language model with slots for LoRA weights, reading several texts as one sequence."""
 
 import inspect
-import threading
 import warnings
 from collections.abc import Mapping
 from contextvars import ContextVar
+from copy import deepcopy
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -14,15 +14,14 @@ from peft.tuners.lora import Linear as LoraLinear
 from peft.tuners.lora import LoraLayer
 from torch import Tensor
 from transformers import AutoModelForCausalLM, DynamicCache
-from transformers.utils import logging
 
 from core import download
 from core.errors import UserError
 from core.kernels.device import pick_dtype
 from core.kernels.lm_kernels import speed_up
+from core.models import causal_lm
 
 Past = tuple[tuple[Tensor, Tensor], ...]  # the KV cache: each layer's keys and values
-_LOADING = threading.Lock()
 _LORA: ContextVar[Mapping[str, Tensor]] = ContextVar("lora")  # each thread's own
 _SCALE = 2  # LoRA's α over its rank, as is usual
 
@@ -110,8 +109,10 @@ def _additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
 def shapes(model: str, rank: int) -> FrozenLm:
     """Its shapes, without its weights."""
     configuration = download.configuration(model, download.folder(model))
+    if objection := download.objection_to_lora(model, configuration):
+        raise UserError(objection)
     try:
-        with _LOADING, torch.device("meta"):
+        with causal_lm.LOADING, torch.device("meta"):
             module = AutoModelForCausalLM.from_config(configuration)
     except (OSError, ValueError) as error:
         raise UserError(f"{model} is not a causal language model. Choose another.") from error
@@ -122,19 +123,15 @@ def shapes(model: str, rank: int) -> FrozenLm:
 
 
 def load(model: str, rank: int, dtype: torch.dtype, device: torch.device) -> FrozenLm:
-    with _LOADING:  # two visitors would else each load a copy
+    with causal_lm.LOADING:
         return _load(model, rank, dtype, device)
 
 
 @lru_cache(2)
 @torch.inference_mode(False)
 def _load(model: str, rank: int, dtype: torch.dtype, device: torch.device) -> FrozenLm:
-    logging.disable_progress_bar()
-    options = {"dtype": dtype, "use_safetensors": True}
-    try:
-        module: Any = AutoModelForCausalLM.from_pretrained(download.folder(model), **options)
-    except OSError as error:
-        raise UserError(f"Can't read the weights of {model}: {error}") from error
+    shared = causal_lm.load(model, dtype, device).module
+    module = deepcopy(shared, {id(weight): weight for weight in shared.parameters()})
     if device.type == "cpu" and dtype == pick_dtype("auto", device) == torch.bfloat16:
         speed_up(module)
-    return FrozenLm(module.to(device), rank)
+    return FrozenLm(module, rank)

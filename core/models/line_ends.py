@@ -11,7 +11,7 @@ from torch import Tensor
 
 from core.data.pretrained_tokenizer import PretrainedTokenizer
 
-_NEVER = -1e4  # a logit; finite, so that no gradient is NaN
+NEVER = -1e4  # a logit; finite, so that no gradient is NaN
 
 
 class LineEnds:
@@ -19,19 +19,19 @@ class LineEnds:
         self._end = tokenizer.end
         self._breaks = torch.tensor(list(tokenizer.breaks))
         self._read_as = torch.tensor(list(tokenizer.breaks.values()))
-        self._targets, self._slots = self._read_as.unique(return_inverse=True)
-        self._joins_marks = len(self._targets) > 1
+        self.targets, self._slots = self._read_as.unique(return_inverse=True)
+        self._joins_marks = len(self.targets) > 1
 
     def merged(self, logits: Tensor) -> Tensor:
         """In fp32, with the odds of each token that holds a break moved to what it is read as."""
         breaks, targets, slots = (
-            each.to(logits.device) for each in (self._breaks, self._targets, self._slots)
+            each.to(logits.device) for each in (self._breaks, self.targets, self._slots)
         )
         moved = logits.index_select(1, breaks).float()
         top = moved.detach().amax(1, keepdim=True)
         odds = moved.new_zeros(len(moved), len(targets)).index_add(1, slots, (moved - top).exp())
         gained = odds.clamp(min=torch.finfo(odds.dtype).tiny).log() + top
-        merged = logits.to(torch.float32, copy=True).index_fill_(1, breaks, _NEVER)
+        merged = logits.to(torch.float32, copy=True).index_fill_(1, breaks, NEVER)
         merged[:, targets] = _log_sum(merged[:, targets], gained)
         return merged
 
@@ -41,7 +41,7 @@ class LineEnds:
             return logits
         breaks, read_as = self._breaks.to(logits.device), self._read_as.to(logits.device)
         joins = (read_as == tokens[:, None]) & (read_as != self._end)
-        joined = earlier.index_select(1, breaks).float().masked_fill(~joins, _NEVER).logsumexp(1)
+        joined = earlier.index_select(1, breaks).float().masked_fill(~joins, NEVER).logsumexp(1)
         odds_of_ended = joined - earlier.gather(1, tokens[:, None])[:, 0].float()
         logits = logits.float()
         ended = logits.logsumexp(1) + odds_of_ended

@@ -28,13 +28,13 @@ from core.models.conditioning import Conditioning, Prefix
 from core.models.dropout import Dropout
 from core.models.line_ends import LineEnds
 from core.models.network import Decoding, Network, Output
-from core.models.pretrained import language_model
 from core.models.weights import Extension, Weights, matrix
+from core.models.whole_lm import language_model
 
 if TYPE_CHECKING:  # transformers is an extra, and takes seconds to import
     from core.models.frozen_lm import Past
 
-_TITLE, _THEM, _ME, _FRIEND = "A chat.\n", "Them:", "Me:", "Friend:"
+_TITLE, _FRIEND = "A chat.\n", "Friend:"
 _PASS = 256  # tokens in one sequence, as attention costs the square of its length
 
 
@@ -61,6 +61,8 @@ class _LmDecoding(Decoding):
 
 
 class Lora(Network):
+    reads_context = True
+
     def __init__(
         self,
         backbone: Backbone,
@@ -82,10 +84,12 @@ class Lora(Network):
         self.slots, self.prompt_replies = list(lm.slots), config.lm.prompt_replies
         self._config, self._end, self._vocabulary = config, tokenizer.end, tokenizer.size
         self._line_ends = LineEnds(tokenizer)
-        self._them, self._me, self._friend = map(tokenizer.exactly, (_THEM, _ME, _FRIEND))
+        self._tokenizer, self._friend = tokenizer, tokenizer.exactly(_FRIEND)
         self.title = np.append(tokenizer.first, tokenizer.exactly(_TITLE))
-        needed = len(self.title) + len(self._them) + len(self._me) + 2 * self.max_tokens + 1
-        self._room = min(config.lm.prompt_tokens, lm.context - needed)  # for examples
+        needed = len(self.title) + len(tokenizer.them) + len(tokenizer.me) + 2 * self.max_tokens + 1
+        # In a short context, examples get two thirds of what is left, and earlier turns the rest.
+        self._room = min(config.lm.prompt_tokens, (lm.context - needed) * 2 // 3)
+        self._room_for_turns = lm.context - needed - self._room
         if self._room < 0:
             raise UserError(f"{config.lm.name} reads only {lm.context} tokens. Lower max_tokens.")
         # Each B matrix starts at zero, so an untrained adapter changes nothing.
@@ -97,14 +101,19 @@ class Lora(Network):
     def prompt(self, support: Sequence[Example], retrieved: Sequence[Ints]) -> Ints:
         """`retrieved` is most useful first. They are the first to go, and then the oldest pairs."""
         lines = [np.append(self._friend, reply) for reply in reversed(retrieved)]
-        lines += [np.append(self.query_lines(example), example.target) for example in support]
+        lines += [np.append(self._tokenizer.query_lines(e), e.target) for e in support]
         lines = [line if line[-1] == self._end else np.append(line, self._end) for line in lines]
-        fitting = int((np.cumsum([len(line) for line in reversed(lines)]) <= self._room).sum())
-        return np.concatenate([self.title, *lines[len(lines) - fitting :]])
+        return np.concatenate([self.title, *_last_that_fit(lines, self._room)])
 
     def query_lines(self, example: Example) -> Ints:
-        """The tokens of "Them: query", a line break, and "Me:"."""
-        return np.concatenate([self._them, example.source[1:], [self._end], self._me])
+        """The earlier turns, which the two sides take in turn, then the query, and "Me:"."""
+        tokenizer, count = self._tokenizer, len(example.context)
+        lines = [
+            np.concatenate([tokenizer.me if (count - n) % 2 else tokenizer.them, turn, [self._end]])
+            for n, turn in enumerate(example.context)
+        ]
+        fitting = _last_that_fit(lines, self._room_for_turns)
+        return np.concatenate([*fitting, tokenizer.query_lines(example)])
 
     def read_prompt(
         self, weights: Weights, support: Sequence[Example], retrieved: Sequence[Ints]
@@ -206,9 +215,14 @@ class Lora(Network):
             return language_model(self._config, inputs[0])(lora, past, *inputs)
 
 
+def _last_that_fit(lines: list[Ints], tokens: int) -> list[Ints]:
+    fitting = int((np.cumsum([len(line) for line in reversed(lines)]) <= tokens).sum())
+    return lines[len(lines) - fitting :]
+
+
 def _passes(examples: Sequence[Example]) -> list[list[Example]]:
     """The examples in equal parts of about _PASS tokens or fewer."""
-    ends = np.cumsum([len(e.source) + len(e.target) for e in examples])
+    ends = np.cumsum([sum(map(len, (e.source, e.target, *e.context))) for e in examples])
     parts = (ends - 1) * -(-ends[-1] // _PASS) // ends[-1]
     return [list(compress(examples, parts == part)) for part in np.unique(parts)]
 

@@ -3,7 +3,7 @@
 It is given its weights at each call. `prefix` is what it is told of each speaker, a row for each.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -33,6 +33,8 @@ class Decoding:
     caches: list[KvCache] = field(default_factory=list)
     offset: Tensor | None = None  # [replies, …]: added to the decoder's input at every step
     state: Tensor | None = None  # [replies, …]: of a recurrent decoder
+    logit_bias: Tensor | None = None  # [1, …]: of a head
+    lm: Callable[[], tuple[Tensor, Tensor]] | None = None  # a head's latest states and logits
 
     def keep(self, replies: Tensor) -> None:
         """Forget the replies whose flag is not set."""

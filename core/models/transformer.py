@@ -75,6 +75,18 @@ class Transformer(Network):
         self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout
     ) -> Output:
         x, y = self._embed(weights, batch.source, batch.target)
+        return self.transform(weights, batch, x, y, prefix, dropout)
+
+    def transform(
+        self,
+        weights: Weights,
+        batch: Batch,
+        x: Tensor,
+        y: Tensor,
+        prefix: Tensor | None,
+        dropout: Dropout,
+    ) -> Output:
+        """`forward`, from the vectors of the queries' tokens, `x`, and of the responses', `y`."""
         kl = None
         if prefix is None:
             encoded = self._encode(weights, batch.source, x, dropout)
@@ -94,7 +106,13 @@ class Transformer(Network):
     def prefill(
         self, weights: Weights, batch: Batch, prefix: Tensor | None, seeds: Sequence[int]
     ) -> Decoding:
-        (x,), offset = self._embed(weights, batch.source), None
+        (x,) = self._embed(weights, batch.source)
+        return self.prefill_from(weights, batch, x, prefix, seeds)
+
+    def prefill_from(
+        self, weights: Weights, batch: Batch, x: Tensor, prefix: Tensor | None, seeds: Sequence[int]
+    ) -> Decoding:
+        offset = None
         if prefix is None:
             encoded = self._encode(weights, batch.source, x, Dropout())
         else:
@@ -108,8 +126,11 @@ class Transformer(Network):
         return Decoding(caches + self.conditioning.decoding_caches(weights, batch, encode), offset)
 
     def decode(self, weights: Weights, decoding: Decoding, tokens: Tensor) -> Tensor:
+        y = self._at(self.positions[decoding.caches[0].length], self.embed(weights, tokens))
+        return self.decode_from(weights, decoding, y)
+
+    def decode_from(self, weights: Weights, decoding: Decoding, y: Tensor) -> Tensor:
         caches, layers = decoding.caches, len(self.decoder)
-        y = self._at(self.positions[caches[0].length], self.embed(weights, tokens))
         if decoding.offset is not None:
             y = y + decoding.offset
         for layer, cache in zip(self.decoder, caches[:layers], strict=True):

@@ -26,7 +26,9 @@ Written = tuple[str, int, float | None]  # a reply, its seed, and the real reply
 def available(corpus: Corpus) -> list[str]:
     """The real reply, the runs that can reply or have stored replies, and with them the floors."""
     stored, floors = results.load(corpus.name), listed(FLOORS)
-    labels = dict.fromkeys([*loading.with_other_runs(corpus, listed()), *stored.origins])
+    labels = dict.fromkeys(
+        [*loading.with_other_runs(corpus, listed(backbone=None)), *stored.origins]
+    )
     found = [s for s in labels if loading.can_reply(corpus, s) or _has_replies(stored, s)]
     return [REAL, *found] if set(found) - set(floors) else [REAL]
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from core.errors import UserError
 from core.evaluation import plan
 from core.systems.recipe import TABLE_1
-from core.systems.recipes import listed
+from core.systems.recipes import listed, on_backbone, recipe_of
 from core.wording import counted
 
 if TYPE_CHECKING:  # a rater's page has no use for the corpus's libraries
@@ -85,7 +85,9 @@ class Protocol:
         return load | {"reply": samples * systems + 2 * speakers, "set": speakers * systems}
 
 
-def preset(name: str, corpus: "Corpus", available: Sequence[str], **changes: Any) -> Protocol:
+def preset(
+    name: str, corpus: "Corpus", available: Sequence[str], backbone: str = "small", **changes: Any
+) -> Protocol:
     """What is not in `changes`, or is None there, follows from the rest and from the corpus's size.
 
     So `quick` stays near ten minutes for any number of raters, and each has something to rate.
@@ -98,7 +100,12 @@ def preset(name: str, corpus: "Corpus", available: Sequence[str], **changes: Any
     if "samples" in given:  # each speaker needs two, and has no more than the held-out replies
         wanted = max(min(wanted, given["samples"] // 2), math.ceil(given["samples"] / corpus.shots))
     speakers = given.get("speakers", min(wanted, len(corpus.newcomers)))
-    systems = [system for system in (listed(TABLE_1) if paper else _QUICK) if system in available]
+    named = (on_backbone(system, backbone) for system in (listed(TABLE_1) if paper else _QUICK))
+    systems = [system for system in named if system in available]
+    if backbone != "small" and not (
+        given.get("systems") or any(recipe_of(s).twin for s in systems)
+    ):
+        raise UserError(f"No system is trained on {corpus.name} with the {backbone} backbone.")
     usual = {
         "systems": systems if len(systems) > 1 else list(available[:4]),
         "mode": MODES[0],

@@ -9,18 +9,24 @@ from core.learning import speaker_vectors
 from core.models import conditioning, recurrent
 from core.models.aggregator import Aggregator, MeanAggregator, SpeakerTable
 from core.models.backbone import Backbone, TiedTable
+from core.models.head import FrozenStates, Head
 from core.models.lora import Lora
 from core.models.memory import MemoryHead
 from core.models.network import Network
 from core.models.pcm import Model
-from core.models.pretrained import Pretrained
 from core.models.transformer import Transformer
 from core.models.weights import Weights
+from core.models.whole_lm import WholeLm
 from core.systems.recipe import Recipe
 
-BACKBONES: dict[str, type[Backbone]] = {"small": TiedTable, "pretrained": Pretrained}
+BACKBONES: dict[str, type[Backbone]] = {
+    "small": TiedTable,
+    "pretrained": FrozenStates,
+    "lm": WholeLm,
+}
 NETWORKS: dict[str, type[Network]] = {
     "transformer": Transformer,
+    "head": Head,
     "lora": Lora,
     "seq2seq": recurrent.Seq2Seq,
     "rlm": recurrent.Rlm,
@@ -47,16 +53,20 @@ def build(recipe: Recipe, config: Config, corpus: Corpus, tokenizer_spec: str = 
     """A model with random weights, the same for the same seed."""
     rng, kind = torch.Generator().manual_seed(config.seed), BACKBONES[recipe.backbone]
     speakers, width = len(corpus.training_speakers), config.model.width
-    backbone = kind(config, kind.open_tokenizer(corpus, config, tokenizer_spec), rng)
+    backbone = kind.open(corpus, config, tokenizer_spec, rng)
     network = NETWORKS[recipe.network](backbone, CONDITIONINGS[recipe.conditioning], config, rng)
     if recipe.wide:
         assert isinstance(network, Transformer)
         network.widen(sum(w.numel() for w in Aggregator(speakers, width, rng).parameters()), rng)
     aggregator = PRIORS[recipe.prior](speakers, width, rng) if recipe.prior else None
+    if aggregator and isinstance(network, Head):
+        network.bias_by(aggregator)
     memory = MemoryHead(rng) if recipe.memory else None
     model = Model(backbone, network, aggregator, memory, recipe.self_embedding, recipe.adapts_ta)
     for weight in model.conversation_weights():
         weight.requires_grad_(config.training.lr > 0)
+    if aggregator and recipe.objective != "plain batches" and not config.aggregator.vector_lr:
+        aggregator.vectors.requires_grad_(False)
     return model
 
 
@@ -67,6 +77,10 @@ def start_vectors(recipe: Recipe, config: Config, corpus: Corpus, model: Model) 
     width, backbone = config.model.width, model.backbone
     if recipe.vectors == "node2vec":
         vectors = speaker_vectors.node2vec(corpus.graph, width, config.seed)
+    elif recipe.vectors == "word counts":
+        assert isinstance(backbone, FrozenStates)
+        reader = backbone.reader
+        vectors = speaker_vectors.from_counts(reader.counts, width)
     else:
         words = backbone.embed(Weights(model.phi()), torch.arange(backbone.tokenizer.size))
         down = torch.randn(words.shape[1], width, generator=torch.Generator().manual_seed(0))

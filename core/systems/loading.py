@@ -15,14 +15,20 @@ from core.systems import building
 from core.systems.condition import Condition
 from core.systems.floors import Floor
 from core.systems.model_system import ModelSystem
-from core.systems.recipes import listed, recipe
+from core.systems.recipes import listed, on_backbone, recipe
 from core.systems.system import System
 from core.workspace import runs
 from core.workspace.runs import Run
 
 
-def load_system(corpus: Corpus, system: str = "pcm-ta", *, device: str = "auto") -> System:
-    """`system` is an id, for its default run, or `id:run`, with the run's tag or number."""
+def load_system(
+    corpus: Corpus, system: str = "pcm-ta", *, backbone: str = "small", device: str = "auto"
+) -> System:
+    """`system` is an id, for its default run, or `id:run`, with the run's tag or number.
+
+    With `backbone="pretrained"`, a Transformer of the paper is a head on a frozen language model.
+    """
+    system = on_backbone(system, backbone)
     run = locate(corpus, system)
     return (
         open_run(corpus, run, device) if run else Floor.on(corpus, Condition.parse(system).system)
@@ -53,6 +59,10 @@ def locate(corpus: Corpus, label: str) -> Run | None:
 @torch.inference_mode(False)
 def open_run(corpus: Corpus, run: Run, device: str) -> ModelSystem:
     saved, how = read(corpus, run), recipe(run.system)
+    if (wanted := saved.card.revision) and download.revision(
+        lm := saved.card.config["lm"]
+    ) != wanted:
+        raise run.unusable(f"was trained on another revision of {lm} ({wanted})")
     model = building.build(how, how.config(saved.card.config), corpus, saved.tokenizer)
     try:
         model.load_state_dict(saved.weights, strict=how.has_weights)
@@ -73,7 +83,7 @@ def read(corpus: Corpus, run: Run) -> Checkpoint:
 
 def trained_systems(corpus: Corpus) -> list[str]:
     """The ids of the systems that have a checkpoint, whether or not it is sound."""
-    return [system for system in listed() if runs.saved_runs(corpus.name, system)]
+    return [system for system in listed(backbone=None) if runs.saved_runs(corpus.name, system)]
 
 
 def _other_runs(corpus: Corpus, system: str) -> list[str]:

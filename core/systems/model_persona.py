@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from core.data.split import Ints
 from core.data.tokenizer import Example
 from core.kernels.packing import Batch, pack
 from core.models import sampling
+from core.models.continuation import Together
 from core.models.memory import Memory, Positions
 from core.models.pcm import Model
 from core.models.weights import cross_entropy
@@ -59,17 +61,23 @@ class ModelPersona(Persona):
     def generate(
         self, pairs: Sequence[Pair], seeds: Sequence[int], options: SamplingOptions, streamed: bool
     ) -> Iterator[list[str]]:
-        predictor: sampling.Predictor = self.decoder(pairs, seeds, options.copy_limit)
-        if options.strength != 1:
-            base = self.base().decoder(pairs, seeds, banning=False)
-            predictor = sampling.Contrast(predictor, base, options.strength)
-        backbone = self.model.backbone
-        steps = sampling.generate(predictor, backbone, seeds, options.top_k, options.temperature)
-        try:
-            for written in steps if streamed else deque(steps, maxlen=1):
-                yield list(map(self._text, written.tolist()))
-        except FloatingPointError:
-            raise Diverged from None
+        return write_together([self], pairs, seeds, options, streamed)
+
+    def predictor(
+        self,
+        pairs: Sequence[Pair],
+        seeds: Sequence[int],
+        options: SamplingOptions,
+        lm: Callable[[], tuple[Tensor, Tensor]] | None,
+    ) -> sampling.Predictor:
+        """`lm` gives a head the language model's latest states and logits."""
+        own = self.decoder(pairs, seeds, options.copy_limit)
+        own.decoding.lm = lm
+        if options.strength == 1:
+            return own
+        base = self.base().decoder(pairs, seeds, banning=False)
+        base.decoding.lm = lm
+        return sampling.Contrast(own, base, options.strength)
 
     @torch.no_grad()
     def decoder(
@@ -125,7 +133,7 @@ class ModelPersona(Persona):
         if self.memory:
             losses = self.memory.losses(logits, positions, labels) + kl
         else:
-            losses = cross_entropy(logits, labels) + kl
+            losses = cross_entropy(logits, self.model.backbone.classes(labels)) + kl
         if not losses.isfinite().all():
             raise Diverged
         return [tuple(part.tolist()) for part in losses.split([len(e.target) for e in examples])]
@@ -145,7 +153,7 @@ class ModelPersona(Persona):
             logits = process(logits, positions)
         return logits
 
-    def _text(self, tokens: list[int]) -> str:
+    def text(self, tokens: list[int]) -> str:
         tokenizer = self.model.backbone.tokenizer
         text = tokenizer.decode(tokens).strip()
         return guards.ended(text) if self.guarded and tokens[-1] != tokenizer.end else text
@@ -153,3 +161,29 @@ class ModelPersona(Persona):
     def _pack(self, examples: list[Example]) -> Batch:
         weight = next(iter(self.state.weights.values.values()))
         return pack([examples], weight.device, weight.dtype)
+
+
+def write_together(
+    personas: Sequence[ModelPersona],
+    pairs: Sequence[Pair],
+    seeds: Sequence[int],
+    options: SamplingOptions,
+    streamed: bool,
+) -> Iterator[list[str]]:
+    """Each persona's replies to all the pairs, in one list, and as each would write them alone.
+
+    Several personas have to be heads on one language model, whose passes they then share.
+    """
+    backbone = personas[0].model.backbone
+    lm = backbone.continuation(personas[0].encode(pairs), len(personas))
+    writers = [
+        persona.predictor(pairs, seeds, options, partial(lm.latest, n) if lm else None)
+        for n, persona in enumerate(personas)
+    ]
+    predictor, every = Together(lm, writers) if lm else writers[0], [*seeds] * len(personas)
+    steps = sampling.generate(predictor, backbone, every, options.top_k, options.temperature)
+    try:
+        for written in steps if streamed else deque(steps, maxlen=1):
+            yield list(map(personas[0].text, written.tolist()))
+    except FloatingPointError:
+        raise Diverged from None

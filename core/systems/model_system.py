@@ -46,6 +46,8 @@ class ModelSystem(System):
     @property
     def parameters(self) -> int:
         count = self.card.parameters + self.model.backbone.frozen_parameters
+        if self.recipe.twin and self.recipe.prior:  # the map from h_s to a head's logits
+            count += self.config.model.width * self.config.model.vocabulary
         if "logit_bias" in self.card.processors:
             count += self.config.model.width * self.model.backbone.tokenizer.size
         return count
@@ -56,6 +58,14 @@ class ModelSystem(System):
         bf16 compiles a kernel for each new shape, which pays only over many newcomers.
         """
         return replace(self, dtype=pick_dtype(self.config.precision, self.model.device))
+
+    def prepare(self, speakers: Sequence[str]) -> None:
+        if self.config.training.most_pairs:  # only a head has that limit, or anything to prepare
+            corpus, nobody = self.corpus, np.zeros(0, np.int64)
+            pairs = [
+                p for s in speakers for p in (*corpus.newcomer(s).support, *corpus.held_out(s))
+            ]
+            self.model.backbone.prepare(self._encode(nobody, pairs), "pairs of newcomers")
 
     def batches(self, newcomers: int) -> list[slice]:
         size = self.config.training.at_once

@@ -148,11 +148,15 @@ class Persona:
     def _checked(
         self, pairs: Sequence[Pair], seeds: Sequence[int], options: SamplingOptions, streamed: bool
     ) -> Iterator[list[str]]:
-        if not all(0 <= seed < 2**63 for seed in seeds):
-            raise UserError("The seed starts at 0.")
-        queries = [Pair(pair.query, "", pair.context) for pair in pairs]
-        require_short([pair.query for pair in pairs])
-        return self.generate(queries, seeds, options, streamed)
+        return self.generate(asked(pairs, seeds), seeds, options, streamed)
+
+
+def asked(pairs: Sequence[Pair], seeds: Sequence[int]) -> list[Pair]:
+    """The pairs without their responses, once they and the seeds are checked."""
+    if not all(0 <= seed < 2**63 for seed in seeds):
+        raise UserError("The seed starts at 0.")
+    require_short([pair.query for pair in pairs])
+    return [Pair(pair.query, "", pair.context) for pair in pairs]
 
 
 def mean_loss(scores: Sequence[Score]) -> float:

@@ -13,7 +13,11 @@ TABLE_1, ABLATIONS, CONTEXT_MODELS = "Table 1", "Ablations", "Context models"
 PAST_THE_PAPER, FLOORS, STARTS = "Past the paper", "Floors", "Starts"
 OUTSIDE = "Your systems"  # those that are not in the table of recipes
 OWN_START = "own"  # the same model, trained on plain batches first
+HEAD_SUFFIX, HEAD_MARK = "-head", " (pretrained)"  # end a head's id, and its name
 
+# A head starts from nothing. Its speaker vectors come from all of a speaker's words, and stay as
+# they are. So every episode is cold, or its v_s would give the query set's words away.
+_HEAD_FIXED = {"from_pooled": False, "reserved_share": 0.0, "vector_lr": 0.0, "cold_share": 1.0}
 _PLAIN_BATCHES = {
     "steps": "pooled_steps",
     "speakers": "pooled_batch",
@@ -38,8 +42,10 @@ class Effort:
 
 EFFORTS = {
     "small": Effort((0.01, 0.02, 0.04, 0.08, 0.16, 0.32), 5, None, 3, None, slow=False),
+    # A head's replies cost a pass of the language model for each token.
+    "pretrained": Effort((0.025, 0.05, 0.1, 0.2), 2, None, 1, 1, slow=True),
     # Every pass costs fifty of a small model's, and LoRA's few weights take longer steps.
-    "pretrained": Effort((0.2, 0.4, 0.8), 1, 16, 1, 1, slow=True),
+    "lm": Effort((0.2, 0.4, 0.8), 1, 16, 1, 1, slow=True),
     # Someone else's system may be paid for by the reply.
     "outside": Effort((), 0, None, 1, None, slow=True),
 }
@@ -53,12 +59,14 @@ class Recipe:
     colour: str = "#98a2b3"  # mid-toned, to suit both themes
 
     # The model
-    backbone: Literal["small", "pretrained", "outside"] = "small"
+    backbone: Literal["small", "pretrained", "lm", "outside"] = "small"
+    twin: str | None = None  # of a head: the id of the same system on the small backbone
     network: str = "transformer"
     wide: bool = False  # given as many more parameters as the TA has
     conditioning: Literal["none", "prefix", "every step", "latent", "retrieved replies"] = "none"
     prior: Literal["friends' mean", "plain mean", "aggregator"] | None = None
-    vectors: Literal["node2vec", "words"] | None = None  # how they start, if not near zero
+    vectors: Literal["node2vec", "words", "word counts"] | None = None  # their start, if not noise
+    earlier_turns: bool = False  # it reads the conversation before the query
     self_embedding: bool = True  # False keeps a speaker's own vector at zero
     writer: str | None = None  # a system that only writes text has this in place of a model
 
@@ -69,6 +77,7 @@ class Recipe:
 
     # How it is trained. Without an objective, it keeps the weights of its start.
     objective: Literal["plain batches", "supervised", "maml", "memory"] | None = "supervised"
+    optimizer: Literal["adam", "muon"] = "adam"  # on episodes
     start: str | None = "pooled"  # the system whose weights it starts from
     substitutes: Mapping[str, str] = field(default_factory=dict)  # settings read for others
     fixed: Settings = field(default_factory=dict)  # values that no run can change
@@ -77,6 +86,7 @@ class Recipe:
     controls: tuple[str, ...] = ()
     sampled_controls: tuple[str, ...] = ()  # those that get every metric, not just likelihoods
     gamma_controls: tuple[str, ...] = ()
+    over_strengths: bool = False  # consistency and fluency at each persona strength
 
     @property
     def effort(self) -> Effort:
@@ -109,7 +119,7 @@ class Recipe:
 
     def language_model(self, settings: Settings) -> str | None:
         """The pretrained model that has to be downloaded for it, if any."""
-        return settings["lm"] if self.backbone == "pretrained" else None
+        return settings["lm"] if self.backbone in ("pretrained", "lm") else None
 
     def start_under(self, settings: Settings) -> str | None:
         """None is a random start, which a system that only adds to its start can't have."""
@@ -136,7 +146,8 @@ class Recipe:
             (named.EQUATION_1, self.objective and self.prior),
             (named.ADAPTATION, self.takes_steps),
             (named.MEMORY, self.memory),
-            (named.LANGUAGE_MODEL, self.backbone == "pretrained"),
+            (named.LANGUAGE_MODEL, self.backbone == "lm"),
+            ({"lm": None, "pairs": None}, self.backbone == "pretrained"),
         ]
         names = (self.setting_for(name) for section, used in sections if used for name in section)
         return [name for name in dict.fromkeys(names) if name not in self.fixed]
@@ -152,6 +163,27 @@ class Recipe:
             controls=(),
             sampled_controls=(),
             gamma_controls=(),
+            over_strengths=False,
+        )
+
+    def as_head(self, twin: str) -> "Recipe":
+        """The same system as a head on a frozen language model. `twin` is this one's id."""
+        return replace(
+            self,
+            name=self.name + HEAD_MARK,
+            summary=self.summary + " h_s also biases its words." * bool(self.prior),
+            twin=twin,
+            backbone="pretrained",
+            network="head",
+            vectors=self.vectors or ("word counts" if self.prior else None),
+            processors=(*self.processors, "guards"),
+            optimizer="muon",
+            start=None if self.objective else f"{self.start}{HEAD_SUFFIX}",
+            substitutes={name.removeprefix("head_"): name for name in named.HEAD},
+            fixed={**_HEAD_FIXED, **self.fixed},
+            # Each of these would have the language model write or read the test set over again.
+            sampled_controls=(),
+            gamma_controls=tuple(c for c in self.gamma_controls if not c.endswith("shots")),
         )
 
     def _substitutes(self) -> Mapping[str, str]:

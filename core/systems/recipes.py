@@ -4,6 +4,7 @@ A recipe only names its parts, so that reading the table needs no torch. `buildi
 `adaptation.py`, `processors.py`, `floors.py` and `core.learning.trainer` have what the names mean.
 """
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from core.systems.recipe import (
     ABLATIONS,
     CONTEXT_MODELS,
     FLOORS,
+    HEAD_SUFFIX,
     OUTSIDE,
     OWN_START,
     PAST_THE_PAPER,
@@ -23,13 +25,15 @@ from core.systems.recipe import (
 )
 
 RECIPES: dict[str, Recipe] = {}
+BACKBONES = ("small", "pretrained")  # that a user chooses between
 
 _FRIENDS = ("strangers", "community", "none")
 _MESSAGES = (*_FRIENDS, "earlier")  # for a system that reads what friends wrote
 _SHOTS = ("0shots", "1shots", "3shots", "5shots")
 _NO_EQUATION_1 = {"ns_weight": 0.0}
 # An adapter has learnt no pair by heart, so its episodes may have any of them.
-_LM: dict[str, Any] = {"backbone": "pretrained", "network": "lora", "fixed": {"reserved_share": 0}}
+_LM: dict[str, Any] = {"backbone": "lm", "network": "lora", "fixed": {"reserved_share": 0}}
+_LM["earlier_turns"] = True
 _LM_BUDGET = {
     "steps": "lm_steps",
     "speakers": "lm_speakers",
@@ -58,6 +62,7 @@ def _ablation(name: str, summary: str, colour: str, **changes: Any) -> Recipe:
 def _context_model(name: str, summary: str, colour: str, network: str) -> Recipe:
     """Its decoder has lost the encoder that it was pooled with, and relearns at a higher rate."""
     parts: dict[str, Any] = {"start": "pooled-rnn", "substitutes": {"lr": "context_lr"}}
+    parts["earlier_turns"] = network != "rlm"
     return Recipe(name, summary, CONTEXT_MODELS, colour, network=network, **parts)
 
 
@@ -143,6 +148,7 @@ _TABLE = {
         controls=(*_FRIENDS, *_SHOTS),
         sampled_controls=_FRIENDS,
         gamma_controls=("training", "60shots"),
+        over_strengths=True,
     ),
     "pcm-ta-no-ns": _ablation("-NS Loss", "PCM+TA without Eq. 1.", "#5fa8d3", fixed=_NO_EQUATION_1),
     "pcm-ta-no-gcn": _ablation(
@@ -276,8 +282,13 @@ _TABLE = {
 
 
 def register(system: str, entry: Recipe) -> None:
-    """Add a system to the table and, if it has a start of its own, that as `SYSTEM-start`."""
+    """Add a system to the table and, if it has a start of its own, that as `SYSTEM-start`.
+
+    A Transformer of the paper's tables is added on the pretrained backbone too, as `SYSTEM-head`.
+    """
     RECIPES[system] = entry
+    if entry.network == "transformer" and entry.group in (TABLE_1, ABLATIONS):
+        RECIPES[system + HEAD_SUFFIX] = entry.as_head(system)
     if entry.start == OWN_START:
         summary = f"What {entry.name} starts from: the same model, trained on plain batches."
         start = replace(entry, name=f"{entry.name} start", summary=summary, group=STARTS)
@@ -296,7 +307,7 @@ def outside_recipe(name: str) -> Recipe:
     floor = _floor(
         name, "A system from outside Friendshot.", "#5f3dc4", "outside", adaptation="read"
     )
-    return replace(floor, group=OUTSIDE, backbone="outside", controls=_MESSAGES)
+    return replace(floor, group=OUTSIDE, backbone="outside", controls=_MESSAGES, earlier_turns=True)
 
 
 def recipe_of(label: str) -> Recipe:
@@ -310,10 +321,29 @@ def title(label: str) -> str:
     return Condition.parse(label).title(recipe_of(label).name)
 
 
-def listed(*groups: str) -> list[str]:
-    """The ids in these groups, in the tables' order. By default, all but the starts."""
+def on_backbone(label: str, backbone: str) -> str:
+    """The same condition's label on that backbone. A system with only one form keeps its own."""
+    if backbone not in BACKBONES:
+        raise UserError(f"The backbone is small or pretrained, not {backbone[:80]!r}.")
+    system = re.split("[:@]", label.strip().lower())[0]
+    has_head = backbone == "pretrained" and system + HEAD_SUFFIX in RECIPES
+    return system + HEAD_SUFFIX + label.strip()[len(system) :] if has_head else label
+
+
+def plain_label(label: str) -> str:
+    """A label as it is typed beside `--backbone`, which says whether the system is a head."""
+    condition = Condition.parse(label)
+    return str(replace(condition, system=recipe_of(label).twin or condition.system))
+
+
+def listed(*groups: str, backbone: str | None = "small") -> list[str]:
+    """The ids in these groups, in the tables' order. By default, all but the starts.
+
+    Without a `backbone`, each head follows its small twin.
+    """
     wanted = groups or (TABLE_1, ABLATIONS, CONTEXT_MODELS, PAST_THE_PAPER, FLOORS)
-    return [system for group in wanted for system, how in RECIPES.items() if how.group == group]
+    found = [system for group in wanted for system, how in RECIPES.items() if how.group == group]
+    return [on_backbone(s, backbone) for s in found if not RECIPES[s].twin] if backbone else found
 
 
 def budget(system: str, settings: Settings) -> dict[str, Any]:

@@ -87,6 +87,9 @@ class System:
         """The same, set up for many newcomers."""
         return self
 
+    def prepare(self, speakers: Sequence[str]) -> None:
+        """Do at once any slow work on these newcomers' pairs that later runs can use again."""
+
     def embeddings(self, speakers: Sequence[str]) -> NDArray[np.float32] | None:
         """Training speakers' h_s, a row for each, if the system has any."""
         return None

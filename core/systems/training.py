@@ -5,10 +5,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
+from core import download
 from core.data.corpus import Corpus
 from core.data.episodes import Sampler
 from core.errors import UserError
-from core.learning import checkpoint
+from core.learning import checkpoint, optimizer
 from core.learning.checkpoint import Checkpoint, Progress, State
 from core.learning.cluster import Cluster
 from core.learning.trainer import OBJECTIVES, Trainer
@@ -20,6 +21,7 @@ from core.workspace import runs
 from core.workspace.runs import Card, Run
 
 log = logging.getLogger("friendshot")
+_CALIBRATION_PAIRS = 500
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,13 @@ def _train_stage(corpus: Corpus, stage: Stage, cluster: Cluster, aside: bool) ->
     if config.training.batch < cluster.size:
         batch = how.setting_for("speakers")
         raise UserError(f"There are more processes than {batch}. Raise it with --set.")
-    sampler = Sampler(system.tokens, config.seed, system.retriever, config.training.reserved_share)
+    limits = config.training.reserved_share, config.training.most_pairs
+    sampler = Sampler(system.tokens, config.seed, system.retriever, *limits)
+    if config.training.most_pairs:
+        _read_pairs(system, sampler, state, cluster)
     validate, objective = partial(validation.loss, system), OBJECTIVES[how.objective]
+    if how.optimizer == "muon":
+        objective = replace(objective, optimizer=partial(optimizer.for_episodes, muon=True))
     parts = system.model, config, objective, sampler, cluster
     try:
         Trainer(stage.run, state, *parts, validate, keep).fit()
@@ -61,6 +68,17 @@ def _train_stage(corpus: Corpus, stage: Stage, cluster: Cluster, aside: bool) ->
             f"--set {how.setting_for('lr')}=1e-4."
         ) from None
     return cluster.from_leader(lambda: _finish(stage, system, aside))
+
+
+def _read_pairs(system: ModelSystem, sampler: Sampler, state: State, cluster: Cluster) -> None:
+    """Has a frozen language model read, once, all that a head's run will need."""
+    backbone, pairs = system.model.backbone, sampler.episode_pairs()
+    backbone.prepare(pairs[cluster.rank :: cluster.size], "training pairs")
+    cluster.sum(0.0)  # waits for the other processes
+    cluster.from_leader(lambda: system.prepare(system.corpus.validation_newcomers))
+    backbone.prepare(pairs, "training pairs")  # finds those that the other processes stored
+    if not state.progress.step:
+        backbone.calibrate(pairs[:: max(1, len(pairs) // _CALIBRATION_PAIRS)])
 
 
 def _first_state(corpus: Corpus, stage: Stage) -> State:
@@ -86,6 +104,8 @@ def _system(corpus: Corpus, stage: Stage, state: State, cluster: Cluster) -> Mod
     model.load_state_dict(state.weights, strict=False)  # a start lacks what a system adds
     model.move(cluster.device)
     card = Card(run.system, corpus.name, corpus.fingerprint, settings, state.progress.start)
+    if language_model := how.language_model(settings):
+        card = replace(card, revision=download.revision(language_model))
     if how.takes_steps:
         card = replace(card, alpha=config.adaptation.alpha, inner_steps=config.adaptation.steps)
     return ModelSystem(card, corpus, run, model).for_batches()

@@ -12,8 +12,8 @@ from core.errors import UserError
 Record = dict[str, Any]
 
 FORMATS = {
-    "card": 3,
-    "run": 3,
+    "card": 4,
+    "run": 4,
     "result": 3,
     "seeds": 1,
     "sweeps": 1,
@@ -52,7 +52,7 @@ def require_known(
 def weight_name(stored: str) -> str:
     """Until card format 3, one module called `backbone` held the network and its conditioning."""
     name = re.sub(r"^backbone\.(?=latent\.|retrieved\.)", "network.conditioning.", stored)
-    name = re.sub(r"^backbone\.(?!embedding$)", "network.", name)
+    name = re.sub(r"^backbone\.(?!(embedding|mean|spread|offset)$)", "network.", name)
     return name.replace("memory.habit.", "memory.unigram.").replace("memory.echo.", "memory.ngram.")
 
 
@@ -97,6 +97,17 @@ _NEW_IN_FORMAT_3 = {
     "start_vector_decay": 0.0,
     "start_cold_share": 0.0,
 }
+_NEW_IN_FORMAT_4 = {  # no earlier system reads these
+    f"head_{name}": value
+    for name, value in {
+        **dict.fromkeys(["pairs", "vocabulary"], 8192),
+        **dict.fromkeys(["layers", "heads", "steps", "speakers", "validations"], 1),
+        **dict.fromkeys(["lr", "added_lr", "inner_lr", "fit_step", "dropout"], 0.1),
+        **dict.fromkeys(["aggregator_lr", "projection_lr"], 0.1),
+        "width": 128,
+        "second_order": False,
+    }.items()
+}
 _PROCESSORS = {"habits": ("logit_bias", 0), "sharpness": ("sharpness", 1), "phrases": ("ngrams", 0)}
 _VOCABULARIES = {"tiny": 768, "demo": 4096, "paper": 50_000}
 
@@ -104,6 +115,10 @@ _VOCABULARIES = {"tiny": 768, "demo": 4096, "paper": 50_000}
 def _run_2(record: Record) -> Record:
     config = _LACKING_IN_FORMAT_2 | record["config"] | _NEW_IN_FORMAT_3
     return record | {"config": config | {"lm_memory_lr": config["memory_lr"] / 3}}
+
+
+def _run_3(record: Record) -> Record:
+    return record | {"config": _NEW_IN_FORMAT_4 | record["config"]}
 
 
 def _processors_2(record: Record) -> Record:
@@ -131,5 +146,7 @@ def _result_2(record: Record) -> Record:
 _MIGRATIONS: dict[tuple[str, int], Callable[[Record], Record]] = {
     ("card", 2): lambda record: _run_2(_processors_2(record)),
     ("run", 2): _run_2,
+    ("card", 3): _run_3,
+    ("run", 3): _run_3,
     ("result", 2): _result_2,
 }

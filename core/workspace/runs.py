@@ -43,6 +43,7 @@ class Card:
     processors: dict[str, float] = field(default_factory=dict)  # logit processors' tuned values
     finished: bool = False
     digest: str = ""  # of the weights
+    revision: str = ""  # of the pretrained model that they belong to
 
     @property
     def weights_file(self) -> str:

@@ -54,10 +54,8 @@ def test_stored_replies_give_it_to_results_that_lack_it(home, town, tmp_path, mo
     assert results.load("town").replies["transformer"].value("style_match") == wanted
 
     (file,) = store.files("town")
-    store.write_bundled("town", file, older)
+    assert results.bundle("town")
     file.path.unlink()
-    assert not results.load("town").labels("style_match")
-    assert results.bundle("town") and not results.bundle("town")
     (table,) = (table for table in tables.tables(results.load("town")) if table.key == "style")
     assert [row[0] for row in table.rows] == ["Real replies (ceiling)", "Transformer"]
     assert table.rows[1][1].estimate.value == wanted

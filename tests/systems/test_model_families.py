@@ -127,8 +127,8 @@ def test_a_mixture_of_experts_can_be_meta_trained(town, home, tmp_path):
         ("gpt_neo", {}, "local_attention"),
     ],
 )
-def test_other_layers_are_refused_before_any_weights_are_fetched(
-    tmp_path, monkeypatch, family, options, kind
+def test_lora_refuses_other_layers_and_says_so_before_any_weights_are_fetched(
+    town, home, tmp_path, monkeypatch, family, options, kind
 ):
     AutoConfig.for_model(family, **options).save_pretrained(tmp_path)
     asked_for = []
@@ -138,8 +138,7 @@ def test_other_layers_are_refused_before_any_weights_are_fetched(
         return tmp_path
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", hub)
+    assert kind in download.caveat("maker/model") and asked_for == ["config.json"]
     with pytest.raises(UserError, match=kind):
-        download.size("maker/model")
-    assert asked_for == ["config.json"]
-    with pytest.raises(UserError, match=kind):
-        open_tokenizer(str(tmp_path))
+        train(town, "lm-friends", lm=str(tmp_path))
+    assert not (home / "runs").exists()

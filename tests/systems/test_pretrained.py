@@ -12,7 +12,7 @@ from core import download
 from core.cli import main
 from core.data.episodes import Sampler
 from core.errors import UserError
-from core.evaluation import results, scores
+from core.evaluation import plan, results, scores, store, tables
 from core.importing.sources import load_corpus
 from core.kernels import lm_kernels
 from core.models import frozen_lm, lora
@@ -116,6 +116,33 @@ def test_each_reads_the_support_set_and_only_two_read_friends(systems, town, nam
     assert (full != alone) == (name != "lm-prompt")
 
 
+def test_the_latest_earlier_turns_stand_before_the_query_with_the_sides_in_turn(systems):
+    persona = first(systems["lm-prompt"])
+    network, tokenizer = persona.model.network, persona.model.backbone.tokenizer
+
+    def lines(*turns):
+        (example,) = persona.encode([Pair("q", "", turns)])
+        return tokenizer.decode(network.query_lines(example))
+
+    assert lines("a", "b") == "Them: aMe: bThem: qMe:" and lines("b") == "Me: bThem: qMe:"
+    assert lines(*["a long turn that goes on and on"] * 9, "b").endswith("onMe: bThem: qMe:")
+    assert persona.loss([Pair("q", "yes", ("a",))]) != persona.loss([Pair("q", "yes")])
+
+
+def test_scores_from_without_the_earlier_turns_stay_and_are_told_apart(home, town, tiny_lm):
+    train(town, "lm-prompt", lm=tiny_lm)
+    system = load_system(town, "lm-prompt")
+    table, now = scores.likelihood(system, town.newcomers[:2]).table(), scores.origin(system)
+    before = replace(now, evaluation=now.evaluation.removesuffix(plan.WITH_TURNS))
+    store.write("town", "replies", "", before, table)
+    assert not results.load("town").origin("lm-prompt").earlier_turns
+    store.write("town", "replies", "", now, table)
+    found = results.load("town")
+    assert found.origin("lm-prompt").earlier_turns and len(found.replies) == 2
+    shown = tables.by_system(found, "", "", ["System", "x"], dict.fromkeys(found.replies, "x"))
+    assert shown.note == "These read the earlier turns: LM prompt."
+
+
 def test_tuning_gives_a_random_model_the_corpuss_ngrams_and_they_lower_its_loss(systems, town):
     tuned, pairs = systems["lm-friends"], town.held_out(town.newcomers[0])
     plain = replace(tuned, card=replace(tuned.card, processors={}))
@@ -181,6 +208,7 @@ def test_training_moves_the_adapters_and_an_evaluation_has_every_metric(systems,
 
 def test_nothing_downloads_unasked_and_the_size_comes_first(home, monkeypatch, capsys):
     monkeypatch.setattr(download, "download", lambda model: pytest.fail("it downloaded"))
+    monkeypatch.setattr(download, "caveat", lambda model: "")
     monkeypatch.setattr(download, "size", lambda model: 269_000_000)
     assert main(["train", *train_flags("lm-friends", lm="nobody/nothing")]) == 1
     assert "`friendshot download nobody/nothing`" in capsys.readouterr().err
@@ -204,5 +232,8 @@ def test_on_the_real_model_the_bundled_adapter_gives_its_scores_and_a_reply():
     persona = load_system(corpus, "lm-friends").persona(corpus.newcomer(speaker))
     nats, tokens, _ = stored.statistics["likelihood"][:3].sum((0, 1))
     # Loose enough for statistics that were stored in bf16.
-    assert persona.loss(corpus.held_out(speaker)[:3]) == pytest.approx(nats / tokens, abs=0.03)
+    pairs = corpus.held_out(speaker)[:3]
+    turns = results.load("chitchat").origin("lm-friends").earlier_turns
+    as_scored = pairs if turns else [replace(pair, context=()) for pair in pairs]
+    assert persona.loss(as_scored) == pytest.approx(nats / tokens, abs=0.03)
     assert persona.reply("What are you studying?")

@@ -1,4 +1,4 @@
-"""The backbone `pretrained`: a frozen Hugging Face language model, with its own tokenizer."""
+"""The backbone of the `lm-*` systems: a Hugging Face language model, with its own tokenizer."""
 
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:  # transformers is an extra, and takes seconds to import
     from core.models.frozen_lm import FrozenLm
 
 
-class Pretrained(Backbone):
+class WholeLm(Backbone):
     """A network on it gives the language model's own logits as its states."""
 
     def __init__(self, config: Config, tokenizer: Tokenizer, rng: torch.Generator) -> None:
@@ -28,9 +28,9 @@ class Pretrained(Backbone):
         self.frozen_parameters = shapes(config.lm.name, config.lm.lora_rank).size
         self.banned, self._line_ends, self._config = tokenizer.banned, LineEnds(tokenizer), config
 
-    @staticmethod
-    def open_tokenizer(corpus: Corpus, config: Config, saved: str) -> Tokenizer:
-        return open_tokenizer(config.lm.name)
+    @classmethod
+    def open(cls, corpus: Corpus, config: Config, saved: str, rng: torch.Generator) -> Backbone:
+        return cls(config, open_tokenizer(config.lm.name), rng)
 
     def embed(self, weights: Weights, ids: Tensor, owner: Tensor | None = None) -> Tensor:
         like = next(iter(weights.values.values()))

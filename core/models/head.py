@@ -1,0 +1,208 @@
+"""The paper's Transformer as a head on a frozen language model.
+
+Its encoder reads the model's states for the query, and its decoder those for the reply so far. Its
+output is added to the reply's states, and starts at zero: an untrained head is the language model.
+Shapes: S speakers, N rows, C classes (see `reader`).
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from core.config import Config
+from core.data.corpus import Corpus
+from core.data.pretrained_tokenizer import open_tokenizer
+from core.data.tokenizer import Example
+from core.kernels.packing import Batch, Side
+from core.models.aggregator import PROJECTION_START, SpeakerTable
+from core.models.backbone import Backbone
+from core.models.conditioning import Conditioning
+from core.models.continuation import Continuation
+from core.models.dropout import Dropout
+from core.models.logit_bias import fit_bias_map
+from core.models.network import Decoding, Output
+from core.models.reader import Reader, open_reader
+from core.models.transformer import Transformer
+from core.models.weights import Extension, Weights, matrix, norm
+
+# These were chosen on the validation newcomers of `plays`. Both kinds of bias depend on a token's
+# share of the corpus: to say a rare word once tells much about a speaker, and a common one little.
+_RAREST_RATE, _HALF_RATE_AT = 2000.0, 1 / 4000  # of a gradient step on φ's bias, over α
+_LEAST_GAIN, _RAREST_GAIN, _HALF_GAIN_AT = 0.2, 4.0, 1 / 30_000  # of the bias from h_s
+_UNSURE = 1e-5  # a share below which the calibration says little about a token
+_PSEUDOCOUNT = 0.2  # in the counts from which that bias is fitted
+
+
+class FrozenStates(Backbone):
+    """The backbone `pretrained`. A head on it gives logits as its states."""
+
+    mean: Tensor
+    spread: Tensor
+    offset: Tensor
+
+    def __init__(self, corpus: Corpus, config: Config, rng: torch.Generator) -> None:
+        super().__init__(config, open_tokenizer(config.lm.name), rng)
+        self._reads = corpus, config.lm.name, config.model.vocabulary
+        self.banned = open_tokenizer(config.lm.name).banned
+        reader = open_reader(*self._reads, torch.device("cpu"))
+        self.width = reader.lm.output.in_features
+        self.frozen_parameters = reader.lm.module.num_parameters()
+        self.register_buffer("offset", torch.zeros(len(reader.common) + 2))
+        self.register_buffer("mean", torch.zeros(self.width))
+        self.register_buffer("spread", torch.ones(self.width))
+
+    @classmethod
+    def open(cls, corpus: Corpus, config: Config, saved: str, rng: torch.Generator) -> Backbone:
+        return cls(corpus, config, rng)
+
+    @property
+    def reader(self) -> Reader:
+        return open_reader(*self._reads, self.mean.device)
+
+    def prepare(self, examples: Sequence[Example], what: str) -> None:
+        self.reader.keep(examples, what)
+
+    def calibrate(self, examples: Sequence[Example]) -> None:
+        """Finds the states' scale, and the logits' offset that gives the corpus's word shares."""
+        reader, readings = self.reader, self.reader.readings(examples)
+        states = torch.cat([reading.states for reading in readings]).float()
+        self.mean.copy_(states.mean(0))
+        self.spread.copy_(states.std(0).clamp(min=1e-3))
+        expected = torch.stack([reader.probabilities(each).sum(0) for each in readings]).sum(0)
+        shares = (expected / expected.sum())[:-2].cpu()
+        self.offset[:-2] = ((reader.shares + _UNSURE) / (shares + _UNSURE)).log()
+
+    def standardized(self, states: Tensor) -> Tensor:
+        """A few of a language model's dimensions are a hundred times as large as the rest."""
+        return (states - self.mean) / self.spread
+
+    def embed(self, weights: Weights, ids: Tensor, owner: Tensor | None = None) -> Tensor:
+        return norm(self.reader.lm.embeddings[ids].float())
+
+    def logits(self, weights: Weights, states: Tensor) -> Tensor:
+        return states
+
+    def classes(self, labels: Tensor) -> Tensor:
+        return self.reader.classes[labels.cpu()].to(labels.device)
+
+    def continuation(self, examples: Sequence[Example], writers: int) -> Continuation:
+        return Continuation(self.reader, examples, writers)
+
+
+class Head(Transformer):
+    def __init__(
+        self,
+        backbone: Backbone,
+        conditioning: type[Conditioning],
+        config: Config,
+        rng: torch.Generator,
+    ) -> None:
+        assert isinstance(backbone, FrozenStates)
+        super().__init__(backbone, conditioning, config, rng)
+        self._backbone = [backbone]  # in a list, or torch would store its tensors a second time
+        self._speakers: list[SpeakerTable] = []
+        self.source_in = matrix(rng, self.width, backbone.width)
+        self.target_in = matrix(rng, self.width, backbone.width)
+        self.out = matrix(rng, backbone.width, self.width, 0)
+        self.words = Extension(bias=matrix(rng, len(self._reader.common) + 2, 1, 0))
+
+    def bias_by(self, speakers: SpeakerTable) -> None:
+        """Let h_s reach the logits too, as it is far from them in front of the encoder."""
+        self._speakers = [speakers]
+
+    def forward(
+        self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout
+    ) -> Output:
+        reader, target = self._reader, batch.target
+        source_states, states, stored = self._readings(batch)
+        x = self._into(weights, self.source_in, batch.source, source_states)
+        y = self._into(weights, self.target_in, target, states)
+        y, kl = self.transform(weights, batch, x, y, prefix, dropout)
+        change = weights.linear(self.out, y, target.spans) / self.width**0.5
+        logits = reader.class_logits(states.to(y.dtype), change)
+        bias = self._bias(weights, prefix, len(target.spans)).to(logits.dtype)
+        logits = logits.addmm_(F.one_hot(target.owner, len(bias)).to(bias), bias)
+        stored_classes = reader.stored_classes.to(logits.device)
+        return Output(logits.float().index_add_(1, stored_classes, stored), kl)
+
+    def prefill(
+        self, weights: Weights, batch: Batch, prefix: Tensor | None, seeds: Sequence[int]
+    ) -> Decoding:
+        x = self._into(weights, self.source_in, batch.source, self._readings(batch)[0])
+        decoding = self.prefill_from(weights, batch, x, prefix, seeds)
+        decoding.logit_bias = self._bias(weights, prefix, 1)
+        return decoding
+
+    def decode(self, weights: Weights, decoding: Decoding, tokens: Tensor) -> Tensor:
+        """The logits of the whole vocabulary. The language model has read the tokens already."""
+        assert decoding.lm and decoding.logit_bias is not None
+        reader, (states, logits) = self._reader, decoding.lm()
+        like = weights.values[self.target_in]
+        y = weights.linear(self.target_in, self._backbone[0].standardized(states).to(like.dtype))
+        y = self.decode_from(weights, decoding, y + self.positions[decoding.caches[0].length].to(y))
+        change = weights.linear(self.out, y) / self.width**0.5
+        gained = F.linear(change, reader.output_layer(change.dtype)[0]) + decoding.logit_bias
+        return logits.index_add(1, reader.common.to(logits.device), gained[:, :-2].float())
+
+    @property
+    def _reader(self) -> Reader:
+        return self._backbone[0].reader
+
+    def _readings(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """In the batch's rows: the queries' states, the replies', and their stored logits."""
+        reader, examples = self._reader, [e for theirs in batch.examples for e in theirs]
+        readings = reader.readings(examples)
+        width, stored = self._backbone[0].width, len(reader.stored_classes)
+        return (
+            _in_rows(batch.source, [r.states[: -len(r.logits)] for r in readings], width),
+            _in_rows(batch.target, [r.states[-len(r.logits) :] for r in readings], width),
+            _in_rows(batch.target, [r.logits for r in readings], stored),
+        )
+
+    def _into(self, weights: Weights, matrix: Tensor, side: Side, states: Tensor) -> Tensor:
+        return self._placed(weights, matrix, side, self._backbone[0].standardized(states))
+
+    def _placed(self, weights: Weights, matrix: Tensor, side: Side, vectors: Tensor) -> Tensor:
+        x = weights.linear(matrix, vectors.to(weights.values[matrix].dtype), side.spans)
+        return x + self.positions.index_select(0, side.positions).to(x.dtype)
+
+    def _embed(self, weights: Weights, *sides: Side) -> tuple[Tensor, ...]:
+        """Retrieved replies are read as word vectors, which saves a pass of the language model."""
+        return tuple(
+            self._placed(weights, self.source_in, side, self.embed(weights, side.ids))
+            for side in sides
+        )
+
+    def _bias(self, weights: Weights, prefix: Tensor | None, speakers: int) -> Tensor:
+        """[S, C]: φ's own, and that of h_s."""
+        key, rows = self.words["bias"], tuple(slice(n, n + 1) for n in range(speakers))
+        own = weights.linear(key, weights.values[key].new_ones(speakers, 1), rows)
+        bias = own.float() * self._rates + self._backbone[0].offset
+        return bias if prefix is None else bias + prefix.float() @ self._bias_map
+
+    @cached_property
+    def _rates(self) -> Tensor:
+        """[C]. A gradient step then moves a rare token's logit further than a common one's."""
+        rates = (_RAREST_RATE / (1 + self._reader.shares / _HALF_RATE_AT)).sqrt()
+        return F.pad(rates, (0, 2)).to(self.out.device)
+
+    @cached_property
+    def _bias_map(self) -> Tensor:
+        """[width, C]. It follows from the speaker vectors, which a head never changes."""
+        reader, (table,) = self._reader, self._speakers
+        fitted = fit_bias_map(table.vectors.detach().numpy(), reader.counts, _PSEUDOCOUNT)
+        gains = _LEAST_GAIN + _RAREST_GAIN / (1 + reader.shares / _HALF_GAIN_AT)
+        return F.pad(fitted * gains / (PROJECTION_START * table.first_gain), (0, 2)).to(
+            self.out.device
+        )
+
+
+def _in_rows(side: Side, parts: list[Tensor], width: int) -> Tensor:
+    """From each pair's tokens to the side's rows, with zeros for filler."""
+    rows = torch.zeros(len(side.ids), width, device=side.ids.device)
+    if parts:
+        rows[side.pair < len(parts)] = torch.cat(parts).to(rows)
+    return rows

@@ -1,0 +1,259 @@
+"""The pretrained backbone: the paper's systems as heads on a frozen language model."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from core.data.episodes import Sampler
+from core.errors import UserError
+from core.kernels import llama
+from core.models import causal_lm, sampling
+from core.models.reader import open_reader
+from core.settings import resolve
+from core.systems.model_system import ModelSystem
+from core.systems.recipes import RECIPES, listed, on_backbone, plain_label
+from core.systems.together import stream_together
+from core.workspace.runs import Card
+from friendshot import Newcomer, Pair, load_corpus, load_system
+from tests.learning.reference import fast_loss
+from tests.support import MICRO, build, configure, train, train_flags, weights, workspace_with
+from tests.systems.test_model_families import PAIRS, saved
+
+pytestmark = pytest.mark.xdist_group("heads")
+HEADS = [name for name in listed(backbone="pretrained") if RECIPES[name].twin]
+
+
+@pytest.fixture(scope="module")
+def systems(town, tiny_lm, tmp_path_factory):
+    with workspace_with(town, tmp_path_factory.mktemp("heads")):
+        corpus = load_corpus("town")
+        for name in HEADS:
+            train(corpus, name, lm=tiny_lm, head_lr=0.2)  # so that they differ after four steps
+        return {name: load_system(corpus, name, device="cpu") for name in HEADS}
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """How many texts each pass of the language model has read."""
+    found = []
+    for name in ("read", "prefill", "decode"):
+
+        def counted(self, *given, run=getattr(causal_lm.CausalLm, name), name=name):
+            found.append((name, len(given[name == "decode"])))
+            return run(self, *given)
+
+        monkeypatch.setattr(causal_lm.CausalLm, name, counted)
+    return found
+
+
+def first(system, **known):
+    return system.persona(system.corpus.newcomer(system.corpus.newcomers[0], **known))
+
+
+def untrained(town, model, **changes):
+    changes |= {"lm": model}
+    card = Card("transformer-head", "town", "", resolve(MICRO | changes))
+    return ModelSystem(card, town, None, build(town, card.system, **changes)).persona(Newcomer())
+
+
+def sampled_losses(persona, pair, monkeypatch):
+    """The losses of a reply's tokens, by the odds that they are drawn with as it is written."""
+    (example,) = persona.encode([pair])
+    forced, losses = iter(example.target.tolist()), []
+
+    def sample(logits, *_):
+        losses.append(-logits[0].log_softmax(0)[token := next(forced)].item())
+        return torch.tensor([token])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sampling, "sample", sample)
+        patch.setattr(type(persona), "_banned", lambda self, logits, *_: logits)
+        persona.reply(pair.query)
+    return losses
+
+
+def test_table_1s_eight_transformers_and_table_2s_five_have_a_head():
+    assert len(HEADS) == 13 and on_backbone("seq2seq", "pretrained") == "seq2seq"
+    assert on_backbone(" PAML:seed1@3shots", "pretrained") == "paml-head:seed1@3shots"
+    assert plain_label("paml-head:seed1@3shots") == "paml:seed1@3shots"
+    with pytest.raises(UserError, match="small or pretrained"):
+        on_backbone("paml", "large")
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("llama", {}),
+        ("gemma2", {"sliding_window": 6, "final_logit_softcapping": 2.0}),
+        ("granite", {"logits_scaling": 4.0}),
+        ("lfm2", {"full_attn_idxs": [1]}),
+        ("gpt_neo", {"attention_types": [[["global", "local"], 1]], "window_size": 6}),
+    ],
+)
+def test_an_untrained_head_is_the_language_model_of_any_family(
+    town, home, tmp_path, monkeypatch, family, options
+):
+    model = saved(tmp_path, family, **options)
+    persona = untrained(load_corpus("town"), model, head_vocabulary=20, max_tokens=16)
+    reader = persona.model.backbone.reader
+    examples, own = persona.encode(PAIRS), AutoModelForCausalLM.from_pretrained(model)
+    labels = np.concatenate([example.target for example in examples])
+    assert {*np.isin(labels, reader.common)} == {True, False}
+    for example, score in zip(examples, persona.score(PAIRS), strict=True):
+        text, target = np.append(reader.prompt(example), example.target), example.target
+        logits = own(torch.tensor(text)[None]).logits[0, -len(target) - 1 : -1].detach()
+        logits = reader.line_ends.merged(
+            reader.line_ends.carried_along(logits, torch.tensor(target))
+        )
+        expected = -logits.log_softmax(1)[range(len(target)), target]
+        assert score.losses == pytest.approx(expected.tolist(), abs=0.01)
+    written = sampled_losses(persona, PAIRS[2], monkeypatch)
+    assert written == pytest.approx(persona.score(PAIRS)[2].losses, abs=0.02)
+    assert persona.replies(PAIRS, range(3)) == [
+        persona.reply(pair.query, seed=n) for n, pair in enumerate(PAIRS)
+    ]
+
+
+@pytest.mark.parametrize("name", [name for name in HEADS if not RECIPES[name].bound])
+def test_a_trained_head_samples_from_the_odds_that_it_scores_with(systems, town, monkeypatch, name):
+    persona, pair = first(systems[name]), town.held_out(town.newcomers[0])[0]
+    assert persona.model.network.out.any()
+    expected = persona.score([pair])[0].losses
+    assert sampled_losses(persona, pair, monkeypatch) == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize("name", HEADS)
+def test_a_head_uses_what_its_recipe_says_and_no_more(systems, town, name):
+    pairs, how = town.held_out(town.newcomers[0]), RECIPES[name]
+    full, unread, alone = (
+        first(systems[name], **known).loss(pairs)
+        for known in ({}, {"shots": 0}, {"friends": "none"})
+    )
+    assert (full != unread, full != alone) == (how.takes_steps, how.uses_friends)
+    assert systems[name].card.start is None or not how.objective
+
+
+@pytest.mark.parametrize("strength", [1.0, 3.0])
+def test_heads_write_together_what_each_writes_alone_in_one_pass_a_token(systems, passes, strength):
+    personas = list(map(first, systems.values()))
+    alone = [persona.reply("how was it?", seed=3, strength=strength) for persona in personas]
+    passes.clear()
+    steps = list(stream_together(personas, Pair("how was it?", ""), 3, strength=strength))
+    assert steps[-1] == alone and len({*alone}) > 2
+    assert passes[:2] == [("prefill", 1), ("decode", len(personas))] and len(passes) == len(steps)
+
+
+@pytest.mark.parametrize(("linear", "within"), [(llama.quickest, 0.02), (llama.in_int8, 0.3)])
+def test_llamas_quick_step_gives_the_librarys_logits(tmp_path, linear, within):
+    shape = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 8}
+    model = AutoModelForCausalLM.from_pretrained(
+        saved(tmp_path, "llama", initializer_range=0.1, **shape)
+    )
+    lm, texts = causal_lm.CausalLm(model), [np.arange(3, 30), np.arange(40, 70)]
+    lm._llama = llama.Decoder(model, linear)
+    _, past = lm.prefill([text[:-20] for text in texts])
+    for at in range(-20, 0):
+        found = lm.decode(past, torch.tensor([text[at] for text in texts])).logits
+    expected = lm.read(texts, [1, 1]).logits
+    torch.testing.assert_close(found, expected, atol=within * expected.std().item(), rtol=0)
+
+
+def test_the_meta_gradient_of_a_head_agrees_with_finite_differences(systems, tiny_lm):
+    system = systems["pcm-ta-head"]
+    changes = {"lm": tiny_lm, "head_second_order": True, "head_fit_step": 0.0}
+    config, model = configure("pcm-ta-head", **changes), system.model
+    episodes = [Sampler(system.tokens, 0).episode(0, slot, 2, 1) for slot in range(2)]
+    weight, ends = model.network.out, []
+    (gradient,) = torch.autograd.grad(fast_loss(model, episodes, config), weight)
+    for step in (0.02, -0.04, 0.02):
+        weight.data += step * gradient / gradient.norm()
+        ends.append(fast_loss(model, episodes, config).item())
+    assert (ends[0] - ends[1]) / 0.04 == pytest.approx(gradient.norm().item(), rel=0.03)
+
+
+def test_states_are_read_once_for_all_and_any_file_of_them_may_be_lost(
+    home, tiny_lm, passes, caplog
+):
+    def fresh_run(name):
+        open_reader.cache_clear()
+        passes.clear()
+        run = train(load_corpus("town"), name, lm=tiny_lm)[0]
+        return weights(run), sum(count for _, count in passes) - 1  # one finds the logits' scale
+
+    with caplog.at_level("INFO", "friendshot"):
+        before, read = fresh_run("paml-head")
+    assert read >= MICRO["head_pairs"] - 8 and "MB in" in caplog.text
+    assert fresh_run("pcm-ta-head")[1] == 0
+
+    (folder,) = (home / "corpora" / "town" / "cache").glob("states-*")
+    damaged, cut_short = sorted(folder.iterdir())
+    damaged.write_bytes(damaged.read_bytes()[:-900] + bytes(900))
+    cut_short.write_bytes(cut_short.read_bytes()[:-900])
+    after, read_again = fresh_run("paml-head")
+    assert read_again == read
+    torch.testing.assert_close(after, before, atol=0.02, rtol=0)
+
+    shutil.rmtree(folder)
+    open_reader.cache_clear()
+    assert first(load_system(load_corpus("town"), "paml", backbone="pretrained")).reply("hi")
+    assert not folder.exists()
+
+
+def test_limited_episodes_come_in_passes_that_swap_their_sets(systems, town):
+    sampler = Sampler(systems["paml-head"].tokens, 0, most_pairs=80)
+
+    def targets(examples):
+        return tuple(example.target.tobytes() for example in examples)
+
+    drawn = [sampler.episode(step, slot, 1, 1, batch=5) for step in range(4) for slot in range(5)]
+    sets = [(targets(episode.support), targets(episode.query)) for episode in drawn]
+    assert len({*sets[:10]}) == 10 and {*sets[10:]} == {pair[::-1] for pair in sets[:10]}
+    assert sorted(targets(sampler.episode_pairs())) == sorted(sum(sum(sets[:10], ()), ()))
+
+
+def test_a_head_refuses_another_revision_of_its_model(home, tiny_lm, tmp_path):
+    model, corpus = shutil.copytree(tiny_lm, tmp_path / "lm"), load_corpus("town")
+    run, card = train(corpus, "transformer-head", lm=str(model))
+    assert json.loads((run.folder / "card.json").read_text())["revision"] == card.revision != ""
+    changed = AutoModelForCausalLM.from_pretrained(model)
+    changed.lm_head.weight.data += 1
+    changed.save_pretrained(model)
+    with pytest.raises(UserError, match="another revision"):
+        load_system(corpus, "transformer", backbone="pretrained")
+
+
+def test_every_command_takes_the_backbone_and_keeps_the_two_apart(home, tiny_lm, ask, refusal):
+    head, town = ["--backbone", "pretrained"], ["--corpus", "town"]
+    flags = [flag for flag in train_flags(lm=tiny_lm) if flag.startswith("--set")]
+    ask("reproduce", *town, "--systems", "paml", "seq2seq", *flags)
+    assert "--backbone pretrained" in refusal("results", *town, *head)
+    assert "pretrained backbone" in refusal("study", "create", "none", *town, *head)
+    assert ask("train", *train_flags("paml", lm=tiny_lm), *head)["run"] == "paml-head:1"
+    made = ask("reproduce", *town, "--systems", "pcm-ta,paml", *flags, *head)
+    small, large = ask("results", *town), ask("results", *town, *head)
+    assert made["systems"] == large["systems"] and large["backbone"] == "pretrained"
+    assert {*small["systems"]} == {"seq2seq", "paml"} == {*large["systems"]} - {"pcm-ta"}
+    assert small["systems"]["paml"] != large["systems"]["paml"] and "pcm-ta" in large["gamma"]
+    assert small["systems"]["seq2seq"] == large["systems"]["seq2seq"]
+    assert [row["strength"] for row in large["strength"]["pcm-ta"]] == [0, 1, 2, 3, 5]
+    table = (home / "results" / "town" / "tables-pretrained").glob("*.md")
+    assert "Seq2Seq (small)" in "".join(file.read_text() for file in table)
+
+    scored = ask("evaluate", *town, *head, "--quick", "--against", "paml")
+    assert scored["systems"]["paml"]["ppl"] == pytest.approx(
+        large["systems"]["paml"]["ppl"], abs=1e-3
+    )
+    compared = ask("results", *town, *head, "--compare", "pcm-ta", "paml")
+    assert compared["difference"]["ppl"] == pytest.approx(scored["difference"]["ppl"], abs=1e-3)
+    across = ask("results", *town, "--compare", "paml-head", "paml")["difference"]
+    assert "bpb" in across and "ppl" not in across
+
+    persona = first(load_system(load_corpus("town"), backbone="pretrained"))
+    assert ask("reply", "hi", *town, *head)["reply"] == persona.reply("hi")
+    study = ask("study", "create", "s", *town, *head, "--systems", "real", "paml", "--raters", "1")
+    assert study["protocol"]["systems"] == ["real", "paml-head"]
