@@ -15,41 +15,41 @@ if TYPE_CHECKING:
 
 
 class Continuation:
-    """Each of `writers` answers every example's query. Replies are numbered a writer at a time."""
+    """Each of `writers` answers every example's query. Replies are numbered a writer at a time.
+
+    Under one seed, heads often choose the same words. Replies that agree so far are one text to
+    the language model.
+    """
 
     def __init__(self, reader: "Reader", examples: Sequence[Example], writers: int) -> None:
         self._reader, self.queries = reader, len(examples)
         prompts = [tuple(reader.prompt(example)) for example in examples]
-        distinct = dict(zip(prompts, examples, strict=True))  # each is read once
+        distinct = dict(zip(prompts, examples, strict=True))
         read, self._past = reader.lm.prefill(list(map(reader.prompt, distinct.values())))
         for (prompt, example), states, logits in zip(distinct.items(), *read, strict=True):
             reader.remember_query(example, states[-len(prompt) :], logits)
-        rows = torch.tensor([list(distinct).index(prompt) for prompt in prompts] * writers)
+        # These two have an entry for each unfinished reply, and the last three one for each text.
         self.writer = torch.arange(writers).repeat_interleave(len(examples))
+        self._text = torch.tensor([list(distinct).index(prompt) for prompt in prompts] * writers)
         self._states, self._plain = read.states[:, -1], read.logits
         self._logits = reader.line_ends.merged(read.logits)
-        self._select(rows)
 
     def latest(self, writer: int) -> tuple[Tensor, Tensor]:
         """The states and the logits at the end of that writer's unfinished replies."""
-        rows = (self.writer == writer).to(self._states.device)
-        return self._states[rows].float(), self._logits[rows]
+        texts = self._text[self.writer == writer].to(self._states.device)
+        return self._states[texts].float(), self._logits[texts]
 
     def advance(self, tokens: Tensor) -> None:
-        line_ends, tokens = self._reader.line_ends, tokens.to(self._states.device)
-        read, earlier = self._reader.lm.decode(self._past, tokens), self._plain
+        longer, self._text = torch.stack([self._text, tokens]).unique(dim=1, return_inverse=True)
+        line_ends, (texts, tokens) = self._reader.line_ends, longer.to(self._states.device)
+        if texts.tolist() != list(range(len(self._states))):  # selecting copies the whole cache
+            self._past.select(texts)
+        read, earlier = self._reader.lm.decode(self._past, tokens), self._plain[texts]
         self._states, self._plain = read.states[:, -1], read.logits
         self._logits = line_ends.merged(line_ends.carried(read.logits, earlier, tokens))
 
     def keep(self, going_on: Tensor) -> None:
-        self.writer = self.writer[going_on]
-        self._select(going_on.nonzero()[:, 0])
-
-    def _select(self, rows: Tensor) -> None:
-        rows = rows.to(self._states.device)
-        self._past.select(rows)
-        self._states, self._plain = self._states[rows], self._plain[rows]
-        self._logits = self._logits[rows]
+        self.writer, self._text = self.writer[going_on], self._text[going_on]
 
 
 @dataclass(frozen=True)

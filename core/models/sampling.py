@@ -87,13 +87,17 @@ def generate(
 
     Each has its own seed, so none depends on the rest of the batch.
     """
-    end, generators = backbone.tokenizer.end, [torch.Generator().manual_seed(s) for s in seeds]
+    end, generators = backbone.tokenizer.end, {s: torch.Generator().manual_seed(s) for s in seeds}
     written = torch.full((len(seeds), backbone.max_tokens), end)
     unfinished, tokens = torch.arange(len(seeds)), torch.full((len(seeds),), START)
     for step in range(backbone.max_tokens):
         logits = predictor.next_logits(tokens, unfinished, written[unfinished, :step]).cpu()
-        noise = [torch.rand(logits.shape[1], generator=generators[n]) for n in unfinished.tolist()]
-        tokens = written[unfinished, step] = sample(logits, torch.stack(noise), top_k, temperature)
+        theirs = [seeds[n] for n in unfinished.tolist()]
+        drawn = {
+            seed: torch.rand(logits.shape[1], generator=generators[seed]) for seed in {*theirs}
+        }
+        noise = torch.stack([drawn[seed] for seed in theirs])
+        tokens = written[unfinished, step] = sample(logits, noise, top_k, temperature)
         yield written
         going_on = tokens != end
         if not going_on.any():

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -41,13 +40,16 @@ def systems(town, tiny_lm, tmp_path_factory):
 def passes(monkeypatch):
     """How many texts each pass of the language model has read."""
     found = []
-    for name in ("read", "prefill", "decode"):
 
-        def counted(self, *given, run=getattr(causal_lm.CausalLm, name), name=name):
+    def count(name, run):
+        def counted(self, *given):
             found.append((name, len(given[name == "decode"])))
             return run(self, *given)
 
         monkeypatch.setattr(causal_lm.CausalLm, name, counted)
+
+    for name in ("read", "prefill", "decode"):
+        count(name, getattr(causal_lm.CausalLm, name))
     return found
 
 
@@ -141,11 +143,16 @@ def test_a_head_uses_what_its_recipe_says_and_no_more(systems, town, name):
 @pytest.mark.parametrize("strength", [1.0, 3.0])
 def test_heads_write_together_what_each_writes_alone_in_one_pass_a_token(systems, passes, strength):
     personas = list(map(first, systems.values()))
-    alone = [persona.reply("how was it?", seed=3, strength=strength) for persona in personas]
+    asked = Pair("how was it?", "")
+    options = {"seed": 3, "top_k": 1000, "temperature": 0.1, "strength": strength}
+    alone = [persona.reply(asked.query, **options) for persona in personas]
     passes.clear()
-    steps = list(stream_together(personas, Pair("how was it?", ""), 3, strength=strength))
-    assert steps[-1] == alone and len({*alone}) > 2
-    assert passes[:2] == [("prefill", 1), ("decode", len(personas))] and len(passes) == len(steps)
+    steps = list(stream_together(personas, asked, **options))
+    assert steps[-1] == alone and len({*alone}) > 1
+    assert passes[0] == ("prefill", 1) and len(passes) == len(steps)
+    passes.clear()
+    assert [*stream_together(personas[:1] * 3, asked, **options)]
+    assert {count for _, count in passes} == {1}  # replies that agree are one text
 
 
 @pytest.mark.parametrize(("linear", "within"), [(llama.quickest, 0.02), (llama.in_int8, 0.3)])
