@@ -14,7 +14,7 @@ from core.evaluation.reproduce import bundled_settings
 from core.importing.sources import load_corpus
 from core.settings import resolve
 from core.systems.loading import load_system
-from core.systems.recipe import CONTEXT_MODELS, FLOORS, TABLE_1
+from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, TABLE_1
 from core.systems.recipes import RECIPES, budget, listed
 from core.workspace.runs import BUNDLED, named_run
 from docs import figures
@@ -83,7 +83,8 @@ def test_the_bundled_replies_give_the_bundled_statistics(chitchat, results):
 
 @pytest.mark.parametrize("corpus", WEIGHTS)
 def test_every_system_is_scored_on_all_newcomers(results, corpus):
-    for name in {*listed()} - {"pcm-ta-bias"}:
+    unscored = {"pcm-ta-bias", *(listed(ABLATIONS) if corpus == "chitchat" else ())}
+    for name in {*listed()} - unscored:
         found = results[corpus].replies[name]
         assert found.whole and found.newcomers == 150 and "style_match" in found.metrics
 

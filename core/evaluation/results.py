@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -156,24 +156,30 @@ def source_files(corpus: str) -> list[Path]:
 
 
 def bundle(corpus: str) -> Path | None:
-    """Copy the default runs' results into `checkpoints/`.
+    """Copy the default runs' results into `checkpoints/`, and those of their other seeds.
 
     An outside system's stay out, as its replies may be the corpus's own text.
     Gives the folder, if there was anything to write.
     """
     opened = _opened(corpus)
-    chosen = [
-        file
+    own = [
+        (file, label)
         for file, label, _ in _labelled(corpus, opened, {})
-        if label.system in RECIPES and not (label.run or file.bundled)
+        if label.system in RECIPES and not file.bundled
     ]
-    signatures = {file.origin.system: file.origin.signature for file in chosen}
+    defaults = {file.origin.system: file.origin.signature for file, label in own if not label.run}
+    wanted = {*defaults.values()}
+    for record in store.series(corpus, "seeds", store.Seeds):
+        if defaults.get(record.system) in (signatures := dict(record.signatures).values()):
+            wanted.update(signatures)
+            store.write_series(corpus, "seeds", record.system, asdict(record), bundled=True)
     for old in list(store.files(corpus, own=False)):
-        if signatures.get(old.origin.system) not in (None, old.origin.signature):
+        if old.origin.system in defaults and old.origin.signature not in wanted:
             old.path.unlink()
-    for file in chosen:
-        store.write_bundled(corpus, file, _completed(opened, file))
-    return store.bundled_folder(corpus) if chosen else None
+    for file, label in own:
+        if file.origin.signature in wanted:
+            store.write_bundled(corpus, file, _completed(opened, file), default=not label.run)
+    return store.bundled_folder(corpus) if defaults else None
 
 
 def _opened(corpus: str) -> Corpus | None:
@@ -218,8 +224,8 @@ def _labelled(
         default = _default_signature(corpus, fingerprint, found, defaults.get(system))
         for file in found:
             its = file.origin.signature
-            shipped = any(f.bundled for f in found if f.origin.signature == its)
-            known = names.get(its) or [runs.BUNDLED if shipped else its[:_DIGITS]]
+            shipped = (f.bundled_as for f in found if f.bundled and f.origin.signature == its)
+            known = names.get(its) or [next(shipped, its[:_DIGITS])]
             yield file, replace(file.condition, run=None if its == default else known[0]), known
 
 

@@ -23,7 +23,9 @@ def pooled(results: Results) -> Results:
     by_signature = {origin.signature: run for run, origin in results.origins.items()}
     for system, signatures in results.seeds.items():
         runs = {seed: by_signature.get(signature, "") for seed, signature in signatures.items()}
-        if len({*runs.values()}) > 1 and all(run in results.replies for run in runs.values()):
+        scored = len({*runs.values()}) > 1 and all(run in results.replies for run in runs.values())
+        # Bundled seeds never stand in for a user's own default run.
+        if scored and (system not in results.own or results.own & {*runs.values()}):
             _pool(results, system, runs, found)
     return found
 

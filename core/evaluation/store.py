@@ -17,7 +17,7 @@ from core.evaluation.plan import WITH_TURNS, Kind
 from core.systems.condition import Condition
 from core.systems.recipes import recipe_of
 from core.workspace import migrations
-from core.workspace.runs import Card
+from core.workspace.runs import BUNDLED, Card
 
 Series = Literal["seeds", "sweeps"]  # of runs; a small JSON record describes each
 T = TypeVar("T")
@@ -88,6 +88,11 @@ class File:
     def bundled(self) -> bool:
         return self.path.is_relative_to(workspace.BUNDLED)
 
+    @property
+    def bundled_as(self) -> str:
+        """The name of a bundled file's run: `bundled`, or for another seed `bundled-seed1`."""
+        return self.path.stem.replace(str(self.condition), BUNDLED, 1).replace(".", "-")
+
     def table(self) -> pa.Table:
         try:
             with pq.ParquetFile(self.path, page_checksum_verification=True) as file:
@@ -103,9 +108,10 @@ def write(corpus: str, kind: Kind, control: str, origin: Origin, table: pa.Table
     _write(path, origin, table)
 
 
-def write_bundled(corpus: str, file: File, table: pa.Table) -> None:
-    """`checkpoints/` has one run of each system, so its files need no signature in their names."""
-    path = bundled_folder(corpus) / file.kind / f"{file.condition}.parquet"
+def write_bundled(corpus: str, file: File, table: pa.Table, default: bool) -> None:
+    """Beside a system's default run, `checkpoints/` has only the scores of its other seeds."""
+    seed = "" if default else f".seed{file.origin.settings['seed']}"
+    path = bundled_folder(corpus) / file.kind / f"{file.condition}{seed}.parquet"
     _write(path, file.origin, table)
 
 
@@ -129,13 +135,18 @@ def other_versions(corpus: str, origin: Origin) -> list[File]:
     return [file for file in same_corpus if file.origin.signature != origin.signature]
 
 
-def write_series(corpus: str, kind: Series, name: str, record: dict[str, Any]) -> None:
+def write_series(
+    corpus: str, kind: Series, name: str, record: dict[str, Any], bundled: bool = False
+) -> None:
     content = json.dumps(migrations.stamped(kind, record), indent=1)
-    workspace.write_file(workspace.results_folder(corpus) / kind / f"{name}.json", content.encode())
+    folder = bundled_folder(corpus) if bundled else workspace.results_folder(corpus)
+    workspace.write_file(folder / kind / f"{name}.json", content.encode())
 
 
 def series(corpus: str, kind: Series, shape: type[T]) -> Iterator[T]:
-    for path in sorted((workspace.results_folder(corpus) / kind).glob("*.json")):
+    """The bundled records, and then the workspace's."""
+    folders = bundled_folder(corpus), workspace.results_folder(corpus)
+    for path in (path for folder in folders for path in sorted((folder / kind).glob("*.json"))):
         try:
             yield convert(migrations.upgraded(kind, json.loads(path.read_bytes()), path), shape)
         except (OSError, ValidationError, ValueError, LookupError, TypeError) as error:

@@ -16,6 +16,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from core.errors import UserError
+from core.learning import shared_weights
 from core.workspace import migrations, write_file
 from core.workspace.runs import Card, Run
 
@@ -59,7 +60,7 @@ def write(run: Run, checkpoint: Checkpoint, compact: bool = False) -> Card:
     card = replace(checkpoint.card, parameters=parameters, digest=_digest(content))
     write_file(run.folder / card.weights_file, content)
     run.write_card(card)
-    for file in run.folder.glob("weights-*.safetensors"):
+    for file in run.folder.glob("weights-*"):
         if file.name != card.weights_file:
             file.unlink()
     return card
@@ -68,7 +69,7 @@ def write(run: Run, checkpoint: Checkpoint, compact: bool = False) -> Card:
 def read(run: Run) -> Checkpoint:
     card = run.card()
     try:
-        content = (run.folder / card.weights_file).read_bytes()
+        content = shared_weights.content(run.folder / card.weights_file)
     except OSError as error:
         raise run.unusable(f"is missing its weights ({error.strerror})") from error
     if _digest(content) != card.digest:

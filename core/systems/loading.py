@@ -9,7 +9,7 @@ from core import download
 from core.data.corpus import Corpus
 from core.errors import Unusable, UserError
 from core.kernels.device import pick_device
-from core.learning import checkpoint
+from core.learning import checkpoint, shared_weights
 from core.learning.checkpoint import Checkpoint
 from core.systems import building
 from core.systems.condition import Condition
@@ -126,8 +126,11 @@ def bundle(corpus: Corpus, label: str) -> Run:
     if not run or run.bundled or not run.finished:
         system = Condition.parse(label).system
         raise Unusable(f"{label} is no finished run of the workspace.", corpus.name, system)
-    target = Run(corpus.name, run.system)
-    checkpoint.write(target, read(corpus, run), compact=True)
+    target, saved = Run(corpus.name, run.system), read(corpus, run)
+    shared_weights.release(target.folder)
+    checkpoint.write(target, saved, compact=True)
+    if (start := recipe(run.system).start) and Run(corpus.name, start).has_checkpoint:
+        shared_weights.subtract(target.folder, Run(corpus.name, start).folder)
     if log := run.log():
         target.write_log(log)
     return target

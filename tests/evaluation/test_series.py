@@ -7,6 +7,7 @@ import statistics
 import numpy as np
 import pytest
 
+from core import workspace
 from core.cli import main
 from core.evaluation import plan, results, scores, seeds
 from core.evaluation.metrics import means
@@ -77,6 +78,20 @@ def test_results_give_the_mean_and_sd_of_the_seeds(seeded, town, ask):
     pair = ask("results", "--corpus", "town", "--compare", "transformer", labels[0])
     assert pair["difference"]["ppl"]["value"] == pytest.approx(found["value"] - each[0], rel=0.05)
     assert locate(town, "transformer") == locate(town, labels[0])
+
+
+def test_bundled_seeds_give_the_same_means_until_a_user_has_a_run_of_their_own(
+    seeded, home, ask, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(workspace, "BUNDLED", tmp_path / "checkpoints")
+    before = ask("results", "--corpus", "town")
+    ask("bundle", "--corpus", "town", "--private", "--results")
+    shutil.rmtree(home / "results")
+    shutil.rmtree(home / "runs")
+    assert ask("results", "--corpus", "town")["seeds"] == before["seeds"]
+    assert ask("results", "--corpus", "town")["systems"] == before["systems"]
+    ask(*REPRODUCE, "--systems", "transformer", "--set", "seed=7")
+    assert "transformer" not in ask("results", "--corpus", "town")["seeds"]
 
 
 def test_a_second_call_has_nothing_left_to_do(seeded, ask, caplog):

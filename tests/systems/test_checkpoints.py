@@ -13,7 +13,7 @@ from core.importing.synthetic import synthetic
 from core.learning import checkpoint
 from core.systems.loading import bundle, load_system
 from core.workspace.runs import Run
-from tests.support import weights
+from tests.support import train, weights
 
 RUN = Run("town", "pcm-ta", 1)
 COMMAND = "python core/train.py --corpus town --system pcm-ta"
@@ -97,3 +97,32 @@ def test_bundling_keeps_changes_smaller_than_its_rounding(run):
     start[:, 0] = 127  # so that the rounding is to whole numbers
     moved = compacted(start + 0.1 * (start == 0)) - compacted(start)
     assert moved.mean() == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.fixture
+def chain(home, town, tmp_path, monkeypatch):
+    """Three bundled systems, each of which starts from the one before."""
+    monkeypatch.setattr(workspace, "BUNDLED", tmp_path / "bundled")
+    train(town, "transformer-f", lr=1e-5)
+    return [bundle(town, name) for name in ("pooled", "transformer", "transformer-f")]
+
+
+def test_a_bundled_system_stores_only_what_differs_from_its_start(chain, town):
+    whole, *differences = (next(run.folder.glob("weights-*")).stat().st_size for run in chain)
+    assert max(differences) < whole / 4
+    for name, weight in weights(Run("town", "transformer-f", 1)).items():
+        assert ((weights(chain[2])[name] - weight).abs() <= weight.abs().max() / 126).all()
+
+
+def test_bundling_another_start_leaves_the_systems_on_the_old_one_whole(chain, town):
+    before = [weights(run) for run in chain]
+    bundle(town, f"pooled:{train(town, 'pooled', seed=1)[0].number}")
+    assert not all(map(torch.equal, weights(chain[0]).values(), before[0].values()))
+    torch.testing.assert_close([weights(run) for run in chain[1:]], before[1:], atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("harmed", [0, 1, 2])
+def test_damage_anywhere_under_a_difference_is_noticed(chain, harmed):
+    flip_a_bit(chain[harmed].folder)
+    with pytest.raises(Unusable, match="damaged weights"):
+        weights(chain[2])
