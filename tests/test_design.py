@@ -51,7 +51,7 @@ def test_one_entry_puts_a_system_in_every_table_and_page(registered, home, ask, 
     ask("evaluate", "--corpus=town")
     made = tables.tables(results.load("town"))
     listing = {t.key for t in made if any(row[0] == "Eq. 1 doubled" for row in t.rows)}
-    assert listing == {"ablations", "gamma", "likelihood", "paired", "friends", "style"}
+    assert listing == {"ablations", "gamma", "likelihood", "paired", "friends", "style", "strength"}
 
     views = {"results": {"table": "Table 2"}, "studies": {}, "data": {}}
     views |= {page: {} for page in ("adapt", "compare", "what_if", "cases", "embeddings")}

@@ -11,7 +11,7 @@ from core.evaluation import plan
 from core.kernels.device import pick_dtype
 from core.settings import Settings, resolve
 from core.systems import planning
-from core.systems.recipes import RECIPES, on_backbone
+from core.systems.recipes import PRETRAINED, RECIPES, on_backbone
 
 SMALL = 20_000  # training pairs, below which a model trained from nothing hardly learns to write
 # Rounded seconds on one core of a processor that multiplies matrices at _GFLOPS, for `demo`.
@@ -29,7 +29,7 @@ _TINY = 0.07  # of `demo`'s cost
 
 def recommended(corpus: Corpus, backbone: str) -> tuple[list[str], str, str]:
     """Systems, a preset, and why."""
-    heads = [on_backbone(name, "pretrained") for name in (plan.OURS, plan.RIVAL)]
+    heads = [on_backbone(name, PRETRAINED) for name in (plan.OURS, plan.RIVAL)]
     if corpus.training_pairs < SMALL:
         why = (
             f"With {corpus.training_pairs:,} pairs, a model trained from nothing will hardly write "
@@ -39,7 +39,7 @@ def recommended(corpus: Corpus, backbone: str) -> tuple[list[str], str, str]:
         )
         return ["friend-memory", *heads], "tiny", why
     paper = "PCM+TA is the paper's method, and PAML is that without friends."
-    if backbone == "pretrained":
+    if backbone == PRETRAINED:
         return heads, "demo", f"The language model reads the pairs once, for all systems. {paper}"
     why = "There is enough text to train from nothing. Friend memory gains most from friends. "
     return ["friend-memory", plan.OURS, plan.RIVAL], "demo", why + paper

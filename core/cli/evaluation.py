@@ -38,6 +38,7 @@ def evaluate(args: Namespace) -> Report:
     from core.evaluation import evaluate as evaluation
     from core.importing.sources import load_corpus
     from core.kernels.device import tune_process
+    from core.systems.recipes import PRETRAINED
 
     if args.replies and (args.system or args.friends != "real" or not args.name):
         raise UserError("--replies needs a --name, and takes no --system or --friends.")
@@ -72,7 +73,7 @@ def evaluate(args: Namespace) -> Report:
     if stored:
         found.origins = stored.origins | found.origins
         found.replies |= stored.replies
-    if args.backbone == "pretrained":
+    if args.backbone == PRETRAINED:
         found = found.on(args.backbone)
     return side_by_side(found, "validation" if args.validation else "test")
 

@@ -35,11 +35,11 @@ def reproduce(args: Namespace) -> Report:
     from core.importing.sources import load_corpus
     from core.kernels.device import pick_device, tune_process
     from core.learning.cluster import Cluster
-    from core.systems.recipes import listed, on_backbone, recipe
+    from core.systems.recipes import PRETRAINED, SMALL, listed, on_backbone, recipe
 
     asked = items(args.systems or ([plan.OURS] if args.sweep else listed()))
     systems = [on_backbone(name, args.backbone) for name in asked]
-    if args.backbone == "pretrained" and not args.systems:
+    if args.backbone == PRETRAINED and not args.systems:
         systems = [name for name in systems if recipe(name).twin]
     changes = {"preset": args.preset} if args.preset else reproduction.bundled_settings(args.corpus)
     changes |= map(settings.parse_setting, args.set)
@@ -49,7 +49,7 @@ def reproduce(args: Namespace) -> Report:
     swept = [_sweep(text, systems, changes, seeds) for text in args.sweep]
     models = {name: recipe(name).language_model(resolved) for name in systems}
     missing = {model for model in models.values() if model and not download.is_here(model)}
-    if missing and not args.systems and args.backbone == "small":
+    if missing and not args.systems and args.backbone == SMALL:
         log.info(
             "Leaving out the pretrained systems: they need `friendshot download %s`.", *missing
         )
@@ -72,7 +72,7 @@ def reproduce(args: Namespace) -> Report:
             reproduction.turn_dial(changes, cluster)
     except KeyboardInterrupt:
         raise Stopped("Run the same command to go on.") from None
-    usual = "tables" if args.backbone == "small" else f"tables-{args.backbone}"
+    usual = "tables" if args.backbone == SMALL else f"tables-{args.backbone}"
     folder = args.tables or workspace.results_folder(corpus.name) / usual
     return all_tables(results.load(corpus.name, scored), args.backbone, folder)
 

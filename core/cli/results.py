@@ -32,7 +32,7 @@ def results(args: Namespace) -> Report:
     from core.evaluation import seeds
     from core.evaluation.results import Results, load
     from core.systems.condition import Condition
-    from core.systems.recipes import recipe_of
+    from core.systems.recipes import PRETRAINED, recipe_of
 
     found = load(args.corpus)
     if not (found.replies or found.sweeps):
@@ -40,7 +40,7 @@ def results(args: Namespace) -> Report:
             f"There are no results on {found.corpus}. Make them with "
             f"`friendshot reproduce --corpus {found.corpus}`, or for one system with `evaluate`."
         )
-    if args.backbone == "pretrained" and not any(recipe_of(s).twin for s in found.origins):
+    if args.backbone == PRETRAINED and not any(recipe_of(s).twin for s in found.origins):
         raise UserError(
             f"There are no results on {found.corpus} with the pretrained backbone. Make them with "
             f"`friendshot reproduce --corpus {found.corpus} --backbone pretrained`."
@@ -48,9 +48,7 @@ def results(args: Namespace) -> Report:
     if not args.compare:
         return all_tables(found, args.backbone, args.tables)
     pair, pooled = Results(found.corpus), seeds.pooled(found)
-    if (
-        args.backbone == "pretrained"
-    ):  # else a head may be named by its id, and set against its twin
+    if args.backbone == PRETRAINED:  # else a head may be named by its id, and set against its twin
         pair, found, pooled = (each.on(args.backbone) for each in (pair, found, pooled))
     for asked in map(Condition.parse, args.compare):
         label = str(asked)

@@ -31,7 +31,7 @@ def jobs(system: str, shots: int) -> list[tuple[Kind, Condition]]:
     controls = (plain.under(control) for control in how.controls)
     found: list[tuple[Kind, Condition]] = [("replies", plain)]
     found += [("replies", c) for c in controls if c.shots is None or c.shots < shots]
-    if how.prior and how.backbone != "lm":  # γ reads each support set twice
+    if how.prior and not how.inside_lm:  # γ reads each support set twice
         found += [("gamma", plain.under(control)) for control in ("real", *how.gamma_controls)]
     if how.prior:
         found.append(("projection", plain))
@@ -49,7 +49,7 @@ def evaluation_settings(system: str) -> str:
     """The part of a score's signature that is ours, and not the system's."""
     effort = recipe_of(system).effort
     matched = effort.matched_replies or "all"
-    turns = WITH_TURNS if recipe_of(system).backbone == "lm" else ""
+    turns = WITH_TURNS if recipe_of(system).inside_lm else ""
     return f"metrics:{_METRICS_VERSION}|replies:{effort.sampled_replies}|matched:{matched}{turns}"
 
 

@@ -18,7 +18,15 @@ from core.evaluation.store import File, Origin
 from core.evaluation.sweeps import Sweep
 from core.importing.sources import load_corpus, stored_corpora
 from core.systems.condition import Condition
-from core.systems.recipes import RECIPES, listed, on_backbone, plain_label, recipe_of, title
+from core.systems.recipes import (
+    PRETRAINED,
+    RECIPES,
+    listed,
+    on_backbone,
+    plain_label,
+    recipe_of,
+    title,
+)
 from core.workspace import runs
 from core.workspace.runs import Run
 
@@ -87,8 +95,7 @@ class Results:
         origin = self.origins.get(str(condition.plain))
         if not origin:
             return title(label)
-        how = recipe_of(origin.system)
-        stays_small = self.backbone == "pretrained" and how.backbone == "small" and not how.writer
+        stays_small = self.backbone == PRETRAINED and recipe_of(origin.system).is_small
         return condition.title(origin.title + " (small)" * stays_small)
 
     def runs(self, systems: Iterable[str]) -> list[str]:

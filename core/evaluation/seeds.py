@@ -59,7 +59,8 @@ def _pool(results: Results, system: str, runs: Mapping[int, str], into: Results)
             del labelled[label]
     into.aliases = {alias: run for alias, run in into.aliases.items() if run not in gone}
     into.origins[str(pool)] = origin
-    into.own.add(str(pool))
+    if results.own & gone:
+        into.own.add(str(pool))
     if first in results.strength:
         into.strength[str(pool)] = results.strength[first]
     for label in {*results.replies, *results.gamma}:

@@ -15,6 +15,7 @@ from core import workspace
 from core.errors import UserError
 from core.evaluation.plan import WITH_TURNS, Kind
 from core.systems.condition import Condition
+from core.systems.recipe import OUTSIDE
 from core.systems.recipes import recipe_of
 from core.workspace import migrations
 from core.workspace.runs import BUNDLED, Card
@@ -53,9 +54,9 @@ class Origin:
     def earlier_turns(self) -> bool:
         """Whether the system read the conversation before each query when it was scored."""
         how = recipe_of(self.system)
-        if how.backbone == "lm":
+        if how.inside_lm:
             return self.evaluation.endswith(WITH_TURNS)
-        return how.earlier_turns and how.backbone != "outside"  # which are only offered them
+        return how.earlier_turns and how.group != OUTSIDE  # which are only offered them
 
     @property
     def signature(self) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from core.errors import UserError
 from core.evaluation import plan
 from core.systems.recipe import TABLE_1
-from core.systems.recipes import listed, on_backbone, recipe_of
+from core.systems.recipes import PRETRAINED, listed, on_backbone, recipe_of
 from core.wording import counted
 
 if TYPE_CHECKING:  # a rater's page has no use for the corpus's libraries
@@ -102,9 +102,8 @@ def preset(
     speakers = given.get("speakers", min(wanted, len(corpus.newcomers)))
     named = (on_backbone(system, backbone) for system in (listed(TABLE_1) if paper else _QUICK))
     systems = [system for system in named if system in available]
-    if backbone != "small" and not (
-        given.get("systems") or any(recipe_of(s).twin for s in systems)
-    ):
+    has_a_head = any(recipe_of(system).twin for system in systems)
+    if backbone == PRETRAINED and not (has_a_head or given.get("systems")):
         raise UserError(f"No system is trained on {corpus.name} with the {backbone} backbone.")
     usual = {
         "systems": systems if len(systems) > 1 else list(available[:4]),

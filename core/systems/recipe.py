@@ -93,6 +93,16 @@ class Recipe:
         return EFFORTS[self.backbone]
 
     @property
+    def is_small(self) -> bool:
+        """Whether it has a model that learnt all it knows from the corpus."""
+        return self.backbone == "small" and not self.writer
+
+    @property
+    def inside_lm(self) -> bool:
+        """Whether it adapts a pretrained model's own layers or prompt, as the `lm-*` systems do."""
+        return self.backbone == "lm"
+
+    @property
     def takes_steps(self) -> bool:
         return self.adaptation in ("fine-tune", "vector")
 
@@ -146,7 +156,7 @@ class Recipe:
             (named.EQUATION_1, self.objective and self.prior),
             (named.ADAPTATION, self.takes_steps),
             (named.MEMORY, self.memory),
-            (named.LANGUAGE_MODEL, self.backbone == "lm"),
+            (named.LANGUAGE_MODEL, self.inside_lm),
             ({"lm": None, "pairs": None}, self.backbone == "pretrained"),
         ]
         names = (self.setting_for(name) for section, used in sections if used for name in section)

@@ -25,7 +25,7 @@ from core.systems.recipe import (
 )
 
 RECIPES: dict[str, Recipe] = {}
-BACKBONES = ("small", "pretrained")  # that a user chooses between
+SMALL, PRETRAINED = BACKBONES = ("small", "pretrained")  # that a user chooses between
 
 _FRIENDS = ("strangers", "community", "none")
 _MESSAGES = (*_FRIENDS, "earlier")  # for a system that reads what friends wrote
@@ -326,7 +326,7 @@ def on_backbone(label: str, backbone: str) -> str:
     if backbone not in BACKBONES:
         raise UserError(f"The backbone is small or pretrained, not {backbone[:80]!r}.")
     system = re.split("[:@]", label.strip().lower())[0]
-    has_head = backbone == "pretrained" and system + HEAD_SUFFIX in RECIPES
+    has_head = backbone == PRETRAINED and system + HEAD_SUFFIX in RECIPES
     return system + HEAD_SUFFIX + label.strip()[len(system) :] if has_head else label
 
 
@@ -336,7 +336,7 @@ def plain_label(label: str) -> str:
     return str(replace(condition, system=recipe_of(label).twin or condition.system))
 
 
-def listed(*groups: str, backbone: str | None = "small") -> list[str]:
+def listed(*groups: str, backbone: str | None = SMALL) -> list[str]:
     """The ids in these groups, in the tables' order. By default, all but the starts.
 
     Without a `backbone`, each head follows its small twin.

@@ -36,7 +36,7 @@ def speaker_in_url(page):
 
 def expect_picked(page, handle):
     expect(page.get_by_role("heading", name=handle, exact=True)).to_be_visible()
-    assert speaker_in_url(page) == handle
+    expect(page).to_have_url(re.compile(f"[?&]speaker={handle}(&|$)"))
 
 
 def adapted(page):

@@ -38,7 +38,8 @@ def test_compare_shows_what_the_api_gives_and_exports_what_reproduces_it(page, c
         expect(page.locator(f'[data-system="{name}"][data-state="done"]')).to_contain_text(
             "bits per byte"
         )
-    expect(page.locator('[data-system="pcm-ta-no-ns"]')).to_contain_text("core/train.py")
+    expect(page.locator('[data-system="pcm-ta-no-ns"]')).to_have_count(0)
+    expect(page.locator(".fs-silent")).to_contain_text("--system pcm-ta-no-ns")
     expect(page.locator('[data-system="lm-prompt"]')).to_contain_text("friendshot download")
     expect(page.get_by_role("button", name="Ask Hugging Face for its size")).to_be_visible()
     expect(page.locator('[data-system="friend-memory"]')).to_contain_text("By its own memory")
@@ -212,7 +213,7 @@ def test_from_an_uploaded_table_to_a_trained_model_and_a_reply(visit, server):
     page.get_by_role("option", name="Who").click()
     button.click()
     expect(page.locator(".st-key-account")).to_contain_text("Read 400 messages")
-    expect(page.get_by_text("pretrained systems already know")).to_be_visible()
+    expect(page.get_by_text("Use the pretrained backbone")).to_be_visible()
     settled(page)
     page.get_by_role("button", name="Train and score").click()
     expect(page.locator(".js-plotly-plot")).to_have_count(3)  # the degrees, and two live curves

@@ -122,7 +122,8 @@ def test_a_visitor_sees_outside_systems_on_compare_and_nothing_else(
         query.fill("typed just now")
         query.press("Enter")
         expect(live).to_have_text("TYPED JUST NOW")
-        expect(page.locator("[data-system=marked]")).to_contain_text("Only its replies")
+        expect(page.locator(".fs-silent")).to_contain_text("Only its replies")
+        expect(page.locator("[data-system=marked]")).to_have_count(0)
         page.get_by_role("button", name="Pin").click()
         expect(page.get_by_text("Pinned. It is on the Cases page.")).to_be_visible()
         assert "corpus=town" in page.url

@@ -90,6 +90,7 @@ def test_bundled_seeds_give_the_same_means_until_a_user_has_a_run_of_their_own(
     shutil.rmtree(home / "runs")
     assert ask("results", "--corpus", "town")["seeds"] == before["seeds"]
     assert ask("results", "--corpus", "town")["systems"] == before["systems"]
+    assert not seeds.pooled(results.load("town")).own
     ask(*REPRODUCE, "--systems", "transformer", "--set", "seed=7")
     assert "transformer" not in ask("results", "--corpus", "town")["seeds"]
 
