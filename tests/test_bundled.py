@@ -8,7 +8,7 @@ import pytest
 from core import workspace
 from core.cli import main
 from core.errors import UserError
-from core.evaluation import plan, scores, tables
+from core.evaluation import plan, scores, seeds, tables
 from core.evaluation import results as stored
 from core.evaluation.reproduce import bundled_settings
 from core.importing.sources import load_corpus
@@ -49,6 +49,11 @@ def plays(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def results():
     return {corpus: stored.load(corpus).on("small") for corpus in (*WEIGHTS, "synthetic")}
+
+
+@pytest.fixture(scope="module")
+def heads():
+    return seeds.pooled(stored.load("plays")).on("pretrained")
 
 
 @pytest.mark.parametrize(("corpus", "name"), [(c, s) for c in WEIGHTS for s in WEIGHTS[c]])
@@ -127,10 +132,11 @@ def test_the_folder_is_within_its_limit():
     assert sum(file.stat().st_size for file in workspace.BUNDLED.rglob("*")) < 100e6
 
 
-def test_the_tables_in_the_manual_are_those_of_the_bundled_results(results):
+def test_the_tables_in_the_manual_are_those_of_the_bundled_results(results, heads):
     page = (ROOT / "docs" / "results.md").read_text("utf-8")
-    shown = re.findall(r"<!-- (\w+) ([\w-]+) -->\n\n((?:\|.*\n)+)", page)
-    made = {(c, t.key): t.markdown() for c, found in results.items() for t in tables.tables(found)}
+    shown = re.findall(r"<!-- (\w+(?: pretrained)?) ([\w-]+) -->\n\n((?:\|.*\n)+)", page)
+    every = {**results, "plays pretrained": heads}
+    made = {(c, t.key): t.markdown() for c, found in every.items() for t in tables.tables(found)}
     assert len(shown) == page.count("<!--") > 0
     for corpus, key, text in shown:
         assert text == made[corpus, key]

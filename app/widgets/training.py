@@ -42,7 +42,7 @@ def _choose(corpus: Corpus) -> None:
     chosen = left.multiselect(
         "Systems",
         listed(backbone=None),
-        format_func=lambda name: RECIPES[name].name + (" (recommended)" if name in systems else ""),
+        format_func=lambda name: RECIPES[name].name + (" · recommended" if name in systems else ""),
         key="train",
         select_all=False,
     )

@@ -59,10 +59,15 @@ class Contrast:
     def next_logits(self, tokens: Tensor, replies: Tensor, written: Tensor) -> Tensor:
         persona = self.persona.next_logits(tokens, replies, written).log_softmax(1)
         base = self.base.next_logits(tokens, replies, written).log_softmax(1)
-        # Past 1, a token that both find absurd could win on the gap between them alone.
-        least = math.log(_PLAUSIBLE) if self.strength > 1 else -math.inf
+        mixed, least = torch.lerp(base, persona, self.strength), -math.inf
+        if self.strength > 1:
+            # A token that both find absurd could win on the gap between them alone.
+            least = math.log(_PLAUSIBLE)
+            # A favourite word that was pushed at every step would fill the reply.
+            said = written.to(mixed.device)
+            mixed.scatter_reduce_(1, said, persona.gather(1, said), "amin")
         plausible = persona > persona.amax(1, keepdim=True) + least
-        return torch.lerp(base, persona, self.strength).masked_fill(~plausible, -torch.inf)
+        return mixed.masked_fill(~plausible, -torch.inf)
 
     def keep(self, going_on: Tensor) -> None:
         self.persona.keep(going_on)

@@ -181,7 +181,7 @@ class Recipe:
         return replace(
             self,
             name=self.name + HEAD_MARK,
-            summary=self.summary + " h_s also biases its words." * bool(self.prior),
+            summary=self.summary + " The speaker also biases its logits." * bool(self.prior),
             twin=twin,
             backbone="pretrained",
             network="head",

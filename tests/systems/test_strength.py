@@ -1,6 +1,7 @@
 """Persona strength: base + strength × (persona - base), among plausible tokens."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -29,6 +30,19 @@ def test_the_odds_are_the_formulas_among_plausible_tokens(town, system, monkeypa
     assert torch.equal(found.isfinite(), plausible) and 1 < plausible.sum() < len(own) - 2
     expected = (base + 3 * (own - base))[plausible].log_softmax(0)
     torch.testing.assert_close(found[plausible], expected, atol=1e-4, rtol=0)
+
+
+def test_a_token_that_the_reply_has_is_not_made_likelier_again():
+    def fixed(*probabilities):
+        return SimpleNamespace(next_logits=lambda *_: torch.tensor([probabilities]).log())
+
+    def odds_after(*written):
+        contrast = sampling.Contrast(fixed(0.4, 0.4, 0.2), fixed(0.2, 0.4, 0.4), strength=3)
+        logits = contrast.next_logits(None, None, torch.tensor([written], dtype=torch.long))[0]
+        return (logits - logits[1]).exp().tolist()
+
+    assert odds_after() == odds_after(2) == pytest.approx([4, 1, 0.125])
+    assert odds_after(0, 2, 0) == pytest.approx([1, 1, 0.125])
 
 
 def test_zero_is_the_system_that_knows_nobody(town, system):
