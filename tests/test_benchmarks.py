@@ -1,9 +1,11 @@
 """A benchmark means something only if its contenders do the same work."""
 
+import json
+
 import pytest
 import torch
 
-from benchmarks import meta_step, peers
+from benchmarks import meta_step, peers, pretrained
 from core.data.episodes import Sampler
 from core.data.tokens import TrainingTokens, corpus_tokenizer
 from tests.learning.reference import fast_loss
@@ -34,3 +36,14 @@ def test_peak_memory_is_the_most_held_at_once():
             torch.empty(10**7).add(1)  # 40 MB, twice
 
     assert meta_step.peak_megabytes(work, torch.device("cpu")) == 80
+
+
+def test_the_pretrained_benchmark_leaves_out_a_missing_peer(
+    town, home, tiny_lm, capsys, monkeypatch
+):
+    monkeypatch.setenv("PATH", "")
+    pretrained.main(["--json", "--corpus=town", f"--model={tiny_lm}", "--rounds=1"])
+    found = json.loads(capsys.readouterr().out)
+    for job in ("read", "write"):
+        assert found[job].pop("llama_cpp") is None and {*found[job]} == {"ours", "transformers"}
+    assert min(found[key] for key in ("one_reply", "table_1", "episodes_per_second")) > 0

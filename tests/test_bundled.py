@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from core import workspace
+from core import download, workspace
 from core.cli import main
 from core.errors import UserError
 from core.evaluation import plan, scores, seeds, tables
@@ -25,7 +25,8 @@ WEIGHTS = {
     "chitchat": (*listed(TABLE_1, CONTEXT_MODELS), "friend-memory"),
     "plays": ("transformer", "paml", "pcm-ta", "friend-memory"),
 }
-PRETRAINED = [name for name in listed() if RECIPES[name].backbone == "lm"]
+PRETRAINED = [name for name in listed() if RECIPES[name].inside_lm]
+HEADS = [name for name in listed(TABLE_1, backbone="pretrained") if RECIPES[name].twin]  # on plays
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +76,28 @@ def test_scored_afresh_on_the_plays_pcm_ta_beats_paml_and_itself_among_strangers
     assert not ours.card.processors
     assert with_friends.gain(scores.likelihood(ours, speakers, "strangers")).low > 0
     assert with_friends.gain(scores.likelihood(load_system(plays, "paml"), speakers)).low > 0
+
+
+def test_on_the_real_model_the_heads_still_give_the_bundled_statistics(plays):
+    if not download.is_here(download.DEFAULT_MODEL):
+        pytest.skip("needs `friendshot download`")
+    speakers, found = plays.newcomers[:1], stored.load("plays").replies
+    for name in HEADS:
+        kept = found[name].where(np.isin(found[name].speakers, speakers))
+        now = scores.likelihood(load_system(plays, name), speakers)
+        assert now.value("bpb") == pytest.approx(kept.value("bpb"), rel=0.004), name
+
+
+def test_the_heads_have_equal_budgets_and_all_their_scores():
+    found = stored.load("plays")
+    assert not found.budgets(HEADS)
+    for name in HEADS:
+        card = named_run("plays", name, BUNDLED).card()
+        assert card.digest == found.origins[name].digest
+        assert budget(name, card.config) == budget(name, resolve({}))
+        assert found.replies[name].whole and found.replies[name].newcomers == 150
+        for kind, condition in plan.jobs(name, shots=10):
+            assert str(condition) in getattr(found, kind)
 
 
 def test_the_bundled_replies_give_the_bundled_statistics(chitchat, results):
