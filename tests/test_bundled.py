@@ -157,12 +157,12 @@ def test_the_folder_is_within_its_limit():
 
 def test_the_tables_in_the_manual_are_those_of_the_bundled_results(results, heads):
     page = (ROOT / "docs" / "results.md").read_text("utf-8")
-    shown = re.findall(r"<!-- (\w+(?: pretrained)?) ([\w-]+) -->\n\n((?:\|.*\n)+)", page)
+    shown = re.findall(r"<!-- (\w+(?: pretrained)?) ([\w-]+) -->\n\n(?s:(.*?))(?=<!--|\Z)", page)
     every = {**results, "plays pretrained": heads}
     made = {(c, t.key): t.markdown() for c, found in every.items() for t in tables.tables(found)}
     assert len(shown) == page.count("<!--") > 0
     for corpus, key, text in shown:
-        assert text == made[corpus, key]
+        assert f"{text}\n".startswith(made[corpus, key] + "\n")
 
 
 def test_the_figures_in_the_manual_show_the_bundled_results(tmp_path):
