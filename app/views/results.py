@@ -180,8 +180,8 @@ def _friends(results: Results) -> None:
         if dial := resources.all_tables(resources.results(plan.DIAL_OF)).get("dial"):
             text.heading(
                 "How alike must friends be?",
-                "PCM+TA over PAML on synthetic corpora, by the share of speakers who have their "
-                "community's dialect.",
+                "The small PCM+TA over PAML on synthetic corpora, by the share of speakers who "
+                "have their community's dialect.",
             )
             points = {row[0]: row[1].estimate for row in dial.rows if isinstance(row[1], Score)}
             plots.show(plots.estimates(points, plan.OURS, True), "homophily", "% lower perplexity")
