@@ -31,7 +31,8 @@ def nats(
     lm: causal_lm.CausalLm, linear: Callable[[torch.Tensor], llama.Linear], replies: torch.Tensor
 ) -> float:
     """Of all the tokens of `replies`, [texts, tokens], after the first two."""
-    decoder, (_, past) = llama.Decoder(lm.module, linear), lm.prefill(replies[:, :1].numpy())
+    decoder = llama.Decoder(lm.module, linear)
+    _, past = lm.prefill(list(replies[:, :1].numpy()))
     cache, total = F.pad(past.cache, (0, 0, 0, TOKENS)), 0.0
     for length in range(2, replies.shape[1]):
         mask = torch.ones_like(replies[:, :length])

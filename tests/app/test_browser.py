@@ -36,7 +36,8 @@ def speaker_in_url(page):
 
 def expect_picked(page, handle):
     expect(page.get_by_role("heading", name=handle, exact=True)).to_be_visible()
-    expect(page).to_have_url(re.compile(f"[?&]speaker={handle}(&|$)"))
+    in_url = "handle => new URLSearchParams(location.search).get('speaker') === handle"
+    page.wait_for_function(in_url, arg=handle)
 
 
 def adapted(page):
