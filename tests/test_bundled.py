@@ -48,13 +48,18 @@ def plays(request, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def results():
-    return {corpus: stored.load(corpus).on("small") for corpus in (*WEIGHTS, "synthetic")}
+def bundled():
+    return {corpus: stored.load(corpus) for corpus in (*WEIGHTS, "synthetic")}
 
 
 @pytest.fixture(scope="module")
-def heads():
-    return seeds.pooled(stored.load("plays")).on("pretrained")
+def results(bundled):
+    return {corpus: found.on("small") for corpus, found in bundled.items()}
+
+
+@pytest.fixture(scope="module")
+def heads(bundled):
+    return seeds.pooled(bundled["plays"]).on("pretrained")
 
 
 @pytest.mark.parametrize(("corpus", "name"), [(c, s) for c in WEIGHTS for s in WEIGHTS[c]])
@@ -78,18 +83,18 @@ def test_scored_afresh_on_the_plays_pcm_ta_beats_paml_and_itself_among_strangers
     assert with_friends.gain(scores.likelihood(load_system(plays, "paml"), speakers)).low > 0
 
 
-def test_on_the_real_model_the_heads_still_give_the_bundled_statistics(plays):
+def test_on_the_real_model_the_heads_still_give_the_bundled_statistics(plays, bundled):
     if not download.is_here(download.DEFAULT_MODEL):
         pytest.skip("needs `friendshot download`")
-    speakers, found = plays.newcomers[:1], stored.load("plays").replies
+    speakers, found = plays.newcomers[:1], bundled["plays"].replies
     for name in HEADS:
         kept = found[name].where(np.isin(found[name].speakers, speakers))
         now = scores.likelihood(load_system(plays, name), speakers)
         assert now.value("bpb") == pytest.approx(kept.value("bpb"), rel=0.004), name
 
 
-def test_the_heads_have_equal_budgets_and_all_their_scores():
-    found = stored.load("plays")
+def test_the_heads_have_equal_budgets_and_all_their_scores(bundled):
+    found = bundled["plays"]
     assert not found.budgets(HEADS)
     for name in HEADS:
         card = named_run("plays", name, BUNDLED).card()

@@ -9,7 +9,7 @@ from core.analysis import figure
 from core.analysis.marks import Mark
 from core.evaluation.metrics import METRICS
 from core.evaluation.results import Results
-from core.systems.recipes import PRETRAINED, recipe_of
+from core.systems.recipes import recipe_of
 
 _SCORES = ("bpb", "speaker_match", "style_match", "bleu1", "dist2")
 
@@ -17,7 +17,7 @@ _SCORES = ("bpb", "speaker_match", "style_match", "bleu1", "dist2")
 def card(system: str, results: Results, body: str, facts: str = "", state: str = "done") -> str:
     """`body` is HTML."""
     recipe, result = recipe_of(system), results.replies.get(system)
-    name = results.name(system) + " (small)" * (link.backbone() == PRETRAINED and recipe.is_small)
+    name = results.name(system) + recipe.mark(link.backbone())
     scores = " · ".join(
         f"<span>{METRICS[m].title} {result.value(m):.{min(3, METRICS[m].digits)}f}</span>"
         for m in _SCORES

@@ -18,15 +18,7 @@ from core.evaluation.store import File, Origin
 from core.evaluation.sweeps import Sweep
 from core.importing.sources import load_corpus, stored_corpora
 from core.systems.condition import Condition
-from core.systems.recipes import (
-    PRETRAINED,
-    RECIPES,
-    listed,
-    on_backbone,
-    plain_label,
-    recipe_of,
-    title,
-)
+from core.systems.recipes import RECIPES, listed, on_backbone, plain_label, recipe_of, title
 from core.workspace import runs
 from core.workspace.runs import Run
 
@@ -95,8 +87,7 @@ class Results:
         origin = self.origins.get(str(condition.plain))
         if not origin:
             return title(label)
-        stays_small = self.backbone == PRETRAINED and recipe_of(origin.system).is_small
-        return condition.title(origin.title + " (small)" * stays_small)
+        return condition.title(origin.title + recipe_of(origin.system).mark(self.backbone))
 
     def runs(self, systems: Iterable[str]) -> list[str]:
         """The labels of these systems' scored runs, each system's default first."""

@@ -93,11 +93,6 @@ class Recipe:
         return EFFORTS[self.backbone]
 
     @property
-    def is_small(self) -> bool:
-        """Whether it has a model that learnt all it knows from the corpus."""
-        return self.backbone == "small" and not self.writer
-
-    @property
     def inside_lm(self) -> bool:
         """Whether it adapts a pretrained model's own layers or prompt, as the `lm-*` systems do."""
         return self.backbone == "lm"
@@ -126,6 +121,11 @@ class Recipe:
     @property
     def has_weights(self) -> bool:
         return bool(self.objective or self.start)
+
+    def mark(self, shown: str | None) -> str:
+        """What follows its name where that backbone is shown: among heads, a small model's size."""
+        is_small = self.backbone == "small" and not self.writer
+        return " (small)" if is_small and shown == "pretrained" else ""
 
     def language_model(self, settings: Settings) -> str | None:
         """The pretrained model that has to be downloaded for it, if any."""

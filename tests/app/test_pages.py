@@ -39,7 +39,8 @@ def test_compare_shows_what_the_api_gives_and_exports_what_reproduces_it(page, c
             "bits per byte"
         )
     expect(page.locator('[data-system="pcm-ta-no-ns"]')).to_have_count(0)
-    expect(page.locator(".fs-silent")).to_contain_text("--system pcm-ta-no-ns")
+    ablation = page.locator(".fs-silent li", has_text=re.compile(r"--system pcm-ta-no-ns(\s|$)"))
+    expect(ablation).to_contain_text("core/train.py")
     expect(page.locator('[data-system="lm-prompt"]')).to_contain_text("friendshot download")
     expect(page.get_by_role("button", name="Ask Hugging Face for its size")).to_be_visible()
     expect(page.locator('[data-system="friend-memory"]')).to_contain_text("By its own memory")
