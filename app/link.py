@@ -24,6 +24,14 @@ T = TypeVar("T")
 MAX_TEXT = 2000  # characters in a typed message
 _SHARED = ("corpus", "backbone", "speaker")
 _LONGEST_QUERY = 50_000  # characters; the server refuses a request whose head is over 64 KiB
+# A busy browser can run this after the user's first choice, whose URL it must not overwrite.
+_COMPLETE_FIRST_URL = """
+window.firstQuery ??= new URL(performance.getEntriesByType("navigation")[0].name).search;
+if (location.search === firstQuery) {
+  history.replaceState(history.state, "", "?%s");
+  firstQuery = location.search;
+}
+"""
 
 
 @dataclass
@@ -217,5 +225,5 @@ def _write(visit: _Visit) -> None:
         st.query_params.from_dict(url)
     elif visit.slot:
         # history.js may not be running yet, and the first view must not get a second entry.
-        script = f'history.replaceState(history.state, "", "?{urlencode(url)}")'
+        script = _COMPLETE_FIRST_URL % urlencode(url)
         visit.slot.html(f"<script>{script}</script>", unsafe_allow_javascript=True)

@@ -9,11 +9,12 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from app import link
 from core.importing.messages import Source
 from core.importing.sources import load_corpus
 from core.importing.store import write_corpus
 from core.importing.synthetic import synthetic
-from tests.browsing import MARKUP, settled
+from tests.browsing import MARKUP, choose, settled
 from tests.support import train
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -92,6 +93,15 @@ def test_the_search_box_picks_and_the_layout_is_stable(page, town):
     assert [(n["handle"], n["x"], n["y"]) for n in nodes(page)] == [
         (n["handle"], n["x"], n["y"]) for n in before
     ]
+
+
+def test_a_late_script_of_the_first_view_leaves_a_newer_url_alone(page, town):
+    page.goto("/?corpus=town")
+    page.wait_for_function("location.search.includes('speaker=')")
+    choose(page, "Speaker", handle := town.handle(town.newcomers[3]))
+    expect_picked(page, handle)
+    page.add_script_tag(content=link._COMPLETE_FIRST_URL % "speaker=first")
+    assert page.evaluate("new URLSearchParams(location.search).get('speaker')") == handle
 
 
 def test_the_names_around_a_hub_do_not_overlap(page, town):
