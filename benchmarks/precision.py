@@ -21,6 +21,7 @@ from core.data.pretrained_tokenizer import open_tokenizer
 from core.errors import UserError
 from core.importing.sources import load_corpus
 from core.kernels import llama
+from core.kernels.small_weights import Linear, in_fp16, in_int8
 from core.models import causal_lm
 
 TOKENS = 16  # of each reply
@@ -28,7 +29,7 @@ TOKENS = 16  # of each reply
 
 @torch.no_grad()
 def nats(
-    lm: causal_lm.CausalLm, linear: Callable[[torch.Tensor], llama.Linear], replies: torch.Tensor
+    lm: causal_lm.CausalLm, linear: Callable[[torch.Tensor], Linear], replies: torch.Tensor
 ) -> float:
     """Of all the tokens of `replies`, [texts, tokens], after the first two."""
     decoder = llama.Decoder(lm.module, linear)
@@ -49,7 +50,7 @@ def measure(corpus_name: str, model: str, count: int) -> dict[str, float]:
     long = [ids[:TOKENS] for ids in open_tokenizer(model).encode(texts) if len(ids) >= TOKENS]
     replies = torch.stack(list(map(torch.tensor, long[:count]))).long()
     exact = nats(lm, lambda weight: partial(F.linear, weight=weight), replies)
-    smaller = {"fp16": llama.in_fp16, "int8": llama.in_int8}
+    smaller = {"fp16": in_fp16, "int8": in_int8}
     return {
         name: round(100 * (nats(lm, its, replies) / exact - 1), 3) for name, its in smaller.items()
     }

@@ -19,7 +19,7 @@ from transformers.utils import logging
 from core import download
 from core.data.split import Ints
 from core.errors import UserError
-from core.kernels import llama
+from core.kernels import llama, small_weights
 
 LOADING = threading.RLock()  # two visitors would else each load a copy
 _ROOM = 16  # tokens by which a cache grows, as growing copies it
@@ -88,8 +88,7 @@ class CausalLm:
         past = Past(None, real.long())
         read = self._extend(past, ids)
         if llama.fits(self.module):
-            layers = [torch.stack([layer.keys, layer.values]) for layer in past.cache.layers]
-            past.cache = torch.stack(layers).float()
+            past.cache = llama.stacked(past.cache)
         return read, past
 
     @torch.no_grad()
@@ -116,7 +115,7 @@ class CausalLm:
     @cached_property
     @torch.inference_mode(False)
     def _llama(self) -> llama.Decoder:
-        return llama.Decoder(self.module)
+        return llama.Decoder(self.module, small_weights.quickest(self.module.dtype))
 
     def _extend(self, past: Past, ids: Tensor) -> Read:
         positions = (past.mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]

@@ -144,7 +144,7 @@ class Head(Transformer):
         y = weights.linear(self.target_in, self._backbone[0].standardized(states).to(like.dtype))
         y = self.decode_from(weights, decoding, y + self.positions[decoding.caches[0].length].to(y))
         change = weights.linear(self.out, y) / self.width**0.5
-        gained = F.linear(change, reader.output_layer(change.dtype)[0]) + decoding.logit_bias
+        gained = reader.class_gains(change.float()) + decoding.logit_bias
         return logits.index_add(1, reader.common.to(logits.device), gained[:, :-2].float())
 
     @property

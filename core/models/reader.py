@@ -29,6 +29,7 @@ from core.data.tokenizer import Example
 from core.data.tokens import TrainingTokens
 from core.errors import UserError
 from core.kernels.device import pick_dtype
+from core.kernels.small_weights import Linear, in_fp16
 from core.models.line_ends import NEVER, LineEnds
 
 if TYPE_CHECKING:  # transformers is an extra, and takes seconds to import
@@ -77,6 +78,12 @@ class Reader:
         matrix = scale * layer.weight[self.common].float()
         bias = matrix[:, 0] * 0 if layer.bias is None else scale * layer.bias[self.common].float()
         return F.pad(matrix, (0, 0, 0, 2)).to(dtype), F.pad(bias, (0, 2)).to(dtype)
+
+    @cached_property
+    @torch.inference_mode(False)
+    def class_gains(self) -> Linear:
+        """From a head's change to a few states, to the change in their classes' logits."""
+        return in_fp16(self.output_layer(torch.float32)[0])
 
     def class_logits(self, states: Tensor, change: Tensor) -> Tensor:
         """The output layer's result for these states, once a head has changed them."""

@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM
 from core.data.episodes import Sampler
 from core.errors import UserError
 from core.kernels import llama
+from core.kernels.small_weights import in_fp16, in_int8
 from core.models import causal_lm, sampling
 from core.models.reader import open_reader
 from core.settings import resolve
@@ -155,12 +156,15 @@ def test_heads_write_together_what_each_writes_alone_in_one_pass_a_token(systems
     assert {count for _, count in passes} == {1}  # replies that agree are one text
 
 
-@pytest.mark.parametrize(("linear", "within"), [(llama.quickest, 0.02), (llama.in_int8, 0.3)])
+@pytest.mark.parametrize(("linear", "within"), [(in_fp16, 0.02), (in_int8, 0.3)])
 def test_llamas_quick_step_gives_the_librarys_logits(tmp_path, linear, within):
     shape = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 8}
     model = AutoModelForCausalLM.from_pretrained(
         saved(tmp_path, "llama", initializer_range=0.1, **shape)
     )
+    for name, weight in model.named_parameters():
+        if "norm" in name:  # a new model's gains are all 1, and could be left out unseen
+            weight.data = torch.linspace(0.5, 1.5, len(weight))
     lm, texts = causal_lm.CausalLm(model), [np.arange(3, 30), np.arange(40, 70)]
     lm._llama = llama.Decoder(model, linear)
     _, past = lm.prefill([text[:-20] for text in texts])
