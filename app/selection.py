@@ -9,7 +9,7 @@ from core.data.corpus import Corpus
 from core.errors import UserError
 from core.evaluation import plan
 from core.importing import optional, plays, sources
-from core.systems.recipes import BACKBONES, on_backbone
+from core.systems.recipes import BACKBONES, PRETRAINED, SMALL, on_backbone
 from core.workspace import runs
 
 _BACKBONES = (
@@ -97,8 +97,8 @@ def _switcher() -> str:
     with left:
         name = link.select("corpus", "Corpus", names, first, describe, str.lower, always=True)
     with right:
-        trained = runs.saved_runs(name, on_backbone(plan.OURS, "pretrained"))
-        usual = "pretrained" if trained and download.is_here(download.DEFAULT_MODEL) else "small"
+        trained = runs.saved_runs(name, on_backbone(plan.OURS, PRETRAINED))
+        usual = PRETRAINED if trained and download.is_here(download.DEFAULT_MODEL) else SMALL
         link.option("backbone", BACKBONES, usual, str.lower)
         st.selectbox("Backbone", BACKBONES, key="backbone", help=_BACKBONES)
     return name

@@ -14,7 +14,7 @@ from core.data.graph import FAN_OUT
 from core.data.typed import pairs_from_lines, pairs_to_lines
 from core.errors import UserError
 from core.evaluation import plan
-from core.systems.recipes import listed
+from core.systems.recipes import PRETRAINED, listed
 from core.systems.system import MAX_SHOTS, System
 
 _TURNS = access.limit(30, 8)
@@ -169,7 +169,7 @@ def page() -> None:
     left, right = st.columns([2, 3], gap="medium")
     with left.container(border=True):
         live = list(models.live())
-        usual = plan.OURS if link.backbone() == "pretrained" else "friend-memory"
+        usual = plan.OURS if link.backbone() == PRETRAINED else "friend-memory"
         system = controls.system(corpus, [*live, *listed()], live[0] if live else usual)
         edited = _edited(system, speaker, real)
     with right:

@@ -11,7 +11,7 @@ from core.evaluation import plan
 from core.evaluation.tables import friends
 from core.settings import resolve
 from core.systems.loading import trained_systems
-from core.systems.recipes import RECIPES, listed
+from core.systems.recipes import PRETRAINED, RECIPES, SMALL, listed
 from core.workspace import jobs
 from core.workspace.runs import own_runs
 
@@ -37,7 +37,7 @@ def _choose(corpus: Corpus) -> None:
         name for name in listed(backbone=None) if RECIPES[name].language_model(resolve({}))
     }
     left, right = st.columns([3, 2], gap="medium")
-    usual = [name for name in systems if here or name not in need_model]
+    usual = [name for name in systems if here or name not in need_model] or systems
     link.texts("train", usual, corpus.name, listed(backbone=None).__contains__)
     chosen = left.multiselect(
         "Systems",
@@ -101,7 +101,7 @@ def _ended(corpus: Corpus, job: jobs.Job) -> None:
 def _ready(corpus: Corpus, job: jobs.Job) -> None:
     ready = {*job.systems} & {*trained_systems(corpus)}
     if best := next((name for name in (*plan.TO_TALK_TO, *job.systems) if name in ready), None):
-        backbone = "pretrained" if RECIPES[best].twin else "small"
+        backbone = PRETRAINED if RECIPES[best].twin else SMALL
         navigation.go("what_if", "Talk to a newcomer", system=best, backbone=backbone)
 
 

@@ -65,8 +65,8 @@ def test_what_if_disables_what_a_system_ignores(town, system, disabled):
 
 def test_the_strength_dial_changes_the_reply_as_the_command_does(ask):
     corpus, query = load_corpus("chitchat"), "What do you like to do for fun?"
-    view = {"corpus": "chitchat", "speaker": corpus.newcomers[0], "said": json.dumps([query])}
-    replies = set()
+    view = {"corpus": "chitchat", "backbone": "small", "speaker": corpus.newcomers[0]}
+    view["said"], replies = json.dumps([query]), set()
     for strength in ("0", "4"):
         reply = ask("reply", "--system=friend-memory", f"--strength={strength}", query)["reply"]
         page = opened("what_if", strength=strength, **view)
