@@ -112,7 +112,9 @@ def inner_loop(
             steps = torch.autograd.grad(
                 loss, list(inputs.values()), create_graph=second_order, materialize_grads=True
             )
-        moved = {key: step.add_(moved[key]) for key, step in zip(inputs, steps, strict=True)}
+        found = dict(zip(inputs, steps, strict=True))
+        found |= {key: found[key] * model.network.ta_rate for key in model.adapted_ta()}
+        moved = {key: step.add_(moved[key]) for key, step in found.items()}
         stacks = {key: moved[key] + phi[key] for key in phi}
 
 

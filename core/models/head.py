@@ -93,6 +93,8 @@ class FrozenStates(Backbone):
 
 
 class Head(Transformer):
+    ta_rate = 0.05  # the TA reaches the logits directly here, and diverges at the whole α
+
     def __init__(
         self,
         backbone: Backbone,

@@ -38,11 +38,13 @@ class Model(nn.Module):
         """Those of the paper's f^CM."""
         return [*self.backbone.parameters(), *self.network.parameters()]
 
+    def adapted_ta(self) -> list[Tensor]:
+        """Those of the TA that the inner loop adapts too."""
+        return self.aggregator.matrices() if self.aggregator and self.adapts_ta else []
+
     def phi(self, dtype: torch.dtype | None = None) -> dict[Tensor, Tensor]:
         """All that the inner loop adapts: as a rule, the conversation model's weights."""
-        weights = self.conversation_weights()
-        if self.aggregator and self.adapts_ta:
-            weights += self.aggregator.matrices()
+        weights = self.conversation_weights() + self.adapted_ta()
         return {weight: weight.to(dtype or weight.dtype) for weight in weights}
 
     def loss(

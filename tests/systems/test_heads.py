@@ -174,6 +174,20 @@ def test_llamas_quick_step_gives_the_librarys_logits(tmp_path, linear, within):
     torch.testing.assert_close(found, expected, atol=within * expected.std().item(), rtol=0)
 
 
+def test_in_the_inner_loop_a_heads_ta_takes_its_share_of_the_step(systems, monkeypatch):
+    system = systems["pcm-ta-inner-head"]
+    model, newcomer = system.model, system.corpus.newcomer(system.corpus.newcomers[0])
+
+    def moved():
+        values = list(system.adapt(newcomer, steps=1, alpha=0.1))[-1].state.weights.values
+        return [(values[w] - w).norm() for w in (model.adapted_ta()[-1], model.network.out)]
+
+    ta, network = moved()
+    monkeypatch.setattr(model.network, "ta_rate", 1.0)
+    assert ta > 0
+    torch.testing.assert_close(moved(), [20 * ta, network], rtol=0.01, atol=0)
+
+
 def test_the_meta_gradient_of_a_head_agrees_with_finite_differences(systems, tiny_lm):
     system = systems["pcm-ta-head"]
     changes = {"lm": tiny_lm, "head_second_order": True, "head_fit_step": 0.0}
