@@ -26,7 +26,10 @@ WEIGHTS = {
     "plays": ("transformer", "paml", "pcm-ta", "friend-memory"),
 }
 PRETRAINED = [name for name in listed() if RECIPES[name].inside_lm]
-HEADS = [name for name in listed(TABLE_1, backbone="pretrained") if RECIPES[name].twin]  # on plays
+HEADS = {
+    corpus: [name for name in listed(*groups, backbone="pretrained") if RECIPES[name].twin]
+    for corpus, groups in (("chitchat", [TABLE_1]), ("plays", [TABLE_1, ABLATIONS]))
+}
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +62,7 @@ def results(bundled):
 
 @pytest.fixture(scope="module")
 def heads(bundled):
-    return seeds.pooled(bundled["plays"]).on("pretrained")
+    return {corpus: seeds.pooled(bundled[corpus]).on("pretrained") for corpus in HEADS}
 
 
 @pytest.mark.parametrize(("corpus", "name"), [(c, s) for c in WEIGHTS for s in WEIGHTS[c]])
@@ -83,26 +86,44 @@ def test_scored_afresh_on_the_plays_pcm_ta_beats_paml_and_itself_among_strangers
     assert with_friends.gain(scores.likelihood(load_system(plays, "paml"), speakers)).low > 0
 
 
-def test_on_the_real_model_the_heads_still_give_the_bundled_statistics(plays, bundled):
+@pytest.mark.parametrize("corpus", HEADS)
+def test_on_the_real_model_the_heads_still_give_the_bundled_statistics(request, bundled, corpus):
     if not download.is_here(download.DEFAULT_MODEL):
         pytest.skip("needs `friendshot download`")
-    speakers, found = plays.newcomers[:1], bundled["plays"].replies
-    for name in HEADS:
+    opened = request.getfixturevalue(corpus)
+    speakers, found = opened.newcomers[:1], bundled[corpus].replies
+    for name in HEADS[corpus]:
         kept = found[name].where(np.isin(found[name].speakers, speakers))
-        now = scores.likelihood(load_system(plays, name), speakers)
+        now = scores.likelihood(load_system(opened, name), speakers)
         assert now.value("bpb") == pytest.approx(kept.value("bpb"), rel=0.004), name
 
 
-def test_the_heads_have_equal_budgets_and_all_their_scores(bundled):
-    found = bundled["plays"]
-    assert not found.budgets(HEADS)
-    for name in HEADS:
-        card = named_run("plays", name, BUNDLED).card()
+@pytest.mark.parametrize("corpus", HEADS)
+def test_the_heads_have_equal_budgets_and_all_their_scores(bundled, corpus):
+    found = bundled[corpus]
+    assert not found.budgets(HEADS[corpus])
+    for name in HEADS[corpus]:
+        card = named_run(corpus, name, BUNDLED).card()
         assert card.digest == found.origins[name].digest
         assert budget(name, card.config) == budget(name, resolve({}))
         assert found.replies[name].whole and found.replies[name].newcomers == 150
         for kind, condition in plan.jobs(name, shots=10):
             assert str(condition) in getattr(found, kind)
+
+
+def test_over_three_seeds_pcm_tas_head_leads_both_baselines_on_the_plays(heads):
+    found = heads["plays"].replies
+    for rival in ("paml", "transformer-f"):
+        gain = found["pcm-ta"].gain(found[rival])
+        assert found["pcm-ta"].seeds == found[rival].seeds == (0, 1, 2)
+        assert gain.value >= 1.5 and gain.low > 0
+        assert 0 < found["pcm-ta"].same_replies(found[rival]) < 1500
+
+
+def test_no_ablations_head_has_diverged(heads):
+    found = heads["plays"].replies
+    for name in listed(ABLATIONS):
+        assert found[name].gain(found["transformer"]).low > 0, name
 
 
 def test_the_bundled_replies_give_the_bundled_statistics(chitchat, results):
@@ -163,7 +184,7 @@ def test_the_folder_is_within_its_limit():
 def test_the_tables_in_the_manual_are_those_of_the_bundled_results(results, heads):
     page = (ROOT / "docs" / "results.md").read_text("utf-8")
     shown = re.findall(r"<!-- (\w+(?: pretrained)?) ([\w-]+) -->\n\n(?s:(.*?))(?=<!--|\Z)", page)
-    every = {**results, "plays pretrained": heads}
+    every = results | {f"{corpus} pretrained": found for corpus, found in heads.items()}
     made = {(c, t.key): t.markdown() for c, found in every.items() for t in tables.tables(found)}
     assert len(shown) == page.count("<!--") > 0
     for corpus, key, text in shown:

@@ -27,13 +27,16 @@ class Result:
 
     @classmethod
     def over_seeds(cls, by_seed: Mapping[int, "Result"]) -> "Result":
-        """One result for models that differ only in their training seed. A score is their mean."""
+        """One result for models that differ only in their training seed.
+
+        A score is their mean, and the replies are the first seed's.
+        """
         seeds = tuple(sorted(by_seed))
         each = [by_seed[seed].statistics for seed in seeds]
         shared = [name for name in each[0] if all(name in its for its in each)]
         statistics = {name: np.concatenate([its[name] for its in each], axis=1) for name in shared}
         first = by_seed[seeds[0]]
-        return cls(first.speakers, first.friends, statistics, [()] * len(first.speakers), seeds)
+        return cls(first.speakers, first.friends, statistics, first.written, seeds)
 
     @property
     def metrics(self) -> list[str]:

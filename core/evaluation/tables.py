@@ -112,9 +112,8 @@ def comparison(results: Results, labels: Sequence[str], title: str) -> Table:
         columns.append("Budgets (not equal)")
         rows = [[*row, " against ".join(budgets.values())] for row in rows]
     same = same_replies(results, *labels) if others else ""
-    note = (
-        f"They give the very same reply to {same} messages." if same else results.seeds_note(labels)
-    )
+    note = f"They give the very same reply to {same} messages. " if same else ""
+    note = (note + results.seeds_note(labels)).strip()
     return Table("comparison", title, columns, rows, exact=True, note=note)
 
 
