@@ -31,8 +31,10 @@ def test_compare_shows_what_the_api_gives_and_exports_what_reproduces_it(page, c
     page.goto(
         "/compare?" + urlencode({"speaker": speaker, "query": pair.query, "seed": 4, "top_k": 9})
     )
-    page.wait_for_selector(".fs-card")  # the first is drawn before any reply is written
-    assert page.locator(".fs-card").first.evaluate("e => getComputedStyle(e).display") == "flex"
+    # The first card is drawn before any reply is written. It is found and read in one step, as
+    # its reply soon replaces it.
+    display = "(e => e && getComputedStyle(e).display)(document.querySelector('.fs-card'))"
+    assert page.wait_for_function(display).json_value() == "flex"
     expect(page.get_by_role("button", name="Pin")).to_be_visible()
     for name in listed(TABLE_1):
         expect(page.locator(f'[data-system="{name}"][data-state="done"]')).to_contain_text(
