@@ -30,23 +30,25 @@ class Decoder:
         width = self._body.layers[0].self_attn.head_dim
 
         def after(norm: Any, *matrices: Tensor) -> Linear:
-            """For rows of length 1. It has the gains of the norm before it."""
+            """Takes unit vectors, as the gains of the norm before it are folded in."""
             matrix = torch.cat(matrices)
             return linear(matrix * norm.weight.float() * matrix.shape[1] ** 0.5)
 
         def paired(layer: Any) -> Tensor:
             return _paired(layer.weight.T.unflatten(1, (-1, width))).flatten(1).T
 
-        self._output = linear(model.lm_head.weight)
-        self._layers = [
-            (
-                after(layer.input_layernorm, paired(a.q_proj), paired(a.k_proj), a.v_proj.weight),
-                linear(a.o_proj.weight),
+        def products(layer: Any) -> tuple[Linear, ...]:
+            attention, mlp = layer.self_attn, layer.mlp
+            qkv = paired(attention.q_proj), paired(attention.k_proj), attention.v_proj.weight
+            return (
+                after(layer.input_layernorm, *qkv),
+                linear(attention.o_proj.weight),
                 after(layer.post_attention_layernorm, mlp.gate_proj.weight, mlp.up_proj.weight),
                 linear(mlp.down_proj.weight),
             )
-            for layer, a, mlp in ((each, each.self_attn, each.mlp) for each in self._body.layers)
-        ]
+
+        self._output = linear(model.lm_head.weight)
+        self._layers = list(map(products, self._body.layers))
 
     @torch.inference_mode()
     def step(self, cache: Tensor, mask: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:

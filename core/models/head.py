@@ -147,7 +147,7 @@ class Head(Transformer):
         y = self.decode_from(weights, decoding, y + self.positions[decoding.caches[0].length].to(y))
         change = weights.linear(self.out, y) / self.width**0.5
         gained = reader.class_gains(change.float()) + decoding.logit_bias
-        return logits.index_add(1, reader.common.to(logits.device), gained[:, :-2].float())
+        return logits.index_add(1, reader.common.to(logits.device), gained[:, :-2])
 
     @property
     def _reader(self) -> Reader:
