@@ -184,12 +184,14 @@ def test_the_folder_is_within_its_limit():
 
 def test_the_tables_in_the_manual_are_those_of_the_bundled_results(results, heads):
     page = (ROOT / "docs" / "results.md").read_text("utf-8")
-    shown = re.findall(r"<!-- (\w+(?: pretrained)?) ([\w-]+) -->\n\n(?s:(.*?))(?=<!--|\Z)", page)
+    shown = re.findall(
+        r"<!-- (\w+(?: pretrained)?) ([\w-]+) -->\n\n(?s:(.*?))\n\n<!-- end -->", page
+    )
     every = results | {f"{corpus} pretrained": found for corpus, found in heads.items()}
     made = {(c, t.key): t.markdown() for c, found in every.items() for t in tables.tables(found)}
-    assert len(shown) == page.count("<!--") > 0
+    assert 2 * len(shown) == page.count("<!--") > 0
     for corpus, key, text in shown:
-        assert f"{text}\n".startswith(made[corpus, key] + "\n")
+        assert text == made[corpus, key].strip()
 
 
 def test_the_figures_in_the_manual_show_the_bundled_results(tmp_path):
