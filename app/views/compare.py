@@ -159,7 +159,7 @@ def _pair(corpus: Corpus, speaker: str) -> Pair:
     real = next((pair for pair in later if pair.query == query), Pair(query, ""))
     usual = "\n".join(" ".join(turn.splitlines()) for turn in real.context)
     typed = link.text("earlier", usual)
-    with st.expander("Earlier turns, which the context models, the LM systems and live ones read"):
+    with st.expander("Earlier turns, for the systems that read them"):
         st.text_area(f"One to a line, oldest first; the last {CONTEXT_TURNS} count", key="earlier")
     if typed == usual:
         return real
@@ -189,13 +189,16 @@ def _lay_out(comparison: _Comparison) -> tuple[dict[str, DeltaGenerator], list[s
 def _in_turn(names: Iterable[str]) -> list[list[str]]:
     """The groups that write together, the quickest first: a small system alone, and then all heads.
 
-    A system from outside is alone too, so that its failure is its own.
+    A prompt is read long before gradient steps through the language model end, so it does not wait
+    for them. A system from outside is alone, so that its failure is its own.
     """
     by_backbone: dict[str, list[str]] = {"small": [], "pretrained": [], "lm": [], "outside": []}
     for name in names:
         by_backbone[recipe_of(name).backbone].append(name)
     small, heads, whole, outside = by_backbone.values()
-    return [*([name] for name in small), heads, whole, *([name] for name in outside)]
+    stepping = [name for name in whole if recipe_of(name).takes_steps]
+    prompted = [name for name in whole if name not in stepping]
+    return [*([name] for name in small), heads, prompted, stepping, *([name] for name in outside)]
 
 
 def _explain_silence(comparison: _Comparison, names: Sequence[str]) -> None:

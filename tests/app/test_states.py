@@ -4,12 +4,14 @@ import json
 
 import pytest
 
+from app import models
+from core import download
 from core.data.corpus import Pair
 from core.evaluation import scores, store
 from core.importing import members
 from core.importing.sources import load_corpus
 from friendshot import load_system
-from tests.app.pages import opened, words
+from tests.app.pages import button, opened, words
 from tests.support import train
 
 PAGES = ("explore", "adapt", "compare", "what_if", "cases", "embeddings", "results", "studies")
@@ -73,3 +75,26 @@ def test_the_strength_dial_changes_the_reply_as_the_command_does(ask):
         assert "".join(reply.split()) in "".join(words(page).split())
         replies.add(reply)
     assert len(replies) == 2
+
+
+def test_without_the_model_the_recommended_heads_stay_chosen_and_wait_for_it(monkeypatch):
+    monkeypatch.setattr(download, "is_here", lambda model: False)
+    page = opened("data", corpus="chitchat", backbone="pretrained")
+    assert page.multiselect(key="train").value == ["pcm-ta-head", "paml-head"]
+    assert button(page, "Train and score").disabled and button(page, "Ask Hugging Face")
+
+
+def test_on_compare_no_card_waits_for_steps_through_the_whole_model(
+    home, town, tiny_lm, monkeypatch
+):
+    for name in ("lm-prompt", "lm-pcm-ta", "lm-friends"):
+        train(town, name, lm=tiny_lm)
+    groups, replies = [], models.replies
+
+    def recorded(systems, *rest):
+        groups.append([system.card.system for system in systems])
+        return replies(systems, *rest)
+
+    monkeypatch.setattr(models, "replies", recorded)
+    opened("compare", corpus="town")
+    assert groups[-2:] == [["lm-prompt", "lm-friends"], ["lm-pcm-ta"]]
