@@ -20,7 +20,7 @@ FRIEND_COUNTS = {"1": (1, 1), "2 or 3": (2, 3), "4 or more": (4, 10**9)}
 DIAL_OF = "synthetic"
 DIAL = {f"{DIAL_OF}-{percent}": percent / 100 for percent in (0, 25, 50, 75, 100)}  # corpora
 
-# The `lm-*` systems can be scored with the earlier turns or without. Stored scores say which.
+# Stored scores of `lm-prompt` and `lm-friends` say whether they were made with the earlier turns.
 WITH_TURNS = "|turns"
 _METRICS_VERSION = 1  # raise it when a metric's statistics change, so that stored ones are redone
 
@@ -47,9 +47,9 @@ def is_sampled(condition: Condition) -> bool:
 
 def evaluation_settings(system: str) -> str:
     """The part of a score's signature that is ours, and not the system's."""
-    effort = recipe_of(system).effort
+    how = recipe_of(system)
+    effort, turns = how.effort, WITH_TURNS if how.inside_lm and how.earlier_turns else ""
     matched = effort.matched_replies or "all"
-    turns = WITH_TURNS if recipe_of(system).inside_lm else ""
     return f"metrics:{_METRICS_VERSION}|replies:{effort.sampled_replies}|matched:{matched}{turns}"
 
 

@@ -61,8 +61,6 @@ class _LmDecoding(Decoding):
 
 
 class Lora(Network):
-    reads_context = True
-
     def __init__(
         self,
         backbone: Backbone,

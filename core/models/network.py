@@ -45,7 +45,6 @@ class Decoding:
 
 
 class Network(nn.Module):
-    reads_context = False  # the turns before the query
     prompt_replies = 0  # how many replies of friends it wants in a prompt
     ta_rate = 1.0  # times α, where the inner loop adapts the TA too
 

@@ -110,8 +110,6 @@ class Seq2Seq(Rlm):
 class Rlmt(Rlm):
     """Reads context, message and response in a row. Each turn opens with START."""
 
-    reads_context = True
-
     def _read(self, weights: Weights, batch: Batch, dropout: Dropout) -> Decoding:
         def turns(example: Example) -> list[Ints]:
             return [*(np.append(turn, START) for turn in example.context), example.source[1:]]
@@ -124,7 +122,6 @@ class Rlmt(Rlm):
 class Dcgm1(Rlm):
     """One bag of words goes through a feed-forward net, whose first matrix is the embedding."""
 
-    reads_context = True
     _bags = 1
 
     def build(self, config: Config, rng: torch.Generator) -> None:
@@ -153,8 +150,6 @@ class Dcgm2(Dcgm1):
 
 class Sden(Rlm):
     """Encodes each past turn, joins it with the message, and runs a BiGRU over the dialogue."""
-
-    reads_context = True
 
     def build(self, config: Config, rng: torch.Generator) -> None:
         super().build(config, rng)

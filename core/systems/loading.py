@@ -69,7 +69,9 @@ def open_run(corpus: Corpus, run: Run, device: str) -> ModelSystem:
     except RuntimeError as error:
         raise run.unusable("has weights that don't fit its card") from error
     model.move(pick_device(device))
-    return ModelSystem(saved.card, corpus, run, model)
+    system = ModelSystem(saved.card, corpus, run, model)
+    # One prompt is already a large batch, and the heads' copy of the model then serves both.
+    return system.for_batches() if how.inside_lm else system
 
 
 def read(corpus: Corpus, run: Run) -> Checkpoint:

@@ -128,7 +128,7 @@ class ModelSystem(System):
 
     @cached_property
     def tokens(self) -> TrainingTokens:
-        backbone, context = self.model.backbone, self.model.network.reads_context
+        backbone, context = self.model.backbone, self.recipe.earlier_turns
         return TrainingTokens(self.corpus, backbone.tokenizer, backbone.max_tokens, context)
 
     @cached_property
@@ -172,7 +172,7 @@ class ModelSystem(System):
         return self.with_processors(persona, self.card.processors)
 
     def _encode(self, friends: Ints, pairs: Sequence[Pair]) -> list[Example]:
-        backbone, reads_context = self.model.backbone, self.model.network.reads_context
+        backbone, reads_context = self.model.backbone, self.recipe.earlier_turns
         pasts = [pair.context[-CONTEXT_TURNS:] if reads_context else () for pair in pairs]
         both = zip(pairs, pasts, strict=True)
         texts = [text for pair, past in both for text in (pair.query, pair.response, *past)]

@@ -33,7 +33,6 @@ _SHOTS = ("0shots", "1shots", "3shots", "5shots")
 _NO_EQUATION_1 = {"ns_weight": 0.0}
 # An adapter has learnt no pair by heart, so its episodes may have any of them.
 _LM: dict[str, Any] = {"backbone": "lm", "network": "lora", "fixed": {"reserved_share": 0}}
-_LM["earlier_turns"] = True
 _LM_BUDGET = {
     "steps": "lm_steps",
     "speakers": "lm_speakers",
@@ -208,6 +207,7 @@ _TABLE = {
         PAST_THE_PAPER,
         "#c08497",
         **_LM,
+        earlier_turns=True,
         adaptation="read",
         processors=("guards",),
         objective=None,
@@ -236,6 +236,7 @@ _TABLE = {
         PAST_THE_PAPER,
         "#12b886",
         **_LM,
+        earlier_turns=True,
         adaptation="read",
         processors=("ngrams", "memory", "guards"),
         objective="memory",

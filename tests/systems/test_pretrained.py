@@ -126,7 +126,13 @@ def test_the_latest_earlier_turns_stand_before_the_query_with_the_sides_in_turn(
 
     assert lines("a", "b") == "Them: aMe: bThem: qMe:" and lines("b") == "Me: bThem: qMe:"
     assert lines(*["a long turn that goes on and on"] * 9, "b").endswith("onMe: bThem: qMe:")
-    assert persona.loss([Pair("q", "yes", ("a",))]) != persona.loss([Pair("q", "yes")])
+
+
+@pytest.mark.parametrize("name", PRETRAINED)
+def test_all_but_the_papers_method_read_the_earlier_turns(systems, name):
+    persona, reads = first(systems[name]), name != "lm-pcm-ta"
+    assert (persona.loss([Pair("q", "yes", ("a",))]) != persona.loss([Pair("q", "yes")])) == reads
+    assert scores.origin(systems[name]).earlier_turns == reads
 
 
 def test_scores_from_without_the_earlier_turns_stay_and_are_told_apart(home, town, tiny_lm):
@@ -237,3 +243,9 @@ def test_on_the_real_model_the_bundled_adapter_gives_its_scores_and_a_reply():
     as_scored = pairs if turns else [replace(pair, context=()) for pair in pairs]
     assert persona.loss(as_scored) == pytest.approx(nats / tokens, abs=0.03)
     assert persona.reply("What are you studying?")
+
+
+def test_one_reply_is_written_in_the_precision_that_scores_are(home, town, tiny_lm):
+    train(town, "lm-prompt", lm=tiny_lm, precision="bf16")
+    persona = first(load_system(town, "lm-prompt", device="cpu"))
+    assert persona.state.weights.past[0][0].dtype == torch.bfloat16 and persona.reply("Hello?")
