@@ -1,14 +1,14 @@
-"""What writing with smaller weights costs in likelihood: python benchmarks/precision.py
+"""What a lower precision costs in likelihood: python benchmarks/precision.py
 
-Real replies of validation newcomers go through the decoding step a token at a time. Each figure
-is the percentage by which their bits per byte are then above those in fp32.
+Real replies of validation newcomers are read whole in bf16, and go through the decoding step a
+token at a time in fp16 and in int8. Each figure is the percentage by which their bits per byte
+are then above those in fp32.
 """
 
 import argparse
 import json
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 
 sys.path[0] = str(Path(__file__).resolve().parent.parent)
@@ -27,11 +27,17 @@ from core.models import causal_lm
 TOKENS = 16  # of each reply
 
 
+def read_nats(lm: causal_lm.CausalLm, replies: torch.Tensor) -> float:
+    """Of all the tokens of `replies`, [texts, tokens], after the first two."""
+    _, logits = lm.read(list(replies[:, :-1].numpy()), [TOKENS - 2] * len(replies))
+    return float(F.cross_entropy(logits.float(), replies[:, 2:].flatten(), reduction="sum"))
+
+
 @torch.no_grad()
-def nats(
+def written_nats(
     lm: causal_lm.CausalLm, linear: Callable[[torch.Tensor], Linear], replies: torch.Tensor
 ) -> float:
-    """Of all the tokens of `replies`, [texts, tokens], after the first two."""
+    """Of the same tokens as `read_nats`."""
     decoder = llama.Decoder(lm.module, linear)
     _, past = lm.prefill(list(replies[:, :1].numpy()))
     cache, total = F.pad(past.cache, (0, 0, 0, TOKENS)), 0.0
@@ -43,17 +49,20 @@ def nats(
 
 
 def measure(corpus_name: str, model: str, count: int) -> dict[str, float]:
-    corpus, lm = load_corpus(corpus_name), causal_lm.load(model, torch.float32, torch.device("cpu"))
+    corpus, cpu = load_corpus(corpus_name), torch.device("cpu")
+    lm = causal_lm.load(model, torch.float32, cpu)
     if not llama.fits(lm.module):
         raise UserError(f"{model} is no Llama, and so writes in the precision that it reads in.")
     texts = [pair.response for s in corpus.validation_newcomers for pair in corpus.held_out(s)]
     long = [ids[:TOKENS] for ids in open_tokenizer(model).encode(texts) if len(ids) >= TOKENS]
     replies = torch.stack(list(map(torch.tensor, long[:count]))).long()
-    exact = nats(lm, lambda weight: partial(F.linear, weight=weight), replies)
-    smaller = {"fp16": in_fp16, "int8": in_int8}
-    return {
-        name: round(100 * (nats(lm, its, replies) / exact - 1), 3) for name, its in smaller.items()
+    exact = read_nats(lm, replies)
+    lower = {
+        "bf16": read_nats(causal_lm.load(model, torch.bfloat16, cpu), replies),
+        "fp16": written_nats(lm, in_fp16, replies),
+        "int8": written_nats(lm, in_int8, replies),
     }
+    return {name: round(100 * (nats / exact - 1), 3) for name, nats in lower.items()}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
