@@ -26,10 +26,7 @@ WEIGHTS = {
     "plays": ("transformer", "paml", "pcm-ta", "friend-memory"),
 }
 PRETRAINED = [name for name in listed() if RECIPES[name].inside_lm]
-HEADS = {
-    corpus: [name for name in listed(*groups, backbone="pretrained") if RECIPES[name].twin]
-    for corpus, groups in (("chitchat", [TABLE_1]), ("plays", [TABLE_1, ABLATIONS]))
-}
+HEADS = [name for name in listed(TABLE_1, ABLATIONS, backbone="pretrained") if RECIPES[name].twin]
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +59,7 @@ def results(bundled):
 
 @pytest.fixture(scope="module")
 def heads(bundled):
-    return {corpus: seeds.pooled(bundled[corpus]).on("pretrained") for corpus in HEADS}
+    return {corpus: seeds.pooled(bundled[corpus]).on("pretrained") for corpus in WEIGHTS}
 
 
 @pytest.mark.parametrize(("corpus", "name"), [(c, s) for c in WEIGHTS for s in WEIGHTS[c]])
@@ -86,23 +83,23 @@ def test_scored_afresh_on_the_plays_pcm_ta_beats_paml_and_itself_among_strangers
     assert with_friends.gain(scores.likelihood(load_system(plays, "paml"), speakers)).low > 0
 
 
-@pytest.mark.parametrize("corpus", HEADS)
+@pytest.mark.parametrize("corpus", WEIGHTS)
 def test_on_the_real_model_the_heads_still_give_the_bundled_statistics(request, bundled, corpus):
     if not download.is_here(download.DEFAULT_MODEL):
         pytest.skip("needs `friendshot download`")
     opened = request.getfixturevalue(corpus)
     speakers, found = opened.newcomers[:1], bundled[corpus].replies
-    for name in HEADS[corpus]:
+    for name in HEADS:
         kept = found[name].where(np.isin(found[name].speakers, speakers))
         now = scores.likelihood(load_system(opened, name), speakers)
         assert now.value("bpb") == pytest.approx(kept.value("bpb"), rel=0.004), name
 
 
-@pytest.mark.parametrize("corpus", HEADS)
+@pytest.mark.parametrize("corpus", WEIGHTS)
 def test_the_heads_have_equal_budgets_and_all_their_scores(bundled, corpus):
     found = bundled[corpus]
-    assert not found.budgets(HEADS[corpus])
-    for name in HEADS[corpus]:
+    assert not found.budgets(HEADS)
+    for name in HEADS:
         card = named_run(corpus, name, BUNDLED).card()
         assert card.digest == found.origins[name].digest
         assert budget(name, card.config) == budget(name, resolve({}))
