@@ -237,11 +237,8 @@ def test_on_the_real_model_the_bundled_adapter_gives_its_scores_and_a_reply():
     speaker, stored = corpus.newcomers[0], results.load("chitchat").replies["lm-friends"]
     persona = load_system(corpus, "lm-friends").persona(corpus.newcomer(speaker))
     nats, tokens, _ = stored.statistics["likelihood"][:3].sum((0, 1))
-    # Loose enough for statistics that were stored in bf16.
-    pairs = corpus.held_out(speaker)[:3]
-    turns = results.load("chitchat").origin("lm-friends").earlier_turns
-    as_scored = pairs if turns else [replace(pair, context=()) for pair in pairs]
-    assert persona.loss(as_scored) == pytest.approx(nats / tokens, abs=0.03)
+    # Loose enough for a processor that reads in bf16.
+    assert persona.loss(corpus.held_out(speaker)[:3]) == pytest.approx(nats / tokens, abs=0.03)
     assert persona.reply("What are you studying?")
 
 
