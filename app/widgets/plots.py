@@ -27,7 +27,8 @@ def show(figure: go.Figure, x: str, y: str, height: int = 300, key: str | None =
         yaxis_title=y,
         legend={"orientation": "h", "y": 1.02, "yanchor": "bottom"},
     )
-    st.plotly_chart(figure, config=QUIET, key=key)
+    # Charts and widgets share one set of keys, and a widget's key is its name in the link.
+    st.plotly_chart(figure, config=QUIET, key=key and f"chart {key}")
 
 
 def estimates(found: Mapping[Any, Estimate], label: str, joined: bool = False) -> go.Figure:

@@ -10,6 +10,7 @@ from core.data.corpus import Pair
 from core.evaluation import scores, store
 from core.importing import members
 from core.importing.sources import load_corpus
+from core.workspace import jobs
 from friendshot import load_system
 from tests.app.pages import button, opened, words
 from tests.support import train
@@ -53,6 +54,17 @@ def test_with_one_system_and_a_member_with_one_reply(home, town):
     (home / "runs").rename(home / "gone")
     said = words(opened("compare", corpus="town", query="something new"))
     assert "weights are not" in said and " pcm-ta has not been trained" not in said
+
+
+@pytest.mark.parametrize("state", ["finished", "stopped", "failed"])
+def test_after_a_job_the_data_page_has_its_curves_and_can_train_again(
+    home, town, monkeypatch, state
+):
+    train(town)
+    monkeypatch.setattr(jobs, "status", lambda corpus: jobs.Job(["pcm-ta"], "tiny", state, ""))
+    page = opened("data", corpus="town", train='["paml"]')
+    assert f"Training {state}" in words(page) and len(page.get("plotly_chart")) == 3
+    assert not button(page, "Train and score").disabled
 
 
 @pytest.mark.parametrize(
