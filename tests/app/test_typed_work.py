@@ -58,7 +58,7 @@ def test_what_if_keeps_an_invented_newcomer_and_the_chat_and_can_undo(town, trai
 
 
 def test_a_full_chat_takes_no_more_and_so_keeps_its_replies(town, trained_run):
-    page = opened("what_if", corpus="town", said=json.dumps(["hi"] * 29))
+    page = opened("what_if", corpus="town", system="pcm-ta", said=json.dumps(["hi"] * 29))
     before = words(page).partition("Chat")[2].partition("Shared with")[0]
     page.chat_input(key="say").set_value("the last").run()
     assert before + "the last" in words(page) and page.chat_input(key="say").disabled
