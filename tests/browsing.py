@@ -71,6 +71,16 @@ def settled(page):
     expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
 
 
+def give_export(page, name, content):
+    """To the import form, once that is drawn: Playwright would not wait for a file input."""
+    button = page.get_by_role("button", name="Import", exact=True)
+    expect(button).to_be_disabled()
+    settled(page)
+    file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
+    page.locator(".st-key-export input[type=file]").set_input_files(file)
+    expect(button).to_be_enabled()
+
+
 def downloaded(page, name, within="body"):
     with page.expect_download() as download:
         page.locator(within).get_by_role("button", name=name).first.click()

@@ -7,7 +7,7 @@ from core import workspace
 from core.importing.sources import load_corpus, stored_corpora
 from core.importing.store import write_corpus
 from core.importing.synthetic import synthetic
-from tests.browsing import settled
+from tests.browsing import give_export, settled
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -21,8 +21,7 @@ def test_replacing_and_deleting_say_first_what_they_cost(page):
     table = "speaker\tquery\tresponse\n" + "".join(f"{m.speaker}\thi\t{m.text}\n" for m in replies)
 
     page.goto("/data?corpus=passing&section=Import+your+own")
-    file = {"name": "new.tsv", "mimeType": "text/plain", "buffer": table.encode()}
-    page.locator(".st-key-export input[type=file]").set_input_files(file)
+    give_export(page, "new.tsv", table.encode())
     page.get_by_label("Name of the corpus").fill("passing")
     page.get_by_label("Name of the corpus").press("Enter")
     page.get_by_text("Replace the corpus of that name").click()

@@ -15,7 +15,7 @@ from core.importing.sources import load_corpus
 from core.systems.recipe import TABLE_1
 from core.systems.recipes import listed
 from friendshot import Newcomer, Pair, load_system
-from tests.browsing import MARKUP, choose, downloaded, settled
+from tests.browsing import MARKUP, choose, downloaded, give_export, settled
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -204,8 +204,7 @@ def test_from_an_uploaded_table_to_a_trained_model_and_a_reply(visit, server):
     table = delimited([["id", "Who", "text", "reply_to", "time"], *messages()], ";").encode(
         "cp1252"
     )
-    file = {"name": "chat.csv", "mimeType": "text/csv", "buffer": table}
-    page.locator(".st-key-export input[type=file]").set_input_files(file)
+    give_export(page, "chat.csv", table)
     for label, value in [("Name of the corpus", "club"), ("Shots", "3")]:
         page.get_by_label(label).first.fill(value)
         page.get_by_label(label).first.press("Enter")

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from core.importing.sources import load_corpus
-from tests.browsing import settled
+from tests.browsing import give_export, settled
 from tests.importing.exports import INPUTS, archive
 from tests.support import train
 
@@ -15,8 +15,7 @@ pytestmark = pytest.mark.xdist_group("browser")
 
 def upload(page, name, file, content):
     page.goto("/data?section=Import+your+own")
-    chosen = {"name": file, "mimeType": "application/octet-stream", "buffer": content}
-    page.locator(".st-key-export input[type=file]").set_input_files(chosen)
+    give_export(page, file, content)
     for label, value in [("Name of the corpus", name), ("Shots", "1")]:
         page.get_by_label(label).first.fill(value)
         page.get_by_label(label).first.press("Enter")
