@@ -39,7 +39,7 @@ EPISODES = {  # the second stage
     "from_pooled": (True, True, False),  # False is Algorithm 1's random start
     "steps": (300, 240, 20_000),
     "speakers": (8, 16, 128),  # episodes in a step
-    "lr": (4e-3, 3e-6, 3e-4),  # β; low where the start has seen the same pairs many times
+    "lr": (4e-3, 3e-6, 3e-4),  # β; higher on a large corpus: see `resolve`
     "added_lr": (4e-3, 1e-3, 3e-4),  # for the weights of a network that its start lacks
     "dropout": (0.0, 0.1, 0.1),  # never on a support set, which is read as a newcomer's is
     "cold_share": (0.8, 0.8, 0.8),  # of episodes, in which v_s starts as a newcomer's does
@@ -129,6 +129,9 @@ _MAY_BE_ZERO = (
     "decay",
 )
 _PASSES, _FEWEST_STEPS = 11, 200  # more passes over a corpus would learn it by heart
+# The demo's start sees each of so many pairs six times at most. Where it has seen them more often,
+# episodes on the same pairs overfit at this rate.
+_MANY_PAIRS, _LR_ON_MANY_PAIRS = 96_000, 3e-5
 _HEAD_PASSES, _FEWEST_HEAD_STEPS = 2, 20
 _EPISODE = 20  # pairs, at ten shots
 
@@ -141,15 +144,25 @@ def resolve(changes: Settings, training_pairs: int | None = None) -> dict[str, A
     column = PRESETS.index(preset)
     settings = {name: values[column] for name, values in _ALL.items()} | dict(changes)
     check(settings)
-    if training_pairs and "pooled_steps" not in changes:
-        enough = max(_FEWEST_STEPS, _PASSES * training_pairs // settings["pooled_batch"])
-        settings["pooled_steps"] = min(settings["pooled_steps"], enough)
-    if training_pairs and "head_steps" not in changes:
-        enough = _HEAD_PASSES * training_pairs // (_EPISODE * settings["head_speakers"])
-        settings["head_steps"] = min(settings["head_steps"], max(_FEWEST_HEAD_STEPS, enough))
     if not settings["from_pooled"]:  # a random start has learnt nothing by heart
         settings["reserved_share"] = 0.0
+    if training_pairs:
+        settings |= _for_corpus(settings, training_pairs, given=changes)
     return settings
+
+
+def _for_corpus(settings: Settings, pairs: int, given: Settings) -> dict[str, Any]:
+    """The defaults that depend on how many training pairs there are."""
+    plain_pairs = round(pairs * (1 - settings["reserved_share"]))
+    start_steps = _PASSES * plain_pairs // settings["pooled_batch"]
+    head_steps = _HEAD_PASSES * pairs // (_EPISODE * settings["head_speakers"])
+    found: dict[str, Any] = {
+        "pooled_steps": min(settings["pooled_steps"], max(_FEWEST_STEPS, start_steps)),
+        "head_steps": min(settings["head_steps"], max(_FEWEST_HEAD_STEPS, head_steps)),
+    }
+    if settings["preset"] == "demo" and pairs >= _MANY_PAIRS:
+        found["lr"] = _LR_ON_MANY_PAIRS
+    return {name: value for name, value in found.items() if name not in given}
 
 
 def check(settings: Settings) -> None:

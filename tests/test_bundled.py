@@ -166,6 +166,12 @@ def test_reproduce_takes_the_settings_of_the_bundled_baselines(corpus, changes):
     assert bundled_settings(corpus) == {"preset": "demo", **changes}
 
 
+@pytest.mark.parametrize("name", ["seq2seq", "transformer", "paml"])
+def test_no_baseline_on_chitchat_needs_a_setting_of_its_own(chitchat, name):
+    bundled = named_run("chitchat", name, BUNDLED).card().config
+    assert budget(name, bundled) == budget(name, resolve({}, chitchat.training_pairs))
+
+
 def test_training_pcm_ta_on_the_plays_by_default_has_the_bundled_budget():
     bundled = named_run("plays", "pcm-ta", BUNDLED).card().config
     assert budget("pcm-ta", bundled) == budget("pcm-ta", resolve({}))

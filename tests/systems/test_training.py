@@ -183,6 +183,17 @@ def test_a_small_corpus_gets_fewer_pooled_steps_unless_they_are_given():
     assert resolve({"pooled_steps": 5000}, 19_200)["pooled_steps"] == 5000
 
 
+def test_a_start_makes_no_more_passes_because_pairs_are_reserved():
+    assert resolve({"reserved_share": 0.25}, 19_200)["pooled_steps"] == 825
+
+
+def test_episodes_get_a_higher_rate_only_on_a_large_corpus():
+    assert [resolve({}, pairs)["lr"] for pairs in (500, 95_999, 96_000)] == [3e-6, 3e-6, 3e-5]
+    assert resolve({"lr": 1e-6}, 96_000)["lr"] == 1e-6
+    for preset in ("tiny", "paper"):
+        assert resolve({"preset": preset}, 10**8)["lr"] == resolve({"preset": preset})["lr"]
+
+
 @pytest.mark.parametrize(
     ("features", "dtype"),
     [
