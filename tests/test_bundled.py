@@ -13,6 +13,7 @@ from core.evaluation import results as stored
 from core.evaluation.reproduce import bundled_settings
 from core.importing.sources import load_corpus
 from core.settings import resolve
+from core.systems.condition import Condition
 from core.systems.loading import load_system
 from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, TABLE_1
 from core.systems.recipes import RECIPES, budget, listed
@@ -62,13 +63,16 @@ def heads(bundled):
     return {corpus: seeds.pooled(bundled[corpus]).on("pretrained") for corpus in WEIGHTS}
 
 
-@pytest.mark.parametrize(("corpus", "name"), [(c, s) for c in WEIGHTS for s in WEIGHTS[c]])
-def test_the_weights_still_give_the_bundled_statistics(request, results, corpus, name):
+@pytest.mark.parametrize(
+    ("corpus", "label"), [(c, s) for c in WEIGHTS for s in (*WEIGHTS[c], "pcm-ta@strangers")]
+)
+def test_the_weights_still_give_the_bundled_statistics(request, results, corpus, label):
     """This fails if a change to the data or the model silently outdates the weights."""
-    system = load_system(request.getfixturevalue(corpus), name)
-    speakers, kept = system.corpus.newcomers[:3], results[corpus].replies[name]
+    condition = Condition.parse(label)
+    system = load_system(request.getfixturevalue(corpus), condition.system)
+    speakers, kept = system.corpus.newcomers[:3], results[corpus].replies[label]
     kept = kept.where(np.isin(kept.speakers, speakers)).statistics["likelihood"][:, 0]
-    now = scores.likelihood(system, speakers).statistics["likelihood"][:, 0]
+    now = scores.likelihood(system, speakers, condition.friends).statistics["likelihood"][:, 0]
     assert system.bundled and (now[:, 1:] == kept[:, 1:]).all()
     # Loose enough for statistics that were stored on a processor with bf16.
     assert now[:, 0] == pytest.approx(kept[:, 0], abs=0.4)
@@ -107,6 +111,11 @@ def test_the_heads_have_equal_budgets_and_all_their_scores(bundled, corpus):
         for kind, condition in plan.jobs(name, shots=10):
             if (corpus, kind) != ("chitchat", "strength"):  # not run, as docs/results.md says
                 assert str(condition) in getattr(found, kind)
+
+
+def test_on_chitchat_pcm_ta_is_not_behind_paml_beyond_noise(results):
+    found = results["chitchat"].replies
+    assert found["pcm-ta"].gain(found["paml"]).high > 0
 
 
 def test_over_three_seeds_pcm_tas_head_leads_both_baselines_on_the_plays(heads):
@@ -166,8 +175,8 @@ def test_reproduce_takes_the_settings_of_the_bundled_baselines(corpus, changes):
     assert bundled_settings(corpus) == {"preset": "demo", **changes}
 
 
-@pytest.mark.parametrize("name", ["seq2seq", "transformer", "paml"])
-def test_no_baseline_on_chitchat_needs_a_setting_of_its_own(chitchat, name):
+@pytest.mark.parametrize("name", ["seq2seq", "transformer", "paml", "pcm-ta"])
+def test_no_run_on_chitchat_needs_a_setting_of_its_own(chitchat, name):
     bundled = named_run("chitchat", name, BUNDLED).card().config
     assert budget(name, bundled) == budget(name, resolve({}, chitchat.training_pairs))
 
