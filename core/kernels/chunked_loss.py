@@ -44,8 +44,7 @@ class _Loss(torch.autograd.Function):
         for_leaf = x.new_zeros(leaf.shape) if ctx.needs_input_grad[2] else None
         shared_x = _scaled(x, share)
         for speaker, rows, matrix, p in _chunks(x, stack, spans):
-            torch.gather(p, 1, labels[rows], out=likelihood[rows])
-            error = p.scatter_(1, labels[rows], likelihood[rows] - 1)
+            likelihood[rows], error = _error(p, labels[rows])
             torch.mm(error, matrix, out=for_x[rows])
             if for_leaf is not None:
                 _of(for_leaf, speaker).addmm_(error.T, shared_x[rows])
@@ -89,7 +88,7 @@ class _Gradient(torch.autograd.Function):
             if dw is not None:
                 dp.addmm_(x[rows], _of(dw, speaker).T)
             dp.mul_(p).addcmul_(p, dp.sum(-1, keepdim=True), value=-1)
-            error = p.scatter_(1, labels[rows], p.gather(1, labels[rows]) - 1)
+            _, error = _error(p, labels[rows])
             torch.mm(dp, matrix, out=for_x[rows])
             if dw is not None:
                 for_x[rows].addmm_(error, _of(dw, speaker))
@@ -105,6 +104,16 @@ def _chunks(x: Tensor, stack: Tensor, spans: Spans) -> Iterator[tuple[int, slice
         for start in range(span.start, span.stop, size):
             rows = slice(start, min(start + size, span.stop))
             yield speaker, rows, matrix, (x[rows] @ matrix.T).softmax(-1)
+
+
+def _error(p: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Each label's likelihood, and E, which takes the place of P.
+
+    It indexes, as `scatter_` copies the whole of a bf16 tensor to fp32 and back.
+    """
+    cells = torch.arange(len(p), device=p.device)[:, None], labels
+    likelihood = p[cells]
+    return likelihood, p.index_put_(cells, likelihood - 1)
 
 
 def _of(stack: Tensor, speaker: int) -> Tensor:
