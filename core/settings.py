@@ -12,9 +12,8 @@ from core.errors import UserError
 
 Settings = Mapping[str, Any]
 
-COLUMNS = ("tiny", "demo", "paper")
-PRESETS = (*COLUMNS, "mini")
-# Each setting has a value for each of COLUMNS. A system reads only the sections that concern it.
+PRESETS = ("tiny", "demo", "paper")
+# Each setting has a value for each preset. A system reads only the sections that concern it.
 SHAPE = {
     "seed": (0, 0, 0),
     "vocabulary": (768, 4096, 50_000),  # BPE tokens, at most
@@ -105,18 +104,8 @@ _EXECUTION = {  # how a run is carried out, which is no part of its budget
     "speakers_at_once": (16, 16, 4),  # lower it to save memory; the update stays the same
     "validations": (4, 6, 100),  # in a run
 }
-_MINI = {  # `demo`, at a fifth of the cost, for comparing variants of a system
-    "vocabulary": 2048,
-    "width": 128,
-    "layers": 1,
-    "pooled_batch": 96,
-    "pooled_dropout": 0.0,
-    "steps": 80,
-    "lr": 3e-5,
-    "dropout": 0.0,
-}
 _ALL: dict[str, tuple[Any, ...]] = {
-    "preset": COLUMNS,
+    "preset": PRESETS,
     **SHAPE,
     **START,
     **START_VECTORS,
@@ -152,9 +141,8 @@ def resolve(changes: Settings, training_pairs: int | None = None) -> dict[str, A
     preset = changes.get("preset", "demo")
     if preset not in PRESETS:
         raise UserError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
-    column, departures = ("demo", _MINI) if preset == "mini" else (preset, {})
-    usual = {name: values[COLUMNS.index(column)] for name, values in _ALL.items()}
-    settings = {**usual, **departures, **changes}
+    column = PRESETS.index(preset)
+    settings = {name: values[column] for name, values in _ALL.items()} | dict(changes)
     check(settings)
     if not settings["from_pooled"]:  # a random start has learnt nothing by heart
         settings["reserved_share"] = 0.0

@@ -1,6 +1,5 @@
 import errno
 import os
-import re
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,7 @@ from core.errors import UserError
 from core.kernels import device
 from core.learning import checkpoint
 from core.learning.step import Step
-from core.settings import COLUMNS, parse_setting, resolve
+from core.settings import PRESETS, parse_setting, resolve
 from core.systems import training, validation
 from core.systems.loading import load_system
 from core.systems.planning import Request
@@ -233,11 +232,4 @@ def test_the_manual_lists_every_setting_with_its_presets_values():
     for name in resolve({}).keys() - {"preset", "seed", "lm"}:
         (row,) = (line for line in manual.splitlines() if line.startswith(f"| `{name}` |"))
         listed = [parse_setting(f"{name}={cell}")[1] for cell in row.split("|")[2:5]]
-        assert listed == [resolve({"preset": preset})[name] for preset in COLUMNS], name
-
-
-def test_the_manual_lists_all_that_sets_the_mini_preset_apart():
-    manual = (ROOT / "docs/training.md").read_text("utf-8")
-    (paragraph,) = (p for p in manual.split("\n\n") if p.startswith("The `mini` preset"))
-    listed = dict(map(parse_setting, re.findall(r"`(\w+=\S+?)`", paragraph)))
-    assert resolve({"preset": "mini"}) == resolve(listed) | {"preset": "mini"} != resolve({})
+        assert listed == [resolve({"preset": preset})[name] for preset in PRESETS], name
