@@ -59,8 +59,8 @@ def _scores(results: Results) -> None:
         "and perplexity.",
         f"Scored in your workspace: {own}." if own else "Bundled scores.",
     ]
-    if results.budgets(members[group]):  # that column may be beyond the window's edge
-        notes.append("They were not all trained alike: see the last column.")
+    if results.budgets(members[group]):
+        notes.append("They were not all trained alike, so each has its budget.")
     if len(tokenizers) > 1:
         notes.insert(1, "These perplexities are over different tokens: compare bits per byte.")
     tables.show(_marked(results, group, reference), " ".join(notes), measuring.dots(results))

@@ -17,6 +17,7 @@ from core.systems.recipes import listed
 
 PAPER_MARGINS = (0.0, 0.1, 0.2)
 SHOTS = (0, 1, 3, 5)
+BUDGET = "Budget (not equal)"  # the last column, where systems were not trained alike
 _GAIN = "percent lower perplexity"
 _CONTROLS = {
     "strangers": "Over strangers",
@@ -94,7 +95,7 @@ def by_system(
         unlike = (other for other in others if own and budgets[other] != own)
         theirs = (f" ({results.name(other)}: {budgets[other]})" for other in unlike)
         line.append((own or "untrained") + "".join(theirs))
-    return Table(key, title, [*columns, "Budget (not equal)"], lines, note=note)
+    return Table(key, title, [*columns, BUDGET], lines, note=note)
 
 
 def comparison(results: Results, labels: Sequence[str], title: str) -> Table:

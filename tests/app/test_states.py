@@ -110,3 +110,13 @@ def test_on_compare_no_card_waits_for_steps_through_the_whole_model(
     monkeypatch.setattr(models, "replies", recorded)
     opened("compare", corpus="town")
     assert groups[-2:] == [["lm-prompt", "lm-friends"], ["lm-pcm-ta"]]
+
+
+def test_unequal_budgets_stand_under_their_systems_names(home, town):
+    for name, steps in (("transformer", 2), ("pcm-ta", 3)):
+        train(town, name, steps=steps)
+        system = load_system(town, name)
+        result = scores.measure(system, town.newcomers)
+        store.write("town", "replies", "", scores.origin(system), result.table())
+    said = words(opened("results", corpus="town"))
+    assert "Transformer tiny, steps=2 " in said and "PCM+TA tiny, steps=3 " in said
