@@ -26,6 +26,7 @@ WEIGHTS = {
     "chitchat": (*listed(TABLE_1, CONTEXT_MODELS), "friend-memory"),
     "plays": ("transformer", "paml", "pcm-ta", "friend-memory"),
 }
+IN_PAPER = {"chitchat": listed(TABLE_1), "plays": listed(TABLE_1, ABLATIONS)}
 PRETRAINED = [name for name in listed() if RECIPES[name].inside_lm]
 HEADS = [name for name in listed(TABLE_1, ABLATIONS, backbone="pretrained") if RECIPES[name].twin]
 
@@ -151,8 +152,15 @@ def test_every_system_is_scored_on_all_newcomers(results, corpus):
 
 
 @pytest.mark.parametrize("corpus", WEIGHTS)
-def test_the_systems_with_weights_have_all_their_controls(results, corpus):
-    for name in (*WEIGHTS[corpus], *listed(FLOORS)):
+def test_the_papers_systems_have_equal_budgets_and_no_output_bias(results, corpus):
+    found = results[corpus]
+    assert not found.budgets(IN_PAPER[corpus])
+    assert not any(found.origins[name].processors for name in IN_PAPER[corpus])
+
+
+@pytest.mark.parametrize("corpus", WEIGHTS)
+def test_the_small_systems_have_all_their_controls(results, corpus):
+    for name in (*IN_PAPER[corpus], "friend-memory", *listed(FLOORS)):
         for kind, condition in plan.jobs(name, shots=10):
             assert str(condition) in getattr(results[corpus], kind)
 
@@ -175,10 +183,11 @@ def test_reproduce_takes_the_settings_of_the_bundled_baselines(corpus, changes):
     assert bundled_settings(corpus) == {"preset": "demo", **changes}
 
 
-@pytest.mark.parametrize("name", ["seq2seq", "transformer", "paml", "pcm-ta"])
+@pytest.mark.parametrize("name", listed(TABLE_1))
 def test_no_run_on_chitchat_needs_a_setting_of_its_own(chitchat, name):
     bundled = named_run("chitchat", name, BUNDLED).card().config
-    assert budget(name, bundled) == budget(name, resolve({}, chitchat.training_pairs))
+    usual = resolve({}, chitchat.training_pairs) | RECIPES[name].fixed
+    assert budget(name, bundled) == budget(name, usual)
 
 
 def test_training_pcm_ta_on_the_plays_by_default_has_the_bundled_budget():
@@ -227,7 +236,8 @@ def test_the_friend_memory_is_ahead_of_all_of_table_1(results, corpus, percent):
     found = results[corpus].replies
     gains = {name: found["friend-memory"].gain(found[name]) for name in listed(TABLE_1)}
     assert min(gain.low for gain in gains.values()) > 0
-    assert min(gain.value for name, gain in gains.items() if name != "pcm-ta") >= percent
+    baselines = (gain for name, gain in gains.items() if not name.startswith("pcm-ta"))
+    assert min(gain.value for gain in baselines) >= percent
 
 
 def test_on_the_plays_lm_friends_owes_some_of_its_lead_to_real_friends(results):
