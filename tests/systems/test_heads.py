@@ -28,6 +28,14 @@ pytestmark = pytest.mark.xdist_group("heads")
 HEADS = [name for name in listed(backbone="pretrained") if RECIPES[name].twin]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def reading_in_fp32():
+    """These tests hold two ways to one result to each other, closer than bf16 or int8 rounds."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("core.models.reader.pick_dtype", lambda *_: torch.float32)
+        yield
+
+
 @pytest.fixture(scope="module")
 def systems(town, tiny_lm, tmp_path_factory):
     with workspace_with(town, tmp_path_factory.mktemp("heads")):
