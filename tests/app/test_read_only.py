@@ -121,7 +121,7 @@ def test_a_visitor_sees_outside_systems_on_compare_and_nothing_else(
         expect(live).to_have_text(query.input_value().upper())
         query.fill("typed just now")
         query.press("Enter")
-        expect(live).to_have_text("TYPED JUST NOW")
+        expect(live).to_have_text(["TYPED JUST NOW"])  # a list waits for the old card to go
         expect(page.locator(".fs-silent")).to_contain_text("Only its replies")
         expect(page.locator("[data-system=marked]")).to_have_count(0)
         page.get_by_role("button", name="Pin").click()
