@@ -160,7 +160,7 @@ def test_the_papers_systems_have_equal_budgets_and_no_output_bias(results, corpu
 
 @pytest.mark.parametrize("corpus", WEIGHTS)
 def test_the_small_systems_have_all_their_controls(results, corpus):
-    for name in (*IN_PAPER[corpus], "friend-memory", *listed(FLOORS)):
+    for name in {*IN_PAPER[corpus], *WEIGHTS[corpus], *listed(FLOORS)}:
         for kind, condition in plan.jobs(name, shots=10):
             assert str(condition) in getattr(results[corpus], kind)
 
