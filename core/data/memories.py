@@ -49,16 +49,6 @@ class Memories:
         asked = np.repeat(np.arange(len(previous)), ends - firsts)
         return asked, order[ranges(firsts, ends - firsts)]
 
-    def continuations(self, runs: Ints) -> Ints:
-        """[2, K]: rows of `runs`, each with a token that follows that run in some message."""
-        rows, slots = self.after(runs[:, -1])
-        for back in range(2, runs.shape[1] + 1):
-            earlier = (slots - back).clip(0)
-            same = (slots >= back) & (self.message[earlier] == self.message[slots])
-            same &= self.tokens[earlier] == runs[rows, -back]
-            rows, slots = rows[same], slots[same]
-        return np.stack([rows, self.tokens[slots]])
-
     def most_like_own(self, count: int) -> list[Ints]:
         """The friends' replies that share the rarest words with the support set, best first."""
         theirs = np.flatnonzero(self.kinds[self.author] == FRIEND)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from tokenizers import decoders
@@ -35,7 +35,7 @@ class PretrainedTokenizer(Tokenizer):
         first = theirs.bos_token_id if theirs.bos_token_id is not None else theirs.eos_token_id
         self.first = self.end if first is None else first
         self.them, self.me = self.exactly("Them:"), self.exactly("Me:")
-        texts = self._texts()
+        texts = self._texts
         # From each token that holds a line break to the one that it is read as: see `LineEnds`.
         marks = {text: n for n, text in enumerate(texts) if text.strip()}
         self.breaks = {
@@ -46,6 +46,7 @@ class PretrainedTokenizer(Tokenizer):
         silent = [n for n, text in enumerate(texts) if not text]
         self.banned = [n for n in (*silent, *self.breaks) if n != self.end]
 
+    @cached_property
     def _texts(self) -> list[str]:
         """Each token as it reads after a word. Alone, Llama 2's space token reads as nothing."""
         word = int(self.exactly("a")[-1])

@@ -89,6 +89,36 @@ class Tokenizer:
         return np.isin(np.arange(self.size) - self._reserved, found)
 
     @cached_property
+    def caseless(self) -> list[str]:
+        """Each token's text, without case and with one kind of apostrophe.
+
+        A token with only part of a character keeps its spelling in the vocabulary.
+        """
+        return [
+            self._bpe.id_to_token(number - self._reserved)
+            if "\N{REPLACEMENT CHARACTER}" in text
+            else text.casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+            for number, text in enumerate(self._texts)
+        ]
+
+    def starts_of(self, caseless: str) -> list[int]:
+        """Every token that this caseless text could begin with."""
+        beginnings = (caseless[:end] for end in range(1, len(caseless) + 1))
+        return [token for text in beginnings for token in self._by_caseless.get(text, ())]
+
+    @cached_property
+    def _by_caseless(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for token, text in enumerate(self.caseless):
+            found.setdefault(text, []).append(token)
+        return found
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        texts: list[str] = self._bpe.decode_batch([[n] for n in range(self.size - _RESERVED)])
+        return [""] * _RESERVED + texts
+
+    @cached_property
     def _token_bytes(self) -> Ints:
         lengths = np.zeros(self.size, dtype=np.int64)
         for token, number in self._bpe.get_vocab().items():

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -144,9 +144,13 @@ class ModelPersona(Persona):
         if not written.shape[1]:  # a reply is never empty
             logits[:, backbone.tokenizer.end] = -torch.inf
         if self.guarded:
-            memories = self.memory.memories if self.memory else None
-            guards.ban(logits, written, backbone.tokenizer, memories, copy_limit)
+            guards.ban(logits, written, backbone.tokenizer, self._remembered, copy_limit)
         return logits
+
+    @cached_property
+    def _remembered(self) -> str:
+        tokenizer = self.model.backbone.tokenizer
+        return guards.searchable(self.memory.memories, tokenizer) if self.memory else ""
 
     def _processed(self, logits: Tensor, positions: Positions) -> Tensor:
         for process in self.processors:

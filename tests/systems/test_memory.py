@@ -1,6 +1,7 @@
 """The friend memory: what it reads, what it says of a reply, and what it refuses to write."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from core.data.memories import BLANK, FRIEND, OWN, preceding
 from core.data.tokenizer import Tokenizer
 from core.evaluation import style
-from core.systems.guards import ban, ended
+from core.systems.guards import ban, ended, searchable
 from core.systems.loading import locate
 from friendshot import Newcomer, Pair, load_system
 from tests.support import train, weights
@@ -163,5 +164,41 @@ def test_a_loop_is_broken_between_words_unless_it_has_none(said, next, allowed):
     (tokens,) = tokenizer.encode([f"so {said}".replace(" '", "'") + next])
     assert tokenizer.pieces(tokens.tolist())[-1] == next
     logits = torch.zeros(1, tokenizer.size)
-    ban(logits, tokens[None, :-1], tokenizer, None, None)
+    ban(logits, tokens[None, :-1], tokenizer, "", None)
     assert logits[0, tokens[-1]].isfinite() == allowed
+
+
+@pytest.mark.parametrize(
+    ("pieces", "allowed"),
+    [
+        ([" I", " don", "'t", " know"], False),
+        ([" i", " Don", "'t", " know"], False),
+        ([" I", " don", "'t", " Know"], False),
+        ([" I", " don", "'t", " ", "k"], False),
+        ([" d", "on", "'t", " know"], False),
+        ([" don", "\N{RIGHT SINGLE QUOTATION MARK}", "t", " know"], False),
+        ([" I", " don", "'t", " go"], True),
+        ([" go", " don", "'t", " know"], True),
+        ([" don", "'t", " know", " go"], True),  # that word begins the next message
+    ],
+)
+def test_a_copy_is_stopped_whatever_its_case_and_its_tokens(pieces, allowed):
+    spellings = ["I don't know", "i Don Know", "go d,on\N{RIGHT SINGLE QUOTATION MARK}t"]
+    tokenizer = Tokenizer.train(spellings, 400)
+    texts = [tokenizer.pieces([token])[0] for token in range(tokenizer.size)]
+    tokens = np.array([texts.index(piece) for piece in pieces])
+    read = tokenizer.encode(["I don't know", "go on"])
+    memories = SimpleNamespace(tokens=np.concatenate(read), lengths=np.array([*map(len, read)]))
+    logits = torch.zeros(1, tokenizer.size)
+    ban(logits, tokens[None, :-1], tokenizer, searchable(memories, tokenizer), 3)
+    assert logits[0, tokens[-1]].isfinite() == allowed
+
+
+@given(st.text("aZ 好é\N{REPLACEMENT CHARACTER}", min_size=3, max_size=12))
+def test_a_message_in_any_script_cannot_be_recited(message):
+    tokenizer = Tokenizer.train(["a Z"], 260)
+    (tokens,) = tokenizer.encode([message])
+    memories = SimpleNamespace(tokens=tokens, lengths=np.array([len(tokens)]))
+    logits = torch.zeros(1, tokenizer.size)
+    ban(logits, tokens[None, :-1], tokenizer, searchable(memories, tokenizer), 1)
+    assert logits[0, tokens[-1]].isinf()
