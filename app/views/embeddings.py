@@ -11,8 +11,8 @@ from app.widgets import colours, measuring, plots, speaker_map, tables, text
 from core.analysis.speakers import typical_words
 from core.data.corpus import Corpus
 from core.evaluation import paper, plan
-from core.evaluation import tables as made
 from core.evaluation.results import Results
+from core.evaluation.tables.gamma import at_paper_margins, curve, gamma_labels
 from core.systems import loading
 from core.systems.condition import Condition
 from core.systems.recipes import listed, on_backbone, recipe_of, title
@@ -118,7 +118,7 @@ def _lassoed(corpus: Corpus, group: list[str]) -> None:
 
 
 def _gamma(results: Results, picked: list[str]) -> None:
-    measured = made.gamma_labels(results)
+    measured = gamma_labels(results)
     labels = [label for label in measured if str(Condition.parse(label).plain) in picked]
     if not labels:
         names = " or ".join(title(system) for system in dict.fromkeys(picked))
@@ -139,7 +139,7 @@ def _gamma(results: Results, picked: list[str]) -> None:
     binned = [label for label in labels if "friends" in results.gamma[label].column_names]
     with right:
         shown = binned and link.select("cosines", "Cosines of", binned, picked[0], name)
-    curves = {s: (name(s), made.curve(results.gamma[s], hidden)) for s in labels}
+    curves = {s: (name(s), curve(results.gamma[s], hidden)) for s in labels}
     left, right = st.columns([3, 2], gap="medium")
     with left:
         plots.show(plots.gamma(curves, c), "c", "γ-c", 320)
@@ -148,7 +148,7 @@ def _gamma(results: Results, picked: list[str]) -> None:
         with right:
             plots.show(plots.cosines(row["friends"], row["strangers"]), "cosine", "share", 320)
     text.figures({f"γ-{c:g}, {its}": f"{points[c].value:.3f}" for its, points in curves.values()})
-    tables.show(made.gamma(results), dots=measuring.dots(results))
+    tables.show(at_paper_margins(results), dots=measuring.dots(results))
     tables.show(paper.GAMMA)
 
 

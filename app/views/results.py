@@ -11,7 +11,8 @@ from core.evaluation import paper, plan, seeds, sweeps
 from core.evaluation.formats import Score, Table
 from core.evaluation.metrics import METRICS
 from core.evaluation.results import Results
-from core.evaluation.tables import comparison, over_strengths
+from core.evaluation.tables.style import over_strengths
+from core.evaluation.tables.systems import comparison
 from core.systems.condition import Condition
 from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, PAST_THE_PAPER, TABLE_1
 from core.systems.recipes import RECIPES, listed, on_backbone

@@ -8,7 +8,6 @@ import streamlit as st
 
 from app.widgets import text
 from core.evaluation.formats import Cell, Table
-from core.evaluation.tables import BUDGET
 
 
 def show(
@@ -23,15 +22,16 @@ def show(
     download, for one that may change while the page is open.
     """
     table = replace(table, note=f"{note} {table.note}".strip())
-    # A budget stands under its system's name, as the last column may be beyond the window's edge.
-    columns = [column for column in table.columns if column != BUDGET]
+    columns = [column for column in table.columns if column != table.subtitle]
 
-    def row(name: Cell, *cells: Cell) -> str:
+    def row(*cells: Cell) -> str:
+        named = list(zip(table.columns, cells, strict=True))
+        name, *scores = (cell for column, cell in named if column != table.subtitle)
+        under = "".join(f"<small>{escape(str(c))}</small>" for n, c in named if n == table.subtitle)
         colour = (dots or {}).get(str(name).partition(",")[0])
         dot = f'<i style="background:{colour}"></i>' if colour else ""
-        figures = "".join(_cell(cell, table.exact) for cell in cells[: len(columns) - 1])
-        budget = f"<small>{escape(str(cells[-1]))}</small>" if BUDGET in table.columns else ""
-        return f"<tr><th>{dot}{text.said(str(name))}{budget}</th>{figures}</tr>"
+        figures = "".join(_cell(cell, table.exact) for cell in scores)
+        return f"<tr><th>{dot}{text.said(str(name))}{under}</th>{figures}</tr>"
 
     text.heading(table.title, table.explanation)
     head = "".join(f"<th>{escape(column)}</th>" for column in columns)

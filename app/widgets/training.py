@@ -8,7 +8,7 @@ from core import download
 from core.analysis import advice, standings
 from core.data.corpus import Corpus
 from core.evaluation import plan
-from core.evaluation.tables import friends
+from core.evaluation.tables.controls import friends
 from core.settings import resolve
 from core.systems.loading import trained_systems
 from core.systems.recipes import PRETRAINED, RECIPES, SMALL, listed

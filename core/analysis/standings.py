@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from core.evaluation import plan, tables
+from core.evaluation import plan
 from core.evaluation.bootstrap import Difference
 from core.evaluation.formats import Cell, Score, Table
 from core.evaluation.metrics import METRICS
 from core.evaluation.results import Results
+from core.evaluation.tables.controls import SHOTS
+from core.evaluation.tables.rows import by_system, cells
 from core.systems.condition import Condition
 from core.systems.recipes import recipe
 from core.workspace.runs import Run, own_runs
@@ -25,12 +27,12 @@ def marked(results: Results, title: str, systems: Sequence[str], reference: str)
         return replace(cell, mark="▲" if gap.low > 0 else "▼" if gap.high < 0 else "")
 
     rows = {
-        label: list(map(partial(with_mark, label), metrics, tables.cells(results, label, metrics)))
+        label: list(map(partial(with_mark, label), metrics, cells(results, label, metrics)))
         for label in results.runs(systems)
         if label in results.replies
     }
     columns = ["System", *(METRICS[metric].title for metric in metrics)]
-    return tables.by_system(results, "scores", title, columns, rows, [reference])
+    return by_system(results, "scores", title, columns, rows, [reference])
 
 
 def by_friends(results: Results, label: str, baseline: str) -> dict[str, tuple[int, Difference]]:
@@ -61,7 +63,7 @@ def by_shots(
         return fewer if fewer in results.replies and not condition.control else None
 
     pairs = {}
-    for shots in tables.SHOTS:
+    for shots in SHOTS:
         ours, theirs = with_shots(system, shots), with_shots(baseline, shots)
         if ours and theirs and (ours, theirs) != (system, baseline):
             pairs[str(shots)] = ours, theirs

@@ -80,11 +80,11 @@ def all_tables(found: Results, backbone: str, folder: Path | None) -> Report:
 
 def side_by_side(found: Results, split: str) -> Report:
     """One label's scores, or two labels' and their paired test."""
-    from core.evaluation import tables
+    from core.evaluation.tables.systems import comparison
 
     labels, data = list(found.replies), _data(found, listed=True)
     title = f"{_title(found, split)}, with 95% intervals"
-    lines = [tables.comparison(found, labels, title).text()]
+    lines = [comparison(found, labels, title).text()]
     if len(labels) == 2:
         first, second = found.replies.values()
         metrics = found.shared_metrics(*labels)
@@ -121,7 +121,8 @@ def _sources(found: Results) -> str:
 
 def _data(found: Results, listed: bool = False) -> dict[str, Any]:
     """Unless all are to be `listed` as systems, those with only likelihoods stand apart."""
-    from core.evaluation import tables
+    from core.evaluation.tables.gamma import PAPER_MARGINS, curve
+    from core.evaluation.tables.style import style_bounds
     from core.systems import recipes
     from core.systems.condition import Condition
     from core.systems.recipe import PAST_THE_PAPER
@@ -141,13 +142,13 @@ def _data(found: Results, listed: bool = False) -> dict[str, Any]:
         data["newcomers"] = result.newcomers
     if found.sweeps:
         data["sweeps"] = list(map(asdict, found.sweeps))
-    bounds = tables.style_bounds(found)
+    bounds = style_bounds(found)
     data["style_match"] = {bound: asdict(estimate) for bound, estimate in bounds.items()}
     measured = {label: table for label, table in found.gamma.items() if len(table)}
     for key, hidden in (("gamma", False), ("gamma_hidden", True)):
-        curves = {label: tables.curve(table, hidden) for label, table in measured.items()}
+        curves = {label: curve(table, hidden) for label, table in measured.items()}
         data[key] = {
-            label: {f"{c:g}": points[c].value for c in tables.PAPER_MARGINS}
+            label: {f"{c:g}": points[c].value for c in PAPER_MARGINS}
             for label, points in curves.items()
         }
     data["gamma_curves"] = {

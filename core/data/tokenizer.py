@@ -95,7 +95,7 @@ class Tokenizer:
         A token with only part of a character keeps its spelling in the vocabulary.
         """
         return [
-            self._bpe.id_to_token(number - self._reserved)
+            str(self._bpe.id_to_token(number - self._reserved))
             if "\N{REPLACEMENT CHARACTER}" in text
             else text.casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
             for number, text in enumerate(self._texts)

@@ -75,6 +75,7 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     exact: bool = False  # shows each interval's ends, which takes more room than ±
     note: str = ""  # what a reader needs to know, which goes wherever the table goes
+    subtitle: str | None = None  # a column that a page shows under the first, and so in sight
 
     @property
     def explanation(self) -> str:

@@ -10,10 +10,11 @@ import torch
 
 from core import workspace
 from core.cli import main
-from core.evaluation import embeddings, plan, reproduce, results, scores, tables
+from core.evaluation import embeddings, plan, reproduce, results, scores
 from core.evaluation.bootstrap import Difference, Estimate
 from core.evaluation.formats import Score, Table
 from core.evaluation.metrics import METRICS
+from core.evaluation.tables.gamma import curve
 from core.importing.store import write_corpus
 from core.importing.synthetic import synthetic
 from core.systems.condition import Condition
@@ -97,7 +98,7 @@ def test_gamma_equals_the_papers_count_over_all_draws(done, town):
         sim = {s: own @ v / np.linalg.norm(own) / np.linalg.norm(v) for s, v in h.items()}
         return np.mean([sim[f] > sim[s] + 0.2 for f in friends for s in h if s not in friends])
 
-    found = tables.curve(embeddings.gamma(system, town.newcomers), hidden=False)[0.2]
+    found = curve(embeddings.gamma(system, town.newcomers), hidden=False)[0.2]
     assert found.value == pytest.approx(np.mean(list(map(share, town.newcomers))), abs=1e-3)
 
 

@@ -12,7 +12,8 @@ from core import download
 from core.cli import main
 from core.data.episodes import Sampler
 from core.errors import UserError
-from core.evaluation import plan, results, scores, store, tables
+from core.evaluation import plan, results, scores, store
+from core.evaluation.tables.rows import by_system
 from core.importing.sources import load_corpus
 from core.kernels import lm_kernels
 from core.models import frozen_lm, lora
@@ -145,7 +146,7 @@ def test_scores_from_without_the_earlier_turns_stay_and_are_told_apart(home, tow
     store.write("town", "replies", "", now, table)
     found = results.load("town")
     assert found.origin("lm-prompt").earlier_turns and len(found.replies) == 2
-    shown = tables.by_system(found, "", "", ["System", "x"], dict.fromkeys(found.replies, "x"))
+    shown = by_system(found, "", "", ["System", "x"], dict.fromkeys(found.replies, "x"))
     assert shown.note == "These read the earlier turns: LM prompt."
 
 

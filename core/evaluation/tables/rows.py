@@ -1,0 +1,74 @@
+"""What the tables are made of: cells from stored scores, and a row for each system."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from core.evaluation.formats import Cell, Score, Table
+from core.evaluation.metrics import METRICS
+from core.evaluation.results import Results
+
+Rows = Mapping[str, Sequence[Cell]]  # by label
+
+_BUDGET = "Budget (not equal)"
+
+
+def by_system(
+    results: Results,
+    key: str,
+    title: str,
+    columns: Sequence[str],
+    rows: Rows,
+    against: Iterable[str] = (),
+    note: str = "",
+) -> Table:
+    """A row for each label that has a figure. `against` are the labels that those are set against.
+
+    If they were not all trained with the same budget, each row says what its own was.
+    """
+    rows = {label: cells for label, cells in rows.items() if any(cells)}
+    others = [label for label in against if label in results.replies and label not in rows]
+    budgets = results.budgets([*rows, *others])
+    lines: list[list[Cell]] = [[results.name(label), *cells] for label, cells in rows.items()]
+    reading = [results.name(label) for label in rows if results.origin(label).earlier_turns]
+    note += f" These read the earlier turns: {'; '.join(reading)}." if reading else ""
+    note = f"{note} {results.seeds_note([*rows, *others])}".strip()
+    if not budgets:
+        return Table(key, title, columns, lines, note=note)
+    for line, label in zip(lines, rows, strict=True):
+        own = budgets[label]
+        unlike = (other for other in others if own and budgets[other] != own)
+        theirs = (f" ({results.name(other)}: {budgets[other]})" for other in unlike)
+        line.append((own or "untrained") + "".join(theirs))
+    return Table(key, title, [*columns, _BUDGET], lines, note=note, subtitle=_BUDGET)
+
+
+def cells(results: Results, label: str, metrics: Iterable[str]) -> list[Cell]:
+    """A score for each metric, or a blank where the system has none."""
+    result, bound = results.replies[label], results.origin(label).bound
+    return [
+        Score(
+            result.estimate(m), METRICS[m].digits, bound and METRICS[m].statistics == "likelihood"
+        )
+        if m in result.metrics
+        else ""
+        for m in metrics
+    ]
+
+
+def gain(results: Results, label: str, baseline: str, metric: str = "ppl") -> Cell:
+    both = label != baseline and {label, baseline} <= results.replies.keys()
+    if both and metric in results.shared_metrics(label, baseline):
+        return Score(results.replies[label].gain(results.replies[baseline], metric), 2)
+    return ""
+
+
+def minus(results: Results, label: str, other: str, metric: str) -> Cell:
+    both = label != other and {label, other} <= results.replies.keys()
+    if both and metric in results.shared_metrics(label, other):
+        gap = results.replies[label].minus(results.replies[other], metric)
+        return Score(gap, METRICS[metric].digits)
+    return ""
+
+
+def sampled(results: Results, systems: Iterable[str]) -> list[str]:
+    """The runs of these systems that have the metrics on text."""
+    return [s for s in results.runs(systems) if s in results.replies and results.replies[s].whole]
