@@ -130,6 +130,20 @@ def test_an_untrained_head_is_the_language_model_of_any_family(
     ]
 
 
+def test_a_head_that_reads_in_bf16_stays_near_fp32(home, tmp_path, monkeypatch):
+    found = {}
+    for dtype in (torch.float32, torch.bfloat16):
+        monkeypatch.setattr("core.models.reader.pick_dtype", lambda *_, dtype=dtype: dtype)
+        # A folder for each, as readings are remembered by the model's name.
+        model = saved(tmp_path / str(dtype), "llama", hidden_size=32, initializer_range=0.1)
+        persona = untrained(load_corpus("town"), model, head_vocabulary=20, max_tokens=16)
+        found[dtype] = persona.score(PAIRS)[2].losses
+    assert found[torch.bfloat16] != found[torch.float32]
+    assert found[torch.bfloat16] == pytest.approx(found[torch.float32], abs=0.03)
+    written = sampled_losses(persona, PAIRS[2], monkeypatch)
+    assert written == pytest.approx(found[torch.float32], abs=0.05)
+
+
 @pytest.mark.parametrize("name", [name for name in HEADS if not RECIPES[name].bound])
 def test_a_trained_head_samples_from_the_odds_that_it_scores_with(systems, town, monkeypatch, name):
     persona, pair = first(systems[name]), town.held_out(town.newcomers[0])[0]
