@@ -111,7 +111,7 @@ def read_state(run: Run) -> State | None:
 
 def _quantized(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     tensors, rng = dict(weights), torch.Generator().manual_seed(0)
-    for name, weight in weights.items():
+    for name, weight in sorted(weights.items()):  # safetensors loads them in any order
         # A memory and a vector are a few kilobytes, and each of their numbers matters.
         if weight.ndim == 2 and not name.startswith("memory."):
             scale = weight.abs().amax(1, True).clamp(min=1e-12) / _LARGEST_BYTE

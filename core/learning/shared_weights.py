@@ -11,7 +11,7 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-from core.workspace import write_file
+from core.workspace import migrations, write_file
 
 _LENGTH = 8  # bytes, in which a safetensors file gives its header's length
 
@@ -64,6 +64,10 @@ def _aligned(start: bytes, like: bytes) -> NDArray[np.uint8]:
 
 
 def _places(file: bytes) -> dict[str, slice]:
+    """Each tensor's bytes, by its current name, as a start may be of an earlier format."""
     first = _LENGTH + int.from_bytes(file[:_LENGTH], "little")
     header = json.loads(file[_LENGTH:first])
-    return {name: slice(*(first + n for n in its["data_offsets"])) for name, its in header.items()}
+    return {
+        migrations.weight_name(name): slice(*(first + n for n in its["data_offsets"]))
+        for name, its in header.items()
+    }

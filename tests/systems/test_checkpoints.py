@@ -10,7 +10,7 @@ from core.errors import Unusable
 from core.importing.sources import load_corpus
 from core.importing.store import write_corpus
 from core.importing.synthetic import synthetic
-from core.learning import checkpoint
+from core.learning import checkpoint, shared_weights
 from core.systems.loading import bundle, load_system
 from core.workspace.runs import Run
 from tests.support import train, weights
@@ -112,6 +112,23 @@ def test_a_bundled_system_stores_only_what_differs_from_its_start(chain, town):
     assert max(differences) < whole / 4
     for name, weight in weights(Run("town", "transformer-f", 1)).items():
         assert ((weights(chain[2])[name] - weight).abs() <= weight.abs().max() / 126).all()
+
+
+def test_a_start_of_an_earlier_format_is_subtracted_too(chain, town):
+    saved = checkpoint.read(chain[0])
+    earlier = {name.replace("network.", "backbone."): w for name, w in saved.weights.items()}
+    shared_weights.release(chain[0].folder)
+    checkpoint.write(chain[0], replace(saved, weights=earlier), compact=True)
+    before = weights(chain[1])
+    shared_weights.subtract(chain[1].folder, chain[0].folder)
+    assert [file.suffix for file in chain[1].folder.glob("weights-*")] == [".zst"]
+    torch.testing.assert_close(weights(chain[1]), before, atol=0, rtol=0)
+
+
+def test_the_same_weights_in_any_order_are_rounded_alike(run):
+    saved = checkpoint.read(RUN)
+    backwards = replace(saved, weights=dict(reversed(saved.weights.items())))
+    assert checkpoint.write(RUN, saved, True) == checkpoint.write(RUN, backwards, True)
 
 
 def test_bundling_another_start_leaves_the_systems_on_the_old_one_whole(chain, town):
