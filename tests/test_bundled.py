@@ -24,7 +24,7 @@ from tests.support import ROOT
 pytestmark = pytest.mark.xdist_group("bundled")
 WEIGHTS = {
     "chitchat": (*listed(TABLE_1, CONTEXT_MODELS), "friend-memory"),
-    "plays": ("transformer", "paml", "pcm-ta", "friend-memory"),
+    "plays": ("transformer", "transformer-f", "paml", "pcm-ta", "friend-memory"),
 }
 IN_PAPER = {"chitchat": listed(TABLE_1), "plays": listed(TABLE_1, ABLATIONS)}
 PRETRAINED = [name for name in listed() if RECIPES[name].inside_lm]
@@ -80,12 +80,13 @@ def test_the_weights_still_give_the_bundled_statistics(request, results, corpus,
     assert now[:, 0].sum() == pytest.approx(kept[:, 0].sum(), rel=0.001)
 
 
-def test_scored_afresh_on_the_plays_pcm_ta_beats_paml_and_itself_among_strangers(plays):
+def test_scored_afresh_on_the_plays_pcm_ta_beats_its_rivals_and_itself_among_strangers(plays):
     ours, speakers = load_system(plays, "pcm-ta"), plays.newcomers[::4]
     with_friends = scores.likelihood(ours, speakers)
     assert not ours.card.processors
     assert with_friends.gain(scores.likelihood(ours, speakers, "strangers")).low > 0
-    assert with_friends.gain(scores.likelihood(load_system(plays, "paml"), speakers)).low > 0
+    for rival in ("paml", "transformer-f"):
+        assert with_friends.gain(scores.likelihood(load_system(plays, rival), speakers)).low > 0
 
 
 @pytest.mark.parametrize("corpus", WEIGHTS)
@@ -231,13 +232,16 @@ def test_the_python_example_runs(page, capsys):
     assert re.search(r"[a-z]{2,}", capsys.readouterr().out)
 
 
-@pytest.mark.parametrize(("corpus", "percent"), [("plays", 8), ("chitchat", 1.5)])
-def test_the_friend_memory_is_ahead_of_all_of_table_1(results, corpus, percent):
+@pytest.mark.parametrize(
+    ("corpus", "percent", "closer"),
+    [("plays", 8, {"pcm-ta", "pcm-ta-no-selfemb"}), ("chitchat", 1.5, {"transformer-wide-f"})],
+)
+def test_the_friend_memory_is_ahead_of_all_of_table_1(results, corpus, percent, closer):
+    """It leads all beyond noise, and all but the `closer` ones by that many percent."""
     found = results[corpus].replies
     gains = {name: found["friend-memory"].gain(found[name]) for name in listed(TABLE_1)}
     assert min(gain.low for gain in gains.values()) > 0
-    baselines = (gain for name, gain in gains.items() if not name.startswith("pcm-ta"))
-    assert min(gain.value for gain in baselines) >= percent
+    assert min(gain.value for name, gain in gains.items() if name not in closer) >= percent
 
 
 def test_on_the_plays_lm_friends_owes_some_of_its_lead_to_real_friends(results):
