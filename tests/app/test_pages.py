@@ -195,6 +195,13 @@ def test_the_plays_are_offered_and_their_results_need_no_download(visit, server)
     assert page.get_by_test_id("stMain").evaluate("e => e.scrollWidth <= e.clientWidth")
 
 
+def test_table_1_fits_a_laptops_screen_with_its_lopsided_intervals(page):
+    page.goto("/results?corpus=chitchat")
+    table = page.locator(".fs-table").first
+    expect(table).to_contain_text(re.compile(r"\[[\d.]+, [\d.]+\]"))
+    assert table.evaluate("e => e.scrollWidth <= e.clientWidth")
+
+
 def test_from_an_uploaded_table_to_a_trained_model_and_a_reply(visit, server):
     from core.workspace import jobs
     from tests.importing.exports import delimited, messages
