@@ -24,10 +24,11 @@ def show(
     table = replace(table, note=f"{note} {table.note}".strip())
     columns = [column for column in table.columns if column != table.subtitle]
 
-    def row(*cells: Cell) -> str:
-        named = list(zip(table.columns, cells, strict=True))
-        name, *scores = (cell for column, cell in named if column != table.subtitle)
-        under = "".join(f"<small>{escape(str(c))}</small>" for n, c in named if n == table.subtitle)
+    def row(cells: list[Cell]) -> str:
+        under = ""
+        if table.subtitle:
+            under = f"<small>{escape(str(cells.pop(table.columns.index(table.subtitle))))}</small>"
+        name, *scores = cells
         colour = (dots or {}).get(str(name).partition(",")[0])
         dot = f'<i style="background:{colour}"></i>' if colour else ""
         figures = "".join(_cell(cell, table.exact) for cell in scores)
@@ -35,7 +36,7 @@ def show(
 
     text.heading(table.title, table.explanation)
     head = "".join(f"<th>{escape(column)}</th>" for column in columns)
-    rows = "".join(row(*cells) for cells in table.rows)
+    rows = "".join(row(list(cells)) for cells in table.rows)
     st.html(
         f'<div class="fs-table" data-table="{table.key}" tabindex="0"><table>'
         f"<thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>"

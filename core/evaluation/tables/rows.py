@@ -55,15 +55,13 @@ def cells(results: Results, label: str, metrics: Iterable[str]) -> list[Cell]:
 
 
 def gain(results: Results, label: str, baseline: str, metric: str = "ppl") -> Cell:
-    both = label != baseline and {label, baseline} <= results.replies.keys()
-    if both and metric in results.shared_metrics(label, baseline):
+    if _comparable(results, label, baseline, metric):
         return Score(results.replies[label].gain(results.replies[baseline], metric), 2)
     return ""
 
 
 def minus(results: Results, label: str, other: str, metric: str) -> Cell:
-    both = label != other and {label, other} <= results.replies.keys()
-    if both and metric in results.shared_metrics(label, other):
+    if _comparable(results, label, other, metric):
         gap = results.replies[label].minus(results.replies[other], metric)
         return Score(gap, METRICS[metric].digits)
     return ""
@@ -72,3 +70,8 @@ def minus(results: Results, label: str, other: str, metric: str) -> Cell:
 def sampled(results: Results, systems: Iterable[str]) -> list[str]:
     """The runs of these systems that have the metrics on text."""
     return [s for s in results.runs(systems) if s in results.replies and results.replies[s].whole]
+
+
+def _comparable(results: Results, label: str, other: str, metric: str) -> bool:
+    both = label != other and {label, other} <= results.replies.keys()
+    return both and metric in results.shared_metrics(label, other)
