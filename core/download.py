@@ -10,7 +10,11 @@ from core.errors import NotDownloaded, UserError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 DEFAULT_MEGABYTES = 272
-_REVISIONS = {DEFAULT_MODEL: "93efa2f097d58c2a74874c7e644dbc9b0cee75a2"}  # of the bundled weights
+VOICE_MODEL = "HuggingFaceTB/SmolLM2-360M"
+_REVISIONS = {
+    DEFAULT_MODEL: "93efa2f097d58c2a74874c7e644dbc9b0cee75a2",  # of the bundled weights
+    VOICE_MODEL: "f8027fd0eaeea54caa13c31d31b9fdc459c38b49",
+}
 # No pickles, and none of the exports for other runtimes that a repository may keep in folders.
 _FILES: dict[str, Any] = {
     "allow_patterns": ["*.json", "*.safetensors", "*.txt", "*.model"],
@@ -38,22 +42,27 @@ def folder(model: str) -> Path:
 
 
 def revision(model: str) -> str:
-    """Tells one version of a model's weights from another: their commit on the hub, or a digest."""
-    found = folder(model)
-    if found.parent.name == "snapshots":
-        return found.name
-    return _digest(
-        *((file, file.stat().st_mtime_ns) for file in sorted(found.glob("*.safetensors")))
-    )
+    """The commit or digest of a model's weights alone, as a run's card stores it."""
+    return _commit_or_digest(folder(model), ["*.safetensors"])
+
+
+def version(model: str) -> str:
+    """The commit or digest of all that bears on a model's outputs: weights, config, tokenizer."""
+    return _commit_or_digest(folder(model), _FILES["allow_patterns"])
+
+
+def _commit_or_digest(model_folder: Path, patterns: list[str]) -> str:
+    if model_folder.parent.name == "snapshots":
+        return model_folder.name
+    files = sorted(file for pattern in patterns for file in model_folder.glob(pattern))
+    digests = (_digest(f, f.stat().st_mtime_ns, f.stat().st_size) for f in files if f.is_file())
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:40]
 
 
 @cache
-def _digest(*files: tuple[Path, int]) -> str:
-    digests = hashlib.sha256()
-    for path, _changed in files:
-        with path.open("rb") as file:
-            digests.update(hashlib.file_digest(file, "sha256").digest())
-    return digests.hexdigest()[:40]
+def _digest(path: Path, _changed: int, _size: int) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def is_here(model: str) -> bool:
