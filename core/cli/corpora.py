@@ -82,13 +82,11 @@ def export(args: Namespace) -> Report:
     from core.importing.sources import load_corpus
 
     corpus = load_corpus(args.corpus)
-    counts = write(corpus, args.out)
+    written = write(corpus, args.out)
     lines = [f"Wrote {corpus.name} to {args.out}, with a README:"]
-    lines += [f"  {name:14}{count:>10,}" for name, count in counts.items()]
-    if corpus.members:
-        lines.append("The members who were added later are left out.")
+    lines += [f"  {name:14}{count:>10,}" for name, count in written.files.items()]
     data = {"corpus": corpus.name, "fingerprint": corpus.fingerprint, "folder": str(args.out)}
-    return Report("\n".join(lines), data | {"files": counts})
+    return Report("\n".join(lines + written.notes), data | written._asdict())
 
 
 def delete(args: Namespace) -> Report:

@@ -7,10 +7,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from core.data.corpus import Corpus
 from core.data.pair_ids import pair_ids
+from core.data.split import Flags, Quotes
 from core.errors import UserError
 from core.workspace import exports, privacy
 
@@ -23,6 +26,9 @@ _NEEDS_QUOTE = re.compile(r"^(?='*[\s=+@-])")
 _README = """{title} of {name}
 
 Fingerprint {fingerprint}. No newcomer's words are in `train.jsonl`.
+
+Where a table of pairs did not say who wrote a query or a turn of context, that was judged by its
+text. None there has a newcomer's text, unless a training speaker's reply has it too, as "ok" may.
 
 | File | Lines | Holds |
 |---|---|---|
@@ -53,19 +59,26 @@ It holds what people wrote: share it only as far as they have agreed.
 """  # noqa: E501
 
 
-def write(corpus: Corpus, folder: Path) -> dict[str, int]:
-    """Gives the number of pairs or edges in each file. Members who were added are left out."""
+class Written(NamedTuple):
+    files: dict[str, int]  # the number of pairs or edges in each
+    notes: list[str]  # what the corpus has and the files lack
+
+
+def write(corpus: Corpus, folder: Path) -> Written:
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Give --out a folder.")
     lines = {part: io.BytesIO() for part in PARTS}
     counts = Counter(dict.fromkeys(PARTS, 0))
-    for part, record in _records(corpus):
+    leaked = _leaked(corpus)
+    for part, record in _records(corpus, leaked):
         # ASCII, so that it reads the same in any default encoding.
         lines[part].write(json.dumps(record).encode() + b"\n")
         counts[part] += 1
     edges = _edges(corpus)
     facts = {"name": corpus.name, "fingerprint": corpus.fingerprint, "shots": corpus.shots}
+    notes = _notes(corpus, leaked)
     readme = _README.format(title=TITLE, edges=len(edges), **facts, **counts)
+    readme += "".join(f"\n{note}\n" for note in notes)
     table = io.StringIO()
     csv.writer(table).writerows([EDGE_COLUMNS, *edges])
 
@@ -78,7 +91,7 @@ def write(corpus: Corpus, folder: Path) -> dict[str, int]:
         exports.File(folder / EDGES, table.getvalue().encode(), edge),
     ]
     exports.write("a corpus", files, privacy.FILE_MODE)
-    return {f"{part}.jsonl": counts[part] for part in PARTS} | {EDGES: len(edges)}
+    return Written({f"{part}.jsonl": counts[part] for part in PARTS} | {EDGES: len(edges)}, notes)
 
 
 def speaker_in(cell: str) -> str:
@@ -86,7 +99,34 @@ def speaker_in(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _NEEDS_QUOTE.match(cell) else cell
 
 
-def _records(corpus: Corpus) -> Iterator[tuple[str, dict[str, Any]]]:
+def _leaked(corpus: Corpus) -> Flags:
+    """The messages in training that repeat a newcomer's, as an earlier release's import allowed."""
+    messages = corpus.files.table("messages", ["speaker", "text", "parent", "conversation"])
+    replies = corpus.pairs.response[: corpus.training_pairs]
+    # Only a table of pairs, whose every row is a conversation, quotes. In a play, a line by nobody
+    # is spoken in chorus.
+    if len(messages["conversation"].take(replies).unique()) < len(replies):
+        return np.zeros(len(messages), dtype=bool)
+    newcomers = {*corpus.newcomers, *corpus.validation_newcomers}
+    by_newcomer = np.array([author in newcomers for author in messages["speaker"].to_pylist()])
+    quotes = Quotes.among(messages["text"], np.asarray(messages["speaker"].is_null()))
+    leaked = quotes.of_newcomers(by_newcomer, replies, messages["parent"].to_numpy())
+    in_training = np.union1d(corpus.training_messages(), corpus.training_context())
+    return leaked & np.isin(np.arange(len(leaked)), in_training)
+
+
+def _notes(corpus: Corpus, leaked: Flags) -> list[str]:
+    notes = ["The members who were added later are left out."] if corpus.members else []
+    if leaked.any():
+        notes.append(
+            f"Queries and turns of context that repeat a newcomer's words ({leaked.sum():,}) are "
+            f"left out of train.jsonl, but models that are trained on {corpus.name} itself read "
+            "them. To mend that, import its table again with --replace."
+        )
+    return notes
+
+
+def _records(corpus: Corpus, leaked: Flags) -> Iterator[tuple[str, dict[str, Any]]]:
     authors = corpus.files.table("messages", ["speaker"])["speaker"].to_pylist()
     for speaker in corpus.training_speakers + corpus.validation_newcomers + corpus.newcomers:
         role = corpus.role(speaker)
@@ -94,14 +134,19 @@ def _records(corpus: Corpus) -> Iterator[tuple[str, dict[str, Any]]]:
         for held_out, pairs in ((False, corpus.history(speaker)), (True, corpus.held_out(speaker))):
             ids, rows = pair_ids(corpus, speaker, held_out), corpus.rows(speaker, held_out)
             for place, (id, row, pair) in enumerate(zip(ids, rows, pairs, strict=True)):
+                context = corpus.context(row)
+                if role == "training":
+                    if leaked[corpus.pairs.query[row]]:
+                        continue
+                    context = context[np.flatnonzero(leaked[context]).max(initial=-1) + 1 :]
                 record = {
                     "id": id,
                     **who,
-                    "context": pair.context,
+                    "context": corpus.texts(context),
                     "query": pair.query,
                     "response": pair.response,
                     "query_speaker": authors[corpus.pairs.query[row]],
-                    "context_speakers": [authors[turn] for turn in corpus.context(row)],
+                    "context_speakers": [authors[turn] for turn in context],
                 }
                 if role == "training":
                     yield "train", record

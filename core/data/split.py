@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from core.data.handles import stable_hash
@@ -76,6 +78,31 @@ class Split:
     withheld: int  # pairs that are left out because a newcomer wrote their query, or is not used
 
 
+@dataclass(frozen=True)
+class Quotes:
+    """The queries and context that a pair table gives without their author."""
+
+    unsigned: Flags  # by message
+    text: Ints  # by message: a number for each text that an unsigned message has, else -1
+
+    @classmethod
+    def among(cls, texts: pa.ChunkedArray, unsigned: Flags) -> "Quotes":
+        numbers = pc.index_in(texts, value_set=texts.filter(unsigned).unique()).fill_null(-1)
+        return cls(unsigned, np.asarray(numbers, dtype=np.int64))
+
+    def of_newcomers(self, by_newcomer: Flags, replies: Ints, parent: Ints) -> Flags:
+        """The unsigned messages that repeat a newcomer's text, and so count as that newcomer's.
+
+        A text such as "ok" is spared if training has it anyway, as a training speaker's own reply.
+        Or no model would ever learn to answer the commonest messages.
+        """
+        if not self.unsigned.any():
+            return self.unsigned
+        repeats = self.unsigned & np.isin(self.text, self.text[by_newcomer])
+        trained_on = replies[~by_newcomer[replies] & ~(by_newcomer | repeats)[parent[replies]]]
+        return repeats & ~np.isin(self.text, self.text[trained_on])
+
+
 class TooSmall(UserError):
     pass
 
@@ -88,6 +115,7 @@ class _Talk:
     parent: Ints
     replies: Ints  # the rows of the messages that are replies, sorted by speaker and then by time
     follows: Ints | None
+    quotes: Quotes
     lots: Ints  # a random but fixed number for each speaker; the lowest become newcomers
     shots: int
 
@@ -102,6 +130,7 @@ def split(
     parent: Ints,
     follows: Ints | None,
     quoted: Flags,
+    quotes: Quotes,
     shots: int,
     choice: Choice,
 ) -> Split:
@@ -111,7 +140,7 @@ def split(
     # Lots come from a hash, as a random generator's stream may change between NumPy releases.
     salt = f"lot/{choice.seed}" if choice.seed else "lot"
     lots = np.array([stable_hash(f"{salt} {speaker}") >> 1 for speaker in ids], dtype=np.int64)
-    talk = _Talk(author, parent, replies, follows, lots, shots)
+    talk = _Talk(author, parent, replies, follows, quotes, lots, shots)
     given = np.array([choice.roles.get(speaker, Role.TRAINING) for speaker in ids], np.int64)
     if choice.roles:
         return _as_given(talk, given)
@@ -209,6 +238,7 @@ def _hold_out(talk: _Talk, roles: Ints) -> Split:
     author, parent, replies, follows = talk.author, talk.parent, talk.replies, talk.follows
     speakers, shots = len(roles), talk.shots
     by_newcomer = np.isin(author, np.flatnonzero(roles != Role.TRAINING))
+    by_newcomer |= talk.quotes.of_newcomers(by_newcomer, replies, parent)
     # No pair has a newcomer's words as its query, not even another newcomer's pair.
     response = replies[~by_newcomer[parent[replies]] & (roles[author[replies]] != Role.UNUSED)]
     speaker = author[response]

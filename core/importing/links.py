@@ -74,7 +74,8 @@ def linked(messages: pa.Table, chat: bool) -> tuple[pa.Table, Counter[str]]:
 def with_quotes_traced(messages: pa.Table) -> pa.Table:
     """A pair table may quote someone's reply, unsigned, as another row's query or context.
 
-    Unless it is given its author, a newcomer's words would get into training that way.
+    A quote gets its author where that is evident: only one response has its long text, or its row
+    goes on from the rows above. The split judges the other quotes by their text alone.
     """
     unsigned = pc.and_(messages["quoted"], messages["speaker"].is_null())
     if not pc.any(unsigned).as_py():
@@ -90,7 +91,21 @@ def with_quotes_traced(messages: pa.Table) -> pa.Table:
     author = said["speaker_min"].take(
         pc.index_in(messages["text"], value_set=said["text"].combine_chunks())
     )
+    author = pc.coalesce(author, _authors_above(messages))
     return with_columns(messages, speaker=pc.if_else(unsigned, author, messages["speaker"]))
+
+
+def _authors_above(messages: pa.Table) -> pa.ChunkedArray:
+    """For a quote n turns before its response: who gave that text as the response n rows above."""
+    is_response = ~np.asarray(messages["quoted"])
+    responses, row = np.flatnonzero(is_response), np.cumsum(is_response) - is_response
+    turns_back = responses[row] - np.arange(len(messages))
+    above = responses[np.maximum(row - turns_back, 0)]
+    texts, speakers = codes(messages["text"]), codes(messages["speaker"])
+    repeats = (row >= turns_back) & (texts == texts[above])
+    # In a table that is sorted by speaker, "ok" above the query "ok" is chance, and no monologue.
+    repeats &= (turns_back > 1) | (speakers[above] != speakers[responses[row]])
+    return messages["speaker"].take(pa.array(above, mask=~repeats))
 
 
 def _before(messages: pa.Table) -> tuple[Ints, np.ndarray]:

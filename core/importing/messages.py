@@ -63,6 +63,7 @@ class Source:
     # Speakers with the word for their role, where the data has a split of its own.
     split: set[tuple[str, str]] = field(default_factory=set)
     choice: Choice = field(default_factory=Choice)  # how it is to be split, by its speakers' ids
+    as_exported: bool = False  # it keeps an export's split, and so every one of its pairs
     gaps: int = 0  # how many `gap` has made
 
     def gap(self, reason: str, message: Message) -> Message:

@@ -184,6 +184,7 @@ def _import_exported(
     source.follows, names = graph or source.follows, _ids_by_name(ids, source)
     choice = own_split.chosen(source, target.choice, ids, names)
     stored = Source((), source.names, _follows(source, ids, names), choice=choice)
+    stored.as_exported = target.choice == Choice() and target.shots in (None, shots)
     account = Account("friendshot", len(messages), len(messages), {}, {}, source.notes, [])
     return _store(Prepared(messages, stored, account), replace(target, shots=target.shots or shots))
 

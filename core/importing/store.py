@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from core.data.files import Card, fingerprint
 from core.data.handles import handles
-from core.data.split import SHOTS, Ints, Part, Role, split
+from core.data.split import SHOTS, Ints, Part, Quotes, Role, split
 from core.errors import UserError
 from core.importing import install
 from core.importing.masking import mask_built_in
@@ -120,7 +120,8 @@ def _tables(messages: pa.Table, source: Source, shots: int) -> tuple[dict[str, p
         follows = follows[(follows >= 0).all(axis=1)]
 
     quoted = np.asarray(messages["quoted"])
-    chosen = split(ids, author, parent, follows, quoted, shots, source.choice)
+    quotes = Quotes.among(messages["text"], quoted & (author < 0) & (not source.as_exported))
+    chosen = split(ids, author, parent, follows, quoted, quotes, shots, source.choice)
 
     # Training speakers come first, so that their numbers index a model's table of vectors.
     order = np.argsort(chosen.role, kind="stable")
