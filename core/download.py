@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import inspect
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,9 @@ _FILES: dict[str, Any] = {
     "ignore_patterns": ["*/*"],
 }
 _PLAIN_LAYERS = {"full_attention", "sliding_attention"}
+# What the arguments of a family's forward pass don't tell:
+_NEED_NO_POSITIONS = {"bloom", "mpt", "mamba2"}  # the mask alone undoes padding
+_OWN_CACHE = {"recurrent_gemma", "minimax"}  # it is not returned, or can't be reordered
 
 
 def folder(model: str) -> Path:
@@ -72,39 +76,79 @@ def is_here(model: str) -> bool:
         return False
 
 
-def configuration(model: str, its_folder: Path) -> Any:
-    """Its configuration in `transformers`."""
+def configuration(model: str, model_folder: Path) -> Any:
+    """The model's configuration in `transformers`."""
     from transformers import AutoConfig
 
     try:
-        return AutoConfig.from_pretrained(its_folder)
+        return AutoConfig.from_pretrained(model_folder)
     except (OSError, ValueError) as error:
         raise UserError(f"{model} is not a language model that can be read: {error}") from error
 
 
-def objection_to_lora(model: str, its_configuration: Any) -> str:
-    """Why the `lm-*` systems' scores would be wrong on this model, if they would.
-
-    Their pairs share one sequence, and only an attention mask keeps them apart. A recurrent or
-    convolutional layer would mix them, and GPT-Neo's window counts across them.
-    """
-    text = its_configuration.get_text_config()
-    others = set(getattr(text, "layer_types", None) or ()) - _PLAIN_LAYERS
-    if "local" in getattr(text, "attention_layers", ()):
-        others.add("local_attention")
-    if not others:
-        return ""
-    return (
-        f"{model} has layers of the kind {', '.join(sorted(others))}, which the lm-* systems "
-        "can't run. Only those of `--backbone pretrained` can use it."
-    )
+def require_usable(model: str, lora: bool) -> None:
+    """Refuse a downloaded model that heads can't run, or with `lora` the `lm-*` systems."""
+    config = configuration(model, folder(model))
+    _require_generation(model, config)
+    if lora and (objection := _objection_to_lora(model, config)):
+        raise UserError(objection)
 
 
 def caveat(model: str) -> str:
-    """What a user should know before they download it. Only its configuration is fetched."""
+    """What a user should know before a download, from the model's configuration alone.
+
+    A model that no system can use is refused.
+    """
     _require_extra()
-    found = Path(_fetch(model, allow_patterns=["config.json"]))
-    return objection_to_lora(model, configuration(model, found))
+    config = configuration(model, Path(_fetch(model, allow_patterns=["config.json"])))
+    _require_generation(model, config)
+    return _objection_to_lora(model, config)
+
+
+def _require_generation(model: str, config: Any) -> None:
+    """Every system generates for a padded batch, from a cache that it reorders."""
+    needed = {"cache", "attention_mask"}
+    if config.model_type not in _NEED_NO_POSITIONS:
+        needed.add("position_ids")
+    if not needed <= _forward_arguments(model, config) or config.model_type in _OWN_CACHE:
+        raise UserError(
+            f"{model} is of the family {config.model_type}, with which no system can reply: it "
+            "can't go on from the cache of a padded batch. Choose another model."
+        )
+
+
+def _objection_to_lora(model: str, config: Any) -> str:
+    """Why the `lm-*` systems' scores would be wrong on this model, if they would.
+
+    Their pairs share one sequence, and only an attention mask keeps them apart. A recurrent or
+    convolutional layer would mix them, and GPT-Neo's window and ALiBi count across them. They
+    also pass embeddings in place of tokens, which leaves per-layer embeddings out.
+    """
+    text = config.get_text_config()
+    layers = set(getattr(text, "layer_types", None) or ()) - _PLAIN_LAYERS
+    if "local" in getattr(text, "attention_layers", ()):
+        layers.add("local_attention")
+    takes_positions = {"position_ids", "logits_to_keep"} <= _forward_arguments(model, config)
+    if layers:
+        obstacle = f"layers of the kind {', '.join(sorted(layers))}"
+    elif getattr(text, "hidden_size_per_layer_input", 0):
+        obstacle = "per-layer embeddings"
+    elif getattr(text, "alibi", False) or not takes_positions:
+        obstacle = "attention that takes no given positions"
+    else:
+        return ""
+    return (
+        f"{model} has {obstacle}, which the lm-* systems can't run. "
+        "Only those of `--backbone pretrained` can use it."
+    )
+
+
+def _forward_arguments(model: str, config: Any) -> set[str]:
+    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
+
+    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise UserError(f"{model} is not a causal language model. Choose another.")
+    return set(inspect.signature(MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].forward).parameters)
 
 
 def size(model: str) -> int:

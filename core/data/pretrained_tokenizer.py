@@ -25,14 +25,20 @@ class PretrainedTokenizer(Tokenizer):
 
         self.size = download.configuration(model, folder).get_text_config().vocab_size
         try:
-            theirs = AutoTokenizer.from_pretrained(folder)
+            saved = AutoTokenizer.from_pretrained(folder)
         except (OSError, ValueError) as error:
             raise UserError(f"{model} is not a language model that can be read: {error}") from error
-        self._bpe = theirs.backend_tokenizer
+        self._bpe = saved.backend_tokenizer
+        # A tokenizer is saved with the settings of its last use, as in fine-tuning. They are
+        # cleared before the digest is taken, so that no tokens cached under them are used.
+        self._bpe.no_padding()
+        self._bpe.no_truncation()
+        if getattr(self._bpe.model, "dropout", None):
+            self._bpe.model.dropout = None
         self._bpe.encode_special_tokens = True  # so that a message can't spell one
         self.digest = hashlib.sha256(self._bpe.to_str().encode()).hexdigest()[:12]
         self.end = int(self.exactly("\n")[-1])
-        first = theirs.bos_token_id if theirs.bos_token_id is not None else theirs.eos_token_id
+        first = saved.bos_token_id if saved.bos_token_id is not None else saved.eos_token_id
         self.first = self.end if first is None else first
         self.them, self.me = self.exactly("Them:"), self.exactly("Me:")
         texts = self._texts

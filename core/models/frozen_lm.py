@@ -1,6 +1,5 @@
 """The language model with slots for LoRA weights, reading several texts as one sequence."""
 
-import inspect
 import warnings
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -40,10 +39,10 @@ class FrozenLm:
 
     def __init__(self, module: Any, rank: int) -> None:
         self.size: int = module.num_parameters()
-        self.context: int = getattr(module.config, "max_position_embeddings", 2**31)
+        text = module.config.get_text_config()
+        self.context: int = getattr(text, "max_position_embeddings", 2**31)
         self.embed = module.get_input_embeddings()
         self.table: Tensor = self.embed.weight
-        text = module.config.get_text_config()
         self._window: int | None = getattr(text, "sliding_window", None)
         self._mixed_layers = hasattr(text, "layer_types")  # else the window holds for all of them
         lora = LoraConfig(r=rank, lora_alpha=_SCALE * rank, target_modules="all-linear")
@@ -108,17 +107,13 @@ def _additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
 @cache
 def shapes(model: str, rank: int) -> FrozenLm:
     """Its shapes, without its weights."""
+    download.require_usable(model, lora=True)
     configuration = download.configuration(model, download.folder(model))
-    if objection := download.objection_to_lora(model, configuration):
-        raise UserError(objection)
     try:
         with causal_lm.LOADING, torch.device("meta"):
             module = AutoModelForCausalLM.from_config(configuration)
     except (OSError, ValueError) as error:
         raise UserError(f"{model} is not a causal language model. Choose another.") from error
-    takes = inspect.signature(module.forward).parameters
-    if not {"position_ids", "cache", "logits_to_keep"} <= {*takes}:
-        raise UserError(f"{model} has no attention cache with given positions. Choose another.")
     return FrozenLm(module, rank)
 
 

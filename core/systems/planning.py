@@ -44,10 +44,8 @@ def plan(corpus: Corpus, request: Request, locks: ExitStack) -> list[Stage]:
     if how.writer:
         raise UserError(f"{system} has nothing to train. It can reply and be evaluated as it is.")
     if not request.resume and (model := how.language_model(settings)):
-        folder = download.folder(model)  # say so now, not after training its start
-        objection = download.objection_to_lora(model, download.configuration(model, folder))
-        if objection and how.network == "lora":
-            raise UserError(objection)
+        # Say so now, and not after pretraining.
+        download.require_usable(model, lora=how.network == "lora")
     locks.enter_context(runs.only_writer(corpus.name, system))
 
     if request.resume and (resumed := _resumed(corpus, request, tag)):

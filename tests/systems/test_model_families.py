@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 from core import download
 from core.data.pretrained_tokenizer import open_tokenizer
 from core.errors import UserError
-from core.models import sampling
+from core.models import causal_lm, sampling
 from friendshot import Pair, load_system
 from tests.support import train
 
@@ -69,6 +69,7 @@ def plain_log_probs(persona, town, model, example):
             "gemma3_text",
             {"sliding_window": 12, "layer_types": ["sliding_attention", "full_attention"]},
         ),
+        ("gemma4_text", {"sliding_window": 12, "hidden_size_per_layer_input": 0}),
     ],
 )
 def test_a_sliding_window_is_kept(town, home, tmp_path, family, options):
@@ -86,6 +87,25 @@ def test_a_lone_space_can_be_written(tmp_path):
     (tokens,) = tokenizer.encode(["at 5"])
     assert TOKENS.index("▁") in tokens and not set(tokens) & set(tokenizer.banned)
     assert TOKENS.index("<s>") in tokenizer.banned
+
+
+@pytest.mark.parametrize("setting", ["padding", "truncation", "dropout"])
+def test_a_tokenizer_forgets_the_settings_that_it_was_saved_with(tmp_path, setting):
+    clean, used = (saved(tmp_path / name, "llama") for name in ("clean", "used"))
+    bpe = Tokenizer.from_file(f"{used}/tokenizer.json")
+    if setting == "padding":
+        bpe.enable_padding(length=16, pad_token="<s>")
+    elif setting == "truncation":
+        bpe.enable_truncation(2)
+    else:
+        bpe.model.dropout = 1.0
+    bpe.save(f"{used}/tokenizer.json")
+
+    def seen(tokenizer):
+        encoded = [*tokenizer.encode(["at 5", "no idea at all"]), tokenizer.exactly("?\n")]
+        return [ids.tolist() for ids in encoded], tokenizer.end, tokenizer.digest
+
+    assert seen(open_tokenizer(used)) == seen(open_tokenizer(clean))
 
 
 def test_a_last_mark_counts_alone_and_joined_to_the_line_break(town, home, tmp_path, monkeypatch):
@@ -125,6 +145,12 @@ def test_a_mixture_of_experts_can_be_meta_trained(town, home, tmp_path):
         ("qwen3_5_text", {}, "linear_attention"),
         ("lfm2", {"full_attn_idxs": [1]}, "conv"),
         ("gpt_neo", {}, "local_attention"),
+        ("gemma3n", {}, "per-layer embeddings"),
+        ("gemma3n_text", {}, "per-layer embeddings"),
+        ("gemma4", {}, "per-layer embeddings"),
+        ("gemma4_text", {}, "per-layer embeddings"),
+        ("bloom", {}, "no given positions"),
+        ("falcon", {"alibi": True}, "no given positions"),
     ],
 )
 def test_lora_refuses_other_layers_and_says_so_before_any_weights_are_fetched(
@@ -142,3 +168,46 @@ def test_lora_refuses_other_layers_and_says_so_before_any_weights_are_fetched(
     with pytest.raises(UserError, match=kind):
         train(town, "lm-friends", lm=str(tmp_path))
     assert not (home / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    "family", ["mamba", "falcon_mamba", "rwkv", "xlstm", "recurrent_gemma", "minimax", "bart", "t5"]
+)
+def test_a_model_that_cannot_reply_is_neither_downloaded_nor_trained_on(
+    town, home, tmp_path, monkeypatch, refusal, family
+):
+    AutoConfig.for_model(family).save_pretrained(tmp_path)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: tmp_path)
+    monkeypatch.setattr(download, "size", lambda model: 1)
+    monkeypatch.setattr(download, "download", lambda model: pytest.fail("it downloaded"))
+    assert "Choose another" in refusal("download", "maker/model", "--yes")
+    with pytest.raises(UserError, match="Choose another"):
+        train(town, "pcm-ta-head", lm=str(tmp_path))
+    assert not (home / "runs").exists()
+
+
+MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 8, "mamba_d_state": 8, "mamba_chunk_size": 4}
+PER_LAYER = {"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": len(TOKENS)}
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("mamba2", {"num_heads": 4, "n_groups": 1, "chunk_size": 4, "state_size": 8}),
+        ("bamba", MAMBA | {"attn_layer_indices": [1]}),
+        ("lfm2", {"full_attn_idxs": [1]}),
+        ("bloom", {}),
+        ("mpt", {}),
+        ("gemma4_text", PER_LAYER),
+    ],
+)
+def test_on_a_model_that_heads_accept_generation_gives_the_plain_logits(tmp_path, family, options):
+    model = saved(tmp_path, family, **options)
+    download.require_usable(model, lora=False)
+    lm = causal_lm.load(model, torch.float32, torch.device("cpu"))
+    long, short = np.arange(1, 9), np.arange(20, 23)
+    _, past = lm.prefill([long, short])
+    past.select(torch.tensor([1, 0, 1]))
+    decoded = lm.decode(past, torch.tensor([5, 6, 7])).logits
+    plain = lm.read([np.append(short, 5), np.append(long, 6), np.append(short, 7)], [1] * 3).logits
+    torch.testing.assert_close(decoded, plain, atol=1e-3, rtol=0)
