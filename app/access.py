@@ -5,6 +5,7 @@ A read-only app has no owner, and lets anyone read.
 
 import os
 import sys
+from dataclasses import replace
 from functools import cache
 
 import streamlit as st
@@ -19,7 +20,8 @@ _COOKIE = "friendshot_owner"
 
 
 def launch() -> Launch:
-    return Launch.of(sys.argv[1:])
+    asked = Launch.of(sys.argv[1:])
+    return replace(asked, live=[fields | {"public": bool(asked.public)} for fields in asked.live])
 
 
 def read_only() -> bool:

@@ -38,6 +38,7 @@ def evaluate(args: Namespace) -> Report:
     from core.evaluation import evaluate as evaluation
     from core.importing.sources import load_corpus
     from core.kernels.device import tune_process
+    from core.systems.outside import Live
     from core.systems.recipes import PRETRAINED
 
     if args.replies and (args.system or args.friends != "real" or not args.name):
@@ -63,13 +64,20 @@ def evaluate(args: Namespace) -> Report:
         raise UserError(f"Both are called {first.condition.system}. Give the first a --name.")
     if stored and str(first.condition) in stored.replies:
         raise UserError(f"Both are called {first.condition}. Give the new one another --name.")
+    namesake = stored.origins.get(first.condition.system) if stored else None
+    if namesake and namesake.digest != first.system.card.digest:
+        raise UserError(
+            f"The scores of {args.against} are of another version of {first.condition.system}. "
+            "Give this one another --name, or score both anew: name the control as --system does."
+        )
 
     try:
         found = evaluation.evaluate(corpus, entries, args.quick, args.validation, args.replace)
     except KeyboardInterrupt:
         raise Stopped("Run the same command to go on." if args.endpoint else "") from None
-    for named in live.values():
-        named.forget(corpus)
+    for entry in entries:
+        if isinstance(entry.system, Live):
+            entry.system.forget()
     if stored:
         found.origins = stored.origins | found.origins
         found.replies |= stored.replies

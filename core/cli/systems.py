@@ -106,6 +106,7 @@ def live_systems(labels: Sequence[str], args: Namespace, name: str | None) -> di
 
 def reply(args: Namespace) -> Report:
     from core.importing.sources import load_corpus
+    from core.systems.outside import Live
 
     corpus = load_corpus(args.corpus)
     speaker = corpus.speakers[corpus.number(args.speaker or corpus.newcomers[0])]
@@ -118,6 +119,8 @@ def reply(args: Namespace) -> Report:
     sampling = {"seed": args.seed, "top_k": args.top_k, "temperature": args.temperature}
     sampling["strength"] = args.strength
     limit = args.copy_limit or None
+    if isinstance(system, Live):
+        system.refuse_unread(copy_limit=limit, **sampling)
     text = persona.reply(args.text, context=args.context, copy_limit=limit, **sampling)
     handle = corpus.handle(speaker)
     lines = [f"{handle}: {text}"]

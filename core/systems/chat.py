@@ -6,7 +6,9 @@ for each message.
 
 import hashlib
 import json
+import logging
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,8 @@ from core.data.corpus import Newcomer, Pair
 from core.errors import UserError
 from core.systems.floors import similarities
 
+log = logging.getLogger("friendshot")
+
 KEY = "FRIENDSHOT_CHAT_KEY"  # not OPENAI_API_KEY, which is meant for one host alone
 # It waits 0, 2, 4, 8 and 16 seconds, or as long as the server asks. It follows no redirect.
 RETRY = urllib3.Retry(
@@ -30,12 +34,16 @@ RETRY = urllib3.Retry(
     raise_on_status=False,
     retry_after_max=120,
 )
-_TIMEOUT = urllib3.Timeout(connect=10, read=300)  # seconds; a server may first load its model
 _PATH = "/chat/completions"
-_PROMPT_VERSION = 1  # raise it when the prompt changes
+_VERSION = 2  # raise it when the prompt changes, or what counts as a reply
 _RETRIEVED = 5  # friends' pairs in a prompt
 _EXAMPLE, _MESSAGE = 300, 2000  # characters, so that a prompt fits a context of 4,096 tokens
-_REPLY_TOKENS = 128
+_FIRST_LIMIT, _LAST_LIMIT = 128, 8192  # tokens in an answer, among which a model's thinking counts
+_SEEDS = 3  # that are tried for one reply
+# Some templates open the block in the prompt, so that an answer has only its end.
+_THINKING = re.compile(
+    r"<(think|thinking|thought)>.*?(</\1>|\Z)|\A(?:(?!<think>).)*?</think>", re.DOTALL
+)
 _INSTRUCTION = (
     "You are one person in a conversation, and no assistant. Answer the last message as you "
     "answered the others: with the same tone, spelling and length. Write only the reply."
@@ -43,7 +51,10 @@ _INSTRUCTION = (
 
 
 class Chat:
-    """With a `folder`, each answer is kept there, and is never asked for twice."""
+    """A model on a server. With a `folder`, each reply is kept there, and is asked for only once.
+
+    Servers differ in the fields that they take, and tell only by refusing a request.
+    """
 
     def __init__(self, endpoint: str | None, model: str | None, folder: Path | None = None) -> None:
         if not (endpoint and model):
@@ -57,11 +68,14 @@ class Chat:
             raise UserError(f"{KEY} has characters that no key has. Set it again.")
         self._key = key
         self._pool = urllib3.PoolManager(headers={"Authorization": f"Bearer {key}"} if key else {})
+        self._limit = _FIRST_LIMIT
+        self._refused: set[str] = set()  # fields of a request
+        self._used: set[Path] = set()  # kept replies
 
     @property
     def version(self) -> str:
-        """What its replies depend on. A model is the same on any server."""
-        return f"{_PROMPT_VERSION} {self.model}"
+        """What its replies depend on. Two servers may give one name to different models."""
+        return f"{_VERSION} {self.url} {self.model}"
 
     def __call__(
         self,
@@ -72,39 +86,86 @@ class Chat:
         seed: int,
         temperature: float,
     ) -> str:
-        request = {
-            "model": self.model,
-            "messages": prompt(newcomer.support, Pair(message, "", tuple(context)), friends_pairs),
-            "seed": seed % 2**31,  # some servers read it as a signed 32-bit number
-            "temperature": temperature,
-            "max_tokens": _REPLY_TOKENS,
-        }
+        messages = prompt(newcomer.support, Pair(message, "", tuple(context)), friends_pairs)
         if not self.folder:
-            return self._ask(request)
-        kept = self.folder / hashlib.sha256(json.dumps(request).encode()).hexdigest()[:32]
+            return self._reply(messages, seed, temperature)
+        question = json.dumps([self.version, messages, seed, temperature])
+        kept = self.folder / hashlib.sha256(question.encode()).hexdigest()[:32]
         if not kept.exists():
-            workspace.write_file(kept, self._ask(request).encode(errors="replace"))
+            reply = self._reply(messages, seed, temperature)
+            workspace.write_file(kept, reply.encode(errors="replace"))
+        self._used.add(kept)
         return kept.read_bytes().decode()
 
-    def _ask(self, request: dict[str, Any]) -> str:
-        try:
-            answer = self._pool.request(
-                "POST", self.url, json=request, retries=RETRY, timeout=_TIMEOUT, redirect=False
-            )
-        except urllib3.exceptions.HTTPError as error:
-            reason = getattr(error, "reason", error)
-            raise self._failed(f"can't be reached ({reason})") from error
-        said = answer.data.decode(errors="replace")
-        said = " ".join((said.replace(self._key, "…") if self._key else said).split())[:200]
+    def forget(self) -> None:
+        """Delete the kept replies that this run used. Others belong to unfinished runs."""
+        for kept in self._used:
+            kept.unlink(missing_ok=True)
+
+    def _reply(self, messages: list[dict[str, str]], seed: int, temperature: float) -> str:
+        """A whole reply that is not empty. The limit on tokens grows until the model ends one."""
+        for offset in range(_SEEDS):
+            # Some servers read the seed as a signed 32-bit number.
+            sampling = {"seed": (seed + offset) % 2**31, "temperature": temperature}
+            request = {"model": self.model, "messages": messages, **sampling}
+            reply, finish_reason = self._completion(request)
+            while finish_reason == "length" and self._limit < _LAST_LIMIT:
+                self._limit *= 8
+                reply, finish_reason = self._completion(request)
+            if reply and finish_reason not in ("length", "content_filter"):
+                return reply
+        raise self._failed(
+            f"gave only empty or cut-off answers to a message, in {_SEEDS} tries of up to "
+            f"{self._limit:,} tokens (finish_reason: {finish_reason!s:.40}). If {self.model} "
+            "thinks first, turn that off on the server, or choose another model"
+        )
+
+    def _completion(self, request: dict[str, Any]) -> tuple[str, str | None]:
+        """The answer's text without any thinking, and its `finish_reason`."""
+        # Ollama ignores the newer name, and OpenAI's newer models refuse the older one.
+        limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
+        fields = {name: value for name, value in request.items() if name not in self._refused}
+        if request["temperature"] != 1:  # only the default can be left out and still hold
+            fields["temperature"] = request["temperature"]
+        answer = self._post(fields | {limit: self._limit})
+        body = answer.data.decode(errors="replace")
+        if answer.status in (400, 422):
+            if "output limit was reached" in body:  # OpenAI's, when thinking took every token
+                return "", "length"
+            if field := self._refused_field(body, request["temperature"]):
+                log.info("%s refuses `%s`, so chat goes on without it.", self.model, field)
+                self._refused.add(field)
+                return self._completion(request)
+        said = " ".join((body.replace(self._key, "…") if self._key else body).split())[:200]
         if answer.status in (401, 403):
             raise self._failed(f"wants another key in {KEY} ({answer.status}: {said})")
         if answer.status != 200:
             raise self._failed(f"answered {answer.status} ({said})")
         try:
-            reply: str = answer.json()["choices"][0]["message"]["content"].strip()
+            choice = answer.json()["choices"][0]
+            text = _THINKING.sub("", choice["message"].get("content") or "")
+            return text.strip(), choice.get("finish_reason")
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise self._failed(f"gave no reply's text ({said})") from error
-        return reply
+
+    def _refused_field(self, error: str, temperature: float) -> str | None:
+        """A field that the server's error names, and that a request can do without."""
+        signs = {"max_tokens": "max_completion_tokens", "seed": "seed"}
+        if temperature == 1:
+            signs["temperature"] = "temperature"
+        named = (field for field, sign in signs.items() if re.search(rf"\b{sign}\b", error))
+        return next((field for field in named if field not in self._refused), None)
+
+    def _post(self, request: dict[str, Any]) -> urllib3.BaseHTTPResponse:
+        # In seconds. A server may first load its model, and then write four tokens in each.
+        timeout = urllib3.Timeout(connect=10, read=300 + self._limit / 4)
+        try:
+            return self._pool.request(
+                "POST", self.url, json=request, retries=RETRY, timeout=timeout, redirect=False
+            )
+        except urllib3.exceptions.HTTPError as error:
+            reason = getattr(error, "reason", error)
+            raise self._failed(f"can't be reached ({reason})") from error
 
     def _failed(self, problem: str) -> UserError:
         advice = " The replies so far are kept: run the same command to go on."

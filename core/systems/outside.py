@@ -7,6 +7,7 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import logging
 import sys
 import threading
 import traceback
@@ -21,6 +22,7 @@ from typing import Any
 from core import workspace
 from core.data.corpus import MAX_CHARACTERS, Corpus, Newcomer, Pair
 from core.errors import UserError
+from core.systems import imports
 from core.systems.chat import Chat
 from core.systems.floors import friends_pairs
 from core.systems.persona import Persona, SamplingOptions
@@ -28,6 +30,8 @@ from core.systems.recipe import Recipe
 from core.systems.recipes import RECIPES, listed, outside_recipe
 from core.systems.system import System
 from core.workspace.runs import Card
+
+log = logging.getLogger("friendshot")
 
 CHAT = "chat"
 _REAL = "real"  # what studies call the speaker's own reply
@@ -49,6 +53,7 @@ class Outside(System):
 class Live(Outside):
     source: str  # as `--system` names it
     writer: Writer
+    public: bool = False  # anyone may see its errors
     # The app's visitors share a system, and a user's code need not be safe for threads.
     lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
@@ -61,6 +66,25 @@ class Live(Outside):
     def keywords(self) -> set[str]:
         """Those that the writer declares after the newcomer and the message."""
         return set(list(inspect.signature(self.writer).parameters)[2:])
+
+    @property
+    def unread(self) -> dict[str, Any]:
+        """The sampling options that never reach the writer, with their defaults."""
+        passed = {"context", *self.keywords & {"seed", "temperature", "top_k"}}
+        defaults = Persona.reply.__kwdefaults__ or {}
+        return {name: value for name, value in defaults.items() if name not in passed}
+
+    def refuse_unread(self, **sampling: object) -> None:
+        """Refuse an option that differs from its default, and would change nothing."""
+        for name, default in self.unread.items():
+            if sampling.get(name, default) != default:
+                flag = "--" + name.replace("_", "-")
+                raise UserError(f"{self.name} does not take {flag}. Leave it out.")
+
+    def forget(self) -> None:
+        """Delete the server's answers that were kept so that this evaluation could be resumed."""
+        if isinstance(self.writer, Chat):
+            self.writer.forget()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,7 +102,7 @@ class _Asking(Persona):
         for pair, seed in zip(pairs, seeds, strict=True):
             offered |= {"context": pair.context, "seed": seed}
             wanted = {name: value for name, value in offered.items() if name in system.keywords}
-            with system.lock, _users_code(system.name):
+            with system.lock, _discreet(system.name, system.public), _users_code(system.name):
                 reply = system.writer(self.newcomer, pair.query, **wanted)
             replies.append(checked_reply(reply, f"A reply of {system.name}"))
         yield replies
@@ -92,6 +116,7 @@ class Named:
     name: str | None = None
     endpoint: str | None = None
     model: str | None = None
+    public: bool = False  # it serves a read-only app
 
     @property
     def title(self) -> str:
@@ -110,24 +135,21 @@ class Named:
             self._module()
 
     def open(self, corpus: Corpus, resumable: bool = False) -> Live:
-        """If it is `resumable`, a server's answers are kept until `forget` is called."""
+        """If it is `resumable`, a server's answers are kept until `Live.forget` is called."""
         writer: Writer
         if self._is_chat:
             folder = self._answers(corpus) if resumable else None
             writer = chat = Chat(self.endpoint, self.model, folder)
             version = chat.version.encode()
         else:
-            module = self._module()
-            writer = _attribute(module, _entry_point(self.system)[1])
+            with _discreet(self.title, self.public):
+                module = self._module()
+                writer = _attribute(module, _entry_point(self.system)[1])
             source = Path(str(module.origin)).read_bytes() if module.has_location else b""
-            version = self.system.encode() + source
-        return Live(
-            card(corpus, self.title, version), corpus, None, self.title, self.system, writer
-        )
-
-    def forget(self, corpus: Corpus) -> None:
-        for answer in self._answers(corpus).glob("*"):
-            answer.unlink()
+            imported = sorted(imports.versions(module.name).items())
+            version = self.system.encode() + source + "".join(map(repr, imported)).encode()
+        described = card(corpus, self.title, version)
+        return Live(described, corpus, None, self.title, self.system, writer, self.public)
 
     @property
     def _is_chat(self) -> bool:
@@ -195,6 +217,18 @@ def _attribute(module: ModuleSpec, name: str) -> Writer:
             f"Write one as `def {name[:80]}(newcomer, message):`."
         )
     return writer
+
+
+@contextmanager
+def _discreet(name: str, public: bool) -> Iterator[None]:
+    """Keeps a failure's reason from the public, as it may hold a server's address or a path."""
+    try:
+        yield
+    except UserError as error:
+        if not public:
+            raise
+        log.warning("%s", error)
+        raise UserError(f"{name} could not answer. Try again later.") from None
 
 
 @contextmanager

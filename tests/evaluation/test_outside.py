@@ -2,13 +2,14 @@
 
 import json
 import sys
+from importlib import metadata
 
 import pytest
 
 from core import workspace
 from core.evaluation import results, tables
 from core.evaluation.metrics import METRICS
-from core.systems import outside
+from core.systems import imports, outside
 from friendshot import UserError, load_system
 from tests.outside import evaluate_flags, lines
 
@@ -126,6 +127,53 @@ def test_a_live_system_gets_what_it_declares_under_each_control(home, town, modu
 )
 def test_a_live_system_that_fails_says_why(home, module, refusal, system, problem):
     assert problem in refusal("reply", "--corpus", "town", "--system", system, "hello")
+
+
+def test_a_sampling_flag_that_a_function_does_not_declare_is_refused(home, module, ask, refusal):
+    flags = ["reply", "--corpus=town", "--system=MyMethod:borrow", "hello"]
+    for flag in ("--top-k", "--temperature", "--strength", "--copy-limit"):
+        assert f"does not take {flag}" in refusal(*flags, flag, "2")
+    ask(*flags, "--seed=7", "--top-k=5", "--strength=1.0")  # as a kept case's command has them
+    assert sys.modules["MyMethod"].calls == [("hello", (), 7)]
+
+
+def test_an_edit_to_an_imported_module_makes_another_version(home, project, ask, refusal):
+    (project / "wording.py").write_text("REPLY = 'yes'")
+    (project / "mine.py").write_text(
+        "def say(newcomer, message):\n    import wording\n    return wording.REPLY"
+    )
+    flags = ["evaluate", "--corpus=town", "--system=mine:say"]
+    ask(*flags, "--against=mine:say@none")
+    ask(*flags, "--against=say@none")
+    (project / "wording.py").write_text("REPLY = 'no'")
+    del sys.modules["wording"]
+    assert "add --replace" in refusal(*flags)
+    assert "another version" in refusal(*flags, "--replace", "--against=say@none")
+    assert set(map(tuple, results.load("town").replies["say"].written)) == {("yes",)}
+    ask(*flags, "--replace")
+    stored = results.load("town").replies
+    assert list(stored) == ["say"] and set(map(tuple, stored["say"].written)) == {("no",)}
+
+
+def test_imports_are_followed_through_the_users_code_and_none_is_run(project, monkeypatch):
+    sources = {
+        "kit/__init__.py": "from . import first",
+        "kit/first.py": "import os.path, json, numpy.linalg, friendshot, core.errors, absent",
+        "kit/entry.py": "def f():\n    from .parts.lazy import g\n    import_module('by_name')",
+        "kit/parts/lazy.py": "from ..entry import f\nfrom .. import second\nimport unfinished",
+        "kit/second.py": "raise SystemExit",
+        "kit/unused.py": "",
+        "by_name.py": "from . import nothing",
+        "unfinished.py": "def (",
+    }
+    (project / "kit" / "parts").mkdir(parents=True)
+    for name, source in sources.items():
+        (project / name).write_text(source)
+    monkeypatch.syspath_prepend(project)
+    versions = imports.versions("kit.entry")
+    assert versions.pop("numpy") == f"numpy=={metadata.version('numpy')}"
+    own = {"kit", "kit.first", "kit.second", "kit.parts.lazy", "by_name", "unfinished"}
+    assert versions.keys() == own and not own & sys.modules.keys()
 
 
 def test_nothing_but_the_command_line_imports_a_system(home, town, module, refusal, monkeypatch):
