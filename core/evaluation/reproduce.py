@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import pyarrow as pa
@@ -19,7 +19,7 @@ from core.importing.store import write_corpus
 from core.importing.synthetic import synthetic
 from core.learning.cluster import Cluster
 from core.settings import Settings, resolve
-from core.systems import loading, planning, training
+from core.systems import loading, planning, training, validation
 from core.systems.condition import Condition
 from core.systems.model_system import ModelSystem
 from core.systems.recipes import budget, recipe
@@ -139,7 +139,12 @@ def _trained(
         trained = training.train(corpus, request, cluster)
         log.info("%s", trained.verdict)
         run = trained.run
-    return loading.open_run(corpus, run, cluster.device.type).for_batches()
+    system = loading.open_run(corpus, run, cluster.device.type).for_batches()
+    if system.config.adaptation.tune and system.card.search < system.recipe.effort.search:
+        log.info("%s: tuning %s again, by today's search", place, loading.label_of(run))
+        run = validation.retuned(system)
+        system = replace(system, run=run, card=run.card())
+    return system
 
 
 def _tag(corpus: Corpus, name: str, settings: Settings, varied: Settings) -> str:

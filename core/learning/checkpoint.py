@@ -84,6 +84,14 @@ def read(run: Run) -> Checkpoint:
     return Checkpoint(card, tokenizer, weights)
 
 
+def copy(source: Run, target: Run, card: Card) -> None:
+    """Give `target` the very bytes of the weights of `source`, and so their digest, and `card`."""
+    content = shared_weights.content(source.folder / card.weights_file)
+    write_file(target.folder / card.weights_file, content)
+    target.write_log(source.log())
+    target.write_card(card)
+
+
 def write_state(run: Run, state: State) -> None:
     tensors = {f"weights.{name}": t for name, t in state.weights.items()}
     tensors |= {f"optimizer.{name}": t for name, t in state.optimizer.items()}

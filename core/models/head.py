@@ -6,6 +6,7 @@ Shapes: S speakers, N rows, C classes (see `reader`).
 """
 
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 
 import torch
@@ -114,6 +115,12 @@ class Head(Transformer):
     def bias_by(self, speakers: SpeakerTable) -> None:
         """Let h_s reach the logits too, as it is far from them in front of the encoder."""
         self._speakers = [speakers]
+
+    def with_speaker_bias(self, weight: float) -> "Head":
+        """A head that shares this one's weights, and gives h_s that weight in its logits."""
+        weighted = copy(self)
+        weighted._bias_map = weight * self._bias_map
+        return weighted
 
     def forward(
         self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout

@@ -129,6 +129,10 @@ def bundle(corpus: Corpus, label: str) -> Run:
         system = Condition.parse(label).system
         raise Unusable(f"{label} is no finished run of the workspace.", corpus.name, system)
     target, saved = Run(corpus.name, run.system), read(corpus, run)
+    with suppress(Unusable):
+        if target.card().digest == saved.card.digest:  # it was only tuned again
+            target.write_card(saved.card)
+            return target
     shared_weights.release(target.folder)
     checkpoint.write(target, saved, compact=True)
     if (start := recipe(run.system).start) and Run(corpus.name, start).has_checkpoint:

@@ -19,11 +19,13 @@ from core.data.split import CONTEXT_TURNS, Ints
 from core.data.tokenizer import Example
 from core.data.tokens import TrainingTokens
 from core.kernels.device import pick_dtype
+from core.models.head import Head
 from core.models.pcm import Model
 from core.systems.adaptation import ADAPTATIONS, Adapted, Evidence
 from core.systems.model_persona import ModelPersona
 from core.systems.persona import require_short
 from core.systems.processors import PROCESSORS, CorpusStatistics
+from core.systems.recipe import FIT_STEP, SPEAKER_BIAS
 from core.systems.system import System
 
 if TYPE_CHECKING:  # scikit-learn takes a second to import
@@ -41,7 +43,9 @@ class ModelSystem(System):
 
     @cached_property
     def config(self) -> Config:
-        return self.recipe.config(self.card.config)
+        config = self.recipe.config(self.card.config)
+        fit_step = config.adaptation.fit_step * self.card.processors.get(FIT_STEP, 1)
+        return replace(config, adaptation=replace(config.adaptation, fit_step=fit_step))
 
     @property
     def parameters(self) -> int:
@@ -85,7 +89,7 @@ class ModelSystem(System):
         evidence = list(map(self._evidence, newcomers, around))
         phi = {key: value.detach() for key, value in self.model.phi(self.dtype).items()}
         adapt = ADAPTATIONS[self.recipe.adaptation]
-        loop = adapt(self.model, self.config, phi, evidence, alpha)
+        loop = adapt(self._tuned_model, self.config, phi, evidence, alpha)
         for step, states in enumerate(islice(loop, steps + 1)):
             yield list(map(partial(self._persona, step), newcomers, evidence, states))
 
@@ -144,6 +148,16 @@ class ModelSystem(System):
         return Archive(self.tokens)
 
     @cached_property
+    def _tuned_model(self) -> Model:
+        """The model, with the weight of h_s in a head's logits that the card gives."""
+        model, weight = self.model, self.card.processors.get(SPEAKER_BIAS)
+        if weight is None:
+            return model
+        assert isinstance(model.network, Head)
+        parts = model.backbone, model.network.with_speaker_bias(weight), model.aggregator
+        return Model(*parts, model.memory, model.self_embedding, model.adapts_ta)
+
+    @cached_property
     def _base(self) -> ModelPersona:
         return next(self.steps([Newcomer()], 0, 0.0))[0]
 
@@ -165,7 +179,8 @@ class ModelSystem(System):
     ) -> ModelPersona:
         encode = partial(self._encode, evidence.neighbourhood.friends)
         guarded = "guards" in self.recipe.processors
-        persona = ModelPersona(self.model, state, encode, lambda: self._base, step, guarded=guarded)
+        model = self._tuned_model
+        persona = ModelPersona(model, state, encode, lambda: self._base, step, guarded=guarded)
         if self.model.memory and evidence.memories:
             cite = partial(self.archive.cite, evidence.memories, newcomer.support)
             persona = replace(persona, memory=self.model.memory(evidence.memories), cite=cite)

@@ -14,6 +14,9 @@ PAST_THE_PAPER, FLOORS, STARTS = "Past the paper", "Floors", "Starts"
 OUTSIDE = "Your systems"  # those that are not in the table of recipes
 OWN_START = "own"  # the same model, trained on plain batches first
 HEAD_SUFFIX, HEAD_MARK = "-head", " (pretrained)"  # end a head's id, and its name
+# Factors that are 1 in a head's training and tuned afterwards: the weight of h_s in its logits, and
+# the length of the step that fits v_s. A card keeps them with its logit processors.
+SPEAKER_BIAS, FIT_STEP = "speaker_bias", "fit_step_factor"
 
 # A head starts from nothing. Its speaker vectors come from all of a speaker's words, and stay as
 # they are. So every episode is cold, or its v_s would give the query set's words away.
@@ -38,12 +41,14 @@ class Effort:
     sampled_replies: int  # for each query
     matched_replies: int | None  # of each speaker, in speaker match, where each is read ten times
     slow: bool  # a reply takes long enough to watch, and one process keeps all cores busy
+    widens: bool = False  # the search goes past those α and steps until its best is inside it
+    search: int = 0  # raise it when the search changes, so that `reproduce` tunes old runs again
 
 
 EFFORTS = {
     "small": Effort((0.01, 0.02, 0.04, 0.08, 0.16, 0.32), 5, None, 3, None, slow=False),
     # A head's replies cost a pass of the language model for each token.
-    "pretrained": Effort((0.025, 0.05, 0.1, 0.2), 2, None, 1, 1, slow=True),
+    "pretrained": Effort((0.05, 0.1), 3, None, 1, 1, slow=True, widens=True, search=1),
     # Every pass costs fifty of a small model's, and LoRA's few weights take longer steps.
     "lm": Effort((0.2, 0.4, 0.8), 1, 16, 1, 1, slow=True),
     # Someone else's system may be paid for by the reply.
@@ -186,7 +191,7 @@ class Recipe:
             backbone="pretrained",
             network="head",
             vectors=self.vectors or ("word counts" if self.prior else None),
-            processors=(*self.processors, "guards"),
+            processors=(*self.processors, *[SPEAKER_BIAS] * bool(self.prior), "guards"),
             optimizer="muon",
             start=None if self.objective else f"{self.start}{HEAD_SUFFIX}",
             substitutes={name.removeprefix("head_"): name for name in named.HEAD},

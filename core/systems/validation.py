@@ -3,18 +3,26 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from tqdm import tqdm
 
 from core.data.corpus import Newcomer, Pair
+from core.learning import checkpoint
 from core.systems.model_persona import ModelPersona
 from core.systems.model_system import ModelSystem
 from core.systems.persona import Diverged, Persona
 from core.systems.processors import PROCESSORS
-from core.workspace.runs import Card
+from core.systems.recipe import FIT_STEP, SPEAKER_BIAS
+from core.workspace import runs
+from core.workspace.runs import Card, Run
 
 _NOISE = 0.001  # nats per token: a smaller gain does not switch a logit processor on
+_LEAST_GAIN = 0.0005  # nor does a smaller one earn a head another step, or another weight
+_SPEAKER_BIASES = (0.0, 0.25, 0.5, 1.0, 1.5, 2.0)
+_FIT_STEPS = (1.0, 2.0, 4.0, 8.0)
+_ALPHAS, _MOST_STEPS = (0.001, 10.0), 48  # where a search that widens ends at the latest
 
 
 def loss(system: ModelSystem) -> float:
@@ -32,8 +40,11 @@ def bits_per_byte(system: ModelSystem) -> float:
 
 
 def tune(system: ModelSystem) -> Card:
-    """The card, with the options that do best. All systems that have an option get one grid."""
-    if system.recipe.takes_steps:
+    """The card, with the options that do best. All systems that have an option get one search."""
+    system = replace(system, card=replace(system.card, search=system.recipe.effort.search))
+    if SPEAKER_BIAS in system.recipe.processors:
+        system = replace(system, card=_tune_speaker_bias(system))
+    elif system.recipe.takes_steps:
         system = replace(system, card=_tune_steps(system))
     for name in PROCESSORS:
         if name in system.recipe.processors:
@@ -41,15 +52,93 @@ def tune(system: ModelSystem) -> Card:
     return system.card
 
 
+def retuned(system: ModelSystem) -> Run:
+    """A new run with this one's weights, tuned by today's search. It takes over its names."""
+    old, card = system.run, system.card
+    assert old
+    with runs.only_writer(old.corpus, old.system):
+        adaptation = system.config.adaptation
+        untuned = {"alpha": adaptation.alpha, "inner_steps": adaptation.steps}
+        card = replace(card, processors={}, validation_loss=None)
+        card = replace(card, **untuned) if system.recipe.takes_steps else card
+        system.prepare(system.corpus.validation_newcomers)
+        card = tune(replace(system, card=card))
+        was_default = old == runs.default_run(old.corpus, old.system, card.fingerprint)
+        new = runs.next_run(old.corpus, old.system)
+        new.begin(card.fingerprint, card.config, next(iter(old.names[:-1]), None))
+        checkpoint.copy(old, new, card)
+        if was_default:
+            runs.make_default(new)
+    return new
+
+
+def _tune_speaker_bias(system: ModelSystem) -> Card:
+    """Choose the weight of h_s in a head's logits and the steps in turn, until the weight stays.
+
+    The steps make up for part of what the bias does, so each weight needs its own adaptation.
+    """
+    tried = []
+    system = replace(system, card=_walk(system, SPEAKER_BIAS, _SPEAKER_BIASES))
+    while system.card.processors not in tried:
+        tried.append(system.card.processors)
+        system = replace(system, card=_tune_steps(system))
+        system = replace(system, card=_walk(system, SPEAKER_BIAS, _SPEAKER_BIASES))
+    fits_vector = system.recipe.adaptation == "fine-tune" and system.recipe.self_embedding
+    if fits_vector and 0 < system.card.processors.get(SPEAKER_BIAS, 1) < 1:
+        # A low weight mutes the speaker's own vector along with the friends'.
+        return _walk(system, FIT_STEP, _FIT_STEPS)
+    return system.card
+
+
+def _walk(system: ModelSystem, name: str, factors: tuple[float, ...]) -> Card:
+    """Move one of a head's factors to a neighbouring value for as long as that lowers the loss."""
+    card = system.card
+
+    @cache
+    def at(place: int) -> tuple[float, Card]:
+        changed = card.processors | {name: factors[place]}
+        tried = replace(card, processors={n: value for n, value in changed.items() if value != 1})
+        if tried == card and card.validation_loss is not None:
+            return card.validation_loss, card
+        nats, tokens, _ = _total(replace(system, card=tried)).tolist()
+        return nats / tokens, replace(tried, validation_loss=nats / tokens)
+
+    place = factors.index(card.processors.get(name, 1.0))
+    for direction in (-1, 1):
+        while 0 <= (beside := place + direction) < len(factors):
+            if at(beside)[0] >= at(place)[0] - _LEAST_GAIN:
+                break
+            place = beside
+    return at(place)[1]
+
+
 def _tune_steps(system: ModelSystem) -> Card:
-    effort = system.recipe.effort
-    alphas = tqdm(effort.alphas, "Tuning adaptation on validation newcomers", unit="alpha")
-    best, steps, alpha = min(
-        (loss, steps, alpha)
-        for alpha in alphas
-        for steps, loss in enumerate(_curve(system, alpha, effort.most_steps), start=1)
-    )
+    """Try each α with each number of steps. A search that widens goes on past its edges."""
+    effort, curves = system.recipe.effort, dict[float, list[float]]()
+    step_cost = _LEAST_GAIN if effort.widens else 0.0
+    waiting = dict.fromkeys(effort.alphas, effort.most_steps)  # from α to its most steps
+    while waiting:
+        for alpha in tqdm(waiting, "Tuning adaptation on validation newcomers", unit="alpha"):
+            curves[alpha] = _curve(system, alpha, waiting[alpha])
+        _, steps, alpha = min(
+            (loss + step_cost * steps, steps, alpha)
+            for alpha, curve in curves.items()
+            for steps, loss in enumerate(curve, start=1)
+        )
+        waiting = _past_the_edge(curves, alpha, steps) if effort.widens else {}
+    best = curves[alpha][steps - 1]
     return replace(system.card, validation_loss=best, alpha=alpha, inner_steps=steps)
+
+
+def _past_the_edge(curves: dict[float, list[float]], alpha: float, steps: int) -> dict[float, int]:
+    """The α, each with its most steps, that are yet to be tried around this best choice.
+
+    α is widened first, as longer steps can spare many short ones.
+    """
+    beside = (each for each in (alpha / 2, alpha * 2) if _ALPHAS[0] <= each <= _ALPHAS[1])
+    if untried := [each for each in beside if each not in curves]:
+        return dict.fromkeys(untried, max(steps + 1, len(curves[alpha])))
+    return {alpha: 2 * steps} if steps == len(curves[alpha]) < _MOST_STEPS else {}
 
 
 def _curve(system: ModelSystem, alpha: float, most: int) -> list[float]:

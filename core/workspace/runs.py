@@ -41,6 +41,7 @@ class Card:
     alpha: float = 0.0  # how a newcomer is adapted
     inner_steps: int = 0
     processors: dict[str, float] = field(default_factory=dict)  # logit processors' tuned values
+    search: int = 0  # the version of the search that chose those three
     finished: bool = False
     digest: str = ""  # of the weights
     revision: str = ""  # of the pretrained model that they belong to
