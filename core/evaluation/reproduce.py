@@ -57,20 +57,22 @@ def reproduce(
     Gives the runs that were scored. With `seeds`, those are the first seed's.
     """
     scored: dict[str, Run] = {}
-    for number, name in enumerate(systems, start=1):
-        place = f"[{number}/{len(systems)}] {corpus.name}"
-        signatures: list[str] = []
+    groups = [[name] for name in systems if not recipe(name).twin]
+    groups += filter(None, [[name for name in systems if recipe(name).twin]])
+    for number, names in enumerate(groups, start=1):
+        place = f"[{number}/{len(groups)}] {corpus.name}"
         for varied in _each(seeds):
-            system = _trained(corpus, name, changes, cluster, place, varied)
-            for kind, condition in plan.jobs(name, corpus.shots):
-                if kind == "replies" or not signatures:  # one seed's embeddings are enough to see
-                    _measure(system, kind, condition, plan.is_sampled(condition), place)
-            signatures.append(scores.origin(system).signature)
-            if system.run:
-                scored.setdefault(name, system.run)
-        if seeds:
-            record = store.Seeds(name, list(zip(seeds, signatures, strict=True)))
-            store.write_series(corpus.name, "seeds", name, asdict(record))
+            trained = [_trained(corpus, name, changes, cluster, place, varied) for name in names]
+            _measure_together(trained, place)
+            for name, system in zip(names, trained, strict=True):
+                for kind, condition in plan.jobs(name, corpus.shots):
+                    # One seed's embeddings are enough to see.
+                    if kind == "replies" or name not in scored:
+                        _measure(system, kind, condition, plan.is_sampled(condition), place)
+                if system.run:
+                    scored.setdefault(name, system.run)
+                    if varied:
+                        store.add_seed(corpus.name, name, varied["seed"], scores.origin(system))
     return scored
 
 
@@ -85,24 +87,25 @@ def sweep(
 ) -> sweeps.Sweep:
     """Trains a system with each value of a setting. No test newcomer has a part in the choice.
 
-    If the system had no default run, the best becomes that.
+    If the system's default is one of the sweep's own runs, the best so far takes its place.
     """
-    default = runs.default_run(corpus.name, name, corpus.fingerprint)
-    had_default, found, trained = bool(default and default.finished), {}, dict[Any, Run]()
+    measured: dict[Any, tuple[list[str], Result]] = {}
+    first_runs: dict[Any, Run] = {}
     for number, value in enumerate(values, start=1):
-        place, labels, measured = f"[{number}/{len(values)}] {corpus.name}", [], []
+        place, labels, results = f"[{number}/{len(values)}] {corpus.name}", [], []
         for varied in _each(seeds):
             system = _trained(corpus, name, changes, cluster, place, {setting: value, **varied})
             assert system.run  # a setting bears on no system without runs
-            trained.setdefault(value, system.run)
+            first_runs.setdefault(value, system.run)
             labels.append(loading.label_of(system.run))
-            measured.append(scores.likelihood(system, corpus.validation_newcomers))
-        by_seed = dict(zip(seeds, measured, strict=False))
-        found[value] = labels, Result.over_seeds(by_seed) if len(seeds) > 1 else measured[0]
-    made = sweeps.compared(name, setting, corpus.fingerprint, found)
+            results.append(scores.likelihood(system, corpus.validation_newcomers))
+        by_seed = dict(zip(seeds, results, strict=False))
+        measured[value] = labels, Result.over_seeds(by_seed) if len(seeds) > 1 else results[0]
+        made = sweeps.compared(name, setting, corpus.fingerprint, measured)
+        default = runs.default_run(corpus.name, name, corpus.fingerprint)
+        if default in first_runs.values() and default and default.names[0].startswith(setting):
+            runs.make_default(first_runs[made.best])
     store.write_series(corpus.name, "sweeps", f"{name}.{setting}", asdict(made))
-    if not had_default:
-        runs.make_default(trained[made.best])
     return made
 
 
@@ -160,6 +163,22 @@ def _tag(corpus: Corpus, name: str, settings: Settings, varied: Settings) -> str
         taken.update(run.names)
     tags = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
     return next(tag for tag in tags if tag not in taken)
+
+
+def _measure_together(systems: Sequence[System], place: str) -> None:
+    """Sample and score at once those that lack their scores, so that heads share their passes."""
+    corpus, origins = systems[0].corpus, {system: scores.origin(system) for system in systems}
+    lacking = [
+        system
+        for system, origin in origins.items()
+        if not store.holds(corpus.name, "replies", Condition(origin.system), origin)
+    ]
+    if lacking:
+        log.info("%s: scores of %s", place, ", ".join(system.card.system for system in lacking))
+        resumable = lacking[0].recipe.effort.slow
+        results = scores.measure_together(lacking, corpus.newcomers, resumable=resumable)
+        for system, result in zip(lacking, results, strict=True):
+            store.write(corpus.name, "replies", "", origins[system], result.table())
 
 
 def _measure(

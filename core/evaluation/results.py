@@ -12,18 +12,19 @@ from core import settings, workspace
 from core.data.corpus import Corpus
 from core.errors import Unusable, UserError
 from core.evaluation import store
+from core.evaluation.origin import Origin
 from core.evaluation.plan import WITH_TURNS, evaluation_settings
 from core.evaluation.result import Result
-from core.evaluation.store import File, Origin
+from core.evaluation.store import File
 from core.evaluation.sweeps import Sweep
 from core.importing.sources import load_corpus, stored_corpora
 from core.systems.condition import Condition
 from core.systems.recipes import RECIPES, listed, on_backbone, plain_label, recipe_of, title
 from core.workspace import runs
-from core.workspace.runs import Run
+from core.workspace.runs import Card, Run
 
 T = TypeVar("T")
-_DIGITS = 8  # of a signature, which name a run that is gone
+_DIGITS = 8  # of a digest, which name scores that no run has
 
 
 @dataclass
@@ -38,7 +39,7 @@ class Results:
     projection: dict[str, pa.Table] = field(default_factory=dict)
     strength: dict[str, pa.Table] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)  # from other names of a run to its key
-    seeds: dict[str, dict[int, str]] = field(default_factory=dict)  # by system: runs' signatures
+    seeds: dict[str, list[tuple[int, str]]] = field(default_factory=dict)  # as in `store.Seeds`
     sweeps: list[Sweep] = field(default_factory=list)
     backbone: str | None = None  # set by `on`
 
@@ -136,7 +137,7 @@ def load(corpus: str, defaults: Mapping[str, Run] | None = None) -> Results:
         else:
             getattr(results, file.kind)[str(label)] = file.table()
     for record in store.series(results.corpus, "seeds", store.Seeds):
-        results.seeds[record.system] = dict(record.signatures)
+        results.seeds[record.system] = record.signatures
     sweeps = store.series(results.corpus, "sweeps", Sweep)
     results.sweeps = [its for its in sweeps if not opened or its.fingerprint == opened.fingerprint]
     return results
@@ -165,19 +166,31 @@ def bundle(corpus: str) -> Path | None:
         for file, label, _ in _labelled(corpus, opened, {})
         if label.system in RECIPES and not file.bundled
     ]
-    defaults = {file.origin.system: file.origin.signature for file, label in own if not label.run}
-    wanted = {*defaults.values()}
-    for record in store.series(corpus, "seeds", store.Seeds):
-        if defaults.get(record.system) in (signatures := dict(record.signatures).values()):
-            wanted.update(signatures)
-            store.write_series(corpus, "seeds", record.system, asdict(record), bundled=True)
+    defaults = {file.origin.system: file.origin for file, label in own if not label.run}
+    other_seeds = set[str]()
+    for record in list(store.series(corpus, "seeds", store.Seeds)):
+        if default := defaults.get(record.system):
+            (store.bundled_folder(corpus) / "seeds" / f"{record.system}.json").unlink(True)
+            series = (file.origin for file, _ in own if in_one_series(file.origin, default))
+            run_ids = {origin.run_id for origin in series}
+            kept = replace(record, signatures=[r for r in record.signatures if r[1] in run_ids])
+            if default.run_id in dict(kept.signatures).values():
+                other_seeds |= {run_id for _, run_id in kept.signatures} - {default.run_id}
+                store.write_series(corpus, "seeds", record.system, asdict(kept), bundled=True)
     for old in list(store.files(corpus, own=False)):
-        if old.origin.system in defaults and old.origin.signature not in wanted:
+        default = defaults.get(old.origin.system)
+        if default and not (old.origin.agrees_with(default) or old.origin.run_id in other_seeds):
             old.path.unlink()
     for file, label in own:
-        if file.origin.signature in wanted:
+        if not label.run or file.origin.run_id in other_seeds:
             store.write_bundled(corpus, file, _completed(opened, file), default=not label.run)
     return store.bundled_folder(corpus) if defaults else None
+
+
+def in_one_series(one: Origin, other: Origin) -> bool:
+    """Whether two runs were trained and tuned alike, but for their seeds."""
+    alike = (one.system, one.search) == (other.system, other.search)
+    return alike and not settings.differences([one.settings, other.settings])
 
 
 def _opened(corpus: str) -> Corpus | None:
@@ -206,7 +219,28 @@ def _labelled(
 ) -> Iterator[tuple[File, Condition, list[str]]]:
     """Each current file, its label, and all the names of the runs that it belongs to."""
     fingerprint = opened.fingerprint if opened else None
-    by_system: dict[str, dict[tuple[str, str, Condition], File]] = {}
+    for system, groups in _by_origin(corpus, fingerprint).items():
+        default = _default_group(corpus, fingerprint, groups, defaults.get(system))
+        named_cards, taken = list(_named_cards(corpus, system)), set[str]()
+        for files in groups:
+            origin = files[0].origin
+            of_runs = [n for n, card in named_cards if n not in taken and origin.is_of(card)]
+            spare = [file.bundled_as for file in files if file.bundled]
+            spare += [origin.run_id[:_DIGITS], origin.id[:_DIGITS]]
+            names = of_runs or [next(name for name in spare if name not in taken)]
+            taken.update(names)
+            run, latest = None if files is default else names[0], dict[object, File]()
+            for file in files:
+                if latest.setdefault((file.kind, file.condition), file) is file:
+                    yield file, replace(file.condition, run=run), names
+
+
+def _by_origin(corpus: str, fingerprint: str | None) -> dict[str, list[list[File]]]:
+    """Each system's current files, in groups of one origin. Both come latest first.
+
+    A group that has only controls comes last, so that it never takes a run's name from its scores.
+    """
+    by_system: dict[str, list[list[File]]] = {}
     for file in store.files(corpus):
         origin = file.origin
         # An outside system can't be measured again, so its scores never go out of date.
@@ -214,39 +248,32 @@ def _labelled(
         today = evaluation_settings(origin.system)
         current = not ours or origin.evaluation in (today, today.removesuffix(WITH_TURNS))
         if current and fingerprint in (None, origin.fingerprint):
-            key = origin.signature, file.kind, file.condition
-            by_system.setdefault(origin.system, {}).setdefault(key, file)
-    for system, files in by_system.items():
-        found = list(files.values())
-        names = _run_names(corpus, system, found[0].origin.evaluation)
-        default = _default_signature(corpus, fingerprint, found, defaults.get(system))
-        for file in found:
-            its = file.origin.signature
-            shipped = (f.bundled_as for f in found if f.bundled and f.origin.signature == its)
-            known = names.get(its) or [next(shipped, its[:_DIGITS])]
-            yield file, replace(file.condition, run=None if its == default else known[0]), known
+            groups = by_system.setdefault(origin.system, [])
+            fitting = (g for g in groups if all(f.origin.agrees_with(origin) for f in g))
+            if group := next(fitting, None):
+                group.append(file)
+            else:
+                groups.append([file])
+    for groups in by_system.values():
+        groups.sort(key=lambda g: all(f.kind != "replies" or f.condition.control for f in g))
+    return by_system
 
 
-def _run_names(corpus: str, system: str, evaluation: str) -> dict[str, list[str]]:
-    """From a signature to the names of the runs that have it. Equal weights share their scores."""
-    names: dict[str, list[str]] = {}
+def _named_cards(corpus: str, system: str) -> Iterator[tuple[str, Card]]:
+    """Each name of a run of the system, with that run's card."""
     for run in runs.saved_runs(corpus, system):
         with suppress(UserError):
-            means_it = [n for n in run.names if runs.named_run(corpus, system, n) == run]
-            names.setdefault(store.signature(run.card(), evaluation), []).extend(means_it)
-    return names
+            card = run.card()
+            yield from ((n, card) for n in run.names if runs.named_run(corpus, system, n) == run)
 
 
-def _default_signature(
-    corpus: str, fingerprint: str | None, files: Sequence[File], chosen: Run | None
-) -> str | None:
-    """That of the run which the bare id means. Without any weights, that of the latest scores."""
-    origin = files[0].origin
+def _default_group(
+    corpus: str, fingerprint: str | None, groups: Sequence[list[File]], chosen: Run | None
+) -> list[File] | None:
+    """The latest scores of the run which the bare id means. Without any weights, the latest."""
     try:
-        run = chosen or runs.default_run(corpus, origin.system, fingerprint)
-        if run and run.finished:
-            return store.signature(run.card(), origin.evaluation)
+        run = chosen or runs.default_run(corpus, groups[0][0].origin.system, fingerprint)
+        card = run.card() if run and run.finished else None
     except Unusable:  # nobody can tell which scores are those of a damaged run
         return None
-    scored = (file for file in files if file.kind == "replies" and not file.condition.control)
-    return next(scored, files[0]).origin.signature
+    return next((files for files in groups if not card or files[0].origin.is_of(card)), None)

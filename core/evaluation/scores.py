@@ -1,36 +1,42 @@
 """Runs a system on some newcomers, and gathers the statistics of every metric."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, islice
 
 import numpy as np
 
+from core import VERSION, download, workspace
 from core.data.corpus import Corpus, Friends, Newcomer, Pair
+from core.data.handles import stable_hash
 from core.evaluation import overlap, style, style_match
 from core.evaluation.bootstrap import Floats
 from core.evaluation.metrics import RIVALS, first_is_least, means
+from core.evaluation.origin import Origin
 from core.evaluation.plan import evaluation_settings, reply_seed
 from core.evaluation.result import Result
-from core.evaluation.store import Origin
 from core.evaluation.words import Ngram, Words, slide, words
-from core.evaluation.workers import each_persona
-from core.systems.persona import Persona, Score
+from core.evaluation.workers import each_newcomer
+from core.systems.persona import Persona
 from core.systems.recipe import FLOORS
 from core.systems.recipes import budget
 from core.systems.system import System
+from core.systems.together import replies_together
 
-Replies = tuple[str, ...]  # to one query
-Write = Callable[[int, Persona], list[Replies]]  # from a newcomer's number and persona
+Likelihood = tuple[float, int, int]  # of one real reply: its nats, its tokens and its bytes
+# Of one persona: the likelihoods of its own speaker's replies, the nats of its rivals', and its own
+# replies to each query. These are plain lists, so that JSON can hold them.
+Examined = tuple[list[Likelihood], list[float], Sequence[Sequence[str]]]
 
 
 def origin(system: System) -> Origin:
-    card, how, settings = system.card, system.recipe, system.card.config
-    small = f"bpe-{settings['vocabulary']}" if settings else ""
+    card, recipe, settings = system.card, system.recipe, system.card.config
+    lm = system.language_model
+    small = f"bpe-{settings['vocabulary']}" if settings and not lm else ""
     return Origin(
         system=card.system,
-        name=how.name,
+        name=recipe.name,
         fingerprint=card.fingerprint,
         digest=card.digest,
         alpha=card.alpha,
@@ -42,8 +48,15 @@ def origin(system: System) -> Origin:
         if settings
         else {},
         parameters=system.parameters,
-        tokenizer=how.language_model(settings) or small,
-        bound=how.bound,
+        tokenizer=lm or small,
+        bound=recipe.bound,
+        lm=lm,
+        revision=card.revision,
+        lm_version=download.version(lm) if lm else "",
+        sampling=system.sampling,
+        precision=system.precision,
+        search=card.search,
+        version=VERSION,
     )
 
 
@@ -58,28 +71,56 @@ def likelihood(
         system = replace(system, card=replace(card, alpha=card.alpha * shots / corpus.shots))
     newcomers = [corpus.newcomer(speaker, shots=shots, friends=friends) for speaker in speakers]
     held_out = [corpus.held_out(speaker) for speaker in speakers]
-    scores = each_persona(system, newcomers, partial(_score, held_out))
-    return _result(corpus, speakers, {"likelihood": _likelihoods(scores)})
+    likelihoods = each_newcomer([system], newcomers, partial(_score, held_out))
+    return _result(corpus, speakers, {"likelihood": _statistics(likelihoods)})
 
 
 def measure(system: System, speakers: Sequence[str], friends: Friends = "real") -> Result:
     """Every metric that the system can have."""
-    corpus, effort = system.corpus, system.recipe.effort
-    system.prepare(speakers)
+    return measure_together([system], speakers, friends)[0]
+
+
+def measure_together(
+    systems: Sequence[System],
+    speakers: Sequence[str],
+    friends: Friends = "real",
+    resumable: bool = False,
+) -> list[Result]:
+    """`measure` for systems of one backbone. Heads share the language model's passes.
+
+    If it is `resumable`, the workspace keeps each newcomer's part until all are measured.
+    """
+    corpus = systems[0].corpus
+    for system in systems:
+        system.prepare(speakers)
     newcomers = [corpus.newcomer(speaker, friends=friends) for speaker in speakers]
     held_out = [corpus.held_out(speaker) for speaker in speakers]
-    write = partial(_write, speakers, held_out, effort.sampled_replies)
-    if system.has_likelihood:
-        replies, statistics = _with_likelihoods(system, newcomers, held_out, write)
-    else:
-        replies, statistics = each_persona(system, newcomers, write), {}
-    written = list(chain.from_iterable(replies))
-    statistics |= on_text(corpus, speakers, newcomers, written)
-    if system.recipe.memory:  # it takes a search of all that friends wrote, which only these read
-        statistics["longest_run"] = _longest_runs(corpus, newcomers, held_out, written)
-    result = style_match.added(corpus, _result(corpus, speakers, statistics), written)
-    # A floor's replies are the corpus's own text, which no bundled file may hold.
-    return result if system.recipe.group == FLOORS else replace(result, written=written)
+    rivals = [_rivals(system, len(speakers)) for system in systems]
+    effort = systems[0].recipe.effort
+    matched = effort.matched_replies or corpus.shots
+    examine = partial(_examine, speakers, held_out, rivals, matched, effort.sampled_replies)
+    journal = None
+    if resumable:
+        name = stable_hash(repr([[origin(system).id for system in systems], friends, speakers]))
+        journal = workspace.results_folder(corpus.name) / "unfinished" / f"{name:x}.journal"
+    by_newcomer = each_newcomer(systems, newcomers, examine, journal)
+
+    results = []
+    for system, examined in zip(systems, zip(*by_newcomer, strict=True), strict=True):
+        likelihoods, as_rival, replies = zip(*examined, strict=True)
+        written = list(map(tuple, chain.from_iterable(replies)))
+        statistics = on_text(corpus, speakers, newcomers, written)
+        if system.has_likelihood:
+            match = _speaker_match(likelihoods, as_rival, matched)
+            statistics |= {"likelihood": _statistics(likelihoods), "speaker_match": match}
+        if system.recipe.memory:  # it searches all that friends wrote, which only these read
+            statistics["longest_run"] = _longest_runs(corpus, newcomers, held_out, written)
+        result = style_match.added(corpus, _result(corpus, speakers, statistics), written)
+        # A floor's replies are the corpus's own text, which no bundled file may hold.
+        results.append(
+            result if system.recipe.group == FLOORS else replace(result, written=written)
+        )
+    return results
 
 
 def of_replies(corpus: Corpus, speakers: Sequence[str], replies: Sequence[str]) -> Result:
@@ -90,42 +131,63 @@ def of_replies(corpus: Corpus, speakers: Sequence[str], replies: Sequence[str]) 
     return style_match.added(corpus, result, written)
 
 
-def _with_likelihoods(
-    system: System, newcomers: Sequence[Newcomer], held_out: Sequence[Sequence[Pair]], write: Write
-) -> tuple[Sequence[list[Replies]], dict[str, Floats]]:
-    """Each newcomer's replies, and the statistics of likelihood and of speaker match."""
-    matched = system.recipe.effort.matched_replies or system.corpus.shots
-    offsets = range(1, min(RIVALS + 1, len(newcomers)))
+def _rivals(system: System, speakers: int) -> int | None:
+    """How many other speakers' replies each persona scores. None if it can score no reply."""
+    if not system.has_likelihood:
+        return None
     # Where all personas are one and the same, they need not read others' replies.
-    read = offsets if system.recipe.adaptation or system.recipe.uses_friends else range(0)
-    examine = partial(_examine, held_out, read, matched, write)
-    scores, as_rival, replies = zip(*each_persona(system, newcomers, examine), strict=True)
-    # For each speaker, their replies' losses under their own persona and then under the rivals'.
-    losses = [np.tile(_nats(own), (len(offsets) + 1, 1)) for own in scores]
-    for number, nats in enumerate(map(iter, as_rival)):
-        for offset in read:
-            row = losses[(number + offset) % len(newcomers)][offset, :matched]
-            row[:] = list(islice(nats, len(row)))
-    counted = np.concatenate([np.arange(len(pairs)) < matched for pairs in held_out])
-    match = speaker_match(np.hstack(losses)) * counted[:, None]
-    return replies, {"likelihood": _likelihoods(scores), "speaker_match": match[:, None]}
-
-
-def _score(held_out: Sequence[Sequence[Pair]], number: int, persona: Persona) -> list[Score]:
-    return persona.score(held_out[number])
+    differ = system.recipe.adaptation or system.recipe.uses_friends
+    return min(RIVALS, speakers - 1) if differ else 0
 
 
 def _examine(
+    speakers: Sequence[str],
     held_out: Sequence[Sequence[Pair]],
-    offsets: range,
+    rivals: Sequence[int | None],
     matched: int,
-    write: Write,
+    runs: int,
     number: int,
-    persona: Persona,
-) -> tuple[list[Score], list[float], list[Replies]]:
-    """Its own speaker's scores, its losses on those that many places on, and its replies."""
-    others = [pair for n in offsets for pair in held_out[(number + n) % len(held_out)][:matched]]
-    return persona.score(held_out[number]), _nats(persona.score(others)), write(number, persona)
+    personas: Sequence[Persona],
+) -> list[Examined]:
+    """Score each persona on its speaker's held-out replies and on rivals', and sample its replies.
+
+    Its rivals are the next speakers in order, of whom it reads the first `matched` replies.
+    """
+    pairs, examined = held_out[number], list[Examined]()
+    seeds = [reply_seed(speakers[number], n) for n in range(runs * len(pairs))]
+    sampled = replies_together(personas, [*pairs] * runs, seeds)
+    for persona, count, replies in zip(personas, rivals, sampled, strict=True):
+        by_query = [replies[row :: len(pairs)] for row in range(len(pairs))]
+        if count is None:
+            examined.append(([], [], by_query))
+            continue
+        others = (held_out[(number + n) % len(held_out)][:matched] for n in range(1, count + 1))
+        likelihoods = _score(held_out, number, [persona])
+        as_rival = [sum(score.losses) for score in persona.score(list(chain(*others)))]
+        examined.append((likelihoods, as_rival, by_query))
+    return examined
+
+
+def _score(
+    held_out: Sequence[Sequence[Pair]], number: int, personas: Sequence[Persona]
+) -> list[Likelihood]:
+    return [(sum(s.losses), len(s.losses), s.bytes) for s in personas[0].score(held_out[number])]
+
+
+def _speaker_match(
+    likelihoods: Sequence[Sequence[Likelihood]], as_rival: Sequence[Sequence[float]], matched: int
+) -> Floats:
+    """The statistics of speaker match, from what `_examine` gave for each speaker."""
+    offsets = range(1, min(RIVALS + 1, len(likelihoods)))
+    # For each speaker, their replies' losses under their own persona and then under the rivals'.
+    losses = [np.tile(np.array(own)[:, 0], (len(offsets) + 1, 1)) for own in likelihoods]
+    for number, nats in enumerate(map(iter, as_rival)):
+        for offset in offsets if as_rival[number] else ():
+            row = losses[(number + offset) % len(losses)][offset, :matched]
+            row[:] = list(islice(nats, len(row)))
+    counted = np.concatenate([np.arange(len(own)) < matched for own in likelihoods])
+    match: Floats = (speaker_match(np.hstack(losses)) * counted[:, None])[:, None]
+    return match
 
 
 def _longest_runs(
@@ -153,32 +215,14 @@ def _said(corpus: Corpus, speaker: str) -> Iterator[Words]:
     return map(words, corpus.texts(corpus.pairs.response[corpus.rows(speaker)]))
 
 
-def _nats(scores: Sequence[Score]) -> list[float]:
-    return [sum(score.losses) for score in scores]
-
-
-def _likelihoods(scores: Sequence[Sequence[Score]]) -> Floats:
-    return np.array([[(sum(s.losses), len(s.losses), s.bytes)] for s in chain(*scores)])
+def _statistics(likelihoods: Sequence[Sequence[Likelihood]]) -> Floats:
+    return np.array(list(chain(*likelihoods)), float)[:, None]
 
 
 def _result(corpus: Corpus, speakers: Sequence[str], statistics: dict[str, Floats]) -> Result:
     counts = [len(corpus.rows(speaker, held_out=True)) for speaker in speakers]
     friends = np.repeat([len(corpus.friends(speaker)) for speaker in speakers], counts)
     return Result(np.repeat(speakers, counts), friends, statistics, [()] * sum(counts))
-
-
-def _write(
-    speakers: Sequence[str],
-    held_out: Sequence[Sequence[Pair]],
-    runs: int,
-    number: int,
-    persona: Persona,
-) -> list[Replies]:
-    """That many replies to each of a speaker's queries."""
-    pairs = held_out[number]
-    seeds = [reply_seed(speakers[number], n) for n in range(runs * len(pairs))]
-    replies = persona.replies([*pairs] * runs, seeds)
-    return [tuple(replies[row :: len(pairs)]) for row in range(len(pairs))]
 
 
 def on_text(

@@ -1,16 +1,16 @@
 """Scores over several training seeds, as `reproduce --seeds` asks for them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 
-from core import settings
 from core.evaluation.bootstrap import Estimate, Mean
 from core.evaluation.formats import Cell, Score, Table
 from core.evaluation.metrics import METRICS
+from core.evaluation.origin import Origin
 from core.evaluation.result import Result
-from core.evaluation.results import Results
+from core.evaluation.results import Results, in_one_series
 from core.systems.condition import Condition
 
 
@@ -20,13 +20,11 @@ def pooled(results: Results) -> Results:
     That label is the system's bare id, unless its default run had other settings.
     """
     found = Results(**{name: copy(value) for name, value in vars(results).items()})
-    by_signature = {origin.signature: run for run, origin in results.origins.items()}
-    for system, signatures in results.seeds.items():
-        runs = {seed: by_signature.get(signature, "") for seed, signature in signatures.items()}
-        scored = len({*runs.values()}) > 1 and all(run in results.replies for run in runs.values())
-        # Bundled seeds never stand in for a user's own default run.
-        if scored and (system not in results.own or results.own & {*runs.values()}):
-            _pool(results, system, runs, found)
+    for system, seeds in results.seeds.items():
+        for runs in _series(results, seeds):
+            # Bundled seeds never stand in for a user's own default run.
+            if len(runs) > 1 and (system not in results.own or results.own & {*runs.values()}):
+                _pool(results, system, runs, found)
     return found
 
 
@@ -47,11 +45,26 @@ def table(results: Results) -> Table:
     return Table("seeds", "Mean and standard deviation over training seeds", columns, rows)
 
 
+def _series(results: Results, seeds: Sequence[tuple[int, str]]) -> list[dict[int, str]]:
+    """For each set of settings that these runs had, from a seed to the label of its latest run."""
+    scored = reversed([run for run in results.origins if run in results.replies])
+    labels = {results.origins[run].run_id: run for run in scored}
+    series: list[tuple[Origin, dict[int, str]]] = []
+    for seed, run in ((seed, labels[run_id]) for seed, run_id in seeds if run_id in labels):
+        origin = results.origins[run]
+        if not any(in_one_series(origin, first) for first, _ in series):
+            series.append((origin, {}))
+        next(runs for first, runs in series if in_one_series(origin, first))[seed] = run
+    return [dict(sorted(runs.items())) for _, runs in series]
+
+
 def _pool(results: Results, system: str, runs: Mapping[int, str], into: Results) -> None:
     first = next(iter(runs.values()))
     origin, default = results.origins[first], results.origins.get(system)
-    differs = default and settings.differences([default.settings, origin.settings])
-    pool = Condition(system, "seeds" + "+".join(map(str, runs)) if differs else None)
+    is_default = not default or in_one_series(default, origin)
+    pool = Condition(system, None if is_default else "seeds" + "+".join(map(str, runs)))
+    if str(pool) in into.replies and into.replies[str(pool)].seeds:  # another series has that name
+        pool = Condition(system, f"seeds-like-{Condition.parse(first).run}")
 
     gone = {str(pool), *runs.values()}
     for labelled in (into.origins, into.replies, into.gamma, into.projection, into.strength):

@@ -1,8 +1,8 @@
-"""Evaluations on disk: Parquet files, each under the signature of all that its scores depend on."""
+"""Evaluations on disk: Parquet files, each with the `Origin` of its scores in its header."""
 
-import hashlib
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args
@@ -13,12 +13,11 @@ from msgspec import ValidationError, convert
 
 from core import workspace
 from core.errors import UserError
-from core.evaluation.plan import WITH_TURNS, Kind
+from core.evaluation.origin import Origin
+from core.evaluation.plan import Kind
 from core.systems.condition import Condition
-from core.systems.recipe import OUTSIDE
-from core.systems.recipes import recipe_of
 from core.workspace import migrations
-from core.workspace.runs import BUNDLED, Card
+from core.workspace.runs import BUNDLED
 
 Series = Literal["seeds", "sweeps"]  # of runs; a small JSON record describes each
 T = TypeVar("T")
@@ -27,61 +26,17 @@ _KEY = b"friendshot"  # of our header in a file's metadata
 
 
 @dataclass(frozen=True)
-class Origin:
-    """What was scored, and how. It says all that a table needs, as the weights may be long gone."""
-
-    system: str
-    name: str
-    fingerprint: str  # of the corpus
-    digest: str  # of the weights
-    alpha: float
-    inner_steps: int
-    processors: dict[str, float]
-    evaluation: str  # its settings
-    preset: str
-    settings: dict[str, Any]  # those that make up its budget
-    parameters: int
-    tokenizer: str  # perplexities compare only where this is the same
-    bound: bool  # its perplexity is an upper bound
-
-    @property
-    def title(self) -> str:
-        """The paper has no output bias, so a run that has one never goes by the paper's name."""
-        biased = "logit_bias" in self.processors
-        return self.name.removesuffix("+bias") + "+bias" if biased else self.name
-
-    @property
-    def earlier_turns(self) -> bool:
-        """Whether the system read the conversation before each query when it was scored."""
-        how = recipe_of(self.system)
-        if how.inside_lm:
-            return self.evaluation.endswith(WITH_TURNS)
-        return how.earlier_turns and how.group != OUTSIDE  # which are only offered them
-
-    @property
-    def signature(self) -> str:
-        return signature(self, self.evaluation)
-
-
-@dataclass(frozen=True)
 class Seeds:
     """The runs of a system that `reproduce --seeds` scored."""
 
     system: str
-    signatures: list[tuple[int, str]]  # each after its seed
-
-
-def signature(scored: Card | Origin, evaluation: str) -> str:
-    """A digest of the weights, their tuned options, the corpus and the evaluation's settings."""
-    options = float(scored.alpha), scored.inner_steps, sorted(scored.processors.items())
-    parts = scored.system, scored.fingerprint, scored.digest, options, evaluation
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]
+    signatures: list[tuple[int, str]]  # each run's `Origin.run_id` after its seed, oldest first
 
 
 @dataclass(frozen=True)
 class File:
     kind: Kind
-    condition: Condition  # without a run: which run it belongs to follows from its signature
+    condition: Condition  # without a run: which run it belongs to follows from its origin
     origin: Origin
     path: Path
 
@@ -105,8 +60,11 @@ class File:
 def write(corpus: str, kind: Kind, control: str, origin: Origin, table: pa.Table) -> None:
     """`control` is spelt as it is after an @, or is empty."""
     label = Condition(origin.system).under(control or "real")
-    path = workspace.results_folder(corpus) / kind / f"{label}.{origin.signature}.parquet"
+    path = workspace.results_folder(corpus) / kind / f"{label}.{origin.id}.parquet"
     _write(path, origin, table)
+    for other in _own_files(corpus, kind, label):
+        if other.path != path and other.origin.agrees_with(origin):  # it recorded less
+            other.path.unlink()
 
 
 def write_bundled(corpus: str, file: File, table: pa.Table, default: bool) -> None:
@@ -118,22 +76,27 @@ def write_bundled(corpus: str, file: File, table: pa.Table, default: bool) -> No
 
 def holds(corpus: str, kind: Kind, condition: Condition, origin: Origin) -> bool:
     """Whether the workspace has this very evaluation, and it is sound."""
-    for path in (workspace.results_folder(corpus) / kind).glob(f"{condition}.*"):
-        try:
-            file = _open(kind, path)
-            if file.origin.signature == origin.signature and file.table() is not None:
+    for file in _own_files(corpus, kind, condition):
+        with suppress(UserError):
+            if file.origin.agrees_with(origin) and file.table() is not None:
                 return True
-        except UserError:
-            continue
     return False
 
 
 def other_versions(corpus: str, origin: Origin) -> list[File]:
-    """The workspace's scores of that system on this very corpus, under any other signature."""
+    """The workspace's scores of that system on this very corpus, of any other version."""
     paths = (workspace.results_folder(corpus) / "replies").glob(f"{origin.system}[.@]*")
     found = (_open("replies", path) for path in paths)
     same_corpus = (file for file in found if file.origin.fingerprint == origin.fingerprint)
-    return [file for file in same_corpus if file.origin.signature != origin.signature]
+    return [file for file in same_corpus if not file.origin.agrees_with(origin)]
+
+
+def add_seed(corpus: str, system: str, seed: int, origin: Origin) -> None:
+    """Record that this run is one of the system's series, beside those that are there."""
+    records = (each for each in series(corpus, "seeds", Seeds) if each.system == system)
+    earlier = [run for each in records for run in each.signatures if run[1] != origin.run_id]
+    record = Seeds(system, [*dict.fromkeys(earlier), (seed, origin.run_id)])
+    write_series(corpus, "seeds", system, asdict(record))
 
 
 def write_series(
@@ -165,6 +128,13 @@ def files(corpus: str, own: bool = True) -> Iterator[File]:
 
 def bundled_folder(corpus: str) -> Path:
     return workspace.BUNDLED / workspace.corpus_name(corpus) / "results"
+
+
+def _own_files(corpus: str, kind: Kind, condition: Condition) -> Iterator[File]:
+    """The workspace's scores of any run under this condition, but for damaged files."""
+    for path in (workspace.results_folder(corpus) / kind).glob(f"{condition}.*"):
+        with suppress(UserError):
+            yield _open(kind, path)
 
 
 def _write(path: Path, origin: Origin, table: pa.Table) -> None:

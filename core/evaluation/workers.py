@@ -4,6 +4,7 @@ A small model samples with products so quick that a second thread gains next to 
 splits them or queues for Python's lock. A second process has no such trouble.
 """
 
+import json
 import multiprocessing
 import os
 import pickle
@@ -16,12 +17,14 @@ from functools import partial
 from itertools import chain
 from multiprocessing.connection import Connection
 from multiprocessing.queues import Queue
+from pathlib import Path
 from threading import Thread
 from typing import TypeVar
 
 import torch
 from tqdm import tqdm
 
+from core import workspace
 from core.data.corpus import Newcomer
 from core.errors import UserError
 from core.kernels.device import tune_process
@@ -30,22 +33,35 @@ from core.systems.persona import Persona
 from core.systems.system import System
 
 R = TypeVar("R")
-Work = Callable[[int, Persona], R]  # gets a newcomer's number and persona; it must pickle
+# It gets a newcomer's number and each system's persona of them. It must pickle.
+Work = Callable[[int, Sequence[Persona]], R]
 
 _MOST = 4  # processes, of about a gigabyte each
 _WORTH_IT = 8  # batches; a process takes seconds to start
 _job: Callable[[slice], Iterator]  # in a worker
 
 
-def each_persona(system: System, newcomers: Sequence[Newcomer], work: Work[R]) -> list[R]:
-    """What `work` gives for each newcomer's persona, in their order."""
-    job, batches = partial(_do, system, newcomers, work), system.batches(len(newcomers))
+def each_newcomer(
+    systems: Sequence[System],
+    newcomers: Sequence[Newcomer],
+    work: Work[R],
+    journal: Path | None = None,
+) -> list[R]:
+    """What `work` gives for each newcomer, in their order.
+
+    A `journal` is a file that keeps it as JSON until all are done, so that a second call goes on.
+    """
+    system, job = systems[0], partial(_do, systems, newcomers, work)
+    batches = system.batches(len(newcomers))
     count = min(torch.get_num_threads(), _MOST) if len(batches) >= _WORTH_IT else 1
 
     def gather(done: Iterable[Iterable[R]]) -> list[R]:
-        shown = chain.from_iterable(done), system.card.system, len(newcomers)
+        name = system.card.system if len(systems) == 1 else f"{len(systems)} systems"
+        shown = chain.from_iterable(done), name, len(newcomers)
         return list(tqdm(*shown, leave=False, disable=None, unit="newcomer"))
 
+    if journal:
+        return gather([_journalled(job, batches, journal)])
     on_cpu = isinstance(system, ModelSystem) and system.model.device.type == "cpu"
     if count < 2 or not on_cpu or system.recipe.effort.slow:
         return gather(map(job, batches))
@@ -70,9 +86,27 @@ def each_persona(system: System, newcomers: Sequence[Newcomer], work: Work[R]) -
     return done
 
 
-def _do(system: System, newcomers: Sequence[Newcomer], work: Work[R], batch: slice) -> Iterator[R]:
-    for number, persona in enumerate(system.personas(newcomers[batch]), batch.start):
-        yield work(number, persona)
+def _journalled(
+    job: Callable[[slice], Iterator[R]], batches: Sequence[slice], journal: Path
+) -> Iterator[R]:
+    done: list[R] = []
+    with suppress(OSError, ValueError):  # what is lost is only done again
+        done = json.loads(journal.read_bytes())
+    yield from done
+    for batch in batches:
+        for outcome in job(slice(max(batch.start, len(done)), batch.stop)):
+            done.append(outcome)
+            workspace.write_file(journal, json.dumps(done).encode())
+            yield outcome
+    journal.unlink(missing_ok=True)
+
+
+def _do(
+    systems: Sequence[System], newcomers: Sequence[Newcomer], work: Work[R], batch: slice
+) -> Iterator[R]:
+    by_system = (system.personas(newcomers[batch]) for system in systems)
+    for number, personas in enumerate(zip(*by_system, strict=True), batch.start):
+        yield work(number, personas)
 
 
 def _start(copies: Queue, threads: int, lifeline: Connection) -> None:

@@ -50,6 +50,11 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if fast else torch.float32
 
 
+def precision_name(dtype: torch.dtype) -> str:
+    """A precision as the setting spells it."""
+    return "bf16" if dtype == torch.bfloat16 else "fp32"
+
+
 def tune_process() -> None:
     """For a process that does nothing but train. Call it before the first product."""
     # Room for a compiled bf16 kernel for every shape that `packing` can make.

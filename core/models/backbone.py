@@ -30,6 +30,11 @@ class Backbone(nn.Module):
         """`saved` is the tokenizer's spec that a checkpoint holds, or is empty for a new model."""
         raise NotImplementedError
 
+    @property
+    def precision(self) -> str:
+        """That of a frozen model whose states it gives, which a run's own setting doesn't choose."""
+        return ""
+
     def prepare(self, examples: Sequence[Example], what: str) -> None:
         """Do at once, and keep, any slow work on these pairs. `what` names them for the user."""
 

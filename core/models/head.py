@@ -17,6 +17,7 @@ from core.config import Config
 from core.data.corpus import Corpus
 from core.data.pretrained_tokenizer import open_tokenizer
 from core.data.tokenizer import Example
+from core.kernels.device import precision_name
 from core.kernels.packing import Batch, Side
 from core.models.aggregator import PROJECTION_START, SpeakerTable
 from core.models.backbone import Backbone
@@ -62,6 +63,10 @@ class FrozenStates(Backbone):
     @property
     def reader(self) -> Reader:
         return open_reader(*self._reads, self.mean.device)
+
+    @property
+    def precision(self) -> str:
+        return precision_name(self.reader.dtype)
 
     def prepare(self, examples: Sequence[Example], what: str) -> None:
         self.reader.keep(examples, what)

@@ -48,6 +48,7 @@ class Reader:
 
     def __init__(self, corpus: Corpus, model: str, vocabulary: int, device: torch.device) -> None:
         self.corpus, self.model, self.device = corpus, model, device
+        self.dtype = pick_dtype("auto", device)
         self.tokenizer = open_tokenizer(model)
         self.line_ends = LineEnds(self.tokenizer)
         counts = TrainingTokens(corpus, self.tokenizer, 0).word_counts()
@@ -70,7 +71,7 @@ class Reader:
     def lm(self) -> "CausalLm":
         from core.models.causal_lm import load
 
-        return load(self.model, pick_dtype("auto", self.device), self.device)
+        return load(self.model, self.dtype, self.device)
 
     def _output_layer(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """The model's matrix and bias for the classes. The last two have rows of zeros."""
@@ -153,7 +154,7 @@ class Reader:
 
     @cached_property
     def _store(self) -> StateStore:
-        made_by = _FORMAT, download.revision(self.model), self.common.tolist()
+        made_by = _FORMAT, download.version(self.model), str(self.dtype), self.common.tolist()
         digest = hashlib.sha256(repr(made_by).encode()).hexdigest()[:12]
         return StateStore(self.corpus.folder / "cache" / f"states-{digest}")
 

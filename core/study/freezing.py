@@ -10,8 +10,8 @@ from core.data.handles import stable_hash
 from core.errors import UserError
 from core.evaluation import plan, results, scores
 from core.evaluation.metrics import METRICS, bits_per_byte
+from core.evaluation.origin import Origin
 from core.evaluation.results import Results
-from core.evaluation.store import Origin
 from core.study.design import Block, Reply
 from core.study.protocol import REAL, Protocol
 from core.systems import loading

@@ -18,12 +18,12 @@ from core.data.memories import Archive
 from core.data.split import CONTEXT_TURNS, Ints
 from core.data.tokenizer import Example
 from core.data.tokens import TrainingTokens
-from core.kernels.device import pick_dtype
+from core.kernels.device import pick_dtype, precision_name
 from core.models.head import Head
 from core.models.pcm import Model
 from core.systems.adaptation import ADAPTATIONS, Adapted, Evidence
 from core.systems.model_persona import ModelPersona
-from core.systems.persona import require_short
+from core.systems.persona import SCORING, require_short
 from core.systems.processors import PROCESSORS, CorpusStatistics
 from core.systems.recipe import FIT_STEP, SPEAKER_BIAS
 from core.systems.system import System
@@ -55,6 +55,15 @@ class ModelSystem(System):
         if "logit_bias" in self.card.processors:
             count += self.config.model.width * self.model.backbone.tokenizer.size
         return count
+
+    @property
+    def precision(self) -> str:
+        own, frozen = precision_name(self.dtype or torch.float32), self.model.backbone.precision
+        return own if frozen in ("", own) else f"{own}-on-{frozen}"
+
+    @property
+    def sampling(self) -> str:
+        return str(SCORING)
 
     def for_batches(self) -> "ModelSystem":
         """The same in the precision of its training, if this machine is fast in it.

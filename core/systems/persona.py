@@ -59,6 +59,15 @@ class SamplingOptions:
         if not 0 <= self.strength <= MAX_STRENGTH:
             raise UserError(f"The strength runs from 0 to {MAX_STRENGTH:g}.")
 
+    def __str__(self) -> str:
+        """The options as a signature has them."""
+        values = {"top-k": self.top_k, "temperature": self.temperature}
+        values |= {"strength": self.strength, "copy-limit": self.copy_limit or 0}
+        return ",".join(f"{name}={value:g}" for name, value in values.items())
+
+
+SCORING = SamplingOptions(5, 1.0, COPY_LIMIT, 1.0)  # how the replies in the tables are sampled
+
 
 class Persona:
     """Immutable, so that any number of threads can use it, and later steps leave it as it is.

@@ -44,6 +44,21 @@ class System:
         """Every number that its replies depend on, trained or not."""
         return self.card.parameters
 
+    @property
+    def language_model(self) -> str:
+        """The pretrained model that it runs on, if any."""
+        return self.recipe.language_model(self.card.config) or ""
+
+    @property
+    def precision(self) -> str:
+        """What it computes in, if it has a model."""
+        return ""
+
+    @property
+    def sampling(self) -> str:
+        """How the replies that it is scored on are sampled, if it has a model."""
+        return ""
+
     def persona(
         self, newcomer: Newcomer, *, steps: int | None = None, alpha: float | None = None
     ) -> Persona:

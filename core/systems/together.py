@@ -1,12 +1,13 @@
-"""Several personas answer one message, a token of each at a time."""
+"""Several personas answer the same messages, a token of each at a time."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import zip_longest
 
 from core.data.corpus import Pair
 from core.models.head import FrozenStates
+from core.models.pcm import Model
 from core.systems.model_persona import ModelPersona, write_together
-from core.systems.persona import COPY_LIMIT, Persona, SamplingOptions, asked
+from core.systems.persona import COPY_LIMIT, SCORING, Persona, SamplingOptions, asked
 
 
 def stream_together(
@@ -25,25 +26,50 @@ def stream_together(
         SamplingOptions(top_k, temperature, COPY_LIMIT, strength),
         asked([pair], [seed]),
     )
-    groups: dict[Hashable, list[int]] = {}
-    for number, persona in enumerate(personas):
-        groups.setdefault(_shared(persona) or number, []).append(number)
-
-    def stream(group: list[int]) -> Iterator[list[str]]:
-        heads = [each for n in group if isinstance(each := personas[n], ModelPersona)]
-        if len(heads) > 1:
-            return write_together(heads, pairs, [seed], options, True)
-        return personas[group[0]].generate(pairs, [seed], options, True)
-
     texts = [""] * len(personas)
-    for step in zip_longest(*map(stream, groups.values()), fillvalue=()):
-        for group, written in zip(groups.values(), step, strict=True):
-            for number, text in zip(group, written, strict=False):
-                texts[number] = text
+    for step in _generate(personas, pairs, [seed], options, True):
+        for number, (text,) in step.items():
+            texts[number] = text
         yield texts.copy()
 
 
-def _shared(persona: Persona) -> Hashable:
-    """What heads must have in common to write in one batch. Other personas have nothing."""
-    backbone = persona.model.backbone if isinstance(persona, ModelPersona) else None
+def replies_together(
+    personas: Sequence[Persona], pairs: Sequence[Pair], seeds: Sequence[int]
+) -> list[list[str]]:
+    """Each persona's `replies`, sampled as those in the tables are."""
+    (replies,) = _generate(personas, asked(pairs, seeds), seeds, SCORING, False)
+    return [replies[number] for number in range(len(personas))]
+
+
+def shared_passes(model: Model | None) -> Hashable:
+    """What heads must have in common to generate in one batch. Other models have nothing."""
+    backbone = model.backbone if model else None
     return (backbone.reader, backbone.max_tokens) if isinstance(backbone, FrozenStates) else None
+
+
+def _generate(
+    personas: Sequence[Persona],
+    pairs: Sequence[Pair],
+    seeds: Sequence[int],
+    options: SamplingOptions,
+    streamed: bool,
+) -> Iterator[dict[int, list[str]]]:
+    """After each step, the replies of the personas who have taken it, by their numbers."""
+    groups: dict[Hashable, list[int]] = {}
+    for number, persona in enumerate(personas):
+        model = persona.model if isinstance(persona, ModelPersona) else None
+        groups.setdefault(shared_passes(model) or number, []).append(number)
+
+    def generate(group: list[int]) -> Iterator[list[str]]:
+        heads = [each for n in group if isinstance(each := personas[n], ModelPersona)]
+        if len(heads) > 1:
+            return write_together(heads, pairs, seeds, options, streamed)
+        return personas[group[0]].generate(pairs, seeds, options, streamed)
+
+    for step in zip_longest(*map(generate, groups.values())):
+        yield {
+            number: texts[place * len(pairs) : (place + 1) * len(pairs)]
+            for group, texts in zip(groups.values(), step, strict=True)
+            if texts is not None
+            for place, number in enumerate(group)
+        }

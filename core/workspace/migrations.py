@@ -14,7 +14,7 @@ Record = dict[str, Any]
 FORMATS = {
     "card": 4,
     "run": 4,
-    "result": 3,
+    "result": 4,
     "seeds": 1,
     "sweeps": 1,
     "corpus": 1,
@@ -141,6 +141,14 @@ def _result_2(record: Record) -> Record:
     return _processors_2(record) | known | {"settings": settings}
 
 
+def _result_3(record: Record) -> Record:
+    """Every model was sampled in one way. Its precision and its language model's files are lost."""
+    tokenizer = record["tokenizer"]
+    sampling = "top-k=5,temperature=1,strength=1,copy-limit=8" if tokenizer else ""
+    is_own = re.fullmatch(r"bpe-\d+", tokenizer)
+    return record | {"lm": "" if is_own else tokenizer, "sampling": sampling}
+
+
 # From a kind of record and its version to the function that gives the next version. Format 1 of
 # cards, runs and results only lacks fields that format 2 may lack too.
 _MIGRATIONS: dict[tuple[str, int], Callable[[Record], Record]] = {
@@ -149,4 +157,5 @@ _MIGRATIONS: dict[tuple[str, int], Callable[[Record], Record]] = {
     ("card", 3): _run_3,
     ("run", 3): _run_3,
     ("result", 2): _result_2,
+    ("result", 3): _result_3,
 }
