@@ -32,7 +32,7 @@ class Backbone(nn.Module):
 
     @property
     def precision(self) -> str:
-        """That of a frozen model whose states it gives, which a run's own setting doesn't choose."""
+        """The precision of any frozen model under it, which a run's setting doesn't choose."""
         return ""
 
     def prepare(self, examples: Sequence[Example], what: str) -> None:

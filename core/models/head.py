@@ -124,7 +124,7 @@ class Head(Transformer):
     def with_speaker_bias(self, weight: float) -> "Head":
         """A head that shares this one's weights, and gives h_s that weight in its logits."""
         weighted = copy(self)
-        weighted._bias_map = weight * self._bias_map
+        weighted.bias_map = weight * self.bias_map
         return weighted
 
     def forward(
@@ -195,7 +195,7 @@ class Head(Transformer):
         key, rows = self.words["bias"], tuple(slice(n, n + 1) for n in range(speakers))
         own = weights.linear(key, weights.values[key].new_ones(speakers, 1), rows)
         bias = own.float() * self._rates + self._backbone[0].offset
-        return bias if prefix is None else bias + prefix.float() @ self._bias_map
+        return bias if prefix is None else bias + prefix.float() @ self.bias_map
 
     @cached_property
     def _rates(self) -> Tensor:
@@ -204,7 +204,7 @@ class Head(Transformer):
         return F.pad(rates, (0, 2)).to(self.out.device)
 
     @cached_property
-    def _bias_map(self) -> Tensor:
+    def bias_map(self) -> Tensor:
         """[width, C]. It follows from the speaker vectors, which a head never changes."""
         reader, (table,) = self._reader, self._speakers
         fitted = fit_bias_map(table.vectors.detach().numpy(), reader.counts, _PSEUDOCOUNT)

@@ -12,6 +12,7 @@ from core.cli import main
 from core.evaluation import plan, results, scores, seeds
 from core.evaluation.metrics import means
 from core.evaluation.result import Result
+from core.systems import training
 from core.systems.loading import load_system, locate
 from tests.app.pages import opened, words
 from tests.support import MICRO, workspace_with
@@ -101,6 +102,14 @@ def test_a_second_call_has_nothing_left_to_do(seeded, ask, caplog):
     assert len(caplog.messages) == 1
 
 
+def test_a_later_seed_joins_the_mean_and_other_settings_leave_it_alone(seeded, ask):
+    ask(*REPRODUCE, "--systems", "transformer", "--seeds", "3")
+    assert ask("results", "--corpus", "town")["seeds"]["transformer"] == [0, 1, 2, 3]
+    ask(*REPRODUCE, "--systems", "transformer", "--set", "steps=3", "--seeds", "0", "1")
+    means = ask("results", "--corpus", "town")["seeds"]
+    assert (means["transformer"], means["transformer:seeds0+1"]) == ([0, 1, 2, 3], [0, 1])
+
+
 def test_a_mean_does_not_pass_for_a_default_run_with_other_settings(seeded, ask):
     ask(*REPRODUCE, "--systems", "transformer", "--set", "steps=3", "--seeds", "1")
     ask("runs", "--corpus", "town", "--default", "transformer:seed1-2")
@@ -131,6 +140,23 @@ def test_a_sweep_names_its_runs_and_reads_no_test_newcomer(seeded, town, ask, mo
 
 def test_the_best_of_a_sweep_is_the_default_if_there_was_none(home, town, ask):
     ask(*REPRODUCE, "--systems", "transformer", "--sweep", "lr=1e-9,0.02")
+    assert locate(town, "transformer").names[0] == "lr0_02"
+
+
+def test_an_interrupted_sweep_leaves_its_best_so_far_as_the_default(home, town, monkeypatch):
+    sweep = [*REPRODUCE, "--systems", "transformer", "--sweep", "lr=1e-9,1e-4,0.02"]
+    train = training.train
+
+    def stopping(corpus, request, cluster):
+        if request.changes["lr"] == 0.02:
+            raise KeyboardInterrupt
+        return train(corpus, request, cluster)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(training, "train", stopping)
+        assert main(sweep) != 0
+    assert locate(town, "transformer").names[0] == "lr0_0001"
+    assert main(sweep) == 0
     assert locate(town, "transformer").names[0] == "lr0_02"
 
 
