@@ -16,6 +16,7 @@ from core.analysis.marks import Overlaps
 from core.analysis.typical import typical_newcomer
 from core.data import homophily
 from core.data.corpus import Corpus, Newcomer, Pair
+from core.data.identities import Identities
 from core.evaluation import results as stored
 from core.evaluation import seeds, tables
 from core.evaluation.formats import Table
@@ -46,7 +47,8 @@ def corpus(name: str) -> Corpus:
     if name not in sources.stored_corpora():
         with st.spinner("Preparing the corpus. This happens once."):
             sources.load_corpus(name)
-    found: Corpus = _corpus(name, stamp(workspace.corpus_folder(name).glob("*.json")))
+    files = [*workspace.corpus_folder(name).glob("*.json"), Identities.path(name)]
+    found: Corpus = _corpus(name, stamp(filter(Path.exists, files)))
     return found
 
 
@@ -61,12 +63,9 @@ def pooled(results: Results, backbone: str) -> Results:
 
 
 @cached(4)
-def handles(corpus: Corpus) -> tuple[list[str], str]:
-    """Everyone who can be picked, newcomers first, and whom to begin with."""
-    new = sorted(map(corpus.handle, corpus.newcomers + corpus.validation_newcomers))
-    first = typical_newcomer(corpus)
-    new = [member["name"] for member in corpus.members] + new
-    return new + sorted(map(corpus.handle, corpus.training_speakers)), corpus.handle(first)
+def first_speaker(corpus: Corpus) -> str:
+    """The speaker whom the pages begin with."""
+    return typical_newcomer(corpus) if corpus.has_split else corpus.busiest_speaker
 
 
 @cached(4)

@@ -1,5 +1,7 @@
 """The top of a page: its title, and the chosen corpus and speaker."""
 
+from collections.abc import Iterable
+
 import streamlit as st
 
 from app import access, link, resources
@@ -27,18 +29,30 @@ def header(title: str, sentence: str) -> tuple[Corpus, str]:
         name = _switcher()
     corpus = opened(name)
     with right:
-        handles, first = resources.handles(corpus)
+        added = [member["name"] for member in corpus.members]
+        new = added + handles(corpus, corpus.newcomers + corpus.validation_newcomers)
+        marks = dict.fromkeys(new, " · newcomer")
         handle = link.select(
             "speaker",
             "Speaker (type to search)",
-            handles,
-            first,
-            lambda h: h if corpus.role(h) == "training" else f"{h} · newcomer",
+            new + handles(corpus, corpus.training_speakers),
+            corpus.handle(resources.first_speaker(corpus)),
+            lambda handle: display_name(corpus, handle) + marks.get(handle, ""),
             # Only the owner may find a speaker by their real id, which would undo a pseudonym.
             str if access.read_only() else corpus.handle,
             always=True,
         )
     return corpus, corpus.speakers[corpus.number(handle)]
+
+
+def display_name(corpus: Corpus, speaker: str) -> str:
+    """What a page calls a speaker: the owner sees a real name, and a visitor only the handle."""
+    return corpus.handle(speaker) if access.read_only() else corpus.display_name(speaker)
+
+
+def handles(corpus: Corpus, speakers: Iterable[str]) -> list[str]:
+    """A picker's options, sorted by what it shows. They are handles, as they go into links."""
+    return sorted(map(corpus.handle, speakers), key=lambda h: display_name(corpus, h).casefold())
 
 
 def corpus_header(title: str, sentence: str) -> str:

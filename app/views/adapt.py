@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import streamlit as st
 
@@ -54,7 +55,7 @@ def _controls(system: System, speaker: str, earlier: int) -> _Settings:
         "Friends who take part",
         everyone,
         key="with",
-        format_func=corpus.handle,
+        format_func=partial(selection.display_name, corpus),
         max_selections=FAN_OUT[0],
         placeholder="Nobody",
         disabled=not system.recipe.uses_friends,
@@ -150,10 +151,11 @@ def page() -> None:
         "The model takes gradient steps on this speaker's first replies, and is checked on later "
         "ones that it can't see.",
     )
+    corpus.require_split()
     if corpus.role(speaker) == "training":
         text.notice(
-            f"{corpus.handle(speaker)} is a training speaker, so the model has already seen the "
-            "later replies too. Pick a newcomer for a fair test."
+            f"{selection.display_name(corpus, speaker)} is a training speaker, so the model has "
+            "already seen the later replies too. Pick a newcomer for a fair test."
         )
     held_out, earlier = later_replies(corpus, speaker)
     left, right = st.columns([1, 3.4], gap="medium")

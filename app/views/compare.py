@@ -205,7 +205,10 @@ def _explain_silence(comparison: _Comparison, names: Sequence[str]) -> None:
     errors = {name: e for name in names if isinstance(e := comparison.open(name), UserError)}
     for model in sorted(comparison.missing):
         controls.offer(model)
-    if errors:
+    if not comparison.corpus.has_split:  # one line, in place of the same for every system
+        with text.explained():
+            comparison.corpus.require_split()
+    elif errors:
         items = (
             f"<li><b>{text.said(comparison.results.name(name))}.</b> "
             f"{comparison.remedy(name, error)}</li>"

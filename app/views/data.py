@@ -24,12 +24,13 @@ def _describe(corpus: Corpus) -> None:
     with left:
         counts = {
             "speakers": len(corpus.speakers),
-            "training pairs": corpus.training_pairs,
+            "training pairs" if corpus.has_split else "replies": corpus.training_pairs,
             "friendships": len(corpus.graph.edges),
-            "test newcomers": len(corpus.newcomers),
-        }
+        } | ({"test newcomers": len(corpus.newcomers)} if corpus.has_split else {})
         figures = {name: f"{count:,}" for name, count in counts.items()}
         text.figures(figures | ({"homophily": f"{alike.ratio:.2f}"} if alike else {}))
+        if not corpus.has_split:  # a handful of people have no distribution, and no strangers
+            return
         text.heading("Are friends likely to help?")
         st.html(f"<p>{text.said(homophily.verdict(corpus, alike))}</p>")
         if alike:
@@ -52,9 +53,12 @@ def _members(corpus: Corpus) -> None:
             height=180,
             max_chars=100_000,
         )
-        everyone = sorted(map(corpus.handle, corpus.training_speakers))
         friends = st.multiselect(
-            "Their friends", everyone, max_selections=FAN_OUT[0], select_all=False
+            "Their friends",
+            selection.handles(corpus, corpus.training_speakers),
+            format_func=partial(selection.display_name, corpus),
+            max_selections=FAN_OUT[0],
+            select_all=False,
         )
         if st.form_submit_button("Add", type="primary"):
             with text.explained():
@@ -100,6 +104,7 @@ def page() -> None:
                 "".join(f'<p class="fs-small">{text.said(line)}</p>' for line in account[1].lines())
             )
     _describe(corpus)
+    corpus.require_split()
     with st.container(border=True):
         training.panel(corpus)
 

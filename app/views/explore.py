@@ -1,5 +1,7 @@
 """Explore: a speaker's place in the graph, their support set, and their friends."""
 
+from functools import partial
+
 import streamlit as st
 
 from app import link, navigation, resources, selection
@@ -10,6 +12,7 @@ from core.data.homophily import verdict
 from core.evaluation import plan
 from core.systems.recipes import on_backbone
 from core.wording import counted
+from core.workspace import runs
 
 _FRIENDS = 25
 _HEIGHT = 500
@@ -22,16 +25,16 @@ def _picture(corpus: Corpus, speaker: str) -> None:
     everyone = len(within_reach | {speaker, *network[speaker]})
     shown = f"{len(ego)} of the {everyone:,}" if len(ego) < everyone else f"All {everyone}"
     note = f"{shown} speakers within two steps. Click one to pick them."
-    text.heading(corpus.handle(speaker), note if everyone > 1 else "They have no friends.")
-    graph.show(ego, selection.pick)
+    name_of = partial(selection.display_name, corpus)
+    text.heading(name_of(speaker), note if everyone > 1 else "They have no friends.")
+    graph.show(ego, name_of, selection.pick)
 
 
 def _support(corpus: Corpus, speaker: str, newcomer: Newcomer) -> None:
     count = len(newcomer.support)
     if corpus.role(speaker) == "training":
-        text.heading(
-            "Earliest replies", f"{count} of {len(corpus.rows(speaker)):,} seen in training."
-        )
+        seen = " seen in training" if corpus.has_split else ""
+        text.heading("Earliest replies", f"{count} of {len(corpus.rows(speaker)):,}{seen}.")
     else:
         text.heading(
             "Support set",
@@ -39,13 +42,15 @@ def _support(corpus: Corpus, speaker: str, newcomer: Newcomer) -> None:
         )
     with st.container(height=_HEIGHT, key="support"):
         st.html(text.exchanges(newcomer.support))
-    navigation.go("adapt", "Watch the model adapt")
+    if corpus.has_split:
+        navigation.go("adapt", "Watch the model adapt")
 
 
 def _friends(corpus: Corpus, newcomer: Newcomer) -> None:
     friends = newcomer.friends
     note = "Most alike first" if len(friends) <= _FRIENDS else f"The {_FRIENDS} most alike"
-    text.heading(f"Friends in training ({len(friends)})", f"{note}. Open one to read them.")
+    title = "Friends in training" if corpus.has_split else "Friends"
+    text.heading(f"{title} ({len(friends)})", f"{note}. Open one to read them.")
     with st.container(height=_HEIGHT, key="friends"):
         if not friends:
             st.write("None: the model has only this speaker's own replies to go by.")
@@ -53,20 +58,23 @@ def _friends(corpus: Corpus, newcomer: Newcomer) -> None:
         words = resources.word_similarity(corpus)([p.response for p in newcomer.support], friends)
         trouble, listing = st.container(), st.empty()
         listing.html(_listing(corpus, friends, words, None))
+        cosines = None
         with trouble, text.explained():  # all else on the page works without a model
-            listing.html(_listing(corpus, friends, words, _cosines(corpus, newcomer)))
-    st.caption(
-        "Similarity is a cosine: of the words they use (TF-IDF), and of PCM+TA's embeddings."
-    )
+            cosines = _cosines(corpus, newcomer)
+            listing.html(_listing(corpus, friends, words, cosines))
+    embeddings = ", and of PCM+TA's embeddings" if cosines else ""
+    st.caption(f"Similarity is a cosine: of the words they use (TF-IDF){embeddings}.")
 
 
 def _cosines(corpus: Corpus, newcomer: Newcomer) -> list[float] | None:
+    """None if PCM+TA was never trained here. These figures are no reason to send anyone to that."""
+    if not runs.saved_runs(corpus.name, ours := on_backbone(plan.OURS, link.backbone())):
+        return None
     # Imported only now that the page is drawn, as torch takes seconds.
     from app import models
     from core.evaluation.trace import friend_similarity
 
-    system = models.system(corpus, on_backbone(plan.OURS, link.backbone()))
-    return friend_similarity(system, newcomer)
+    return friend_similarity(models.system(corpus, ours), newcomer)
 
 
 def _prepare_other_pages(corpus: Corpus) -> None:
@@ -88,7 +96,8 @@ def _listing(
         if cosines:
             facts.append(("embedding", f"{cosines[n]:.2f}"))
         history = corpus.history(friends[n], corpus.shots)
-        parts.append(text.friend(corpus.handle(friends[n]), facts, history, open=not parts))
+        name = selection.display_name(corpus, friends[n])
+        parts.append(text.friend(name, facts, history, open=not parts))
     return "".join(parts)
 
 
@@ -106,6 +115,8 @@ def page() -> None:
         _support(corpus, speaker, newcomer)
     with right:
         _friends(corpus, newcomer)
+    if not corpus.has_split:
+        return
     alike = resources.likeness(corpus)
     ratio = f" (Word similarity, friends over strangers: {alike.ratio:.2f}.)" if alike else ""
     left.caption(verdict(corpus, alike) + ratio)

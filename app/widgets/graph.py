@@ -25,8 +25,10 @@ _LEGEND = [
 ]
 
 
-def show(ego: "nx.Graph[str]", on_pick: Callable[[str], None]) -> None:
-    """`on_pick` gets the handle of the node that was clicked."""
+def show(
+    ego: "nx.Graph[str]", name_of: Callable[[str], str], on_pick: Callable[[str], None]
+) -> None:
+    """`name_of` labels a node, and `on_pick` gets the handle of the one that was clicked."""
     keys = "".join(
         f'<span><b style="color:{c}">{mark}</b> {name}</span>' for mark, c, name in _LEGEND
     )
@@ -42,7 +44,7 @@ def show(ego: "nx.Graph[str]", on_pick: Callable[[str], None]) -> None:
         if handle := st.session_state["graph"].get("picked"):
             on_pick(handle)
 
-    drawing = _drawing(ego)
+    drawing = _drawing(ego, name_of)
     data = {"nodes": drawing.nodes, "edges": drawing.edges, "reach": _RADII[-1] + _SIZES[0]}
     component(data=data, key="graph", on_picked_change=picked)
 
@@ -54,7 +56,7 @@ def _script() -> str:
     return library + "\n" + Path(__file__).with_name("graph.js").read_text("utf-8")
 
 
-def _drawing(ego: "nx.Graph[str]") -> Network:
+def _drawing(ego: "nx.Graph[str]", name_of: Callable[[str], str]) -> Network:
     drawing = Network()
     number = {node: n for n, node in enumerate(ego)}  # pyvis would turn the id "007" into 7
     places = _layout(ego)
@@ -63,12 +65,12 @@ def _drawing(ego: "nx.Graph[str]") -> Network:
     for node, (x, y) in places.items():
         hops, handle = ego.nodes[node]["hops"], ego.nodes[node]["handle"]
         new = ego.nodes[node]["role"] != "training"
-        name, along_spoke = handle.split(" (")[0], crowded and hops == 1
+        name, along_spoke = name_of(node).split(" (")[0], crowded and hops == 1
         drawing.add_node(
             number[node],
             label=" " if hops == 2 or along_spoke else name,
             spoke=name if along_spoke else "",
-            title=f"{handle}: {'newcomer' if new else 'training speaker'}",
+            title=f"{name_of(node)}: {'newcomer' if new else 'training speaker'}",
             handle=handle,
             shape="star" if hops == 0 else "diamond" if new else "dot",
             color=_NEWCOMER if new else _BY_HOPS[hops],

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
+from app import selection
 from app.widgets import colours
 from core.analysis.speakers import Map
 from core.data.corpus import Corpus
@@ -25,7 +26,7 @@ def figure(
             mode="markers",
             marker=marker,
             customdata=list(map(corpus.number, speakers)),
-            text=[escape(corpus.handle(s), quote=False) for s in speakers],
+            text=[escape(selection.display_name(corpus, s), quote=False) for s in speakers],
             hoverinfo="text",
             **options,
         )

@@ -92,13 +92,11 @@ def exchanges(pairs: Iterable[Pair]) -> str:
     return "".join(exchange(pair.query, said(pair.response)) for pair in pairs)
 
 
-def friend(
-    handle: str, facts: Sequence[tuple[str, str]], history: Iterable[Pair], open: bool
-) -> str:
-    cells = "".join(f"<span>{escape(name)} <b>{escape(value)}</b></span>" for name, value in facts)
+def friend(name: str, facts: Sequence[tuple[str, str]], history: Iterable[Pair], open: bool) -> str:
+    cells = "".join(f"<span>{escape(fact)} <b>{escape(value)}</b></span>" for fact, value in facts)
     state = " open" if open else ""
     return (
-        f'<details class="fs-friend"{state}><summary><b>{said(handle)}</b>'
+        f'<details class="fs-friend"{state}><summary><b>{said(name)}</b>'
         f'<span class="fs-facts">{cells}</span></summary><div>{exchanges(history)}</div></details>'
     )
 

@@ -10,6 +10,7 @@ from app.widgets import text
 from core.data.split import SHOTS
 from core.errors import UserError
 from core.importing import pipeline, sources
+from core.importing.consent import Consent
 from core.importing.readers import columns, exports, formats
 from core.importing.readers.options import Options
 
@@ -20,6 +21,7 @@ _FLAGS = {
     "add --replace": "tick “Replace”",
     "Add --dates day-first or --dates month-first": "Choose under “More options” which comes first",
     "as in --column speaker=NAME": "below",
+    "with --only": "under “Who has agreed”",
     r"with --column (\w+)=none": r"by choosing “none” for \1 below",
     r"with --column (\w+)=\w+": r"by choosing it for \1 below",
     r"(?<= )--(?=[a-z])": "",
@@ -55,6 +57,8 @@ def form() -> None:
         replace = name.lower() in sources.stored_corpora() and st.checkbox(
             "Replace the corpus of that name"
         )
+    with st.expander("Who has agreed"), st.container(horizontal=True):
+        only, without = _people("Keep only these people"), _people("Or leave out these people")
     with st.expander("More options"), st.container(horizontal=True):
         format = _optional("Format", list(formats.READERS))
         dates = _optional("Dates such as 01/02/2024", ["day-first", "month-first"])
@@ -66,7 +70,8 @@ def form() -> None:
     chosen = {role: st.session_state.get(key, _AUTOMATIC) for role, key in keys.items()}
     mapped = {role: column for role, column in chosen.items() if column != _AUTOMATIC}
     # What replacing would cost is known only once the data is read, so it takes a second press.
-    asked = (files, graph and graph.file_id, name, shots, keep_names, format, dates, mapped)
+    settings = (name, shots, keep_names, only, without, format, dates, mapped)
+    asked = (files, graph and graph.file_id, settings)
     agreed = st.session_state.pop("agreed", None)
     if pressed or agreed:
 
@@ -74,8 +79,10 @@ def form() -> None:
             if agreed != (asked, costs):
                 raise _Unconfirmed(costs)
 
-        target = pipeline.Target(name, shots, replace, keep_names, confirm=confirm)
         try:
+            target = pipeline.Target(
+                name, shots, replace, keep_names, confirm=confirm, consent=Consent(only, without)
+            )
             with st.spinner("Importing", show_time=True):
                 account = _import(
                     uploads, graph, target, Options(mapped, dates, encoding, undirected), format
@@ -99,6 +106,11 @@ def form() -> None:
         with mapping, st.container(horizontal=True):
             for role, key in keys.items():
                 st.selectbox(role, [_AUTOMATIC, *known[1], columns.NONE], key=key, width=170)
+
+
+def _people(label: str) -> list[str]:
+    typed = st.text_area(label, placeholder="A name on each line, as the export spells it")
+    return list(filter(str.strip, typed.splitlines()))
 
 
 def _optional(label: str, options: list[str]) -> Any:

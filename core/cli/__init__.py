@@ -26,7 +26,7 @@ from core.cli import (
     systems,
     training,
 )
-from core.cli.command import Commands
+from core.cli.command import Commands, require_split
 from core.errors import UserError
 from core.workspace import locks, privacy
 
@@ -42,6 +42,8 @@ _MODULES = (
     importing,
     studies,
 )
+
+_NEED_SPLIT = (training.train, evaluation.evaluate, reproduce.reproduce, studies.create)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -70,6 +72,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.getLogger("friendshot").setLevel(logging.INFO)
     try:
         with locks.using(args.corpus) if args.uses_corpus else nullcontext():
+            if args.run in _NEED_SPLIT:
+                require_split(args.corpus)
             report = args.run(args)
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)

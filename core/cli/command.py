@@ -50,6 +50,13 @@ def items(given: Sequence[str]) -> list[str]:
     return [item.strip() for items in given for item in items.split(",") if item.strip()]
 
 
+def require_split(corpus: str) -> None:
+    """Refuses a corpus that is too small to train or score on."""
+    from core.importing import sources
+
+    sources.require_split(corpus)
+
+
 class Report(NamedTuple):
     text: str  # for people
     data: dict[str, Any]  # for --json

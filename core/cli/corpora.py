@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from core.cli.command import Commands, Report
 from core.errors import UserError
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 def add_commands(commands: Commands) -> None:
     sub = commands.add("inspect", inspect, "describe a corpus", "corpus")
+    sub.add_argument("--speakers", action="store_true", help="list everyone, the busiest first")
     sub.add_argument("--newcomers", action="store_true", help="list the test newcomers")
 
     sub = commands.add("member", member, "add someone who joined later", "corpus")
@@ -50,7 +52,37 @@ def add_commands(commands: Commands) -> None:
 def inspect(args: Namespace) -> Report:
     from core.importing.sources import load_corpus
 
-    return _describe(load_corpus(args.corpus), args.newcomers)
+    corpus = load_corpus(args.corpus)
+    text, data = _describe(corpus)
+    if args.newcomers and corpus.has_split:
+        rows = [(corpus.display_name(s), len(corpus.friends(s)), s) for s in corpus.newcomers]
+        text += _listing(["newcomer", "friends", "id"], sorted(rows))
+    if args.speakers:
+        data["members"] = members = _members(corpus)
+        columns = ["name", "replies", "role", "handle", "id"]
+        text += _listing(columns, [[member[column] for column in columns] for member in members])
+    return Report(text, data)
+
+
+def _members(corpus: Corpus) -> list[dict[str, Any]]:
+    members: list[dict[str, Any]] = [
+        {
+            "id": speaker,
+            "handle": corpus.handle(speaker),
+            "name": corpus.display_name(speaker),
+            "replies": int(corpus.starts[number + 1] - corpus.starts[number]),
+            "role": corpus.role(speaker),
+        }
+        for number, speaker in enumerate(corpus.speakers)
+    ]
+    return sorted(members, key=lambda member: -member["replies"])
+
+
+def _listing(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    from tabulate import tabulate
+
+    alignment = ["right" if isinstance(cell, int) else "left" for cell in rows[0]]
+    return "\n\n" + tabulate(rows, columns, "plain", disable_numparse=True, colalign=alignment)
 
 
 def synthesize(args: Namespace) -> Report:
@@ -132,18 +164,19 @@ def made(name: str, account: pipeline.Account | None = None) -> Report:
     from core.importing.sources import load_corpus
 
     corpus = load_corpus(name)
-    text, data = _describe(corpus, list_newcomers=False)
-    parts = [
-        text,
-        f"Next: friendshot train --corpus {corpus.name} --system friend-memory --preset tiny",
-    ]
-    if account:
-        parts.insert(0, "\n".join(account.lines()))
-        data["report"] = asdict(account)
-    return Report("\n\n".join(parts), data)
+    text, data = _describe(corpus)
+    if not account:  # no pretrained model knows a generated corpus's words
+        train = f"friendshot train --corpus {corpus.name} --system friend-memory --preset tiny"
+        return Report(f"{text}\n\nNext: {train}", data)
+    speaker = corpus.display_name(corpus.busiest_speaker)
+    # After a space, a name that begins with a dash would be taken for a flag.
+    flag = "--speaker=" if speaker.startswith("-") else "--speaker "
+    chat = f"friendshot chat --corpus {corpus.name} {flag}{shlex.quote(speaker)}"
+    parts = ["\n".join(account.lines()), text, f"Next: {chat}"]
+    return Report("\n\n".join(parts), data | {"report": asdict(account)})
 
 
-def _describe(corpus: Corpus, list_newcomers: bool) -> Report:
+def _describe(corpus: Corpus) -> Report:
     from core.data.homophily import homophily, verdict
 
     alike = homophily(corpus)
@@ -163,27 +196,31 @@ def _describe(corpus: Corpus, list_newcomers: bool) -> Report:
         "homophily": alike and alike.ratio,
     }
     unused = sum(corpus.role(speaker) == "unused" for speaker in corpus.speakers)
+    speakers_by_role = (
+        f": {data['training_speakers']:,} for training, {len(corpus.validation_newcomers)} "
+        f"validation and {len(corpus.newcomers)} test newcomers"
+        + (f", {unused:,} with no reply to train on" if unused else "")
+    )
+    pairs_by_role = (
+        f": {corpus.training_pairs:,} for training, {kept - corpus.training_pairs:,} by "
+        f"newcomers, {corpus.withheld_pairs:,} withheld as they answer a newcomer"
+    )
     lines = [
         f"{corpus.name} (fingerprint {corpus.fingerprint})",
-        f"  speakers   {data['speakers']:,}: {data['training_speakers']:,} for training, "
-        f"{len(corpus.validation_newcomers)} validation and {len(corpus.newcomers)} test newcomers"
-        + (f", {unused:,} with no reply to train on" if unused else ""),
-        f"  pairs      {data['pairs']:,}: {corpus.training_pairs:,} for training, "
-        f"{kept - corpus.training_pairs:,} by newcomers, "
-        f"{corpus.withheld_pairs:,} withheld as they answer a newcomer",
+        f"  speakers   {data['speakers']:,}{speakers_by_role if corpus.has_split else ''}",
+        f"  pairs      {data['pairs']:,}{pairs_by_role if corpus.has_split else ''}",
         f"  edges      {data['edges']:,}",
         f"  shots      {corpus.shots}",
     ]
+    if not corpus.has_split:
+        lines.append(
+            "  no split   too small to hold out newcomers: chat, but no training or scores"
+        )
+        return Report("\n".join(lines), data)
     if alike:
         lines.append(
             f"  homophily  {alike.ratio:.2f}: word similarity {alike.friends:.3f} between friends, "
             f"{alike.strangers:.3f} between strangers, over {alike.edges:,} friendships"
         )
     lines.append(verdict(corpus, alike))
-    if list_newcomers:
-        width = max(len(corpus.handle(speaker)) for speaker in corpus.newcomers)
-        lines.append(f"\n{'newcomer':{width}}  friends  id")
-        lines += sorted(
-            f"{corpus.handle(s):{width}}  {len(corpus.friends(s)):7}  {s}" for s in corpus.newcomers
-        )
     return Report("\n".join(lines), data)

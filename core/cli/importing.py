@@ -21,6 +21,12 @@ def add_commands(commands: Commands) -> None:
     sub = commands.add("import", import_, about, "name", "shots", "replace", "yes", "keep-names")
     sub.set_defaults(shots=None)  # Friendshot's own export has its number
     sub.add_argument("source", metavar="SOURCE", type=Path)
+    people = sub.add_mutually_exclusive_group()
+    for flag, about in (
+        ("--only", "keep only what these people wrote"),
+        ("--without", "leave out all that these people wrote"),
+    ):
+        people.add_argument(flag, nargs="+", action="extend", metavar="NAME", help=about)
     formats = (
         "pairs, messages, whatsapp, messenger, slack, discord, telegram, reddit, convokit, weibo "
         "or tei"
@@ -62,6 +68,7 @@ def add_commands(commands: Commands) -> None:
 def import_(args: Namespace) -> Report:
     from core.data.split import Choice
     from core.importing import pipeline
+    from core.importing.consent import Consent
     from core.importing.readers.options import Options
 
     columns = {}
@@ -75,7 +82,8 @@ def import_(args: Namespace) -> Report:
     options = Options(columns, args.dates, args.encoding, args.undirected)
     roles = pipeline.given_roles(args.split, options) if args.split else {}
     choice = Choice(roles, args.newcomers, args.validation, args.split_seed)
-    target = replace(_target(args), choice=choice)
+    consent = Consent(args.only or (), args.without or ())
+    target = replace(_target(args), choice=choice, consent=consent)
     account = pipeline.import_files(args.source, target, options, args.format, args.follows)
     return made(args.name, account)
 

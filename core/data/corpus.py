@@ -1,7 +1,7 @@
 """An opened corpus: its speakers, their pairs, and the graph between them."""
 
-import difflib
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from core.data.files import CorpusFiles, damaged_members
 from core.data.graph import Graph
-from core.data.handles import hidden_id, stable_hash
+from core.data.handles import hidden_id, stable_hash, suggestion
 from core.data.identities import Identities
 from core.data.split import Ints
 from core.errors import UserError
@@ -54,7 +54,10 @@ class PairTable:
 
 
 class Corpus:
-    """Read-only, and safe to share between threads. A speaker is named by id or by handle."""
+    """Read-only, and safe to share between threads.
+
+    A speaker is named by id or by handle, and on the importer's machine by their real name too.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -95,14 +98,36 @@ class Corpus:
         edges = np.vstack([edges, np.array(added, np.int64).reshape(-1, 2)])
         self.graph = Graph(edges, len(self.speakers), len(self.training_speakers))
 
+    @property
+    def has_split(self) -> bool:
+        """A group that is too small to hold out newcomers has only training speakers."""
+        return bool(self.newcomers)
+
+    def require_split(self) -> None:
+        if not self.has_split:
+            raise UserError(
+                f"{self.name} has no split: it is too small to hold out newcomers, which training "
+                f"and scoring need. Talk to its speakers with `friendshot chat --corpus "
+                f"{self.name} --speaker NAME`."
+            )
+
+    @property
+    def default_speaker(self) -> str:
+        """The first test newcomer or, without a split, whoever has the most replies."""
+        return self.newcomers[0] if self.has_split else self.busiest_speaker
+
+    @property
+    def busiest_speaker(self) -> str:
+        return self.speakers[int(np.diff(self.starts).argmax())]
+
     def number(self, speaker: str) -> int:
         """A speaker's row in the tables."""
         if (number := self._find(speaker)) is None:
-            close = difflib.get_close_matches(speaker[:200], self._handles, n=1)
+            close = suggestion(speaker, [*self._display_names, *self._handles])
             raise UserError(
-                f"{self.name} has no speaker {speaker!r}. "
-                + (f"Did you mean {close[0]}? " if close else "")
-                + f"`friendshot inspect --corpus {self.name} --newcomers` lists the newcomers."
+                f"{self.name} has no speaker {speaker!r}. {close}"
+                f"`friendshot inspect --corpus {self.name} --speakers` lists everyone"
+                + (", and `--newcomers` the newcomers." if self.has_split else ".")
             )
         return number
 
@@ -111,6 +136,13 @@ class Corpus:
 
     def handle(self, speaker: str) -> str:
         return self._handles[self.number(speaker)]
+
+    def display_name(self, speaker: str) -> str:
+        """The speaker's real name on the importer's machine, and elsewhere their handle.
+
+        It is for the importer's eyes. Whatever is stored, exported or shown to others has handles.
+        """
+        return self._display_names[self.number(speaker)]
 
     def role(self, speaker: str) -> str:
         """`training`, `validation`, `test`, `unused`, or `added` for a later member."""
@@ -216,13 +248,33 @@ class Corpus:
         return pa.concat_tables([texts, pa.table([added], schema=texts.schema)])
 
     def _find(self, speaker: str) -> int | None:
-        """Also by the id that a speaker had before they were given a pseudonym."""
+        """Also by the id or name that a speaker had before they were given a pseudonym."""
         if speaker in self._numbers:
             return self._numbers[speaker]
         number = self._numbers.get(
             speaker.strip().casefold(), self._numbers.get(hidden_id(speaker))
         )
-        return self._numbers.get(self.identities.find(speaker) or "") if number is None else number
+        if number is None:
+            number = self._numbers.get(self.identities.find(speaker) or "")
+        return self._by_display_name.get(speaker.strip().casefold()) if number is None else number
+
+    @cached_property
+    def _display_names(self) -> list[str]:
+        """A name that could also mean someone else has the handle after it."""
+        names = list(self._handles)
+        with suppress(UserError):  # a damaged file of names is reported when a name is typed
+            shown = self.identities.shown
+            uses = Counter(shown[s].casefold() for s in self.speakers if s in shown)
+            for number, speaker in enumerate(self.speakers):
+                if name := shown.get(speaker):
+                    is_clear = uses[name.casefold()] == 1 and name.casefold() not in self._numbers
+                    is_clear &= self.identities.find(name) == speaker
+                    names[number] = name if is_clear else f"{name} ({names[number]})"
+        return names
+
+    @cached_property
+    def _by_display_name(self) -> dict[str, int]:
+        return {name.casefold(): number for number, name in enumerate(self._display_names)}
 
     @cached_property
     def identities(self) -> Identities:

@@ -117,6 +117,11 @@ def _leaked(corpus: Corpus) -> Flags:
 
 def _notes(corpus: Corpus, leaked: Flags) -> list[str]:
     notes = ["The members who were added later are left out."] if corpus.members else []
+    if not corpus.has_split:
+        notes.append(
+            f"{corpus.name} has no split, as it is too small to hold out newcomers: all its pairs "
+            "are in train.jsonl, and there is no query set to be scored on."
+        )
     if leaked.any():
         notes.append(
             f"Queries and turns of context that repeat a newcomer's words ({leaked.sum():,}) are "

@@ -1,5 +1,6 @@
 """Short, readable names for speakers whose ids are opaque."""
 
+import difflib
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
@@ -29,6 +30,14 @@ def hidden_id(speaker: str) -> str:
 
 def is_hidden_id(speaker: str) -> bool:
     return bool(re.fullmatch("[0-9a-f]{16}", speaker))
+
+
+def suggestion(typed: str, names: Iterable[str]) -> str:
+    """A question that offers the name that was probably meant, or nothing if none is close."""
+    typed, spelt = typed[:200].strip().casefold(), {name.casefold(): name for name in names}
+    close = [name for name in spelt if typed in name.split()]  # a first name or a surname
+    close = close or difflib.get_close_matches(typed, spelt, n=1)
+    return f"Did you mean {spelt[close[0]]}? " if close else ""
 
 
 def handles(speakers: Iterable[str], names: Mapping[str, str]) -> dict[str, str]:

@@ -14,10 +14,11 @@ from core.workspace import migrations
 
 @dataclass(frozen=True)
 class Identities:
-    """Both tables lead to an id in the corpus, or to one for somebody who was only mentioned."""
+    """An id here is one in the corpus, or one for somebody who was only mentioned."""
 
     ids: dict[str, str] = field(default_factory=dict)  # from a real id
     names: dict[str, str] = field(default_factory=dict)  # from a name, case-folded
+    shown: dict[str, str] = field(default_factory=dict)  # from an id to the name that they go by
 
     def find(self, who: str) -> str | None:
         who = " ".join(who.split())
@@ -63,16 +64,16 @@ class Identities:
             stored = migrations.upgraded("identities", json.loads(path.read_bytes()), path)
             if stored["fingerprint"] != fingerprint:
                 return cls()
-            return cls(dict(stored["ids"]), dict(stored["names"]))
+            return cls(dict(stored["ids"]), dict(stored["names"]), dict(stored["shown"]))
         except FileNotFoundError:
             return cls()
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(
                 f"{path} is damaged. Delete it and name speakers by their handles, or import the "
                 "same file again with --replace."
             ) from error
 
     def write_pending(self, corpus: str, fingerprint: str) -> None:
-        record = {"fingerprint": fingerprint, "ids": self.ids, "names": self.names}
+        record = {"fingerprint": fingerprint, **vars(self)}
         content = json.dumps(migrations.stamped("identities", record), indent=1)
         workspace.write_file(self.pending_path(corpus), content.encode())

@@ -47,6 +47,7 @@ class Choice:
     newcomers: int | None = None  # for validation and testing together
     validation: int | None = None  # how many of them
     seed: int | None = None
+    no_split: bool = False  # everyone is a training speaker
 
     def __post_init__(self) -> None:
         if self.roles and self.draws:
@@ -142,6 +143,8 @@ def split(
     lots = np.array([stable_hash(f"{salt} {speaker}") >> 1 for speaker in ids], dtype=np.int64)
     talk = _Talk(author, parent, replies, follows, quotes, lots, shots)
     given = np.array([choice.roles.get(speaker, Role.TRAINING) for speaker in ids], np.int64)
+    if choice.no_split:
+        return _unsplit(talk)
     if choice.roles:
         return _as_given(talk, given)
     if not (found := _draw(talk, given, choice.newcomers, choice.validation)):
@@ -154,6 +157,14 @@ def split(
             "--newcomers or --shots."
         )
     return found
+
+
+def _unsplit(talk: _Talk) -> Split:
+    """Even one who never replies is a training speaker, as nothing will be trained."""
+    if not len(talk.replies):
+        raise TooSmall("Nobody replies to anyone else, so there is no way of answering to learn.")
+    roles = np.full(len(talk.lots), Role.TRAINING, dtype=np.int64)
+    return replace(_hold_out(talk, roles), role=roles)
 
 
 def _as_given(talk: _Talk, given: Ints) -> Split:

@@ -26,7 +26,7 @@ def add(corpus: Corpus, name: str, replies: Sequence[Pair], friends: Sequence[st
     for friend in friends:
         if corpus.role(friend) != "training":
             raise UserError(
-                f"No model was trained on {corpus.handle(friend)}. Choose training speakers."
+                f"No model was trained on {corpus.display_name(friend)}. Choose training speakers."
             )
     masked = pseudonyms.like_the_corpus(corpus, texts)
     member = Member(

@@ -79,8 +79,8 @@ def read_stored(given: Export, name: str) -> tuple[install.Contents, int]:
     return contents, len(corpus.files.table("messages", ["parent"]))
 
 
-def read_exported(given: Export) -> tuple[Source, int]:
-    """Gives its messages, with its split and friendships, and its number of shots."""
+def read_exported(given: Export) -> tuple[Source, int | None]:
+    """Gives its messages and friendships, and any split that it has, with its number of shots."""
     needed = [name for name in (*_PAIRS, exported.EDGES) if name != "extra.jsonl"]
     found = _by_name(given, needed, ["extra.jsonl"])
     sizes = Counter(line.speaker for line in _lines(found["query.jsonl"]))
@@ -89,7 +89,8 @@ def read_exported(given: Export) -> tuple[Source, int]:
     def messages() -> Iterator[Message]:
         lines = (line for name in _PAIRS if name in found for line in _lines(found[name]))
         for number, line in enumerate(lines):
-            source.split.add((line.speaker, line.role))
+            if sizes:
+                source.split.add((line.speaker, line.role))
             source.names[line.speaker] = line.handle
             said = list(zip(line.context_speakers, line.context, strict=True))
             previous = None
@@ -99,9 +100,9 @@ def read_exported(given: Export) -> tuple[Source, int]:
             yield Message(str(number), line.speaker, line.response, previous, str(number))
 
     source.messages = messages()
-    if not sizes:
+    if not sizes and found["support.jsonl"].size:
         raise UserError(f"query.jsonl of {given.name} is empty. Export it again.")
-    return source, max(sizes.values())
+    return source, max(sizes.values(), default=None)
 
 
 def _by_name(given: Export, needed: list[str], optional: list[str]) -> dict[str, File]:

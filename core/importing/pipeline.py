@@ -23,6 +23,7 @@ from core.importing import (
     spellings,
     store,
 )
+from core.importing.consent import Consent, honoured
 from core.importing.messages import MALFORMED, MISREAD, Message, Source, tidy, tidy_name
 from core.importing.pseudonyms import Pseudonyms
 from core.importing.readers import exports, follows, formats, roles
@@ -41,6 +42,7 @@ class Target:
     keep_names: bool = False
     choice: Choice = field(default_factory=Choice)  # its roles are by real id or name
     confirm: install.Confirm | None = None
+    consent: Consent = field(default_factory=Consent)
 
 
 @dataclass(frozen=True)
@@ -92,13 +94,14 @@ def import_files(
             return _import_exported(
                 opened, target, _given_follows(graph, options) if graph else None
             )
-    prepared = prepare_files(export, options, format, graph, target.keep_names, target.choice)
-    return _store(prepared, target)
+    asked = target.keep_names, target.choice, target.consent
+    return _store(prepare_files(export, options, format, graph, *asked), target)
 
 
 def import_source(source: Source, target: Target, format: str) -> Account:
     messages = store.as_table(_tidied(source))
-    return _store(_prepare(messages, source, format, target.keep_names, target.choice), target)
+    asked = target.keep_names, target.choice, target.consent
+    return _store(_prepare(messages, source, format, *asked), target)
 
 
 def prepare_files(
@@ -108,6 +111,7 @@ def prepare_files(
     graph: Path | Export | None = None,
     keep_names: bool = False,
     choice: Choice | None = None,
+    consent: Consent | None = None,
 ) -> Prepared:
     """All of an import but the split and the writing."""
     format = format and formats.named(format)
@@ -128,7 +132,7 @@ def prepare_files(
     for encoding in sorted(e for e in guessed if e and not e.lower().startswith("utf")):
         notes.append(f"Took the text for {encoding}. If accents look wrong, name its --encoding.")
     source = replace(source, follows=given or source.follows, notes=[*source.notes, *notes])
-    return _prepare(messages, source, format, keep_names, choice or Choice())
+    return _prepare(messages, source, format, keep_names, choice or Choice(), consent or Consent())
 
 
 def given_roles(split: Path | Export, options: Options) -> dict[str, Role]:
@@ -160,9 +164,10 @@ def _require_encoding(options: Options) -> None:
 
 def _import_stored(folder: Export, target: Target, graph: Path | Export | None) -> Account:
     contents, count = own_formats.read_stored(folder, target.name)
-    if graph or target.choice != Choice() or target.shots not in (None, contents.card.shots):
+    is_changed = graph or target.consent or target.choice != Choice()
+    if is_changed or target.shots not in (None, contents.card.shots):
         raise UserError(
-            f"{folder.name} is a stored corpus, with its own split, friends and "
+            f"{folder.name} is a stored corpus, with its own speakers, split, friends and "
             f"{contents.card.shots} shots. Import it as it is. Then, to change those, write it "
             "out with `friendshot export` and import that."
         )
@@ -180,12 +185,17 @@ def _import_exported(
         messages = store.as_table(_within_limits(source.messages))
     except MISREAD as error:
         raise _not_laid_out(folder, "Friendshot", str(error)[:100]) from error
-    ids = messages["speaker"].unique().drop_null().to_pylist()
-    source.follows, names = graph or source.follows, _ids_by_name(ids, source)
+    read, names = len(messages), _ids_by_name(_writers(messages), source)
+    if target.consent:
+        messages, _ = honoured(messages, source, target.consent, names)
+        messages = messages.filter(pc.not_equal(messages["text"], ""))
+    ids, source.follows = _writers(messages), graph or source.follows
     choice = own_split.chosen(source, target.choice, ids, names)
     stored = Source((), source.names, _follows(source, ids, names), choice=choice)
-    stored.as_exported = target.choice == Choice() and target.shots in (None, shots)
-    account = Account("friendshot", len(messages), len(messages), {}, {}, source.notes, [])
+    is_resplit = target.consent or target.choice != Choice() or target.shots not in (None, shots)
+    stored.as_exported = bool(source.split) and not is_resplit
+    dropped = dict(+source.dropped)
+    account = Account("friendshot", read, len(messages), dropped, {}, source.notes, [])
     return _store(Prepared(messages, stored, account), replace(target, shots=target.shots or shots))
 
 
@@ -219,21 +229,27 @@ def _tidied(source: Source) -> Iterator[Message]:
 
 
 def _prepare(
-    messages: pa.Table, source: Source, format: str, keep_names: bool, asked: Choice
+    messages: pa.Table,
+    source: Source,
+    format: str,
+    keep_names: bool,
+    asked: Choice,
+    consent: Consent,
 ) -> Prepared:
     if source.tabular:
         speakers = spellings.merged(messages["speaker"], "speakers", source.notes)
         rooms = spellings.merged(messages["conversation"], "conversations", source.notes)
         messages = store.with_columns(messages, speaker=speakers, conversation=rooms)
-    messages = ordering.without_repeats(messages, source)
+    messages = ordering.in_time_order(ordering.without_repeats(messages, source), source)
+    # The names of those who are left out are needed too, to hide them where they are mentioned.
+    names = _ids_by_name(_writers(messages), source)
+    messages, left_out = honoured(messages, source, consent, names)
     written, dropped = pc.not_equal(messages["text"], ""), dict(+source.dropped)
     if not (kept := pc.sum(written).as_py()):
         why = "".join(f" {count:,} {reason}." for reason, count in dropped.items())
         raise UserError(f"Read as {format}, there are no messages to keep.{why}")
-    messages = links.with_quotes_traced(ordering.in_time_order(messages, source))
-    ids = messages["speaker"].filter(pc.not_equal(messages["text"], "")).unique()
-    ids = ids.drop_null().to_pylist()
-    names = _ids_by_name(ids, source)
+    messages = links.with_quotes_traced(messages)
+    ids = _writers(messages)
     pseudonyms = None if keep_names or source.fiction else Pseudonyms(ids, names)
     graph, choice = _follows(source, ids, names), own_split.chosen(source, asked, ids, names)
 
@@ -243,7 +259,8 @@ def _prepare(
     if pseudonyms:
         turns, graph = pseudonyms.in_tables(turns), graph and pseudonyms.in_follows(graph)
         choice = replace(choice, roles={pseudonyms.ids[s]: r for s, r in choice.roles.items()})
-        stored = Source((), {}, graph, identities=pseudonyms.identities(), choice=choice)
+        identities = pseudonyms.identities(source.names, left_out)
+        stored = Source((), {}, graph, identities=identities, choice=choice)
         source.notes.append("Speakers have pseudonyms, in mentions too. That is not anonymity.")
     else:
         shown = source.names if source.fiction else {id: id for id in ids} | source.names
@@ -262,6 +279,12 @@ def _masked(texts: pa.ChunkedArray, source: Source, pseudonyms: Pseudonyms | Non
     rewrite = pseudonyms.in_text if pseudonyms else partial(mentions.unmarked, names=source.names)
     texts = masking.rewritten(masking.mask_addresses(texts), mentions.SIGNS, rewrite)
     return masking.mask_phones(texts)
+
+
+def _writers(messages: pa.Table) -> list[str]:
+    """The ids of those who wrote any text, as they first appear."""
+    speakers = messages["speaker"].filter(pc.not_equal(messages["text"], ""))
+    return list(speakers.unique().drop_null().to_pylist())
 
 
 def _ids_by_name(ids: list[str], source: Source) -> dict[str, str]:
@@ -285,7 +308,10 @@ def _follows(source: Source, ids: list[str], names: dict[str, str]) -> list[tupl
         for pair in source.follows
     )
     found = [(a, b) for a, b in named if a in speakers and b in speakers]
-    if not found:
+    # People who are left out take their follows with them, which may be all that there were.
+    if not found and not any(
+        {*map(spellings.key, pair)} <= typed.keys() for pair in source.follows
+    ):
         raise UserError(
             "The follows name nobody who wrote a message: they have "
             f"{source.follows[-1][0][:40]!r}, where the messages have {ids[0][:40]!r}. Use the "
@@ -304,6 +330,11 @@ def _store(prepared: Prepared, target: Target) -> Account:
             target.name, prepared.turns, source, shots, target.replace, target.confirm
         )
     except TooSmall as error:
+        if source.choice == Choice():  # a split that was asked for is never given up
+            unsplit = replace(source, choice=Choice(no_split=True))
+            _store(replace(prepared, source=unsplit), target)
+            account.notes.append(str(error))
+            return account
         told = replace(account, notes=[]).lines()
         raise UserError(" ".join([str(error), *told])) from None
     if source.choice.roles:

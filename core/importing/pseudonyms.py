@@ -5,7 +5,7 @@ gives no way to test a guess at one, and yet the same file gives the same corpus
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from core.data.handles import handles, is_hidden_id
 from core.data.identities import Identities
 from core.importing import masking, mentions
 from core.importing.mentions import Mentions
-from core.importing.messages import tidy
+from core.importing.messages import tidy, tidy_name
 from core.importing.store import codes, rows_among, with_columns
 
 
@@ -51,10 +51,13 @@ class Pseudonyms:
         """Sorted anew, as the file's own order may be that of the real ids."""
         return sorted({(self.ids[a], self.ids[b]) for a, b in follows})
 
-    def identities(self) -> Identities:
-        for real in self._names.values():  # a member who never wrote may be mentioned later
-            self._id(real)
-        return Identities(self.ids, {name: self.ids[real] for name, real in self._names.items()})
+    def identities(self, readable: Mapping[str, str], left_out: Container[str]) -> Identities:
+        """`readable` has names by real id. Not even the name of anyone `left_out` is kept."""
+        # A member who never wrote is among the names too, as they may be mentioned later.
+        names = {name: self._id(real) for name, real in self._names.items() if real not in left_out}
+        ids = {real: id for real, id in self.ids.items() if real not in left_out}
+        shown = {id: tidy_name(readable.get(real, real)) for real, id in ids.items()}
+        return Identities(ids, names, shown)
 
     def _id(self, real: str) -> str:
         return self.ids.setdefault(real, f"mentioned-{len(self.ids) + 1 - self._speakers}")

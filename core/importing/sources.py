@@ -56,6 +56,12 @@ def load_corpus(name: str = "chitchat") -> Corpus:
     return corpus
 
 
+def require_split(name: str) -> None:
+    """`Corpus.require_split`, without building a built-in corpus, as each of those has a split."""
+    if (name := workspace.corpus_name(name)) not in BUILT_IN and name in stored_corpora():
+        load_corpus(name).require_split()
+
+
 def _open_alone(name: str) -> Corpus:
     """Under the lock, as what looks missing or damaged may be in the middle of being replaced."""
     folder = workspace.corpus_folder(name)

@@ -19,7 +19,7 @@ FORMATS = {
     "sweeps": 1,
     "corpus": 1,
     "members": 1,
-    "identities": 1,
+    "identities": 2,
     "pin": 2,
     "job": 1,
     "collection": 1,
@@ -47,6 +47,14 @@ def require_known(
 ) -> None:
     if version > FORMATS[kind]:
         raise error(f"{source} was made by a newer Friendshot. Upgrade it.")
+
+
+def _identities_1(record: Record) -> Record:
+    """It has a name's own spelling only where that is also the real id, as in WhatsApp."""
+    real = {id: real for real, id in record["ids"].items()}
+    first = {id: name for name, id in reversed(record["names"].items())}
+    other = {id: name for id, name in first.items() if name != real[id].casefold()}
+    return record | {"shown": real | other}
 
 
 def weight_name(stored: str) -> str:
@@ -152,6 +160,7 @@ def _result_3(record: Record) -> Record:
 # From a kind of record and its version to the function that gives the next version. Format 1 of
 # cards, runs and results only lacks fields that format 2 may lack too.
 _MIGRATIONS: dict[tuple[str, int], Callable[[Record], Record]] = {
+    ("identities", 1): _identities_1,
     ("card", 2): lambda record: _run_2(_processors_2(record)),
     ("run", 2): _run_2,
     ("card", 3): _run_3,

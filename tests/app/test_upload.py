@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from core.importing.sources import load_corpus
 from tests.browsing import give_export, settled
-from tests.importing.exports import INPUTS, archive
+from tests.importing.exports import INPUTS, archive, group_chat
 from tests.support import train
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -31,13 +31,28 @@ def test_from_a_whatsapp_archive_to_a_reply_by_one_of_its_members(page):
 
     corpus = load_corpus("allotment")
     names = ["Ada", "Bruno", "Cleo", "Dev", "Edda", "Femi", "Gil", "Hana"]
-    member = corpus.handle(next(name for name in names if corpus.role(name) == "test"))
+    member = next(name for name in names if corpus.role(name) == "test")
     train(corpus, "friend-memory")
-    page.goto(f"/what_if?corpus=allotment&speaker={member}")
+    page.goto(f"/what_if?corpus=allotment&speaker={corpus.handle(member)}")
     expect(page.locator(".st-key-chat .fs-response")).to_have_text(re.compile(r"\S"))
     assert member in page.get_by_role("combobox", name="Speaker").evaluate(
         "e => e.value || e.closest('[data-testid]').innerText"
     )
+
+
+def test_a_chat_of_two_who_agreed_is_imported_and_shown_by_their_names(page):
+    page.goto("/data?section=Import+your+own")
+    give_export(page, "chat.txt", group_chat(["Ivo Brandt", "Uma Sethi", "Remy Vale"]).encode())
+    page.get_by_label("Name of the corpus").fill("two")
+    page.get_by_text("Who has agreed").click()
+    page.get_by_label("Or leave out these people").fill("remy vale")
+    page.get_by_label("Or leave out these people").blur()
+    page.get_by_role("button", name="Import", exact=True).click()
+    expect(page.locator(".st-key-account")).to_contain_text("20 that are by someone who is left")
+    expect(page.get_by_role("alert")).to_contain_text("two has no split")
+    page.goto("/?corpus=two")
+    expect(page.get_by_role("heading", name="Uma Sethi")).to_be_visible()
+    assert "Uma" not in page.url
 
 
 def test_a_column_that_looks_like_links_is_asked_about_in_the_form(page):

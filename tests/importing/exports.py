@@ -5,6 +5,7 @@ import io
 import json
 import random
 import zipfile
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from core.importing.pipeline import prepare_files
@@ -42,6 +43,15 @@ def messages(texts=ENGLISH, count=400):
         time = f"2024-03-{1 + n // 20:02} 10:{n % 20:02}:00"
         rows.append([str(n + 1), rng.choice(SPEAKERS), text, str(n) if n % 20 else "", time])
     return rows
+
+
+def group_chat(names, count=60):
+    """A WhatsApp chat in which these people take turns. A message has its author's number."""
+    start, lines = datetime(2026, 3, 14, 9), []
+    for n in range(count):
+        stamp, author = f"{start + timedelta(minutes=n):%d/%m/%Y, %H:%M}", n % len(names)
+        lines.append(f"{stamp} - {names[author]}: line {n} by author{author}\n")
+    return "".join(lines)
 
 
 def delimited(rows, separator=",", end="\n"):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import tempfile
 import zipfile
 from datetime import datetime
@@ -221,12 +222,10 @@ def test_chinese_goes_from_import_to_metrics_and_marks(load):
 
 
 def test_a_corpus_too_small_is_told_which_shots_would_do(load):
-    with pytest.raises(UserError, match=r"12 speakers reply.*--shots (\d+) would do") as caught:
-        load(delimited(ROWS), shots=40)
-    shots = int(str(caught.value).split("--shots ")[-1].split()[0])
+    assert not load(delimited(ROWS), shots=40).has_split
+    shots = int(re.search(r"12 speakers reply.*--shots (\d+) would do", load.account.notes[-1])[1])
     assert load(delimited(ROWS), shots=shots).newcomers
-    with pytest.raises(UserError, match="Too little"):
-        load(delimited(ROWS), shots=shots + 1)
+    assert not load(delimited(ROWS), shots=shots + 1).has_split
 
 
 def test_follows_make_the_graph_and_a_one_way_list_is_asked_about(load):
