@@ -50,7 +50,7 @@ def _find(catalogue: Catalogue) -> None:
     unit = "bits" if catalogue.in_bits(first, second) else "CIDEr"
     listing = {
         f"A's lead, {unit}": catalogue.leads(first, second)[rows].round(1),
-        "Speaker": [corpus.handle(catalogue.places[n][0]) for n in rows],
+        "Speaker": [selection.display_name(corpus, catalogue.places[n][0]) for n in rows],
         "Query": [catalogue.pairs[n].query[:300] for n in rows],
         "Real reply": [catalogue.pairs[n].response[:300] for n in rows],
     }

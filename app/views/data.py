@@ -83,7 +83,7 @@ def page() -> None:
         st.session_state["account"] = imported
     deleted = deleting.after("Import your own")
     name = selection.corpus_header(
-        "Data", "Bring your own community, see whether friends talk alike in it, and train on it."
+        "Data", "Bring your own chat and talk to its members. On a larger one, you can train too."
     )
     part = link.pills("section", "View", _PARTS)
     if deleted:

@@ -110,7 +110,7 @@ def _maps(corpus: Corpus, results: Results, speaker: str) -> list[str]:
 def _lassoed(corpus: Corpus, group: list[str]) -> None:
     with st.container(border=True, key="lassoed"):
         more = f", and {len(group) - _MEMBERS} more" if len(group) > _MEMBERS else ""
-        members = ", ".join(map(corpus.handle, group[:_MEMBERS])) + more
+        members = ", ".join(selection.display_name(corpus, s) for s in group[:_MEMBERS]) + more
         text.heading(counted(len(group), "speaker"), members)
         typical = text.said(" · ".join(typical_words(corpus, group)))
         st.html(f"<p><b>Typical words:</b> {typical}</p>")
@@ -156,6 +156,7 @@ def page() -> None:
     corpus, speaker = selection.header(
         "Embeddings", "Each point is a speaker. Click one to pick them, or draw around a group."
     )
+    corpus.require_split()
     results = resources.results(corpus.name)
     if picked := _maps(corpus, results, speaker):
         _gamma(results, picked)

@@ -41,12 +41,13 @@ def _friends(system: System, speaker: str, real: Sequence[str]) -> tuple[str, ..
     def handles(speakers: Sequence[str]) -> list[str]:
         return list(map(corpus.handle, speakers))[: FAN_OUT[0]]
 
-    everyone = sorted(map(corpus.handle, corpus.training_speakers))
+    everyone = selection.handles(corpus, corpus.training_speakers)
     chosen = link.texts("friends", handles(real), None, set(everyone).__contains__, FAN_OUT[0])
     st.multiselect(
         "Friends",
         everyone,
         key="friends",
+        format_func=lambda handle: selection.display_name(corpus, handle),
         max_selections=FAN_OUT[0],
         placeholder="Nobody",
         select_all=False,
@@ -101,7 +102,7 @@ def _loss(system: System, newcomer: Newcomer, speaker: str) -> float:
 
 def _effect(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> None:
     corpus = system.corpus
-    title = f"Perplexity of the real later replies of {corpus.handle(speaker)}"
+    title = f"Perplexity of the real later replies of {selection.display_name(corpus, speaker)}"
     if reason := what_if.why_unmeasured(system, speaker):
         text.heading(title, reason)
     else:
@@ -114,7 +115,7 @@ def _effect(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> N
         st.html(text.said(what_if.explanation(found, system, real, persona, alike)))
     if weights := models.persona(system, edited).friend_weights:
         ranked = sorted(weights.items(), key=lambda item: -item[1])
-        trust = ", ".join(f"{corpus.handle(friend)} {weight:.2f}" for friend, weight in ranked)
+        trust = ", ".join(f"{selection.display_name(corpus, f)} {w:.2f}" for f, w in ranked)
         about = "How far its memory trusts each friend, from 0 (ignored) to 1"
         st.html(f'<p class="fs-small">{about}: {text.said(trust)}</p>')
 

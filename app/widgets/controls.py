@@ -26,6 +26,8 @@ def system(corpus: Corpus, options: Sequence[str], default: str) -> System:
     backbone = link.backbone()
     default, *options = (on_backbone(name, backbone) for name in (default, *options))
     trained = [*models.live(), *loading.trained_systems(corpus)]
+    if not corpus.has_split:  # nothing can be trained, so begin with a personal one that needn't be
+        trained += [s for s in options if recipe_of(s).writer and recipe_of(s).adaptation]
     default = default if default in trained else next((s for s in options if s in trained), default)
 
     def describe(label: str) -> str:

@@ -34,10 +34,9 @@ def recommended(corpus: Corpus, backbone: str) -> tuple[list[str], str, str]:
         why = (
             f"With {corpus.training_pairs:,} pairs, a model trained from nothing will hardly write "
             "sense. Use the pretrained backbone, which already knows English. Another "
-            "language needs another model: see Pretrained models in docs/training.md. "
-            "Friend memory is a quick first test of whether friends help."
+            "language needs another model: see Pretrained models in docs/training.md."
         )
-        return ["friend-memory", *heads], "tiny", why
+        return heads, "tiny", why
     paper = "PCM+TA is the paper's method, and PAML is that without friends."
     if backbone == PRETRAINED:
         return heads, "demo", f"The language model reads the pairs once, for all systems. {paper}"

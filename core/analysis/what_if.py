@@ -44,11 +44,13 @@ def why_unmeasured(system: System, speaker: str) -> str | None:
         return f"{system.recipe.name} only writes text, so it has no perplexity."
     if corpus.held_out(speaker):
         return None
+    if not corpus.has_split:
+        return f"{corpus.name} has no split, so no reply is held out to measure on."
     if corpus.role(speaker) == "training":
         cause = "is a training speaker, so the model has seen all their replies"
     else:
-        cause = "was added later, and all their replies are in the support set"
-    return f"{corpus.handle(speaker)} {cause}. None is left to measure on: pick a test newcomer."
+        cause = "member was added later, and all their replies are in the support set"
+    return f"This {cause}. None is left to measure on: pick a test newcomer."
 
 
 def effects(real: Newcomer, edited: Newcomer, loss: Callable[[Newcomer], float]) -> Effects:

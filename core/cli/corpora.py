@@ -177,9 +177,6 @@ def made(name: str, account: pipeline.Account | None = None) -> Report:
 
 
 def _describe(corpus: Corpus) -> Report:
-    from core.data.homophily import homophily, verdict
-
-    alike = homophily(corpus)
     kept = len(corpus.pairs.speaker)
     data = {
         "corpus": corpus.name,
@@ -193,7 +190,7 @@ def _describe(corpus: Corpus) -> Report:
         "withheld_pairs": corpus.withheld_pairs,
         "newcomers": corpus.newcomers,
         "validation_newcomers": corpus.validation_newcomers,
-        "homophily": alike and alike.ratio,
+        "homophily": None,
     }
     unused = sum(corpus.role(speaker) == "unused" for speaker in corpus.speakers)
     speakers_by_role = (
@@ -217,7 +214,11 @@ def _describe(corpus: Corpus) -> Report:
             "  no split   too small to hold out newcomers: chat, but no training or scores"
         )
         return Report("\n".join(lines), data)
-    if alike:
+
+    from core.data.homophily import homophily, verdict  # takes longer than a small import does
+
+    if alike := homophily(corpus):
+        data["homophily"] = alike.ratio
         lines.append(
             f"  homophily  {alike.ratio:.2f}: word similarity {alike.friends:.3f} between friends, "
             f"{alike.strangers:.3f} between strangers, over {alike.edges:,} friendships"

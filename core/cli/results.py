@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from core.cli.command import Commands, Report
+from core.cli.command import Commands, Report, require_split
 from core.errors import UserError
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def results(args: Namespace) -> Report:
 
     found = load(args.corpus)
     if not (found.replies or found.sweeps):
+        require_split(found.corpus)
         raise UserError(
             f"There are no results on {found.corpus}. Make them with "
             f"`friendshot reproduce --corpus {found.corpus}`, or for one system with `evaluate`."

@@ -27,7 +27,8 @@ def add_commands(commands: Commands) -> None:
     sub = commands.add("reply", reply, about, "corpus", "backbone", "device", "friends")
     add_system_flags(sub)
     sub.add_argument("text", metavar="TEXT", help="the message to answer")
-    sub.add_argument("--speaker", help="an id or a handle (default: the first newcomer)")
+    about = "a name, a handle or an id (default: the first newcomer, else the busiest speaker)"
+    sub.add_argument("--speaker", help=about)
     sub.add_argument(
         "--context",
         action="append",
@@ -109,7 +110,7 @@ def reply(args: Namespace) -> Report:
     from core.systems.outside import Live
 
     corpus = load_corpus(args.corpus)
-    speaker = corpus.speakers[corpus.number(args.speaker or corpus.newcomers[0])]
+    speaker = corpus.speakers[corpus.number(args.speaker or corpus.default_speaker)]
     if args.scored:
         return _scored_reply(args, corpus, speaker)
     label = args.system or DEFAULT_SYSTEM
@@ -123,7 +124,7 @@ def reply(args: Namespace) -> Report:
         system.refuse_unread(copy_limit=limit, **sampling)
     text = persona.reply(args.text, context=args.context, copy_limit=limit, **sampling)
     handle = corpus.handle(speaker)
-    lines = [f"{handle}: {text}"]
+    lines = [f"{corpus.display_name(speaker)}: {text}"]
     data: dict[str, Any] = {"reply": text, "speaker": speaker, "handle": handle}
     if args.explain:
         found = persona.explain(args.text, text)
@@ -143,13 +144,14 @@ def _scored_reply(args: Namespace, corpus: Corpus, speaker: str) -> Report:
     label = str(condition if args.friends == "real" else condition.under(args.friends))
     catalogue, handle = Catalogue(corpus, results.load(corpus.name)), corpus.handle(speaker)
     text = catalogue.scored_reply(label, speaker, args.text, args.seed)
-    return Report(f"{handle}: {text}", {"reply": text, "speaker": speaker, "handle": handle})
+    line = f"{corpus.display_name(speaker)}: {text}"
+    return Report(line, {"reply": text, "speaker": speaker, "handle": handle})
 
 
 def _sources(corpus: Corpus, found: Attribution) -> str:
 
     def source(share: Share) -> str:
-        who = f" {corpus.handle(share.speaker)}" if share.speaker else ""
+        who = f" {corpus.display_name(share.speaker)}" if share.speaker else ""
         quote = f" {textwrap.shorten(share.message, 40)!r}" if share.message else ""
         return f"{share.share:.0%} {share.source}{who}{quote}"
 

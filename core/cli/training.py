@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from core import settings
-from core.cli.command import Commands, Report
+from core.cli.command import Commands, Report, require_split
 from core.errors import Stopped, UserError
 
 log = logging.getLogger("friendshot")
@@ -91,6 +91,8 @@ def list_runs(args: Namespace) -> Report:
     if system:
         recipe(system)
     rows = [row for s in ([system] if system else RECIPES) for row in _rows(corpus, s, fingerprint)]
+    if not rows:
+        require_split(corpus)
     lines = [
         [
             row["run"],

@@ -51,6 +51,7 @@ def locate(corpus: Corpus, label: str) -> Run | None:
     if recipe(system).writer:
         return None
     if not (saved := runs.saved_runs(corpus.name, system)):
+        corpus.require_split()
         raise Unusable(f"{system} has not been trained on {corpus.name}.", corpus.name, system)
     # Opening one that was made for another version of the corpus will say so.
     return runs.default_run(corpus.name, system, corpus.fingerprint) or saved[0]

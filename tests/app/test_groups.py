@@ -1,5 +1,6 @@
 """The pages on a group too small for a split, and who sees its members' real names."""
 
+import random
 import sys
 
 import pytest
@@ -9,7 +10,9 @@ from core.importing import pipeline
 from core.importing.readers import exports
 from core.importing.readers.options import Options
 from core.importing.sources import load_corpus
-from tests.app.pages import opened, words
+from core.study import freezing
+from core.study.protocol import Protocol
+from tests.app.pages import button, opened, words
 from tests.importing.exports import group_chat
 
 NAMES = ["Ivo <b>Brandt", "Uma Sethi"]
@@ -42,6 +45,22 @@ def test_the_owner_sees_names_as_text_and_links_have_handles(club):
     assert page.selectbox("speaker").value == club.handle("Uma Sethi")
     assert all(name in words(page) for name in NAMES) and "split" not in words(page)
     assert opened("what_if", corpus="club").multiselect("friends").options == NAMES
+
+
+def test_a_pin_has_the_handle(club, home):
+    button(opened("compare", corpus="club"), "Pin").click().run()
+    (pin,) = (file.read_text() for file in home.glob("pins/**/*.json"))
+    assert club.handle("Uma Sethi") in pin and "Sethi" not in pin and "Brandt" not in pin
+
+
+def test_raters_are_given_no_name(home):
+    names = random.Random(0).choices([f"Ada {surname}son" for surname in "ABCDEFGHIJKL"], k=300)
+    chat = group_chat(names, 300).replace(" by ", " @Ada Bson ")
+    export = exports.in_memory([("chat.txt", chat.encode())])
+    pipeline.import_files(export, pipeline.Target("big", shots=2), Options())
+    corpus, wanted = load_corpus("big"), Protocol("big", ["real", "random"], "scales", 1, 2, 1, 1)
+    frozen = repr(freezing.freeze(corpus, wanted, print))
+    assert corpus.handle("Ada Bson") in frozen and "Ada" not in frozen
 
 
 @pytest.mark.parametrize("name", ["explore", "compare", "what_if"])

@@ -56,7 +56,10 @@ def test_it_takes_one_reply_and_a_split_that_is_asked_for_is_not_given_up(comman
 
 @pytest.mark.parametrize(
     "words",
-    ["train", "evaluate --system=random", "reproduce", "study create x", "results", "reply hi"],
+    [
+        *("train", "evaluate --system=random", "reproduce", "study create x"),
+        *("results", "runs", "reply --system=pcm-ta hi"),
+    ],
 )
 def test_a_command_that_needs_a_split_says_so_in_a_line(club, refusal, words):
     (line,) = refusal(*words.split(), "--corpus=club").splitlines()
