@@ -1,7 +1,7 @@
 """Compare: every system's reply to one message, side by side."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
@@ -94,12 +94,17 @@ class _Comparison:
         bits, own = _details(system, self.speaker, pair, reply)
         marks = tuple(resources.overlaps(corpus, corpus.newcomer(self.speaker))(reply, pair.query))
         run = system.run.names[0] if system.run else None
-        title, source = self.results.name(name), system.source if isinstance(system, Live) else None
+        results, sampling, source = self.results, self.sampling, None
+        if isinstance(system, Live):
+            unread = {key: value for key, value in system.unread.items() if key in vars(sampling)}
+            sampling, source = replace(sampling, **unread), system.source
+            if name in results.origins and results.origins[name].digest != system.card.digest:
+                results = replace(results, replies={})  # they are another version's scores
         answer = Answer(
-            name, title, system.card.digest, self.sampling, marks, bits, run, source=source
+            name, results.name(name), system.card.digest, sampling, marks, bits, run, source=source
         )
         facts = self._keep(answer) + ("" if system.bundled else f" {controls.origin(system)}")
-        slot.html(cards.card(name, self.results, cards.body(marks, own), facts))
+        slot.html(cards.card(name, results, cards.body(marks, own), facts))
 
     def _stored(self, name: str) -> Answer | None:
         """Its reply to this query when it was scored, if there is one."""

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from benchmarks.serving import Server
 from core.analysis import pins
+from core.analysis.cases import Sampling
 from core.cli import main
 from core.cli.app import Launch
 from core.importing.store import write_corpus
@@ -87,6 +88,24 @@ def test_cases_ranks_outside_systems_and_a_visitors_pins_are_not_stored(scored, 
     assert "Pinned (0)" in words(opened("cases"))
     button(page, "Unpin").click().run()
     assert "Pinned (0)" in words(page)
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_live_card_has_its_own_versions_scores_and_a_command_that_works(
+    home, project, monkeypatch, edited
+):
+    (project / "shout.py").write_text(source := "def loud(newcomer, message):\n    return 'HO'\n")
+    assert main(["evaluate", "--corpus=town", "--system=shout:loud"]) == 0
+    (project / "shout.py").write_text(source + "# edited" * edited)
+    arguments = Launch([{"system": "shout:loud"}]).arguments()
+    monkeypatch.setattr(sys, "argv", ["main.py", *arguments[1:]])
+    monkeypatch.setattr("app.access.is_owner", lambda: True)
+    page = opened("compare", corpus="town", seed=3, top_k=9)
+    (card,) = (e.proto.body for e in page.get("html") if 'data-system="loud"' in e.proto.body)
+    assert ("All newcomers" in card) != edited
+    button(page, "Pin").click().run()
+    (case,) = map(pins.read, pins.pinned("town"))
+    assert [answer.sampling for answer in case.answers if answer.source] == [Sampling()]
 
 
 def test_a_visitor_is_held_to_limits_and_finds_nobody_by_their_id(public, town):
