@@ -43,7 +43,8 @@ def written_nats(
     cache, total = F.pad(past.cache, (0, 0, 0, TOKENS)), 0.0
     for length in range(2, replies.shape[1]):
         mask = torch.ones_like(replies[:, :length])
-        _, logits = decoder.step(cache[..., :length, :], mask, replies[:, length - 1])
+        given = replies[:, length - 1, None], mask.sum(1) - 1, mask[:, None]
+        logits = decoder.output(decoder.step(cache[..., :length, :], *given))
         total += float(F.cross_entropy(logits, replies[:, length], reduction="sum"))
     return total
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from core.data.files import CorpusFiles, damaged_members
 from core.data.graph import Graph
@@ -212,6 +213,16 @@ class Corpus:
 
     def texts(self, messages: Ints) -> list[str]:
         return [self._messages["text"][row].as_py() for row in messages.tolist()]
+
+    def messages_of(self, speaker: str) -> tuple[Ints, Ints]:
+        """The rows of what each of a speaker's messages answers, or -1, and of those messages.
+
+        It knows nothing of the split. A message that follows their own answers nothing.
+        """
+        authors = self.files.table("messages", ["speaker"])["speaker"]
+        is_own = pc.equal(authors, self.speakers[self.number(speaker)]).fill_null(False).to_numpy()
+        parents = self._parents[is_own]
+        return np.where(is_own[parents], -1, parents), np.flatnonzero(is_own)
 
     def training_messages(self) -> Ints:
         """The rows of every query and response that training may read."""

@@ -69,6 +69,8 @@ class PretrainedTokenizer(Tokenizer):
 
     def encode(self, texts: Sequence[str]) -> list[Ints]:
         lines = [" " + " ".join(text.splitlines()) if text else "" for text in texts]
+        # A command line in another encoding arrives with lone surrogates, which BPE refuses.
+        lines = [line.encode(errors="replace").decode() for line in lines]
         encoded = self._bpe.encode_batch_fast(lines, add_special_tokens=False)
         return [np.array(line.ids, np.int64) for line in encoded]
 

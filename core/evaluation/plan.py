@@ -49,7 +49,7 @@ def evaluation_settings(system: str) -> str:
     """The part of a score's signature that is ours, and not the system's."""
     how = recipe_of(system)
     effort, turns = how.effort, WITH_TURNS if how.inside_lm and how.earlier_turns else ""
-    matched = effort.matched_replies or "all"
+    matched = "all" if effort.matched_replies is None else effort.matched_replies
     return f"metrics:{_METRICS_VERSION}|replies:{effort.sampled_replies}|matched:{matched}{turns}"
 
 

@@ -14,10 +14,10 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
 from core.data.corpus import Corpus
+from core.data.history import WORD
 from core.evaluation.bootstrap import Floats
 from core.evaluation.metrics import RIVALS, STYLE_CEILING, first_is_least
 from core.evaluation.result import Result
-from core.systems.floors import WORD
 
 _NGRAMS = (2, 4)  # characters, with a space on both sides of each word
 _TIE = 1e-9  # in a cosine

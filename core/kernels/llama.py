@@ -1,10 +1,10 @@
-"""Llama's decoding step in a few tensor operations, for a CPU.
+"""Llama's forward pass from a KV cache in a few tensor operations, for a CPU.
 
 In `transformers`, Python takes longer than the products do.
-Shapes: L layers, B texts, H heads, T tokens, D width.
+Shapes: L layers, B texts, H heads, N new tokens, T tokens in all, D width.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -15,10 +15,14 @@ from torch import Tensor
 from core.kernels.small_weights import Linear
 
 
-def fits(model: Any) -> bool:
-    config = model.config
+def suits(config: Any) -> bool:
+    """Whether a model's configuration has the plain Llama layers that `Decoder` computes."""
     plain = config.model_type == "llama" and config.hidden_act == "silu"
-    return plain and not (config.attention_bias or config.mlp_bias) and model.device.type == "cpu"
+    return plain and not (config.attention_bias or config.mlp_bias)
+
+
+def fits(model: Any) -> bool:
+    return suits(model.config) and model.device.type == "cpu"
 
 
 class Decoder:
@@ -27,7 +31,8 @@ class Decoder:
     def __init__(self, model: Any, linear: Callable[[Tensor], Linear]) -> None:
         self._body, self._eps = model.model, model.config.rms_norm_eps
         self._heads = model.config.num_attention_heads
-        width = self._body.layers[0].self_attn.head_dim
+        self._shared = model.config.num_key_value_heads
+        self._width = width = self._body.layers[0].self_attn.head_dim
 
         def after(norm: Any, *matrices: Tensor) -> Linear:
             """Takes unit vectors, as the gains of the norm before it are folded in."""
@@ -47,43 +52,48 @@ class Decoder:
                 linear(mlp.down_proj.weight),
             )
 
-        self._output = linear(model.lm_head.weight)
+        self.output = linear(model.lm_head.weight)  # from states to logits
         self._layers = list(map(products, self._body.layers))
 
-    @torch.inference_mode()
-    def step(self, cache: Tensor, mask: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """The states and the logits after one more token of each text, [B].
+    def empty_cache(self) -> list[tuple[Tensor, Tensor]]:
+        nothing = torch.empty(1, self._shared, 0, self._width)
+        return [(nothing, nothing)] * len(self._layers)
 
-        `cache` is from `stacked`, with a last token that is written here. `mask` is [B, T], with 0
-        for padding.
+    @torch.inference_mode()
+    def step(
+        self, cache: Iterable[Iterable[Tensor]], tokens: Tensor, positions: Tensor, visible: Tensor
+    ) -> Tensor:
+        """The states, [B × N, D], after N more tokens of each text, which are at these positions.
+
+        `cache` has each layer's keys and values as `stacked` gives them, with N last places that
+        are written here. `visible` is [B, N, T]: the places that each token attends to.
         """
-        _, _, texts, shared, _, width = cache.shape
-        embedded = self._body.embed_tokens(tokens).float()
+        (texts, new), shared, width = tokens.shape, self._shared, self._width
+        embedded = self._body.embed_tokens(tokens.flatten()).float()
         # With this last column, a row's length is that of RMSNorm, whose ε it stands for.
         padded = F.pad(embedded, (0, 1), value=(embedded.shape[1] * self._eps) ** 0.5)
         x, length = padded[:, :-1], partial(torch.linalg.vector_norm, padded, 2, 1, True)
-        rotation = self._rotation(x, mask.sum(1, keepdim=True) - 1, shared)
-        turned, hidden = torch.empty_like(rotation), mask.log()[:, None, None]
-        heads = turned.view(torch.float32).view(texts, -1, width)
+        rotation = self._rotation(x, positions.reshape(-1, 1))
+        turned = torch.empty_like(rotation)
+        heads = turned.view(torch.float32).view(texts, new, -1, width)
         # Heads that share keys attend as the tokens of one head would, so no key is copied.
-        queries = heads[:, : self._heads].unflatten(1, (shared, -1))
-        latest = heads[:, self._heads :].unflatten(1, (2, shared)).transpose(0, 1)
-        layers = zip(self._layers, cache[:, 0], cache[:, 1], cache[..., -1, :], strict=True)
-        for (qkv, out, gate_up, down), keys, values, last in layers:
+        queries = heads[:, :, : self._heads].unflatten(2, (shared, -1)).transpose(1, 2)
+        hidden = visible.float().log().repeat_interleave(queries.shape[3], 1)[:, None]
+        new_keys, new_values = heads[:, :, self._heads :].transpose(1, 2).chunk(2, 1)
+        for (qkv, out, gate_up, down), (keys, values) in zip(self._layers, cache, strict=True):
             torch.mul(qkv(x / length()).view(torch.complex64), rotation, out=turned)
-            last.copy_(latest)
-            mixed = F.scaled_dot_product_attention(queries, keys, values, hidden)
-            x += out(mixed.reshape(texts, -1))
+            keys[:, :, -new:], values[:, :, -new:] = new_keys, new_values
+            mixed = F.scaled_dot_product_attention(queries.flatten(2, 3), keys, values, hidden)
+            x += out(mixed.unflatten(2, (new, -1)).transpose(1, 2).reshape(len(x), -1))
             gate, up = gate_up(x / length()).chunk(2, 1)
             x += down(F.silu(gate, inplace=True).mul_(up))
-        states = torch.rms_norm(x, x.shape[1:], self._body.norm.weight.float(), self._eps)
-        return states, self._output(states)
+        return torch.rms_norm(x, x.shape[1:], self._body.norm.weight.float(), self._eps)
 
-    def _rotation(self, like: Tensor, positions: Tensor, shared: int) -> Tensor:
+    def _rotation(self, like: Tensor, positions: Tensor) -> Tensor:
         """The rotary embedding, as a complex factor for each pair in queries, keys and values."""
         turn = torch.complex(*self._body.rotary_emb(like, positions)).chunk(2, -1)[0][:, 0]
-        values = torch.ones_like(turn).repeat(1, shared)
-        return torch.cat([turn.repeat(1, self._heads + shared), values], 1)
+        values = torch.ones_like(turn).repeat(1, self._shared)
+        return torch.cat([turn.repeat(1, self._heads + self._shared), values], 1)
 
 
 def stacked(cache: Any) -> Tensor:

@@ -101,8 +101,9 @@ class CausalLm:
             past.cache = nn.functional.pad(past.cache, (0, 0, 0, _ROOM))
         with LOADING:
             decoder = self._llama
-        states, logits = decoder.step(past.cache[..., :length, :], past.mask, tokens)
-        return Read(states[:, None], logits)
+        given = tokens[:, None], past.mask.sum(1) - 1, past.mask[:, None]
+        states = decoder.step(past.cache[..., :length, :], *given)
+        return Read(states[:, None], decoder.output(states))
 
     def logit_scale(self) -> float:
         """What the model multiplies its output layer's result by, as Granite and Cohere do."""
@@ -151,6 +152,11 @@ def load(model: str, dtype: torch.dtype, device: torch.device) -> CausalLm:
 @lru_cache(2)
 @torch.inference_mode(False)
 def _load(model: str, dtype: torch.dtype, device: torch.device) -> CausalLm:
+    return CausalLm(from_files(model, dtype).to(device))
+
+
+def from_files(model: str, dtype: torch.dtype | str) -> Any:
+    """The module of `transformers`. The `dtype` "auto" is that of its files."""
     logging.disable_progress_bar()
     options = {"dtype": dtype, "use_safetensors": True}
     try:
@@ -159,4 +165,4 @@ def _load(model: str, dtype: torch.dtype, device: torch.device) -> CausalLm:
         raise UserError(f"Can't read the weights of {model}: {error}") from error
     except ValueError as error:
         raise UserError(f"{model} is not a causal language model. Choose another.") from error
-    return CausalLm(module.to(device))
+    return module.requires_grad_(False)

@@ -26,11 +26,11 @@ class NgramModel:
         order = np.argsort(keys)
         self._keys, self._next = keys[order], tokens[order]
         counts = np.bincount(tokens, minlength=vocabulary) + 0.1
-        self._usual = (counts / counts.sum()).astype(np.float32)
+        self.usual = (counts / counts.sum()).astype(np.float32)  # each token's share
 
     def after(self, before: Ints) -> NDArray[np.float32]:
         """[T, vocabulary] probabilities. `before` is as in `preceding`."""
-        found = np.tile(self._usual, (len(before), 1))
+        found = np.tile(self.usual, (len(before), 1))
         for row, key in zip(found, (before - BLANK) @ self._digits, strict=True):
             for digit in self._digits:
                 first = key - key % digit
@@ -48,7 +48,7 @@ class NgramModel:
         The shares within `strength` were chosen on validation newcomers.
         """
         log_p, after = logits.float().log_softmax(1), self.after(positions.before)
-        ours, usual = (torch.from_numpy(p).to(log_p) for p in (after, self._usual))
+        ours, usual = (torch.from_numpy(p).to(log_p) for p in (after, self.usual))
         tilt = ours.log().sub_(usual.log(), alpha=0.75).sub_(log_p, alpha=0.6)
         product = log_p.add(tilt, alpha=strength).softmax(1)
         return product.lerp_(ours, strength / 4).log_()

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from core.data.tokenizer import START
-from core.models.backbone import Backbone
 from core.models.network import Decoding
 from core.models.pcm import Model
 from core.models.weights import Weights
@@ -74,6 +73,11 @@ class Contrast:
         self.base.keep(going_on)
 
 
+def min_p(logits: Tensor, share: float) -> Tensor:
+    """Rule out, in place, the tokens with less than that share of the likeliest's probability."""
+    return logits.masked_fill_(logits < logits.amax(-1, keepdim=True) + math.log(share), -torch.inf)
+
+
 def sample(logits: Tensor, noise: Tensor, top_k: int, temperature: float) -> Tensor:
     """The Gumbel-max trick, with uniform `noise` for every token of the vocabulary.
 
@@ -86,16 +90,21 @@ def sample(logits: Tensor, noise: Tensor, top_k: int, temperature: float) -> Ten
 
 @torch.no_grad()
 def generate(
-    predictor: Predictor, backbone: Backbone, seeds: Sequence[int], top_k: int, temperature: float
+    predictor: Predictor,
+    seeds: Sequence[int],
+    end: int,
+    max_tokens: int,
+    top_k: int,
+    temperature: float,
 ) -> Iterator[Tensor]:
     """A reply for each query, as far as it is written after each step, padded with the end token.
 
     Each has its own seed, so none depends on the rest of the batch.
     """
-    end, generators = backbone.tokenizer.end, {s: torch.Generator().manual_seed(s) for s in seeds}
-    written = torch.full((len(seeds), backbone.max_tokens), end)
+    generators = {seed: torch.Generator().manual_seed(seed) for seed in seeds}
+    written = torch.full((len(seeds), max_tokens), end)
     unfinished, tokens = torch.arange(len(seeds)), torch.full((len(seeds),), START)
-    for step in range(backbone.max_tokens):
+    for step in range(max_tokens):
         logits = predictor.next_logits(tokens, unfinished, written[unfinished, :step]).cpu()
         theirs = [seeds[n] for n in unfinished.tolist()]
         drawn = {

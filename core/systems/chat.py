@@ -13,13 +13,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import urllib3
 
 from core import workspace
 from core.data.corpus import Newcomer, Pair
+from core.data.history import Search
 from core.errors import UserError
-from core.systems.floors import similarities
 
 log = logging.getLogger("friendshot")
 
@@ -190,7 +189,7 @@ def prompt(support: Sequence[Pair], asked: Pair, friends: Sequence[Pair]) -> lis
     """The friends' replies stand in the instruction, and the support set as the model's turns."""
     instruction = _INSTRUCTION
     if friends:
-        nearest = np.argsort(-similarities([asked], friends)[0], kind="stable")[:_RETRIEVED]
+        nearest = Search([pair.query for pair in friends]).nearest(asked.query, _RETRIEVED)
         instruction += "\n\nYour friends answered similar messages like this:" + "".join(
             f"\n\nMessage: {friends[n].query[:_EXAMPLE]}\nReply: {friends[n].response[:_EXAMPLE]}"
             for n in nearest

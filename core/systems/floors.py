@@ -7,12 +7,11 @@ import numpy as np
 
 from core.data.corpus import Corpus, Newcomer, Pair
 from core.data.handles import stable_hash
+from core.data.history import Search
 from core.systems.persona import Persona, SamplingOptions
 from core.systems.system import System
 from core.workspace.runs import Card
 
-_PER_FRIEND = 200  # their latest pairs, so that a busy friend costs no more than another
-WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"  # or one CJK character
 _VERSION = 1  # stands in for the weights' digest: raise it when a floor's replies change
 
 
@@ -49,37 +48,15 @@ class _Retrieving(Persona):
             rows = [rng.integers(corpus.training_pairs) for rng in rngs]
             yield corpus.texts(corpus.pairs.response[rows])
             return
-        best = (np.flatnonzero(row == row.max()) for row in similarities(pairs, self.candidates))
+        search = Search([pair.query for pair in self.candidates])
+        cosines = search.similarities([pair.query for pair in pairs])
+        best = (np.flatnonzero(row == row.max()) for row in cosines)
         yield [self.candidates[rng.choice(t)].response for rng, t in zip(rngs, best, strict=True)]
-
-
-def similarities(pairs: Sequence[Pair], candidates: Sequence[Pair]) -> np.ndarray:
-    """The TF-IDF cosine of each pair's query with each candidate's."""
-    from sklearn.feature_extraction.text import TfidfVectorizer  # takes a second to import
-
-    # The last text keeps the vocabulary from being empty, as it is where no query has a word.
-    tfidf = TfidfVectorizer(token_pattern=WORD, sublinear_tf=True)
-    known = tfidf.fit_transform([*(pair.query for pair in candidates), "_"])[:-1]
-    found: np.ndarray = (tfidf.transform([pair.query for pair in pairs]) @ known.T).toarray()
-    return found
-
-
-def friends_pairs(system: System, newcomer: Newcomer) -> list[Pair]:
-    """What the newcomer's friends replied, as far as a system may read it."""
-    corpus, found = system.corpus, list[Pair]()
-    for friend in system.neighbourhood(newcomer.friends).friends:
-        rows = np.arange(*corpus.starts[friend : friend + 2])
-        if newcomer.until is not None:
-            rows = rows[corpus.pairs.response[rows] < newcomer.until]
-        rows = rows[-_PER_FRIEND:]
-        texts = corpus.texts(corpus.pairs.query[rows]), corpus.texts(corpus.pairs.response[rows])
-        found += map(Pair, *texts)
-    return found
 
 
 # From a recipe's `writer` to the pairs that it may pick from.
 WRITERS: dict[str, Callable[[System, Newcomer], Sequence[Pair]]] = {
     "random": lambda system, newcomer: (),
     "own replies": lambda system, newcomer: newcomer.support,
-    "friends' replies": friends_pairs,
+    "friends' replies": System.friends_pairs,
 }

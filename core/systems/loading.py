@@ -15,24 +15,33 @@ from core.systems import building
 from core.systems.condition import Condition
 from core.systems.floors import Floor
 from core.systems.model_system import ModelSystem
-from core.systems.recipes import listed, on_backbone, recipe
+from core.systems.recipes import listed, on_backbone, recipe, recipe_of
 from core.systems.system import System
+from core.systems.voice import Voice
 from core.workspace import runs
 from core.workspace.runs import Run
 
 
 def load_system(
-    corpus: Corpus, system: str = "pcm-ta", *, backbone: str = "small", device: str = "auto"
+    corpus: Corpus,
+    system: str = "pcm-ta",
+    *,
+    backbone: str = "small",
+    device: str = "auto",
+    lm: str | None = None,
 ) -> System:
     """`system` is an id, for its default run, or `id:run`, with the run's tag or number.
 
     With `backbone="pretrained"`, a Transformer of the paper is a head on a frozen language model.
+    `lm` is the language model of `voice`: a name on the Hugging Face hub, or a folder.
     """
-    system = on_backbone(system, backbone)
-    run = locate(corpus, system)
-    return (
-        open_run(corpus, run, device) if run else Floor.on(corpus, Condition.parse(system).system)
-    )
+    label = on_backbone(system, backbone)
+    run, system = locate(corpus, label), Condition.parse(label).system
+    if recipe(system).chooses_lm:
+        return Voice.on(corpus, system, lm, device)
+    if lm:
+        raise UserError(f"--lm is for voice. {system} keeps any model that it was trained with.")
+    return open_run(corpus, run, device) if run else Floor.on(corpus, system)
 
 
 def label_of(run: Run) -> str:
@@ -117,7 +126,7 @@ def can_reply(corpus: Corpus, label: str) -> bool:
     """Whether it has what it needs: a checkpoint, and any model that has to be downloaded."""
     try:
         run = locate(corpus, label)
-        model = run and recipe(run.system).language_model(run.card().config)
+        model = recipe_of(label).language_model(run.card().config if run else {})
     except UserError:
         return False
     return not model or download.is_here(model)

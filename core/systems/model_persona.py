@@ -149,8 +149,11 @@ class ModelPersona(Persona):
 
     @cached_property
     def _remembered(self) -> str:
-        tokenizer = self.model.backbone.tokenizer
-        return guards.searchable(self.memory.memories, tokenizer) if self.memory else ""
+        if not self.memory:
+            return ""
+        memories = self.memory.memories
+        messages = np.split(memories.tokens, memories.lengths.cumsum()[:-1])
+        return guards.searchable(messages, self.model.backbone.tokenizer)
 
     def _processed(self, logits: Tensor, positions: Positions) -> Tensor:
         for process in self.processors:
@@ -159,8 +162,7 @@ class ModelPersona(Persona):
 
     def text(self, tokens: list[int]) -> str:
         tokenizer = self.model.backbone.tokenizer
-        text = tokenizer.decode(tokens).strip()
-        return guards.ended(text) if self.guarded and tokens[-1] != tokenizer.end else text
+        return guards.text(tokens, tokenizer) if self.guarded else tokenizer.decode(tokens).strip()
 
     def _pack(self, examples: list[Example]) -> Batch:
         weight = next(iter(self.state.weights.values.values()))
@@ -185,7 +187,8 @@ def write_together(
         for n, persona in enumerate(personas)
     ]
     predictor, every = Together(lm, writers) if lm else writers[0], [*seeds] * len(personas)
-    steps = sampling.generate(predictor, backbone, every, options.top_k, options.temperature)
+    limits = backbone.tokenizer.end, backbone.max_tokens, options.top_k, options.temperature
+    steps = sampling.generate(predictor, every, *limits)
     try:
         for written in steps if streamed else deque(steps, maxlen=1):
             yield list(map(personas[0].text, written.tolist()))

@@ -24,7 +24,6 @@ from core.data.corpus import MAX_CHARACTERS, Corpus, Newcomer, Pair
 from core.errors import UserError
 from core.systems import imports
 from core.systems.chat import Chat
-from core.systems.floors import friends_pairs
 from core.systems.persona import Persona, SamplingOptions
 from core.systems.recipe import Recipe
 from core.systems.recipes import RECIPES, listed, outside_recipe
@@ -98,7 +97,7 @@ class _Asking(Persona):
         system, replies = self.system, []
         offered: dict[str, Any] = {"temperature": options.temperature, "top_k": options.top_k}
         if "friends_pairs" in system.keywords:
-            offered["friends_pairs"] = friends_pairs(system, self.newcomer)
+            offered["friends_pairs"] = system.friends_pairs(self.newcomer)
         for pair, seed in zip(pairs, seeds, strict=True):
             offered |= {"context": pair.context, "seed": seed}
             wanted = {name: value for name, value in offered.items() if name in system.keywords}

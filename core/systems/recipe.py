@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from core import download
 from core import settings as named
 from core.config import Config
 from core.settings import Settings
@@ -51,6 +52,8 @@ EFFORTS = {
     "pretrained": Effort((0.05, 0.1), 3, None, 1, 1, slow=True, widens=True, search=1),
     # Every pass costs fifty of a small model's, and LoRA's few weights take longer steps.
     "lm": Effort((0.2, 0.4, 0.8), 1, 16, 1, 1, slow=True),
+    # Speaker match would have a larger model read half as much again.
+    "voice": Effort((), 0, None, 1, 0, slow=True),
     # Someone else's system may be paid for by the reply.
     "outside": Effort((), 0, None, 1, None, slow=True),
 }
@@ -64,7 +67,7 @@ class Recipe:
     colour: str = "#98a2b3"  # mid-toned, to suit both themes
 
     # The model
-    backbone: Literal["small", "pretrained", "lm", "outside"] = "small"
+    backbone: Literal["small", "pretrained", "lm", "voice", "outside"] = "small"
     twin: str | None = None  # of a head: the id of the same system on the small backbone
     network: str = "transformer"
     wide: bool = False  # given as many more parameters as the TA has
@@ -73,7 +76,7 @@ class Recipe:
     vectors: Literal["node2vec", "words", "word counts"] | None = None  # their start, if not noise
     earlier_turns: bool = False  # it reads the conversation before the query
     self_embedding: bool = True  # False keeps a speaker's own vector at zero
-    writer: str | None = None  # a system that only writes text has this in place of a model
+    writer: str | None = None  # a system with nothing to train has this in place of a network
 
     # What it does with a newcomer
     adaptation: Literal["fine-tune", "vector", "read"] | None = None
@@ -101,6 +104,11 @@ class Recipe:
     def inside_lm(self) -> bool:
         """Whether it adapts a pretrained model's own layers or prompt, as the `lm-*` systems do."""
         return self.backbone == "lm"
+
+    @property
+    def chooses_lm(self) -> bool:
+        """Whether it has no run, and is opened on any language model that `--lm` names."""
+        return self.backbone == "voice"
 
     @property
     def takes_steps(self) -> bool:
@@ -134,6 +142,8 @@ class Recipe:
 
     def language_model(self, settings: Settings) -> str | None:
         """The pretrained model that has to be downloaded for it, if any."""
+        if self.chooses_lm:
+            return download.VOICE_MODEL
         return settings["lm"] if self.backbone in ("pretrained", "lm") else None
 
     def start_under(self, settings: Settings) -> str | None:

@@ -244,6 +244,20 @@ _TABLE = {
         substitutes=_LM_BUDGET | {"lr": "lm_lr", "memory_lr": "lm_memory_lr"},
         controls=_MESSAGES,
     ),
+    "voice": Recipe(
+        "Voice",
+        "A frozen pretrained model that reads the speaker's messages, and is pushed towards their "
+        "and their friends' words. Nothing is trained.",
+        PAST_THE_PAPER,
+        "#e8590c",
+        backbone="voice",
+        writer="voice",
+        earlier_turns=True,
+        adaptation="read",
+        objective=None,
+        start=None,
+        controls=_MESSAGES,
+    ),
     "pcm-ta-bias": replace(
         _PCM_TA,
         name="PCM+TA+bias",

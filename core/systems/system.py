@@ -4,12 +4,14 @@ import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from core.data.corpus import Corpus, Newcomer
+from core.data.corpus import Corpus, Friends, Newcomer, Pair
 from core.data.graph import Neighbourhood
+from core.data.history import History
 from core.errors import UserError
 from core.systems.persona import Persona
 from core.systems.recipe import Recipe
@@ -29,6 +31,7 @@ class System:
     run: Run | None  # None if nothing was trained for it
 
     has_likelihood = False  # whether its personas can score a reply
+    most_shots: ClassVar[float] = MAX_SHOTS
 
     @property
     def recipe(self) -> Recipe:
@@ -59,6 +62,10 @@ class System:
         """How the replies that it is scored on are sampled, if it has a model."""
         return ""
 
+    def speaker(self, speaker: str, friends: Friends = "real") -> Newcomer:
+        """All that it can use of a speaker outside scoring, which for most is a support set."""
+        return self.corpus.newcomer(speaker, friends=friends)
+
     def persona(
         self, newcomer: Newcomer, *, steps: int | None = None, alpha: float | None = None
     ) -> Persona:
@@ -84,7 +91,7 @@ class System:
         alpha = self.card.alpha if alpha is None else alpha
         if not (0 <= steps <= MAX_STEPS and 0 <= alpha < math.inf):
             raise UserError(f"steps runs from 0 to {MAX_STEPS}, and alpha starts at 0.")
-        if any(len(newcomer.support) > MAX_SHOTS for newcomer in newcomers):
+        if any(len(newcomer.support) > self.most_shots for newcomer in newcomers):
             raise UserError(f"A support set can have {MAX_SHOTS} pairs at most.")
         return self.steps(newcomers, steps, alpha)
 
@@ -112,6 +119,14 @@ class System:
     def neighbourhood(self, friends: Sequence[str], hidden: Sequence[str] = ()) -> Neighbourhood:
         """The sample of these friends, and of theirs, that takes part."""
         return self.corpus.graph.around(*map(self.training_numbers, (friends, hidden)))
+
+    def friends(self, newcomer: Newcomer) -> list[str]:
+        """The sample of the newcomer's friends that takes part."""
+        return [self.corpus.speakers[n] for n in self.neighbourhood(newcomer.friends).friends]
+
+    def friends_pairs(self, newcomer: Newcomer) -> list[Pair]:
+        """What the newcomer's friends replied, as far as a system may read it."""
+        return History(self.corpus, newcomer.until).latest(self.friends(newcomer))
 
     def training_numbers(self, speakers: Sequence[str]) -> list[int]:
         for speaker in speakers:

@@ -1,0 +1,58 @@
+"""Everyone's messages, as much of them as a system may read, and a search among them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from core.data.corpus import Corpus, Pair
+
+WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"  # or one CJK character
+_PER_FRIEND = 200  # their latest pairs, so that a busy friend costs no more than another
+
+
+@dataclass(frozen=True)
+class History:
+    """Scoring narrows it to what the split allows. A chat reads it `whole`."""
+
+    corpus: Corpus
+    until: int | None = None  # only the messages before this row
+    whole: bool = False  # also held-out and withheld replies, and messages that answer nobody
+
+    def pairs(self, speaker: str) -> list[Pair]:
+        """The speaker's messages, earliest first, each after the one that it answers, if any."""
+        corpus = self.corpus
+        if self.whole and corpus.role(speaker) != "added":
+            queries, responses = corpus.messages_of(speaker)
+        else:
+            rows = corpus.rows(speaker)
+            queries, responses = corpus.pairs.query[rows], corpus.pairs.response[rows]
+        if self.until is not None:
+            queries, responses = queries[responses < self.until], responses[responses < self.until]
+        texts = zip(queries, corpus.texts(queries.clip(0)), corpus.texts(responses), strict=True)
+        return [Pair(query if row >= 0 else "", response) for row, query, response in texts]
+
+    def latest(self, speakers: Iterable[str]) -> list[Pair]:
+        """The latest pairs of each of these speakers in turn."""
+        return [pair for speaker in speakers for pair in self.pairs(speaker)[-_PER_FRIEND:]]
+
+
+class Search:
+    """Finds the texts that are nearest to a message, by the TF-IDF cosine of their words."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        from sklearn.feature_extraction.text import TfidfVectorizer  # takes a second to import
+
+        self._tfidf = TfidfVectorizer(token_pattern=WORD, sublinear_tf=True)
+        # The last text keeps the vocabulary from being empty, as it is where no text has a word.
+        self._vectors = self._tfidf.fit_transform([*texts, "_"])[:-1]
+
+    def similarities(self, messages: Sequence[str]) -> np.ndarray:
+        """[messages, texts]"""
+        cosines: np.ndarray = (self._vectors @ self._tfidf.transform(messages).T).T.toarray()
+        return cosines
+
+    def nearest(self, message: str, k: int, least: float = 0.0) -> list[int]:
+        """The numbers of up to k texts whose cosine is `least` or more, nearest first."""
+        (cosines,) = self.similarities([message])
+        return [n for n in np.argsort(-cosines, kind="stable")[:k].tolist() if cosines[n] >= least]
