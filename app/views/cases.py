@@ -11,7 +11,7 @@ from app.widgets import confirm, keeping, measuring, text
 from core.analysis import figure, pins
 from core.analysis.cases import Catalogue
 from core.data.split import Ints
-from core.evaluation import plan
+from core.evaluation import empty_controls, plan
 from core.wording import counted
 
 _SHOWN = 100
@@ -145,7 +145,7 @@ def page() -> None:
         "Cases",
         "Find the held-out replies on which two systems differ most, and keep the telling ones.",
     )
-    corpus, results = selection.opened(name), resources.results(name)
+    corpus, results = selection.opened(name), empty_controls.without(resources.results(name))
     if (catalogue := resources.catalogue(corpus, results)).labels():
         with text.explained():
             _find(catalogue)

@@ -7,8 +7,9 @@ import streamlit as st
 from app import access, link, navigation, resources, selection
 from app.widgets import measuring, plots, tables, text
 from core.analysis import standings
-from core.evaluation import paper, plan, seeds, sweeps
-from core.evaluation.formats import Score, Table
+from core.evaluation import empty_controls, paper, plan, seeds, sweeps
+from core.evaluation.bootstrap import MIN_SPEAKERS
+from core.evaluation.formats import TOO_FEW, Score, Table
 from core.evaluation.metrics import METRICS
 from core.evaluation.results import Results
 from core.evaluation.tables.style import over_strengths
@@ -17,6 +18,7 @@ from core.importing import sources
 from core.systems.condition import Condition
 from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, PAST_THE_PAPER, TABLE_1
 from core.systems.recipes import RECIPES, listed, on_backbone
+from core.wording import counted
 
 _GAIN = "% fewer bits per byte"
 _PAPERS = {"Table 1": paper.OVERALL, "Table 2": paper.ABLATIONS}
@@ -55,10 +57,11 @@ def _scores(results: Results) -> None:
         reference = link.select("against", label, scored, plan.OURS, name, results.find)
     own = "; ".join(name(run) for run in members[group] if run in results.own)
     tokenizers = {results.origins[run].tokenizer for run in (reference, *members[group])} - {""}
+    newcomers = results.replies[reference].newcomers
+    marks = f" ▲ and ▼ are above and below {name(reference)} beyond noise, by the paired test."
     notes = [
-        f"{results.replies[reference].newcomers} test newcomers. ▲ and ▼ are above and below "
-        f"{name(reference)} beyond noise, by the paired test. Lower is better for bits per byte "
-        "and perplexity.",
+        f"{counted(newcomers, 'test newcomer')}.{marks if newcomers >= MIN_SPEAKERS else ''} "
+        "Lower is better for bits per byte and perplexity.",
         f"Scored in your workspace: {own}." if own else "Bundled scores.",
     ]
     if results.budgets(members[group]):
@@ -109,13 +112,14 @@ def _series(results: Results) -> None:
         with left:
             tables.show(table := sweep.table())
         with right:
-            gains = {str(point.value): point.gain for point in sweep.points}
+            gains = {str(point.value): point.difference for point in sweep.points}
             curve = plots.estimates(gains, sweep.system, joined=True)
             plots.show(curve, sweep.setting, sweeps.GAIN, key=table.key)
 
 
 def _pair(results: Results) -> None:
-    if not (pair := measuring.two_labels(results, st.columns([1, 1, 2]), results.labels())):
+    labels = empty_controls.without(results).labels()
+    if not (pair := measuring.two_labels(results, st.columns([1, 1, 2]), labels)):
         return
     first, second = pair
     names = [results.name(label) for label in pair]
@@ -141,7 +145,8 @@ def _gain_by_friends(results: Results, first: str, second: str) -> None:
     if not (slices := standings.by_friends(results, first, second)):
         text.heading("A's gain by number of friends", "No test newcomer has a friend.")
         return
-    text.heading("A's gain by number of friends")
+    too_few = any(count < MIN_SPEAKERS for count, _ in slices.values())
+    text.heading("A's gain by number of friends", TOO_FEW if too_few else "")
     gains = {f"{name} (n = {count})": gain for name, (count, gain) in slices.items()}
     plots.show(plots.estimates(gains, first), "friends", _GAIN, 220)
     with st.container(horizontal=True):
@@ -173,9 +178,8 @@ def _friends(results: Results) -> None:
         if table := resources.all_tables(results).get("friends"):
             tables.show(table, "", measuring.dots(results))
         else:
-            text.notice(
-                f"No system that uses friends has been scored with strangers on {results.corpus}."
-            )
+            unscored = "No system that uses friends has been scored with strangers"
+            text.notice(empty_controls.note(results) or f"{unscored} on {results.corpus}.")
     with right:
         if access.read_only() and plan.DIAL_OF not in access.launch().public:
             return
@@ -186,7 +190,8 @@ def _friends(results: Results) -> None:
                 "have their community's dialect.",
             )
             points = {row[0]: row[1].estimate for row in dial.rows if isinstance(row[1], Score)}
-            plots.show(plots.estimates(points, plan.OURS, True), "homophily", "% lower perplexity")
+            curve = plots.estimates(points, plan.OURS, joined=True)
+            plots.show(curve, "dialect share", "% lower perplexity")
             tables.downloads(dial)
 
 

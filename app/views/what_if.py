@@ -53,15 +53,16 @@ def _friends(system: System, speaker: str, real: Sequence[str]) -> tuple[str, ..
         select_all=False,
         disabled=ignored,
     )
+    strangers = corpus.strangers(speaker)
+    all_friends = bool(corpus.friends(speaker)) and not strangers
     with st.container(horizontal=True):
-        for label, group in {
-            "Real": real,
-            "Strangers": corpus.strangers(speaker),
-            "None": (),
-        }.items():
+        for label, group in {"Real": real, "Strangers": strangers, "None": ()}.items():
+            disabled = ignored or (label == "Strangers" and all_friends)
             st.button(
-                label, on_click=_replace, kwargs={"friends": handles(group)}, disabled=ignored
+                label, on_click=_replace, kwargs={"friends": handles(group)}, disabled=disabled
             )
+    if all_friends:
+        st.caption("Every training speaker is their friend, so there are no strangers to try.")
     return tuple(corpus.speakers[corpus.number(handle)] for handle in chosen)
 
 

@@ -10,7 +10,7 @@ from core.evaluation.formats import Cell, Score, Table
 from core.evaluation.metrics import METRICS
 from core.evaluation.results import Results
 from core.evaluation.tables.controls import SHOTS
-from core.evaluation.tables.rows import by_system, cells
+from core.evaluation.tables.rows import by_system, cells, matches_note
 from core.systems.condition import Condition
 from core.systems.recipes import recipe
 from core.workspace.runs import Run, own_runs
@@ -32,7 +32,9 @@ def marked(results: Results, title: str, systems: Sequence[str], reference: str)
         if label in results.replies
     }
     columns = ["System", *(METRICS[metric].title for metric in metrics)]
-    return by_system(results, "scores", title, columns, rows, [reference])
+    return by_system(
+        results, "scores", title, columns, rows, [reference], matches_note(results, rows)
+    )
 
 
 def by_friends(results: Results, label: str, baseline: str) -> dict[str, tuple[int, Difference]]:

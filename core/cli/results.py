@@ -13,8 +13,6 @@ from core.errors import UserError
 if TYPE_CHECKING:
     from core.evaluation.results import Results
 
-_CURVE = ["hidden", "c", "speakers", "value", "low", "high"]
-
 
 def add_commands(commands: Commands) -> None:
     about = "show stored scores as tables"
@@ -66,23 +64,31 @@ def results(args: Namespace) -> Report:
 
 def all_tables(found: Results, backbone: str, folder: Path | None) -> Report:
     """With a `folder`, the tables are also written there."""
-    from core.evaluation import formats, seeds, tables
+    from core.evaluation import empty_controls, formats, seeds, sweeps, tables
 
     found = seeds.pooled(found).on(backbone)
-    made, title = tables.tables(found), _title(found, "test")
+    every, title = tables.every_table(found), _title(found, "test")
+    made = [table for table in every if table.rows]
     parts = [f"{title}\n{formats.LEGEND}", *(table.text() for table in made), _sources(found)]
-    data = _data(found)
+    data = _data(empty_controls.without(found)) | {"empty_controls": empty_controls.reasons(found)}
     if folder:
-        formats.write(folder, title, made)
+        keys = {*(table.key for table in every), *sweeps.exported(folder)}
+        # A sweep by itself is only a part of its corpus's results, and outdates none of the rest.
+        adding = not found.replies and formats.holds_tables(folder, found.corpus)
+        absent = set() if adding else keys - {table.key for table in made}
+        formats.write(folder, title, made, sorted(absent))
         parts.append(f"Wrote them as Markdown, CSV and LaTeX to {folder}")
         data["tables"] = str(folder)
-    return Report("\n\n".join(filter(None, parts)), data)
+    return Report("\n\n".join(filter(None, parts)), formats.as_json(data))
 
 
 def side_by_side(found: Results, split: str) -> Report:
     """One label's scores, or two labels' and their paired test."""
+    from core.evaluation import empty_controls, formats
     from core.evaluation.tables.systems import comparison
 
+    for reason in empty_controls.reasons(found).values():
+        raise UserError(reason)
     labels, data = list(found.replies), _data(found, listed=True)
     title = f"{_title(found, split)}, with 95% intervals"
     lines = [comparison(found, labels, title).text()]
@@ -100,7 +106,7 @@ def side_by_side(found: Results, split: str) -> Report:
     for label in found.replies:
         if found.origin(label).bound:
             lines.append(f"{label}: ppl and bpb are upper bounds.")
-    return Report("\n".join(lines), data)
+    return Report("\n".join(lines), formats.as_json(data))
 
 
 def _title(found: Results, split: str) -> str:
@@ -122,8 +128,9 @@ def _sources(found: Results) -> str:
 
 def _data(found: Results, listed: bool = False) -> dict[str, Any]:
     """Unless all are to be `listed` as systems, those with only likelihoods stand apart."""
-    from core.evaluation.tables.gamma import PAPER_MARGINS, curve
-    from core.evaluation.tables.style import style_bounds
+    from core.evaluation.metrics import chance, rivals
+    from core.evaluation.tables.gamma import PAPER_MARGINS, curve, has_strangers
+    from core.evaluation.tables.style import over_strengths, style_bounds
     from core.systems import recipes
     from core.systems.condition import Condition
     from core.systems.recipe import PAST_THE_PAPER
@@ -140,12 +147,13 @@ def _data(found: Results, listed: bool = False) -> dict[str, Any]:
             data.setdefault("longest_run", {})[label] = result.longest_run
         if result.seeds:
             data.setdefault("seeds", {})[label] = result.seeds
-        data["newcomers"] = result.newcomers
+        count = result.newcomers
+        data |= {"newcomers": count, "rivals": rivals(count), "chance": chance(count)}
     if found.sweeps:
         data["sweeps"] = list(map(asdict, found.sweeps))
     bounds = style_bounds(found)
     data["style_match"] = {bound: asdict(estimate) for bound, estimate in bounds.items()}
-    measured = {label: table for label, table in found.gamma.items() if len(table)}
+    measured = {label: table for label, table in found.gamma.items() if has_strangers(table)}
     for key, hidden in (("gamma", False), ("gamma_hidden", True)):
         curves = {label: curve(table, hidden) for label, table in measured.items()}
         data[key] = {
@@ -153,9 +161,22 @@ def _data(found: Results, listed: bool = False) -> dict[str, Any]:
             for label, points in curves.items()
         }
     data["gamma_curves"] = {
-        label: table.select(_CURVE).to_pylist() for label, table in measured.items()
+        label: [
+            {"hidden": hidden, "c": c, "speakers": table["speakers"][0].as_py(), **asdict(share)}
+            for hidden in (False, True)
+            for c, share in curve(table, hidden).items()
+        ]
+        for label, table in measured.items()
     }
-    data["strength"] = {label: table.to_pylist() for label, table in found.strength.items()}
+    data["strength"] = {
+        label: [
+            row | {"style_match": match, "bpb": bits}
+            for row, (match, bits) in zip(
+                table.to_pylist(), over_strengths(table).values(), strict=True
+            )
+        ]
+        for label, table in found.strength.items()
+    }
     data["checkpoints"] = {
         run: {
             **asdict(origin),

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
+from scipy.special import stdtrit
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from core.data.corpus import Corpus
+from core.data.split import Ints
 
 REPLIES = 20  # a fixed number: busy speakers have both more words and more friends
 _EDGES = 2000
-_FEWEST = 10  # friendships, for a verdict
+_FEWEST = 10  # friendships, for a measure
 # Scripts written without spaces count each character as a word.
 _WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"
 
@@ -21,6 +24,7 @@ class Homophily:
     friends: float  # mean TF-IDF cosine between two friends
     strangers: float  # the same, with one of them swapped for an equally connected stranger
     edges: int  # how many friendships were measured
+    beyond_noise: bool  # friends are the more alike, by more than the luck of who was compared
 
     @property
     def ratio(self) -> float:
@@ -34,18 +38,21 @@ def verdict(corpus: Corpus, alike: Homophily | None) -> str:
             "This corpus has no graph, so no system can learn from friends: each goes by a "
             "newcomer's own replies alone. Import it with follows, or with who wrote each query."
         )
-    if not alike or alike.edges < _FEWEST:
-        return f"Too few friends have {REPLIES} replies each to tell whether they talk alike."
+    if not alike:
+        return f"{_why_unmeasured(corpus)}, so there is no telling whether friends talk more alike."
     if alike.ratio < 1.1:
         return "Friends here talk hardly more alike than strangers, so expect little from them."
+    if not alike.beyond_noise:
+        return (
+            "Friends here seem to talk more alike than strangers, but among so few it may be luck."
+        )
     return "Friends here talk more alike than strangers: there is something to learn from them."
 
 
 def homophily(corpus: Corpus) -> Homophily | None:
-    """Over training speakers. None if no two friends have enough replies to compare."""
+    """Over training speakers. None if too few friendships can be set against strangers."""
     rng = np.random.default_rng(0)
-    training = len(corpus.training_speakers)
-    quiet = np.flatnonzero(np.diff(corpus.starts)[:training] < REPLIES)
+    quiet = _quiet(corpus)
 
     def sample(speaker: int, other: int) -> str | None:
         # Replies to each other share a topic, which is not a shared way of talking.
@@ -56,7 +63,8 @@ def homophily(corpus: Corpus) -> Homophily | None:
         return " ".join(corpus.texts(corpus.pairs.response[rng.choice(rows, REPLIES, False)]))
 
     documents: list[str] = []
-    edges = corpus.graph.edges[(corpus.graph.edges < training).all(axis=1)]
+    trios = []
+    edges = _friendships(corpus)
     for edge in rng.permutation(edges[~np.isin(edges, quiet).any(axis=1)])[:_EDGES]:
         speaker, friend = rng.permutation(edge)
         avoid = np.concatenate([[speaker], corpus.graph.friends(speaker), quiet])
@@ -65,11 +73,49 @@ def homophily(corpus: Corpus) -> Homophily | None:
             trio = [sample(speaker, friend), sample(friend, speaker), sample(stranger, speaker)]
             if all(trio):
                 documents += filter(None, trio)
+                trios.append((speaker, friend, stranger))
     vectors = _tf_idf(documents)
-    if vectors is None:
+    if vectors is None or len(trios) < _FEWEST:
         return None
-    friends, strangers = (vectors[0::3].multiply(vectors[i::3]).sum(axis=1).mean() for i in (1, 2))
-    return Homophily(float(friends), float(strangers), len(documents) // 3) if strangers else None
+    friends, strangers = (np.ravel(vectors[0::3].multiply(vectors[i::3]).sum(1)) for i in (1, 2))
+    if not strangers.any():
+        return None
+    beyond_noise = _is_above_zero(friends - strangers, np.array(trios))
+    return Homophily(float(friends.mean()), float(strangers.mean()), len(trios), beyond_noise)
+
+
+def _friendships(corpus: Corpus) -> Ints:
+    """The edges between training speakers."""
+    edges: Ints = corpus.graph.edges[(corpus.graph.edges < len(corpus.training_speakers)).all(1)]
+    return edges
+
+
+def _quiet(corpus: Corpus) -> Ints:
+    """The training speakers who have too few replies to compare."""
+    return np.flatnonzero(np.diff(corpus.starts)[: len(corpus.training_speakers)] < REPLIES)
+
+
+def _why_unmeasured(corpus: Corpus) -> str:
+    edges, quiet, speakers = _friendships(corpus), _quiet(corpus), len(corpus.training_speakers)
+    if len(edges) and (corpus.graph.degree == speakers - 1).all():
+        return "All the training speakers are friends, and none is a stranger to compare with"
+    if len(edges) < _FEWEST:
+        return f"There are fewer than {_FEWEST} friendships among the training speakers"
+    usable = edges[~np.isin(edges, quiet).any(axis=1)]
+    has_stranger = np.bincount(usable.ravel(), minlength=speakers) < speakers - len(quiet) - 1
+    if len(usable) >= _FEWEST > has_stranger[usable].all(axis=1).sum():
+        return f"Those who have {REPLIES} replies are nearly all friends, with too few strangers"
+    return f"Too few friends have {REPLIES} replies each to people other than each other"
+
+
+def _is_above_zero(gaps: NDArray[np.float64], trios: Ints) -> bool:
+    """Whether the mean gap is, by a jackknife that leaves out all the trios of one speaker."""
+    _, members, counts = np.unique(trios.ravel(), return_inverse=True, return_counts=True)
+    if counts.max() == len(gaps):  # all of it may be one speaker's way of talking
+        return False
+    left_out = (gaps.sum() - np.bincount(members, gaps.repeat(3))) / (len(gaps) - counts)
+    freedom = len(counts) - 1
+    return bool(gaps.mean() > stdtrit(freedom, 0.975) * np.sqrt(freedom * left_out.var()))
 
 
 class WordSimilarity:

@@ -2,17 +2,19 @@
 
 import csv
 import io
+import json
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tabulate import tabulate
 
 from core import workspace
 from core.evaluation import latex
-from core.evaluation.bootstrap import Difference, Estimate
+from core.evaluation.bootstrap import MIN_SPEAKERS, Difference, Estimate
 from core.evaluation.latex import tex
 from core.workspace import exports
 
@@ -23,9 +25,17 @@ _SIGNS = {
     "≤": "≤ marks an upper bound.",
 }
 LEGEND = " ".join(_SIGNS.values())
+TOO_FEW = (
+    f"Fewer than {MIN_SPEAKERS} speakers are too few to tell a difference from noise, so their "
+    "scores have no interval, mark or p-value."
+)
 # With one arm this many times the other, ± would misplace each end by a tenth of an arm or more.
 _LOPSIDED = 1.25
 _SMALLEST_P = 0.001
+# How an exported table is known.
+_AFTER_TITLE = r"\s+± is half the width"
+_CSV_BEGINNING = r".*,(.+),\1 low,\1 high"
+_TEX_BEGINNING = r"\\begin\{table\*\} % Needs"
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,7 @@ class Score:
     digits: int
     bound: bool = False  # the true score is this or lower
     mark: str = ""
+    plain: bool = False  # its table need not say why it has no interval
 
     @property
     def figure(self) -> str:
@@ -78,12 +89,21 @@ class Table:
     subtitle: str | None = None  # a column that a page shows under the first, and so in sight
 
     @property
+    def scores(self) -> list[Score]:
+        return [cell for row in self.rows for cell in row if isinstance(cell, Score)]
+
+    @property
+    def footnote(self) -> str:
+        """The note, and why a score has no interval."""
+        too_few = any(math.isnan(score.estimate.low) and not score.plain for score in self.scores)
+        return f"{self.note} {TOO_FEW}".strip() if too_few else self.note
+
+    @property
     def explanation(self) -> str:
-        """The note, and what each sign in the scores means."""
-        scores = [cell for row in self.rows for cell in row if isinstance(cell, Score)]
-        shown = "".join(score.text(self.exact) for score in scores)
+        """The footnote, and what each sign in the scores means."""
+        shown = "".join(score.text(self.exact) for score in self.scores)
         meanings = [meaning for sign, meaning in _SIGNS.items() if sign in shown]
-        return " ".join([self.note, *meanings]).strip()
+        return " ".join([self.footnote, *meanings]).strip()
 
     def shown(self) -> list[list[str]]:
         return [
@@ -93,12 +113,12 @@ class Table:
 
     def text(self) -> str:
         body = tabulate(self.shown(), self.columns, "simple", disable_numparse=True)
-        return "\n".join(filter(None, [self.title, body, self.note]))
+        return "\n".join(filter(None, [self.title, body, self.footnote]))
 
     def markdown(self) -> str:
         lines = [self.columns, ["---"] * len(self.columns), *self.shown()]
         body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-        return (f"{body}\n{self.note}\n" if self.note else body).replace("*", r"\*")
+        return (f"{body}\n{self.footnote}\n" if self.footnote else body).replace("*", r"\*")
 
     def latex(self) -> str:
         caption = re.sub(r"^Table \d+: ", "", self.title)  # LaTeX numbers its tables itself
@@ -129,24 +149,46 @@ class Table:
         return file.getvalue()
 
 
-def write(folder: Path, title: str, tables: Sequence[Table]) -> None:
+def write(folder: Path, title: str, tables: Sequence[Table], absent: Sequence[str] = ()) -> None:
+    """Export the tables. The files that an earlier export wrote for the `absent` keys go."""
     sections = "".join(f"\n## {table.title}\n\n{table.markdown()}" for table in tables)
-    page = f"# {title}\n\n{LEGEND}\n{sections}".encode()
-    files = [exports.File(folder / "tables.md", page, r"# .*\s+± is half the width")]
+    text = f"# {title}\n\n{LEGEND}\n{sections}"
+    page = exports.File(folder / "tables.md", text.encode(), f"# .*{_AFTER_TITLE}")
+    files = [page]
     for table in tables:
         # With the mark, a spreadsheet reads it as UTF-8.
         rows, source = table.csv().encode("utf-8-sig"), table.latex().encode()
-        header = re.escape(",".join(table.columns)) + r"|.*,(.+),\1 low,\1 high"
+        header = f"{re.escape(','.join(table.columns))}|{_CSV_BEGINNING}"
         files += [
             exports.File(folder / f"{table.key}.csv", rows, header),
-            exports.File(folder / f"{table.key}.tex", source, r"\\begin\{table\*\} % Needs"),
+            exports.File(folder / f"{table.key}.tex", source, _TEX_BEGINNING),
         ]
+    # Where no export was before, a file of such a name was put there by the user.
+    outdated = [
+        exports.File(folder / f"{key}{suffix}", b"", beginning)
+        for key in (absent if page.is_earlier_export() else ())
+        for suffix, beginning in ((".csv", _CSV_BEGINNING), (".tex", _TEX_BEGINNING))
+    ]
     if folder.parent.parent == workspace.home() / "results" and folder.name == "tables":
         files = [file._replace(beginning="") for file in files]  # all that is there is ours
     exports.write("tables", files)
+    exports.remove(outdated)
+
+
+def holds_tables(folder: Path, corpus: str) -> bool:
+    """Whether the last export to the folder was of that corpus."""
+    beginning = f"# {re.escape(corpus)}(, .*)?{_AFTER_TITLE}"
+    return exports.File(folder / "tables.md", b"", beginning).is_earlier_export()
+
+
+def as_json(data: Any) -> Any:
+    """The data as plain JSON values. JSON has no NaN, so what the data can't give is None."""
+    return json.loads(json.dumps(data, default=vars), parse_constant=lambda _: None)
 
 
 def p_value(p: float) -> str:
+    if math.isnan(p):
+        return "n/a"
     return f"< {_SMALLEST_P}" if p < _SMALLEST_P else f"{p:.3f}"
 
 

@@ -1,5 +1,6 @@
 """The table of metrics. Each turns sums of per-reply statistics into a score."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -7,9 +8,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from core.evaluation.bootstrap import Floats, Scorer
+from core.wording import counted
 
-RIVALS = 9  # other speakers in speaker match and style match, so that chance is a tenth
+RIVALS = 9  # other newcomers in speaker match and style match, where there are that many
 STYLE_CEILING = "real_style_match"  # the statistics of the real replies, kept with each result's
+
+
+def rivals(newcomers: int) -> int:
+    """How many others a speaker is told apart from, in speaker match and style match."""
+    return min(RIVALS, newcomers - 1)
+
+
+def chance(newcomers: int) -> float:
+    """The speaker match and the style match of a system that guesses."""
+    return 1 / (rivals(newcomers) + 1)
+
+
+def chance_note(newcomers: int) -> str:
+    if not rivals(newcomers):
+        return "A lone newcomer has no rival, so a match is always 1 and tells nothing."
+    others = counted(rivals(newcomers), "rival")
+    return f"A match picks the speaker over {others}, so chance is {chance(newcomers):.3g}."
 
 
 def ratios(above: ArrayLike, below: ArrayLike) -> Floats:
@@ -49,7 +68,7 @@ def bits_per_byte(nats: float, size: float) -> float:
 
 
 def _bleu(order: int, totals: Floats) -> Floats:
-    """sacrebleu's `compute_bleu` with its default smoothing, for thousands of resamples at once."""
+    """sacrebleu's `compute_bleu` with its default smoothing, for many sets of totals at once."""
     hits, grams = totals[..., :order], totals[..., 4 : 4 + order]
     smoothed = np.where(hits > 0, hits, 0.5 ** np.cumsum(hits == 0, axis=-1))
     precision = np.exp(np.log(smoothed / grams.clip(1)).mean(-1))
@@ -72,6 +91,8 @@ class Metric:
     statistics: str  # the name of those that it reads
     digits: int
     of_run: Scorer = ratio
+    least: float = 0
+    most: float = 1
 
     def score(self, totals: Floats) -> Floats:
         """`totals` is [..., run, statistic], with a run for each decoding seed."""
@@ -79,19 +100,23 @@ class Metric:
         return mean
 
 
-IN_PAPER = {f"bleu{n}": Metric(f"BLEU-{n}", "bleu", 2, partial(_bleu, n)) for n in (1, 2, 3, 4)} | {
-    "nist": Metric("NIST", "nist", 3, _nist),
-    "cider": Metric("CIDEr", "cider", 3),
+IN_PAPER = {
+    **{
+        f"bleu{n}": Metric(f"BLEU-{n}", "bleu", 2, partial(_bleu, n), most=100) for n in range(1, 5)
+    },
+    "nist": Metric("NIST", "nist", 3, _nist, most=math.inf),
+    "cider": Metric("CIDEr", "cider", 3, most=10),
     "dist1": Metric("Dist-1", "dist1", 3),
     "dist2": Metric("Dist-2", "dist2", 3),
     "grd_f1": Metric("Grd-F1", "grd_f1", 4),
     "toksim": Metric("TokSim", "toksim", 4),
 }
 METRICS = IN_PAPER | {
-    "ppl": Metric("Perplexity", "likelihood", 2, _perplexity),
-    "bpb": Metric("Bits per byte", "likelihood", 4, _bits_per_byte),
+    "ppl": Metric("Perplexity", "likelihood", 2, _perplexity, least=1, most=math.inf),
+    "bpb": Metric("Bits per byte", "likelihood", 4, _bits_per_byte, most=math.inf),
     "speaker_match": Metric("Speaker match", "speaker_match", 3),
     "style_match": Metric("Style match", "style_match", 3),
     "copy_rate": Metric("Copy rate", "copy_rate", 3),
-    "length": Metric("Length", "length", 1),
+    "length": Metric("Length", "length", 1, most=math.inf),
 }
+MATCHES = ("speaker_match", "style_match")

@@ -68,7 +68,7 @@ class Result:
         return Result(self.speakers[chosen], self.friends[chosen], statistics, written, self.seeds)
 
     def value(self, metric: str) -> float:
-        """The score without its interval, which takes no resampling."""
+        """The score without its interval."""
         return float(METRICS[metric].score(self.statistics[METRICS[metric].statistics].sum(0)))
 
     def bits_per_byte(self, row: int) -> float | None:
@@ -79,9 +79,10 @@ class Result:
 
     def estimate(self, metric: str) -> Estimate:
         score, statistics = METRICS[metric].score, self.by_speaker(metric)
+        limits = METRICS[metric].least, METRICS[metric].most
         if self.seeds:
-            return bootstrap.mean_of_seeds(score, statistics, len(self.seeds))
-        return bootstrap.estimate(score, statistics)
+            return bootstrap.mean_of_seeds(score, statistics, len(self.seeds)).within(*limits)
+        return bootstrap.estimate(score, statistics).within(*limits)
 
     def beside(self, other: "Result") -> "Result":
         """Without the replies that the other was not measured on, as a paired test needs.
@@ -103,7 +104,8 @@ class Result:
         return sum(a[0] == b[0] for a, b in zip(self.written, other.written, strict=True))
 
     def minus(self, other: "Result", metric: str) -> Difference:
-        return self._difference(METRICS[metric].score, other, metric)
+        span = METRICS[metric].most - METRICS[metric].least
+        return self._difference(METRICS[metric].score, other, metric).within(-span, span)
 
     def gain(self, baseline: "Result", metric: str = "ppl") -> Difference:
         """By how many percent its perplexity, or its `bpb`, is lower than the baseline's."""

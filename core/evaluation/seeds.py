@@ -90,4 +90,4 @@ def _pool(results: Results, system: str, runs: Mapping[int, str], into: Results)
 
 
 def _plain(value: float, digits: int) -> Score:
-    return Score(Estimate(value, math.nan, math.nan), digits + 1)
+    return Score(Estimate(value, math.nan, math.nan), digits + 1, plain=True)

@@ -16,7 +16,7 @@ from sklearn.preprocessing import normalize
 from core.data.corpus import Corpus
 from core.data.history import WORD
 from core.evaluation.bootstrap import Floats
-from core.evaluation.metrics import RIVALS, STYLE_CEILING, first_is_least
+from core.evaluation.metrics import STYLE_CEILING, first_is_least, rivals
 from core.evaluation.result import Result
 
 _NGRAMS = (2, 4)  # characters, with a space on both sides of each word
@@ -54,8 +54,8 @@ class _Styles:
         self._profiles = normalize(others @ vectors)
         speaker, starts = np.repeat(np.arange(len(counts)), counts), np.cumsum(counts) - counts
         place = np.arange(len(speaker)) - starts[speaker]
-        rivals = (speaker + np.arange(min(RIVALS + 1, len(counts)))[:, None]) % len(counts)
-        self._compared = starts[rivals] + place % counts[rivals]  # [own and rivals, reply]
+        lineup = (speaker + np.arange(rivals(len(counts)) + 1)[:, None]) % len(counts)
+        self._compared = starts[lineup] + place % counts[lineup]  # [own and rivals, reply]
         self.ceiling = self.match(real)
 
     def match(self, replies: Sequence[str]) -> Floats:

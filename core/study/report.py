@@ -6,12 +6,11 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from core.evaluation import latex
-from core.evaluation.bootstrap import Estimate
-from core.evaluation.formats import Cell, Score, Table, p_value
+from core.evaluation.bootstrap import Difference, Estimate
+from core.evaluation.formats import Cell, Score, Table, as_json, p_value
 from core.evaluation.metrics import METRICS
 from core.study import progress, ratings, statistics
 from core.study.questions import COLUMNS, LEGEND, SCALE_ENDS
@@ -62,7 +61,7 @@ def report(study: Study) -> Report:
         analyse = _pairwise if study.protocol.mode == "pairwise" else _scales
         analyse(study, counted, found)
     found.tables.append(progress.table(raters))
-    found.data = json.loads(json.dumps(found.data, default=vars), parse_constant=lambda _: None)
+    found.data = as_json(found.data)
     return found
 
 
@@ -78,8 +77,8 @@ def _scales(study: Study, counted: pd.DataFrame, found: Report) -> None:
         spread = rated["rater"].map(habits.std(ddof=0)).replace(0, 1)
         rated = rated.assign(z=(rated[scale] - rated["rater"].map(habits.mean())) / spread)
         for system, theirs in rated.groupby("system"):
-            raw[system][scale] = _mean(theirs, scale, SCALE_ENDS)
-            normalised[system][scale] = _mean(theirs, "z", (-math.inf, math.inf))
+            raw[system][scale] = _score(theirs, scale, SCALE_ENDS)
+            normalised[system][scale] = _score(theirs, "z", (-math.inf, math.inf))
         wide = rated.pivot(index=["block", "sample", "rater"], columns="system", values=scale)
         both = (pair for pair in combinations(names, 2) if {*pair} <= {*wide})
         gaps[scale] = {
@@ -143,16 +142,15 @@ def _add_tests(
     rows: list[list[Cell]] = []
     found.data["tests"] = []
     for scale, pairs in gaps.items():
-        tests = {
-            p: statistics.mean(g["gap"], g["block"], g["rater"]) for p, g in pairs.items() if len(g)
-        }
+        widest = 1 if scale == "preference" else SCALE_ENDS[1] - SCALE_ENDS[0]
+        tests = {pair: _mean(g, "gap", (-widest, widest)) for pair, g in pairs.items() if len(g)}
         corrected = statistics.holm([test.p for test in tests.values()])
-        for ((a, b), test), p in zip(tests.items(), corrected, strict=True):
+        for ((a, b), test), holm in zip(tests.items(), corrected, strict=True):
+            p = math.nan if math.isnan(test.p) else holm
             found.data["tests"].append({"scale": scale, "a": a, "b": b, **vars(test), "p_holm": p})
             gap = _cell(Estimate(test.value, test.low, test.high))
-            rows.append([names[a], names[b], _TITLES[scale], gap, "n/a", "n/a"])
-            if not math.isnan(test.p):
-                rows[-1][-2:] = [p_value(test.p), p_value(p) + ("*" if p < _SIGNIFICANT else "")]
+            starred = p_value(p) + ("*" if p < _SIGNIFICANT else "")
+            rows.append([names[a], names[b], _TITLES[scale], gap, p_value(test.p), starred])
     title = "Paired tests, with Holm's correction within each scale"
     columns = ["System", "Minus", "On", "Difference", "p", "Corrected"]
     if any(not math.isnan(test["p"]) for test in found.data["tests"]):
@@ -182,10 +180,14 @@ def _add_checks(
         found.tables.append(Table("correlations", title, ["Metric", *columns], rows))
 
 
-def _mean(rated: pd.DataFrame, column: str, ends: tuple[float, float]) -> Estimate:
+def _mean(rated: pd.DataFrame, column: str, ends: tuple[float, float]) -> Difference:
     """The true mean can't lie beyond the scale's ends, so its interval stops there."""
-    mean = statistics.mean(rated[column], rated["block"], rated["rater"])
-    return Estimate(mean.value, *np.clip([mean.low, mean.high], *ends).tolist())
+    return statistics.mean(rated[column], rated["block"], rated["rater"]).within(*ends)
+
+
+def _score(rated: pd.DataFrame, column: str, ends: tuple[float, float]) -> Estimate:
+    mean = _mean(rated, column, ends)
+    return Estimate(mean.value, mean.low, mean.high)
 
 
 def _agreement(once: pd.DataFrame, scale: str) -> float:
@@ -210,7 +212,8 @@ def _correlations(metrics: pd.DataFrame, means: pd.Series) -> dict[str, float]:
 
 
 def _cell(found: Estimate | None) -> Cell:
-    return Score(found, 2) if found else ""
+    # The report's own notes say when the speakers are too few for intervals.
+    return Score(found, 2, plain=True) if found else ""
 
 
 def _number(value: float) -> str:

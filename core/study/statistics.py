@@ -70,7 +70,7 @@ def strengths(games: pd.DataFrame, systems: Sequence[str]) -> dict[str, Estimate
     """Bradley-Terry log-strengths, which add up to 0. A tie is half a win for each side.
 
     `games` has `first`, `second`, `outcome` (1, 0 or -1), `block` and `rater`. The intervals
-    resample speakers and raters at once (Owen 2007).
+    are Student's, on the spread of resamples of speakers and raters at once (Owen 2007).
     """
     first, second = (pd.Index(systems).get_indexer(games[side]) for side in ("first", "second"))
     won = (games["outcome"].to_numpy() + 1) / 2
@@ -88,14 +88,17 @@ def strengths(games: pd.DataFrame, systems: Sequence[str]) -> dict[str, Estimate
         )[ids]
 
     rng = np.random.default_rng(0)
-    low = high = np.full(len(systems), math.nan)
-    if games["block"].nunique() >= MIN_SPEAKERS:
+    values, arms = fit(np.ones(len(games))), np.full(len(systems), math.nan)
+    if (speakers := games["block"].nunique()) >= MIN_SPEAKERS:
         resampled = [fit(draw(groups[0]) * draw(groups[1])) for _ in range(_RESAMPLES)]
-        low, high = np.percentile(resampled, [2.5, 97.5], axis=0)
-    found = zip(
-        systems, fit(np.ones(len(games))).tolist(), low.tolist(), high.tolist(), strict=True
-    )
-    return {system: Estimate(*estimate) for system, *estimate in found}
+        variances = np.var(resampled, axis=0) * speakers / (speakers - 1)
+        # An unbeaten system wins every resample too, yet is no surer than so many tosses of a coin.
+        played = np.bincount(np.append(first, second), minlength=len(systems)).clip(1)
+        arms = stats.t.ppf(0.975, speakers - 1) * np.sqrt(np.maximum(variances, 1 / played))
+    return {
+        system: Estimate(value, value - arm, value + arm)
+        for system, value, arm in zip(systems, values.tolist(), arms.tolist(), strict=True)
+    }
 
 
 def correlation(first: ArrayLike, second: ArrayLike) -> float:

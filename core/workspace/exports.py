@@ -17,6 +17,14 @@ class File(NamedTuple):
     content: bytes
     beginning: str  # a regular expression for how any export of this kind begins
 
+    def is_earlier_export(self) -> bool:
+        """Whether what is at the path now is an export of this kind."""
+        if not self.path.is_file():
+            return False
+        with self.path.open("rb") as existing:
+            head = existing.read(_HEAD).decode("utf-8-sig", errors="replace")
+        return bool(re.match(self.beginning, head))
+
 
 def write(kind: str, files: Sequence[File], mode: int = 0o666) -> None:
     """Writes none of the files if one is refused. `mode` is for those that are new."""
@@ -26,18 +34,22 @@ def write(kind: str, files: Sequence[File], mode: int = 0o666) -> None:
         workspace.write_file(Path(os.path.realpath(file.path)), file.content, mode)
 
 
+def remove(files: Sequence[File]) -> None:
+    """Delete those of the files that are earlier exports. A link is the user's own, and stays."""
+    for file in files:
+        if not file.path.is_symlink() and file.is_earlier_export():
+            file.path.unlink()
+
+
 def _require_free(kind: str, file: File) -> None:
     path, is_ours = file.path, workspace.holds(file.path)
     if is_ours and not workspace.holds(path, ("results",)):  # where tables go by default
         raise UserError(f"{path} is among the workspace's own files. Export to another place.")
-    if not path.exists():
+    if not path.exists() or file.is_earlier_export():
         return
-    if path.is_file():
-        with path.open("rb") as found:
-            head = found.read(_HEAD).decode("utf-8-sig", errors="replace")
-        # An empty file has nothing to lose, and is what `mktemp` makes.
-        if re.match(file.beginning, head) or not (head or is_ours):
-            return
+    # An empty file has nothing to lose, and is what `mktemp` makes.
+    if path.is_file() and not (path.stat().st_size or is_ours):
+        return
     raise UserError(
         f"{path} exists, and is not an earlier export of {kind}. Export to another place, or "
         "remove it first."

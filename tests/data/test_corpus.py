@@ -96,6 +96,7 @@ def test_the_homophily_dial_moves_the_measure(home):
         ratios.append(homophily(load_corpus(f"dial{dial}")).ratio)
     assert ratios[0] == pytest.approx(1, abs=0.1)
     assert ratios[1] > 1.3
+    assert homophily(load_corpus("dial1")).beyond_noise
 
 
 def test_a_neighbourhood_is_capped_and_connected(town):

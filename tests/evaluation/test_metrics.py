@@ -140,11 +140,14 @@ def test_gamma_counts_the_pairs_that_clear_the_margin():
     assert [by_margin[c] for c in (0, 0.1, 0.5, 1)] == pytest.approx([5 / 6, 4 / 6, 2 / 6, 0])
 
 
-def test_seeds_are_averaged_and_speakers_resampled_whole():
+def test_seeds_are_averaged_and_speakers_left_out_whole():
     seeds = np.stack([ratios([1, 1, 4], [1, 1, 2]), ratios([0, 2, 1], [1, 1, 10])], axis=1)
-    interval = result(["b", "b", "a"], length=seeds).estimate("length")
+    interval = result(list("bbaddcffe"), length=np.tile(seeds, (3, 1, 1))).estimate("length")
     assert interval.value == pytest.approx((6 / 4 + 3 / 12) / 2)
-    assert (interval.low, interval.high) == pytest.approx((0.875, 1.05))
+    without_b, without_a = (16 / 10 + 7 / 34) / 2, (14 / 10 + 8 / 26) / 2
+    arm = 2.5706 * math.sqrt(5) * (without_b - without_a) / 2  # Student's t for six speakers
+    assert interval.high - interval.value == pytest.approx(arm, rel=1e-4)
+    assert interval.value - interval.low == pytest.approx(arm, rel=1e-4)
 
 
 def test_pairing_shows_a_gap_that_separate_intervals_hide():

@@ -171,6 +171,31 @@ def test_no_interval_leaves_the_scale_and_two_speakers_get_none(home, speakers):
         assert all(1 <= score["low"] < score["high"] <= 5 for score in scores)
 
 
+@pytest.mark.parametrize(("mode", "widest"), [("pairwise", 1), ("scales", 4)])
+def test_no_difference_has_an_interval_beyond_its_range(home, mode, widest):
+    systems = {"good": "good", "fair": "fair", "poor": "poor"}
+    study = invented_study("s", systems, mode, speakers=3, raters=2)
+    simulate(study)
+    tests = report(study).data["tests"]
+    assert max(abs(test[end]) for test in tests for end in ("low", "high")) == widest
+
+
+def test_two_speakers_get_no_p_value_even_after_the_correction(home):
+    study = invented_study("s", {"good": "good", "poor": "poor"}, "pairwise", speakers=2, raters=2)
+    simulate(study)
+    (test,) = report(study).data["tests"]
+    assert [test[key] for key in ("low", "high", "p", "p_holm")] == [None] * 4
+
+
+def test_a_bradley_terry_interval_among_three_speakers_is_students():
+    def lower_end(outcomes):
+        games = {"first": "a", "second": "b", "outcome": outcomes, "block": [0, 1, 2], "rater": 0}
+        return statistics.strengths(pd.DataFrame(games), ["a", "b"])["a"].low
+
+    assert lower_end([1, 1, 1]) < 0  # three wins come by luck once in eight times
+    assert lower_end([1, 0, 1]) < 0
+
+
 def test_a_comment_comes_with_its_item_as_the_rater_saw_it(home):
     study = invented_study("s", {"x": "x", "y": "y"}, "pairwise", speakers=3, raters=1)
     (rater,) = raters(study)

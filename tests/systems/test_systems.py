@@ -137,7 +137,7 @@ def test_intervals_have_the_textbook_width_and_pairing_cancels_the_speakers_spre
     assert alone.value == pytest.approx(values.mean())
     assert alone.high - alone.low == pytest.approx(2 * 1.96 * values.std() / 20, rel=0.1)
     paired = difference(mean, rows + np.array([0.01, 0]), rows)
-    assert dataclasses.astuple(paired) == pytest.approx((0.01, 0.01, 0.01, 2 / 2001))
+    assert dataclasses.astuple(paired) == pytest.approx((0.01, 0.01, 0.01, 0))
 
 
 def test_tokens_join_into_words_and_their_gains_add_up():

@@ -118,6 +118,27 @@ def test_tables_replace_only_tables(home, tmp_path):
     assert mine.read_text() == r"\section{Mine}" and not others[0].exists()
 
 
+def test_tables_of_another_corpus_go_and_all_else_stays(home, tmp_path):
+    out, fresh = tmp_path / "out", tmp_path / "fresh"
+    assert main(["results", "--corpus=chitchat", f"--tables={out}"]) == 0
+    assert main(["results", "--corpus=synthetic", f"--tables={fresh}"]) == 0
+    outdated = {path.name for path in out.iterdir()} - {path.name for path in fresh.iterdir()}
+    assert {"context.csv", "context.tex", "beyond.tex"} <= outdated
+    (out / "context.csv").rename(out / "context-chitchat.csv")
+    (out / "context.tex").write_text(r"\section{Mine}")
+    for name in ("sweep-paml-lr.csv", "sweep-paml-lr-old.csv"):
+        (out / name).write_text("lr,Run,Bits per byte,Bits per byte low,Bits per byte high")
+    (downloads := tmp_path / "downloads").mkdir()
+    (downloads / "beyond.tex").write_bytes((out / "beyond.tex").read_bytes())
+
+    for folder, kept in (
+        (out, {"context-chitchat.csv", "context.tex", "sweep-paml-lr-old.csv"}),
+        (downloads, {"beyond.tex"}),
+    ):
+        assert main(["results", "--corpus=synthetic", f"--tables={folder}"]) == 0
+        assert {p.name for p in folder.iterdir()} == {p.name for p in fresh.iterdir()} | kept
+
+
 def test_a_write_waits_for_a_reader_that_holds_the_file(home, monkeypatch):
     refusals, replace = [PermissionError(13, "Access is denied")] * 3, Path.replace
 

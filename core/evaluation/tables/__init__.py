@@ -1,6 +1,6 @@
 """The paper's tables and our controls, made from whatever results there are."""
 
-from core.evaluation import plan, seeds
+from core.evaluation import empty_controls, plan, seeds
 from core.evaluation.formats import Table
 from core.evaluation.results import Results
 from core.evaluation.tables import controls, gamma, style, systems
@@ -9,9 +9,14 @@ from core.systems.recipes import listed
 
 
 def tables(results: Results) -> list[Table]:
-    """Those that have a row."""
+    """The tables that have a row."""
+    return [table for table in every_table(results) if table.rows]
+
+
+def every_table(results: Results) -> list[Table]:
+    friends, results = controls.friends(results), empty_controls.without(results)
     ours, overall = [plan.OURS], [*listed(TABLE_1, FLOORS), *results.outside]
-    made = [
+    return [
         systems.in_paper(results, "overall", "Table 1: overall performance", overall),
         systems.in_paper(results, "ablations", "Table 2: ablations", listed(ABLATIONS), ours),
         gamma.at_paper_margins(results),
@@ -21,7 +26,7 @@ def tables(results: Results) -> list[Table]:
         systems.likelihood(results),
         style.style_match(results),
         systems.paired(results),
-        controls.friends(results),
+        friends,
         controls.shots(results),
         controls.friend_counts(results),
         gamma.over_margins(results),
@@ -30,4 +35,3 @@ def tables(results: Results) -> list[Table]:
         seeds.table(results),
         *(sweep.table() for sweep in results.sweeps),
     ]
-    return [table for table in made if table.rows]

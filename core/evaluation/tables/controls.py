@@ -1,6 +1,6 @@
 """Tables of what a gain depends on: the friends, their likeness, and the number of shots."""
 
-from core.evaluation import plan
+from core.evaluation import empty_controls, plan
 from core.evaluation.formats import Cell, Score, Table
 from core.evaluation.results import Results, load
 from core.evaluation.tables.rows import by_system, gain
@@ -23,13 +23,16 @@ _CONTROLS_NOTE = (
 
 
 def friends(results: Results) -> Table:
+    """A control that had nobody is blank, and the note says why."""
+    note = f"{_CONTROLS_NOTE} {empty_controls.note(results)}".strip()
+    results = empty_controls.without(results)
     rows = {
         run: [gain(results, run, _under(run, control)) for control in _CONTROLS]
         for run in results.runs(listed(backbone=None))
     }
     title = f"Gain from real friends, in {_GAIN}"
     columns = ["System", *_CONTROLS.values()]
-    return by_system(results, "friends", title, columns, rows, note=_CONTROLS_NOTE)
+    return by_system(results, "friends", title, columns, rows, note=note)
 
 
 def shots(results: Results) -> Table:
@@ -68,7 +71,7 @@ def friend_counts(results: Results) -> Table:
 
 def dial(results: Results) -> Table:
     rows: list[list[Cell]] = []
-    for corpus, homophily in (
+    for corpus, share in (
         plan.DIAL.items() if results.replies and results.corpus == plan.DIAL_OF else ()
     ):
         found = load(corpus).on(results.backbone or "small")
@@ -77,9 +80,9 @@ def dial(results: Results) -> Table:
         is_ours = corpus not in BUILT_IN_FINGERPRINTS or made_for == {BUILT_IN_FINGERPRINTS[corpus]}
         if is_ours and (lead := gain(found, plan.OURS, plan.RIVAL)):
             budgets = " against ".join(found.budgets([plan.OURS, plan.RIVAL]).values())
-            rows.append([f"{homophily:g}" + (f" ({budgets})" if budgets else ""), lead])
-    title = f"Gain of PCM+TA against the homophily dial, in {_GAIN}"
-    return Table("dial", title, ["Homophily", "Over PAML"], rows)
+            rows.append([f"{share:g}" + (f" ({budgets})" if budgets else ""), lead])
+    title = f"Gain of PCM+TA by the share of speakers with their community's dialect, in {_GAIN}"
+    return Table("dial", title, ["Dialect share", "Over PAML"], rows)
 
 
 def _under(label: str, control: str) -> str:

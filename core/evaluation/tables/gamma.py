@@ -1,11 +1,12 @@
 """Tables of γ-c, the paper's measure of task embeddings."""
 
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 
 from core.evaluation import plan
-from core.evaluation.bootstrap import Estimate
+from core.evaluation.bootstrap import Estimate, stored_estimate
 from core.evaluation.formats import Cell, Score, Table
 from core.evaluation.results import Results
 from core.evaluation.tables.rows import by_system
@@ -17,7 +18,14 @@ PAPER_MARGINS = (0.0, 0.1, 0.2)
 def curve(table: pa.Table, hidden: bool) -> dict[float, Estimate]:
     """γ-c by c."""
     rows = (row for row in table.to_pylist() if row["hidden"] == hidden)
-    return {row["c"]: Estimate(row["value"], row["low"], row["high"]) for row in rows}
+    return {row["c"]: _share(row) for row in rows}
+
+
+def has_strangers(table: pa.Table) -> bool:
+    """γ-c sets friends against strangers, so it says nothing of speakers who have none."""
+    if "strangers" not in table.column_names:  # the oldest files have no histograms
+        return bool(len(table))
+    return any(table["strangers"][0].as_py())
 
 
 def gamma_labels(results: Results) -> list[str]:
@@ -25,7 +33,9 @@ def gamma_labels(results: Results) -> list[str]:
     labels = dict.fromkeys(
         [*plan.GAMMA, *results.runs(listed(backbone=None)), *sorted(results.gamma)]
     )
-    return [label for label in labels if len(results.gamma.get(label, ()))]
+    return [
+        label for label in labels if label in results.gamma and has_strangers(results.gamma[label])
+    ]
 
 
 def at_paper_margins(results: Results) -> Table:
@@ -51,3 +61,7 @@ def over_margins(results: Results) -> Table:
             name = results.name(label) + how + (f" ({budgets[label]})" if budgets else "")
             rows.append([name, *(Score(points[c], 2) for c in margins)])
     return Table("gamma-curves", "γ-c over c", ["System", *(f"{c:g}" for c in margins)], rows)
+
+
+def _share(row: dict[str, Any]) -> Estimate:
+    return stored_estimate(row["value"], row["low"], row["high"], row["speakers"]).within(0, 1)

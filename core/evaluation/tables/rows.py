@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from core.evaluation.formats import Cell, Score, Table
-from core.evaluation.metrics import METRICS
+from core.evaluation.metrics import MATCHES, METRICS, chance_note
 from core.evaluation.results import Results
 
 Rows = Mapping[str, Sequence[Cell]]  # by label
@@ -65,6 +65,12 @@ def minus(results: Results, label: str, other: str, metric: str) -> Cell:
         gap = results.replies[label].minus(results.replies[other], metric)
         return Score(gap, METRICS[metric].digits)
     return ""
+
+
+def matches_note(results: Results, labels: Iterable[str]) -> str:
+    """What chance is in speaker match and style match, if one of the labels has either."""
+    matched = (r for r in (results.replies[s] for s in labels) if {*MATCHES} & {*r.metrics})
+    return next((chance_note(result.newcomers) for result in matched), "")
 
 
 def sampled(results: Results, systems: Iterable[str]) -> list[str]:

@@ -5,14 +5,14 @@ from dataclasses import replace
 import pyarrow as pa
 
 from core.evaluation import plan
-from core.evaluation.bootstrap import Estimate
+from core.evaluation.bootstrap import Estimate, stored_estimate
 from core.evaluation.formats import Cell, Score, Table
-from core.evaluation.metrics import METRICS
+from core.evaluation.metrics import METRICS, chance_note
 from core.evaluation.results import Results
-from core.evaluation.tables.rows import by_system, cells, minus
+from core.evaluation.tables.rows import by_system, cells, matches_note, minus
 
 _STYLE_NOTE = (
-    "How often a reply is written more like its speaker's real ones than like nine others'. "
+    "How often a reply is written more like its speaker's real ones than like a rival's. "
     "The Transformer knows nothing of the speaker, and so is the floor."
 )
 _STRENGTH_NOTE = (
@@ -37,9 +37,8 @@ def style_match(results: Results) -> Table:
         for label in sorted(results.labels(metric), key=lambda label: label != plan.PLAIN)
     }
     columns = ["System", "Style match", "Minus the Transformer"]
-    table = by_system(
-        results, "style", "Style match, from text alone", columns, rows, note=_STYLE_NOTE
-    )
+    note = f"{_STYLE_NOTE} {matches_note(results, rows)}"
+    table = by_system(results, "style", "Style match, from text alone", columns, rows, note=note)
     if not rows:
         return table
     ceiling = Score(style_bounds(results)["ceiling"], METRICS[metric].digits)
@@ -49,8 +48,13 @@ def style_match(results: Results) -> Table:
 
 def over_strengths(table: pa.Table) -> dict[float, tuple[Estimate, Estimate]]:
     """Style match and bits per byte, by persona strength."""
-    rows = table.to_pylist()
-    return {r["strength"]: (Estimate(**r["style_match"]), Estimate(**r["bpb"])) for r in rows}
+    return {
+        row["strength"]: (
+            stored_estimate(**row["style_match"], speakers=row["newcomers"]),
+            stored_estimate(**row["bpb"], speakers=row["newcomers"]),
+        )
+        for row in table.to_pylist()
+    }
 
 
 def strength(results: Results) -> Table:
@@ -61,4 +65,6 @@ def strength(results: Results) -> Table:
     ]
     columns = ["System", "Strength", "Style match", "Bits per byte of its replies"]
     title = "Speaker consistency and fluency by persona strength"
-    return Table("strength", title, columns, rows, note=_STRENGTH_NOTE)
+    counts = {table["newcomers"][0].as_py() for table in results.strength.values()}
+    note = " ".join([_STRENGTH_NOTE, *dict.fromkeys(map(chance_note, counts))])
+    return Table("strength", title, columns, rows, note=note)

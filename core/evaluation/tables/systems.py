@@ -4,14 +4,13 @@ from collections.abc import Iterable, Sequence
 
 from core.evaluation import plan
 from core.evaluation.formats import Cell, Score, Table, p_value
-from core.evaluation.metrics import IN_PAPER, METRICS
+from core.evaluation.metrics import IN_PAPER, MATCHES, METRICS
 from core.evaluation.results import Results
-from core.evaluation.tables.rows import by_system, cells, gain, minus, sampled
+from core.evaluation.tables.rows import by_system, cells, gain, matches_note, minus, sampled
 from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, PAST_THE_PAPER, TABLE_1
 from core.systems.recipes import listed
 
-_MATCHES = ("speaker_match", "style_match")
-_PAIRED = ("ppl", *_MATCHES, "bleu1", "bleu4", "nist", "cider", "dist2", "grd_f1", "toksim")
+_PAIRED = ("ppl", *MATCHES, "bleu1", "bleu4", "nist", "cider", "dist2", "grd_f1", "toksim")
 
 
 def in_paper(
@@ -32,7 +31,8 @@ def likelihood(results: Results) -> Table:
         adaptation = f"{origin.inner_steps} × {origin.alpha:g}" if origin.inner_steps else ""
         rows[label] = [*cells(results, label, metrics), adaptation]
     title = "Likelihood, speaker match, copying and length"
-    return by_system(results, "likelihood", title, ["System", *_titles(metrics), "Steps × α"], rows)
+    columns = ["System", *_titles(metrics), "Steps × α"]
+    return by_system(results, "likelihood", title, columns, rows, note=matches_note(results, rows))
 
 
 def paired(results: Results) -> Table:
@@ -94,8 +94,10 @@ def comparison(results: Results, labels: Sequence[str], title: str) -> Table:
         columns.append("Budgets (not equal)")
         rows = [[*row, " against ".join(budgets.values())] for row in rows]
     same = same_replies(results, *labels) if others else ""
-    note = f"They give the very same reply to {same} messages. " if same else ""
-    note = (note + results.seeds_note(labels)).strip()
+    alike = same and f"They give the very same reply to {same} messages."
+    note = " ".join(
+        filter(None, [alike, matches_note(results, labels), results.seeds_note(labels)])
+    )
     return Table("comparison", title, columns, rows, exact=True, note=note)
 
 
