@@ -4,7 +4,9 @@ Settings are flat, as users type them and as cards store them. `core.config` gro
 """
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 from core.download import DEFAULT_MODEL
@@ -13,7 +15,7 @@ from core.errors import UserError
 Settings = Mapping[str, Any]
 
 PRESETS = ("tiny", "demo", "paper")
-# Each setting has a value for each preset. A system reads only the sections that concern it.
+# Each setting has a value for each preset. `Recipe.setting_names` says who reads which.
 SHAPE = {
     "seed": (0, 0, 0),
     "vocabulary": (768, 4096, 50_000),  # BPE tokens, at most
@@ -128,6 +130,15 @@ _MAY_BE_ZERO = (
     "prompt_replies",
     "decay",
 )
+_PREFIX = re.compile("^(head|lm|pooled|start|context|memory|joint)_")  # says whose a setting is
+_ELSEWHERE = {  # what other tools call these
+    "learning_rate": "lr",
+    "beta": "lr",
+    "alpha": "inner_lr",
+    "batch_size": "speakers",
+    "epochs": "steps",
+    "model": "lm",
+}
 _PASSES, _FEWEST_STEPS = 11, 200  # more passes over a corpus would learn it by heart
 # The demo's start sees each of so many pairs six times at most. Where it has seen them more often,
 # episodes on the same pairs overfit at this rate.
@@ -138,17 +149,28 @@ _EPISODE = 20  # pairs, at ten shots
 
 def resolve(changes: Settings, training_pairs: int | None = None) -> dict[str, Any]:
     """Every setting: the value in `changes`, else that of the preset which `changes` names."""
-    preset = changes.get("preset", "demo")
-    if preset not in PRESETS:
-        raise UserError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
-    column = PRESETS.index(preset)
-    settings = {name: values[column] for name, values in _ALL.items()} | dict(changes)
+    settings = with_defaults(changes)
     check(settings)
-    if not settings["from_pooled"]:  # a random start has learnt nothing by heart
-        settings["reserved_share"] = 0.0
     if training_pairs:
         settings |= _for_corpus(settings, training_pairs, given=changes)
     return settings
+
+
+def with_defaults(settings: Settings) -> dict[str, Any]:
+    """The settings, unchecked, and their preset's values for all that they lack."""
+    preset = settings.get("preset", "demo")
+    if preset not in PRESETS:
+        raise UserError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
+    column = PRESETS.index(preset)
+    return {name: values[column] for name, values in _ALL.items()} | dict(settings)
+
+
+def pick(settings: Settings, names: Iterable[str]) -> dict[str, Any]:
+    """The settings of these names, all of which have to be there."""
+    try:
+        return {name: settings[name] for name in names}
+    except KeyError as error:
+        raise UserError(f"Bad setting: {error.args[0]} is missing.") from None
 
 
 def _for_corpus(settings: Settings, pairs: int, given: Settings) -> dict[str, Any]:
@@ -166,9 +188,8 @@ def _for_corpus(settings: Settings, pairs: int, given: Settings) -> dict[str, An
 
 
 def check(settings: Settings) -> None:
-    """Raises UserError unless every setting is there, of its type and within its range."""
-    for name in _ALL:
-        _require(name in settings, f"{name} is missing")
+    """Raises UserError unless there is a preset, and each setting is of its type and in range."""
+    _require("preset" in settings, "preset is missing")
     for name, value in settings.items():
         kind = _kind(name)
         fits = type(value) is kind or (kind, type(value)) == (float, int)
@@ -180,8 +201,10 @@ def check(settings: Settings) -> None:
             _require(math.isfinite(value) and value >= 0, f"{name} can't be {value}")
             _require(value > 0 or name.endswith(_MAY_BE_ZERO), f"{name} must be above 0")
     for width, heads in (("width", "heads"), ("head_width", "head_heads")):
-        fits = settings[width] % (2 * settings[heads]) == 0
-        _require(fits, f"{width} must be a multiple of twice the {heads}")
+        if width in settings and heads in settings:
+            fits = settings[width] % (2 * settings[heads]) == 0
+            _require(fits, f"{width} must be a multiple of twice the {heads}")
+    settings = with_defaults(settings)
     _require(settings["seed"] < 2**32, "seed must be below 4294967296")
     _require(settings["precision"] in ("auto", "fp32", "bf16"), "precision is auto, fp32 or bf16")
     _require(settings["vocabulary"] >= 258, "vocabulary must be at least 258")
@@ -198,6 +221,26 @@ def parse_setting(text: str) -> tuple[str, Any]:
     except (KeyError, ValueError):
         wanted = {bool: "true or false", int: "a whole number"}.get(kind, "a number")
         raise UserError(f"The setting {name} takes {wanted}, not {value!r}.") from None
+
+
+def parse_settings(texts: Iterable[str], flags: Settings) -> dict[str, Any]:
+    """What a command's `--set`s say, and its `flags` for single settings, where not None."""
+    typed = dict(map(parse_setting, texts))
+    for name, value in flags.items():
+        if value is not None:
+            agree = typed.setdefault(name, value) == value
+            _require(agree, f"{name} can't be both {value} and {typed[name]}")
+    return typed
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    """A sentence or two on which of the `known` settings was probably meant by `name`."""
+    stem = _PREFIX.sub("", name.lower())
+    stem = _ELSEWHERE.get(stem, stem)
+    likely = sorted((other for other in known if _PREFIX.sub("", other) == stem), key=len)
+    likely = likely or get_close_matches(name.lower(), known, n=1, cutoff=0.75)
+    question = f"Did you mean {' or '.join(likely[:2])}? " if likely else ""
+    return f"{question}Choose from: {', '.join(known)}." if known else ""
 
 
 def describe(settings: Settings) -> str:
@@ -225,7 +268,7 @@ def differences(budgets: Sequence[Settings]) -> list[str]:
 
 def _kind(name: str) -> type:
     if name not in _ALL:
-        raise UserError(f"There is no setting {name!r}. Choose from: {', '.join(_ALL)}.")
+        raise UserError(f"There is no setting {name[:80]!r}. {suggestion(name, _ALL)}")
     return type(_ALL[name][0])
 
 

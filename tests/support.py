@@ -16,7 +16,7 @@ from core.learning.step import Step
 from core.settings import resolve
 from core.systems import building, training
 from core.systems.planning import Request
-from core.systems.recipes import RECIPES
+from core.systems.recipes import RECIPES, run_settings
 
 ROOT = Path(__file__).resolve().parent.parent
 CPU = Cluster(torch.device("cpu"))
@@ -81,9 +81,23 @@ def build(corpus, system, **changes):
     return building.build(RECIPES[system], configure(system, **changes), corpus)
 
 
+def set_flags(*systems, **changes):
+    """`--set` for the changes, and for those of MICRO that a run of these systems reads."""
+    read = {name for system in systems for name in run_settings(system, resolve(MICRO | changes))}
+    settings = {name: value for name, value in MICRO.items() if name in read} | changes
+    return [f"--set={name}={value}" for name, value in settings.items()]
+
+
 def train_flags(system="pcm-ta", **changes):
-    settings = [f"--set={name}={value}" for name, value in (MICRO | changes).items()]
-    return ["--corpus", "town", "--system", system, "--device", "cpu", *settings]
+    return [
+        "--corpus",
+        "town",
+        "--system",
+        system,
+        "--device",
+        "cpu",
+        *set_flags(system, **changes),
+    ]
 
 
 def start(*arguments, **options):

@@ -10,7 +10,7 @@ from core.evaluation import results, tables
 from core.systems import recipes
 from core.systems.recipe import ABLATIONS, OWN_START
 from tests.app.pages import opened
-from tests.support import MICRO, ROOT
+from tests.support import ROOT, set_flags
 
 
 def sources():
@@ -45,7 +45,7 @@ def registered():
 
 def test_one_entry_puts_a_system_in_every_table_and_page(registered, home, ask, monkeypatch):
     monkeypatch.setattr(access, "is_owner", lambda: True)
-    settings = [f"--set={name}={value}" for name, value in MICRO.items()]
+    settings = set_flags("pcm-ta")
     ask("reproduce", "--corpus=town", "--systems=doubled", *settings)
     ask("train", "--corpus=town", *settings)
     ask("evaluate", "--corpus=town")

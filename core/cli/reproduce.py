@@ -3,12 +3,14 @@
 import logging
 from argparse import Namespace
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 from core import download, settings, workspace
 from core.cli.command import Commands, Report, items
 from core.cli.results import all_tables
 from core.errors import Stopped, UserError
+from core.workspace.runs import Run
 
 log = logging.getLogger("friendshot")
 
@@ -35,41 +37,60 @@ def reproduce(args: Namespace) -> Report:
     from core.importing.sources import load_corpus
     from core.kernels.device import pick_device, tune_process
     from core.learning.cluster import Cluster
-    from core.systems.recipes import PRETRAINED, SMALL, listed, on_backbone, recipe
+    from core.systems.recipes import PRETRAINED, SMALL, listed, on_backbone, recipe, run_settings
+    from core.systems.typed_settings import require_read, spelt_for
 
     asked = items(args.systems or ([plan.OURS] if args.sweep else listed()))
     systems = [on_backbone(name, args.backbone) for name in asked]
     if args.backbone == PRETRAINED and not args.systems:
         systems = [name for name in systems if recipe(name).twin]
-    changes = {"preset": args.preset} if args.preset else reproduction.bundled_settings(args.corpus)
-    changes |= map(settings.parse_setting, args.set)
+    typed = settings.parse_settings(args.set, {"preset": args.preset})
+    defaults = {} if args.preset else reproduction.bundled_settings(args.corpus)
+
+    def changes(system: str) -> settings.Settings:
+        return defaults | spelt_for(system, typed)
+
     # A mistake should not have to wait for hours of training.
-    resolved = settings.resolve(changes)
-    seeds = _varied("seed", args.seeds, changes)[1] if args.seeds else []
-    swept = [_sweep(text, systems, changes, seeds) for text in args.sweep]
-    models = {name: recipe(name).language_model(resolved) for name in systems}
+    models = {
+        name: recipe(name).language_model(settings.resolve(changes(name))) for name in systems
+    }
     missing = {model for model in models.values() if model and not download.is_here(model)}
     if missing and not args.systems and args.backbone == SMALL:
         log.info(
             "Leaving out the pretrained systems: they need `friendshot download %s`.", *missing
         )
         systems = [name for name in systems if not models[name]]
+    seeds = _varied("seed", args.seeds)[1] if args.seeds else []
+    sweeps = [_sweep(text, seeds) for text in args.sweep]
+    swept = [
+        (system, _swept_setting(system, name, values, typed, defaults), values)
+        for name, values in sweeps
+        for system in systems
+    ]
+    runs = [(system, {name: value}) for system, name, values in swept for value in values]
+    runs = runs or [(system, {}) for system in systems]
+    seeded = [(system, varied | {"seed": seed}) for system, varied in runs for seed in seeds]
+    require_read(seeded or runs, typed, defaults)
     tune_process()
     corpus, cluster = load_corpus(args.corpus), Cluster(pick_device(args.device))
-    log.info("Settings: %s.", settings.describe(settings.resolve(changes, corpus.training_pairs)))
+    used: dict[str, Any] = {}
+    for name in systems:
+        used |= run_settings(name, settings.resolve(changes(name), corpus.training_pairs))
+    log.info("Settings: %s.", settings.describe(used))
     try:
         if swept:
             found = [
-                reproduction.sweep(corpus, system, changes, name, values, seeds, cluster)
-                for name, values in swept
-                for system in systems
+                reproduction.sweep(corpus, system, changes(system), name, values, seeds, cluster)
+                for system, name, values in swept
             ]
             return all_tables(
                 results.Results(corpus.name, sweeps=found), args.backbone, args.tables
             )
-        scored = reproduction.reproduce(corpus, systems, changes, cluster, seeds)
+        scored: dict[str, Run] = {}
+        for shared, group in groupby(systems, changes):
+            scored |= reproduction.reproduce(corpus, list(group), shared, cluster, seeds)
         if corpus.name == plan.DIAL_OF and {plan.OURS, plan.RIVAL} <= {*systems}:
-            reproduction.turn_dial(changes, cluster)
+            reproduction.turn_dial(changes(plan.OURS), cluster)
     except KeyboardInterrupt:
         raise Stopped("Run the same command to go on.") from None
     usual = "tables" if args.backbone == SMALL else f"tables-{args.backbone}"
@@ -77,29 +98,40 @@ def reproduce(args: Namespace) -> Report:
     return all_tables(results.load(corpus.name, scored), args.backbone, folder)
 
 
-def _varied(name: str, given: Sequence[str], changes: settings.Settings) -> tuple[str, list[Any]]:
+def _varied(name: str, given: Sequence[str]) -> tuple[str, list[Any]]:
     """A setting's own spelling, and each of its values once, in order."""
     parsed = [settings.parse_setting(f"{name.lower()}={value}") for value in items(given)]
     if not parsed:
         raise UserError(f"Give {name[:80]} some values, as in --sweep ns_weight=0,0.1,1.")
-    for setting, value in parsed:
-        settings.resolve({**changes, setting: value})
     return parsed[0][0], sorted({value for _, value in parsed})
 
 
-def _sweep(
-    text: str, systems: Sequence[str], changes: settings.Settings, seeds: Sequence[int]
-) -> tuple[str, list[Any]]:
-    from core.systems.recipes import budget
-
+def _sweep(text: str, seeds: Sequence[int]) -> tuple[str, list[Any]]:
     name, _, given = text.partition("=")
-    name, values = _varied(name, [given], changes)
+    name, values = _varied(name, [given])
     if len(values) < 2:
         raise UserError("A sweep takes two values or more, as in --sweep ns_weight=0,0.1,1.")
     if name == "seed" and seeds:
         raise UserError("--seeds varies the seed already. Sweep another setting.")
-    for system in systems:
-        one, other = (budget(system, settings.resolve({**changes, name: v})) for v in values[:2])
-        if one == other:
-            raise UserError(f"{name} has no bearing on {system}. See docs/training.md.")
     return name, values
+
+
+def _swept_setting(
+    system: str,
+    name: str,
+    values: Sequence[Any],
+    typed: settings.Settings,
+    defaults: settings.Settings,
+) -> str:
+    """The swept setting as the system's card spells it. It has to bear on that system."""
+    from core.systems.recipes import budget
+    from core.systems.typed_settings import spelt_for
+
+    (setting,) = spelt_for(system, {name: values[0]})
+    changes = {**defaults, **spelt_for(system, typed)}
+    one, other, *_ = (budget(system, settings.resolve(changes | {setting: v})) for v in values)
+    if one == other:
+        raise UserError(
+            f"{name} has no bearing on {system}. {settings.suggestion(name, one)}".strip()
+        )
+    return setting

@@ -32,17 +32,18 @@ def train(args: Namespace) -> Report | None:
     from core.importing.sources import load_corpus
     from core.kernels.device import pick_device, tune_process
     from core.learning.cluster import join
-    from core.systems import training
+    from core.systems import training, typed_settings
     from core.systems.condition import Condition
     from core.systems.planning import Request
-    from core.systems.recipes import on_backbone, recipe
+    from core.systems.recipes import card_settings, on_backbone, recipe
 
     named = Condition.parse(on_backbone(args.system, args.backbone))
     steps = recipe(named.system).setting_for("steps")
     flags = {"preset": args.preset, steps: args.steps, "seed": args.seed}
-    changes = {name: value for name, value in flags.items() if value is not None}
-    changes |= map(settings.parse_setting, args.set)
-    settings.resolve(changes)  # a mistake should not have to wait for a download
+    typed = settings.parse_settings(args.set, flags)
+    if not recipe(named.system).writer:  # a mistake should not have to wait for a download
+        typed_settings.require_read([(named.system, {})], typed, {})
+    changes = typed_settings.spelt_for(named.system, typed)
     request = Request(named.system, changes, args.tag or named.run, args.resume)
     tune_process()
     with join(pick_device(args.device)) as cluster:
@@ -64,6 +65,7 @@ def train(args: Namespace) -> Report | None:
         choose = f"friendshot runs --corpus {card.corpus} --default {label}"
         lines.append(f"Use this run as `--system {label}`, or pick it with `{choose}`.")
     data = {"folder": str(run.folder), "run": label, "default": trained.is_default, **asdict(card)}
+    data["config"] = card_settings(card.system, card.config)  # an older card has unread ones too
     return Report("\n".join(lines), data) if cluster.leads else None
 
 
@@ -127,13 +129,13 @@ def _rows(corpus: str, system: str, fingerprint: str | None) -> list[dict[str, A
         }
         try:
             card = run.card() if run.has_checkpoint else None
-            made_for, its = (card.fingerprint, card.config) if card else run.begun_with()
+            made_for, used = (card.fingerprint, card.config) if card else run.begun_with()
+            row["settings"] = {"preset": used["preset"], **budget(system, used)}
         except UserError:
             rows.append(row | {"state": "damaged"})
             continue
         state = "finished" if run.finished else "unfinished"
         row["state"] = state if fingerprint in (None, made_for) else "for another version"
-        row["settings"] = {"preset": its["preset"], **budget(system, its)}
         row["default"] = run == default and run.finished
         rows.append(row | {"validation_loss": card and card.validation_loss})
     return rows

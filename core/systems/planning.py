@@ -8,9 +8,9 @@ from core import download
 from core.data.corpus import Corpus
 from core.errors import UserError
 from core.learning import checkpoint
-from core.settings import Settings, check, resolve
+from core.settings import Settings, resolve
 from core.systems import loading
-from core.systems.recipes import budget, recipe
+from core.systems.recipes import budget, recipe, run_settings
 from core.workspace import runs
 from core.workspace.runs import Run
 
@@ -29,7 +29,7 @@ class Stage:
 @dataclass(frozen=True)
 class Request:
     system: str
-    changes: Settings  # the settings that differ from the preset's
+    changes: Settings  # the settings that differ from the preset's, as cards spell them
     tag: str | None = None
     resume: bool = False  # go on with a run that has these changes, keeping its other settings
     reuse: bool = False  # go on with an unfinished run only if all its settings are these
@@ -51,11 +51,11 @@ def plan(corpus: Corpus, request: Request, locks: ExitStack) -> list[Stage]:
     if request.resume and (resumed := _resumed(corpus, request, tag)):
         run, settings = resumed
     elif request.reuse and (begun := _unfinished(corpus, system, settings, tag)):
-        run, settings = begun, begun.begun_with()[1]
+        run, settings = begun, resolve(begun.begun_with()[1])
     else:
         _require_free(corpus, system, tag)
         run = runs.next_run(corpus.name, system)
-        run.begin(corpus.fingerprint, settings, tag)
+        run.begin(corpus.fingerprint, run_settings(system, settings), tag)
 
     start = None if run.state_file.exists() else how.start_under(settings)
     if not start:
@@ -105,14 +105,13 @@ def _resumed(corpus: Corpus, request: Request, tag: str | None) -> tuple[Run, Se
         return None
     run = max((r for r in fitting if not r.finished), key=_steps_done, default=fitting[0])
     log.info("Resuming %s from step %d.", loading.label_of(run), _steps_done(run))
-    before = run.begun_with()[1]
-    settings = {**before, **request.changes}
-    check(settings)
+    before = resolve(run.begun_with()[1])
+    settings = resolve({**before, **request.changes})
     if run.finished:
         if budget(run.system, settings) == budget(run.system, before):
             return run, before
         return _extension(corpus, run, settings), settings
-    run.begin(corpus.fingerprint, settings)
+    run.begin(corpus.fingerprint, run_settings(run.system, settings))
     return run, settings
 
 
@@ -121,11 +120,12 @@ def _objection(corpus: Corpus, run: Run, changes: Settings) -> str | None:
     fingerprint, settings = run.begun_with()
     if fingerprint != corpus.fingerprint:
         return f"that run: {corpus.name} has changed since"
-    how = recipe(run.system)
-    for name, value in changes.items():
-        longer = how.objective and name == how.setting_for("steps") and value > settings[name]
-        if value != settings[name] and not longer and not name.endswith("_at_once"):
-            return f"with {name} {value}: that run has {settings[name]}"
+    entry, had = recipe(run.system), run_settings(run.system, resolve(settings))
+    for name, value in run_settings(run.system, resolve(changes)).items():
+        if name in changes and value != had.get(name) and not name.endswith("_at_once"):
+            longer = entry.objective and name == entry.setting_for("steps") and value > had[name]
+            if not longer:
+                return f"with {name} {value}: that run has {had.get(name, 'none')}"
     return None
 
 
@@ -141,7 +141,7 @@ def _extension(corpus: Corpus, finished: Run, settings: Settings) -> Run:
     checkpoint.write(run, replace(best, card=replace(best.card, finished=False)))
     checkpoint.write_state(run, state)
     tags = finished.names[:-1]
-    run.begin(corpus.fingerprint, settings, tags[0] if tags else None)
+    run.begin(corpus.fingerprint, run_settings(run.system, settings), tags[0] if tags else None)
     return run
 
 

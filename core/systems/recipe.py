@@ -1,6 +1,6 @@
 """What an entry in the table of systems says."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -156,26 +156,51 @@ class Recipe:
         return self._substitutes().get(name, name)
 
     def config(self, settings: Settings) -> Config:
+        """A card lacks the settings that its run never reads. The preset's values stand in."""
+        settings = named.with_defaults({**settings, **named.pick(settings, self.setting_names())})
         substituted = {name: settings[other] for name, other in self._substitutes().items()}
         return Config.of({**settings, **substituted, **self.fixed})
 
-    def setting_names(self) -> list[str]:
-        """The settings that bear on its own run."""
+    def setting_names(self, with_fixed: bool = False) -> list[str]:
+        """The settings that bear on the result of its own run, as its card spells them."""
+        pretraining, maml = self.objective == "plain batches", self.objective == "maml"
         on_episodes = self.objective in ("supervised", "maml", "memory")
-        sections: list[tuple[Settings, object]] = [
+        sections: list[tuple[Iterable[str], object]] = [
             (named.SHAPE, not self.writer),
-            (named.START, self.objective == "plain batches"),
-            (named.START_VECTORS, self.objective == "plain batches" and self.prior),
+            (named.START, pretraining),
+            (named.START_VECTORS, pretraining and self.prior),
             (named.EPISODES, on_episodes),
             (named.AGGREGATOR, on_episodes and self.prior),
-            (named.EQUATION_1, self.objective and self.prior),
+            (named.EQUATION_1, (pretraining or maml) and self.prior),
             (named.ADAPTATION, self.takes_steps),
+            (["tune"], {*self.processors} - {"guards"}),
             (named.MEMORY, self.memory),
             (named.LANGUAGE_MODEL, self.inside_lm),
-            ({"lm": None, "pairs": None}, self.backbone == "pretrained"),
+            (["lm", "pairs"], self.backbone == "pretrained"),
         ]
-        names = (self.setting_for(name) for section, used in sections if used for name in section)
-        return [name for name in dict.fromkeys(names) if name not in self.fixed]
+        own_vector = self.prior and self.self_embedding
+        adds_no_weights = self.network in ("transformer", "lora", "seq2seq", "rlm", "rlmt")
+        only_if = {  # of a section that it reads
+            "vocabulary": not self.inside_lm,
+            "width": not self.inside_lm or self.prior,
+            "layers": self.network not in ("lora", "seq2seq") and self.group != CONTEXT_MODELS,
+            "heads": not self.inside_lm,
+            "from_pooled": self.start and not self.memory,
+            "added_lr": not adds_no_weights or self.wide or self.conditioning != "none",
+            "dropout": not self.inside_lm,
+            "cold_share": self.uses_friends,  # a cold episode has fewer friends, too
+            "start_cold_share": own_vector,
+            "fit_step": own_vector and self.adaptation == "fine-tune",
+            "second_order": maml,
+            "aggregator_lr": self.prior == "aggregator",
+            "negatives": self.fixed.get("ns_weight") != 0,
+            "lm_rank": self.objective,
+            "prompt_tokens": self.adaptation == "read",
+            "prompt_replies": self.memory,
+        }
+        names = (name for section, read in sections if read for name in section)
+        spelt = dict.fromkeys(self.setting_for(name) for name in names if only_if.get(name, True))
+        return [name for name in spelt if with_fixed or name not in self.fixed]
 
     def as_start(self) -> "Recipe":
         """The same model, trained from nothing on plain batches."""

@@ -13,10 +13,11 @@ from core.learning import checkpoint, optimizer
 from core.learning.checkpoint import Checkpoint, Progress, State
 from core.learning.cluster import Cluster
 from core.learning.trainer import OBJECTIVES, Trainer
-from core.systems import building, loading, validation
+from core.systems import building, loading, same_text, validation
 from core.systems.model_system import ModelSystem
+from core.systems.persona import Diverged
 from core.systems.planning import Request, Stage, plan
-from core.systems.recipes import recipe
+from core.systems.recipes import card_settings, recipe
 from core.workspace import runs
 from core.workspace.runs import Card, Run
 
@@ -90,7 +91,7 @@ def _first_state(corpus: Corpus, stage: Stage) -> State:
         saved = loading.read(corpus, stage.start)
         return State(Progress(saved.card.digest), saved.tokenizer, saved.weights, {})
     how = recipe(stage.run.system)
-    config = how.config(stage.settings)
+    config = how.config(card_settings(stage.run.system, stage.settings))
     model = building.build(how, config, corpus)
     building.start_vectors(how, config, corpus, model)
     return State(Progress(), model.backbone.tokenizer.spec, model.state_dict(), {})
@@ -99,7 +100,8 @@ def _first_state(corpus: Corpus, stage: Stage) -> State:
 def _system(corpus: Corpus, stage: Stage, state: State, cluster: Cluster) -> ModelSystem:
     """The system in training. It shares the model that the trainer updates."""
     run, how = stage.run, recipe(stage.run.system)
-    config, settings = how.config(stage.settings), {**stage.settings, **how.fixed}
+    settings = card_settings(run.system, stage.settings)
+    config = how.config(settings)  # from the card alone, which then can't say anything else
     model = building.build(how, config, corpus, state.tokenizer)
     model.load_state_dict(state.weights, strict=False)  # a start lacks what a system adds
     model.move(cluster.device)
@@ -136,25 +138,40 @@ def _finish(stage: Stage, system: ModelSystem, aside: bool) -> Trained:
 
 
 def _challenge_default(run: Run, system: ModelSystem, aside: bool) -> tuple[bool, str]:
-    """Make the run its system's default, unless it does worse than the default does."""
-    corpus, ours = system.corpus, loading.label_of(run)
+    """Make the run its system's default, unless the default does better or can't be compared."""
+    corpus, label = system.corpus, loading.label_of(run)
     try:
         holder = runs.default_run(corpus.name, run.system, corpus.fingerprint)
         if holder and holder != run and holder.finished:
+            holder_label = loading.label_of(holder)
             if aside:
-                return False, f"Trained {ours}. {loading.label_of(holder)} stays the default."
+                return False, f"Trained {label}. {holder_label} stays the default."
             rival = loading.open_run(corpus, holder, system.model.device.type).for_batches()
-            new, old = validation.bits_per_byte(system), validation.bits_per_byte(rival)
-            figures = f"{new:.4f} bits per byte on validation newcomers, against {old:.4f}"
-            theirs = loading.label_of(holder)
-            if new > old:
-                return False, f"{theirs} stays the default: {ours} has {figures}."
+            wins, reason = _beats(system, rival)
+            if not wins:
+                return False, f"{holder_label} stays the default, and not {label}. {reason}"
             runs.make_default(run)
-            return True, f"{ours} is the default now: it has {figures} for {theirs}."
+            return True, f"{label} is the default now, in place of {holder_label}. {reason}"
     except UserError as error:
-        log.info("The default run can't be compared with this one. %s", error)
+        log.info("The default run can't be used. %s", error)
     runs.make_default(run)
-    return True, f"{ours} is the default."
+    return True, f"{label} is the default."
+
+
+def _beats(system: ModelSystem, rival: ModelSystem) -> tuple[bool, str]:
+    """Whether a new run needs no more bits than its rival for the same text, and the evidence."""
+    rivals_likelihoods = same_text.validation_likelihoods(rival)
+    try:
+        likelihoods = same_text.validation_likelihoods(system), rivals_likelihoods
+        limits = [each.config.model.max_tokens for each in (system, rival)]
+        shared = same_text.shared_replies(likelihoods, limits)
+    except (Diverged, same_text.Incomparable) as error:
+        return False, str(error)
+    new, old = (same_text.bits_per_byte(each[shared]) for each in likelihoods)
+    text = "validation newcomers"
+    if not shared.all():
+        text = f"the {shared.sum()} of {len(shared)} validation replies that both read whole"
+    return new <= old, f"The new run has {new:.4f} bits per byte on {text}, against {old:.4f}."
 
 
 def _drop_finished_states(latest: Run) -> None:

@@ -12,8 +12,8 @@ from core.errors import UserError
 Record = dict[str, Any]
 
 FORMATS = {
-    "card": 4,
-    "run": 4,
+    "card": 5,
+    "run": 5,
     "result": 4,
     "seeds": 1,
     "sweeps": 1,
@@ -105,17 +105,6 @@ _NEW_IN_FORMAT_3 = {
     "start_vector_decay": 0.0,
     "start_cold_share": 0.0,
 }
-_NEW_IN_FORMAT_4 = {  # no earlier system reads these
-    f"head_{name}": value
-    for name, value in {
-        **dict.fromkeys(["pairs", "vocabulary"], 8192),
-        **dict.fromkeys(["layers", "heads", "steps", "speakers", "validations"], 1),
-        **dict.fromkeys(["lr", "added_lr", "inner_lr", "fit_step", "dropout"], 0.1),
-        **dict.fromkeys(["aggregator_lr", "projection_lr"], 0.1),
-        "width": 128,
-        "second_order": False,
-    }.items()
-}
 _PROCESSORS = {"habits": ("logit_bias", 0), "sharpness": ("sharpness", 1), "phrases": ("ngrams", 0)}
 _VOCABULARIES = {"tiny": 768, "demo": 4096, "paper": 50_000}
 
@@ -123,10 +112,6 @@ _VOCABULARIES = {"tiny": 768, "demo": 4096, "paper": 50_000}
 def _run_2(record: Record) -> Record:
     config = _LACKING_IN_FORMAT_2 | record["config"] | _NEW_IN_FORMAT_3
     return record | {"config": config | {"lm_memory_lr": config["memory_lr"] / 3}}
-
-
-def _run_3(record: Record) -> Record:
-    return record | {"config": _NEW_IN_FORMAT_4 | record["config"]}
 
 
 def _processors_2(record: Record) -> Record:
@@ -158,13 +143,12 @@ def _result_3(record: Record) -> Record:
 
 
 # From a kind of record and its version to the function that gives the next version. Format 1 of
-# cards, runs and results only lacks fields that format 2 may lack too.
+# cards, runs and results only lacks fields that format 2 may lack too. Until format 5, cards and
+# runs hold settings that they never read, which do no harm.
 _MIGRATIONS: dict[tuple[str, int], Callable[[Record], Record]] = {
     ("identities", 1): _identities_1,
     ("card", 2): lambda record: _run_2(_processors_2(record)),
     ("run", 2): _run_2,
-    ("card", 3): _run_3,
-    ("run", 3): _run_3,
     ("result", 2): _result_2,
     ("result", 3): _result_3,
 }

@@ -19,10 +19,10 @@ from core.importing.store import write_corpus
 from core.importing.synthetic import synthetic
 from core.systems.condition import Condition
 from friendshot import load_system
-from tests.support import MICRO, workspace_with
+from tests.support import set_flags, workspace_with
 
 pytestmark = pytest.mark.xdist_group("results")
-SETTINGS = [f"--set={name}={value}" for name, value in MICRO.items()]
+SETTINGS = set_flags("pcm-ta")
 REPRODUCE = ["reproduce", "--corpus", "town", "--systems", "transformer,paml", "pcm-ta", *SETTINGS]
 
 

@@ -15,10 +15,10 @@ from core.evaluation.result import Result
 from core.systems import training
 from core.systems.loading import load_system, locate
 from tests.app.pages import opened, words
-from tests.support import MICRO, workspace_with
+from tests.support import set_flags, workspace_with
 
 pytestmark = pytest.mark.xdist_group("series")
-SETTINGS = [f"--set={name}={value}" for name, value in MICRO.items()]
+SETTINGS = set_flags("transformer-f")
 REPRODUCE = ["reproduce", "--corpus", "town", *SETTINGS]
 SEEDS = [*REPRODUCE, "--systems", "transformer", "transformer-f", "random", "--seeds", "0", "1,2"]
 

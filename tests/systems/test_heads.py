@@ -21,7 +21,7 @@ from core.systems.together import stream_together
 from core.workspace.runs import Card
 from friendshot import Newcomer, Pair, load_corpus, load_system
 from tests.learning.reference import fast_loss
-from tests.support import MICRO, build, configure, train, train_flags, weights, workspace_with
+from tests.support import MICRO, build, configure, set_flags, train, weights, workspace_with
 from tests.systems.test_model_families import PAIRS, saved
 
 pytestmark = pytest.mark.xdist_group("heads")
@@ -276,11 +276,11 @@ def test_a_head_refuses_another_revision_of_its_model(home, tiny_lm, tmp_path):
 
 def test_every_command_takes_the_backbone_and_keeps_the_two_apart(home, tiny_lm, ask, refusal):
     head, town = ["--backbone", "pretrained"], ["--corpus", "town"]
-    flags = [flag for flag in train_flags(lm=tiny_lm) if flag.startswith("--set")]
-    ask("reproduce", *town, "--systems", "paml", "seq2seq", *flags)
+    flags = set_flags("paml-head", lm=tiny_lm)
+    ask("reproduce", *town, "--systems", "paml", "seq2seq", *set_flags("paml"))
     assert "--backbone pretrained" in refusal("results", *town, *head)
     assert "pretrained backbone" in refusal("study", "create", "none", *town, *head)
-    assert ask("train", *train_flags("paml", lm=tiny_lm), *head)["run"] == "paml-head:1"
+    assert ask("train", *town, "--system=paml", *flags, *head)["run"] == "paml-head:1"
     made = ask("reproduce", *town, "--systems", "pcm-ta,paml", *flags, *head)
     small, large = ask("results", *town), ask("results", *town, *head)
     assert made["systems"] == large["systems"] and large["backbone"] == "pretrained"

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from scipy.sparse import csr_array
 
+from core import settings
 from core.data.graph import Graph, Neighbourhood
 from core.data.retrieval import Retriever
 from core.data.tokens import TrainingTokens, corpus_tokenizer
@@ -88,7 +89,8 @@ def test_without_the_ns_loss_no_stranger_is_pushed_away(home, town, monkeypatch)
         with monkeypatch.context() as patch:  # so that the step is kept, whatever it does
             losses = itertools.count(0, -1)
             patch.setattr(validation, "loss", lambda system: float(next(losses)))
-            run, _ = train(town, name, steps=1, speakers=1, negatives=200)
+            patch.setitem(settings._ALL, "negatives", (200,) * 3)  # also where no run reads it
+            run, _ = train(town, name, steps=1, speakers=1)
         before, after = (weights(r) for r in (loading.locate(town, f"{name}-start"), run))
         return (after["aggregator.vectors"] != before["aggregator.vectors"]).any(1).float().mean()
 

@@ -16,10 +16,10 @@ from core.systems import loading
 from core.workspace import runs
 from core.workspace.runs import Run
 from friendshot import load_system
-from tests.support import MICRO, interrupted, train, train_flags
+from tests.support import interrupted, set_flags, train, train_flags
 
 BETTER = {"pooled_steps": 30}
-SETTINGS = [f"--set={name}={value}" for name, value in MICRO.items()]
+SETTINGS = set_flags("transformer")
 
 
 def default(town, system="transformer"):
