@@ -3,6 +3,9 @@ import json
 import os
 import shutil
 import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the workers, and the processes they start, share the cores
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
@@ -14,6 +17,7 @@ from hypothesis import settings
 
 from core.cli import main
 from core.data.tokens import corpus_tokenizer
+from core.download import DEFAULT_MODEL
 from core.importing.sources import load_corpus
 from core.importing.store import write_corpus
 from core.importing.synthetic import synthetic
@@ -25,6 +29,25 @@ gc.set_threshold(50_000)
 pytest_plugins = ["tests.browsing"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Give tests, and the processes they start, a Hugging Face cache with only the heads' model.
+
+    Voice's model would take minutes in any test that met it.
+    """
+    assert "huggingface_hub.constants" not in sys.modules  # it reads the variable once
+    caches = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+    hub = os.environ.get(
+        "HF_HUB_CACHE", os.environ.get("HF_HOME", f"{caches}/huggingface") + "/hub"
+    )
+    model = Path(hub, f"models--{DEFAULT_MODEL.replace('/', '--')}").expanduser().resolve()
+    cache = tempfile.TemporaryDirectory(prefix="friendshot-hub-")
+    config.add_cleanup(cache.cleanup)
+    os.environ["HF_HUB_CACHE"] = cache.name
+    with suppress(OSError):  # Windows may allow no links, and that model is then missing too
+        model.mkdir(parents=True, exist_ok=True)  # so that a test's download of it is kept
+        Path(cache.name, model.name).symlink_to(model, target_is_directory=True)
 
 
 def pytest_addoption(parser):

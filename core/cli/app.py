@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from core import download
 from core.addresses import is_loopback
 from core.cli.command import Commands, items
 from core.cli.systems import add_live_flags, live_systems
@@ -26,6 +27,7 @@ class Launch:
     live: list[dict[str, Any]] = field(default_factory=list)  # the fields of each `outside.Named`
     public: list[str] = field(default_factory=list)  # the corpora of a read-only app
     unblind: bool = False
+    lm: str | None = None  # voice's language model, if it is not the default
 
     @classmethod
     def of(cls, arguments: Sequence[str]) -> "Launch":
@@ -39,7 +41,7 @@ class Launch:
 
 
 def add_commands(commands: Commands) -> None:
-    sub = commands.add("app", serve, "open the app in a browser")
+    sub = commands.add("app", serve, "open the app in a browser", "lm")
     sub.add_argument("--port", type=int, help="default: 8501, or the next free one")
     sub.add_argument(
         "--host", help="listen there, as 0.0.0.0 for other machines; a passphrase is then asked"
@@ -56,7 +58,9 @@ def add_commands(commands: Commands) -> None:
 
 
 def serve(args: Namespace) -> None:
-    launch = Launch(_live(args), _public(args), args.unblind)
+    if args.lm:
+        download.folder(args.lm)  # a mistake should be said here, and not on a page
+    launch = Launch(_live(args), _public(args), args.unblind, args.lm)
     command = [sys.executable, "-m", "streamlit", "run", str(BUNDLED.with_name("app") / "main.py")]
     if args.port is not None:
         command.append(f"--server.port={args.port}")

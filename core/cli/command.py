@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from core.download import VOICE_MODEL
+
 _SHARED: dict[str, dict] = {
     "corpus": {"default": "chitchat", "help": "chitchat (default), plays, synthetic or yours"},
     "system": {
@@ -18,6 +20,10 @@ _SHARED: dict[str, dict] = {
         "choices": ["small", "pretrained"],
         "help": "small (default) learns from the corpus alone; pretrained is a head on a frozen "
         "language model",
+    },
+    "lm": {
+        "metavar": "NAME_OR_FOLDER",
+        "help": f"voice's language model, on Hugging Face or here (default: {VOICE_MODEL})",
     },
     "device": {"default": "auto", "choices": ["auto", "cpu", "cuda", "mps"]},
     "friends": {
