@@ -48,8 +48,15 @@ class Origin:
     @property
     def title(self) -> str:
         """The paper has no output bias, so a run that has one never goes by the paper's name."""
+        if recipe_of(self.system).chooses_lm:
+            return f"{self.name} ({self.lm_title})"
         biased = "logit_bias" in self.processors
         return self.name.removesuffix("+bias") + "+bias" if biased else self.name
+
+    @property
+    def lm_title(self) -> str:
+        """The last part of the model's name, as a folder's says where its owner keeps things."""
+        return PurePath(self.lm).name
 
     @property
     def earlier_turns(self) -> bool:
@@ -94,8 +101,7 @@ class Origin:
     def fields(self) -> dict[str, str]:
         """The parts of its signature."""
         tuned = {"steps": self.inner_steps, "alpha": self.alpha} if self.inner_steps else {}
-        # A folder is shown by its last part, as the rest says where its owner keeps things.
-        model = PurePath(self.lm).name + f"@{self.lm_version[:_DIGITS]}" * bool(self.lm_version)
+        model = self.lm_title + f"@{self.lm_version[:_DIGITS]}" * bool(self.lm_version)
         evaluation = (part.partition(":") for part in self.evaluation.split("|"))
         return {
             "system": self.system,

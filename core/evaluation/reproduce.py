@@ -51,8 +51,9 @@ def reproduce(
     changes: Settings,
     cluster: Cluster,
     seeds: Sequence[int] = (),
+    lm: str | None = None,
 ) -> dict[str, Run]:
-    """`changes` are the settings that differ from the preset's.
+    """`changes` are the settings that differ from the preset's, and `lm` is the model of `voice`.
 
     Gives the runs that were scored. With `seeds`, those are the first seed's.
     """
@@ -62,7 +63,12 @@ def reproduce(
     for number, names in enumerate(groups, start=1):
         place = f"[{number}/{len(groups)}] {corpus.name}"
         for varied in _each(seeds):
-            trained = [_trained(corpus, name, changes, cluster, place, varied) for name in names]
+            trained = [
+                loading.load_system(corpus, name, device=cluster.device.type, lm=lm)
+                if recipe(name).chooses_lm
+                else _trained(corpus, name, changes, cluster, place, varied)
+                for name in names
+            ]
             _measure_together(trained, place)
             for name, system in zip(names, trained, strict=True):
                 for kind, condition in plan.jobs(name, corpus.shots):
@@ -166,19 +172,24 @@ def _tag(corpus: Corpus, name: str, settings: Settings, varied: Settings) -> str
 
 
 def _measure_together(systems: Sequence[System], place: str) -> None:
-    """Sample and score at once those that lack their scores, so that heads share their passes."""
-    corpus, origins = systems[0].corpus, {system: scores.origin(system) for system in systems}
-    lacking = [
-        system
-        for system, origin in origins.items()
-        if not store.holds(corpus.name, "replies", Condition(origin.system), origin)
-    ]
+    """Measure at once the lacking scores of slow systems, and those of their controls on friends.
+
+    They then share the language model's passes, which take most of their time.
+    """
+    corpus, lacking = systems[0].corpus, []
+    for system in (system for system in systems if system.recipe.effort.slow):
+        origin = scores.origin(system)
+        for kind, condition in plan.jobs(origin.system, corpus.shots):
+            on_friends = kind == "replies" and condition.shots is None
+            if on_friends and not store.holds(corpus.name, kind, condition, origin):
+                job = scores.Job(system, condition.friends, plan.is_sampled(condition))
+                lacking.append((condition, origin, job))
     if lacking:
-        log.info("%s: scores of %s", place, ", ".join(system.card.system for system in lacking))
-        resumable = lacking[0].recipe.effort.slow
-        results = scores.measure_together(lacking, corpus.newcomers, resumable=resumable)
-        for system, result in zip(lacking, results, strict=True):
-            store.write(corpus.name, "replies", "", origins[system], result.table())
+        conditions, origins, jobs = zip(*lacking, strict=True)
+        log.info("%s: scores of %s", place, ", ".join(map(str, conditions)))
+        results = scores.measure_together(jobs, corpus.newcomers, resumable=True)
+        for condition, origin, result in zip(conditions, origins, results, strict=True):
+            store.write(corpus.name, "replies", condition.control, origin, result.table())
 
 
 def _measure(

@@ -1,5 +1,6 @@
 """All the stored scores of a corpus, each labelled by the run that it belongs to."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from core import settings, workspace
 from core.data.corpus import Corpus
+from core.download import VOICE_MODEL
 from core.errors import Unusable, UserError
 from core.evaluation import store
 from core.evaluation.origin import Origin
@@ -88,6 +90,8 @@ class Results:
         origin = self.origins.get(str(condition.plain))
         if not origin:
             return title(label)
+        if condition.run == _model_as_run(origin):  # its title has the model
+            condition = replace(condition, run=None)
         return condition.title(origin.title + recipe_of(origin.system).mark(self.backbone))
 
     def runs(self, systems: Iterable[str]) -> list[str]:
@@ -226,6 +230,7 @@ def _labelled(
             origin = files[0].origin
             of_runs = [n for n, card in named_cards if n not in taken and origin.is_of(card)]
             spare = [file.bundled_as for file in files if file.bundled]
+            spare += [_model_as_run(origin)] * recipe_of(system).chooses_lm
             spare += [origin.run_id[:_DIGITS], origin.id[:_DIGITS]]
             names = of_runs or [next(name for name in spare if name not in taken)]
             taken.update(names)
@@ -270,10 +275,20 @@ def _named_cards(corpus: str, system: str) -> Iterator[tuple[str, Card]]:
 def _default_group(
     corpus: str, fingerprint: str | None, groups: Sequence[list[File]], chosen: Run | None
 ) -> list[File] | None:
-    """The latest scores of the run which the bare id means. Without any weights, the latest."""
+    """The latest scores of the run which the bare id means.
+
+    Without any run, they are the latest of all, and for `voice` those on its default model.
+    """
     try:
         run = chosen or runs.default_run(corpus, groups[0][0].origin.system, fingerprint)
         card = run.card() if run and run.finished else None
     except Unusable:  # nobody can tell which scores are those of a damaged run
         return None
-    return next((files for files in groups if not card or files[0].origin.is_of(card)), None)
+    if card:
+        return next((files for files in groups if files[0].origin.is_of(card)), None)
+    return next((files for files in groups if files[0].origin.lm == VOICE_MODEL), groups[0])
+
+
+def _model_as_run(origin: Origin) -> str:
+    """The name for the scores of `voice` on another model than its default."""
+    return re.sub(r"[^\w-]", "_", origin.lm_title.lower())

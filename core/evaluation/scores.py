@@ -1,7 +1,7 @@
 """Runs a system on some newcomers, and gathers the statistics of every metric."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain, islice
 
@@ -28,6 +28,23 @@ Likelihood = tuple[float, int, int]  # of one real reply: its nats, its tokens a
 # Of one persona: the likelihoods of its own speaker's replies, the nats of its rivals', and its own
 # replies to each query. These are plain lists, so that JSON can hold them.
 Examined = tuple[list[Likelihood], list[float], Sequence[Sequence[str]]]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One system to measure, under one control on friends."""
+
+    system: System
+    friends: Friends = "real"
+    sampled: bool = True  # False measures only the likelihoods
+
+    @property
+    def matched(self) -> int:
+        """How many replies of each speaker count in its speaker match."""
+        most = self.system.recipe.effort.matched_replies
+        if not (self.sampled and self.system.has_likelihood):
+            return 0
+        return self.system.corpus.shots if most is None else most
 
 
 def origin(system: System) -> Origin:
@@ -71,56 +88,35 @@ def likelihood(
         system = replace(system, card=replace(card, alpha=card.alpha * shots / corpus.shots))
     newcomers = [corpus.newcomer(speaker, shots=shots, friends=friends) for speaker in speakers]
     held_out = [corpus.held_out(speaker) for speaker in speakers]
-    likelihoods = each_newcomer([system], newcomers, partial(_score, held_out))
+    likelihoods = each_newcomer([system], [newcomers], partial(_score, held_out))
     return _result(corpus, speakers, {"likelihood": _statistics(likelihoods)})
 
 
 def measure(system: System, speakers: Sequence[str], friends: Friends = "real") -> Result:
     """Every metric that the system can have."""
-    return measure_together([system], speakers, friends)[0]
+    return measure_together([Job(system, friends)], speakers)[0]
 
 
 def measure_together(
-    systems: Sequence[System],
-    speakers: Sequence[str],
-    friends: Friends = "real",
-    resumable: bool = False,
+    jobs: Sequence[Job], speakers: Sequence[str], resumable: bool = False
 ) -> list[Result]:
-    """`measure` for systems of one backbone. Heads share the language model's passes.
+    """The results of jobs on one corpus, a newcomer at a time, so that they share a model's passes.
 
     If it is `resumable`, the workspace keeps each newcomer's part until all are measured.
     """
-    corpus = systems[0].corpus
+    systems, corpus = [job.system for job in jobs], jobs[0].system.corpus
     for system in systems:
         system.prepare(speakers)
-    newcomers = [corpus.newcomer(speaker, friends=friends) for speaker in speakers]
+    newcomers = [[corpus.newcomer(s, friends=job.friends) for s in speakers] for job in jobs]
     held_out = [corpus.held_out(speaker) for speaker in speakers]
-    rivals = [_rivals(system, len(speakers)) for system in systems]
-    effort = systems[0].recipe.effort
-    matched = effort.matched_replies or corpus.shots
-    examine = partial(_examine, speakers, held_out, rivals, matched, effort.sampled_replies)
     journal = None
     if resumable:
-        name = stable_hash(repr([[origin(system).id for system in systems], friends, speakers]))
-        journal = workspace.results_folder(corpus.name) / "unfinished" / f"{name:x}.journal"
-    by_newcomer = each_newcomer(systems, newcomers, examine, journal)
-
-    results = []
-    for system, examined in zip(systems, zip(*by_newcomer, strict=True), strict=True):
-        likelihoods, as_rival, replies = zip(*examined, strict=True)
-        written = list(map(tuple, chain.from_iterable(replies)))
-        statistics = on_text(corpus, speakers, newcomers, written)
-        if system.has_likelihood:
-            match = _speaker_match(likelihoods, as_rival, matched)
-            statistics |= {"likelihood": _statistics(likelihoods), "speaker_match": match}
-        if system.recipe.memory:  # it searches all that friends wrote, which only these read
-            statistics["longest_run"] = _longest_runs(corpus, newcomers, held_out, written)
-        result = style_match.added(corpus, _result(corpus, speakers, statistics), written)
-        # A floor's replies are the corpus's own text, which no bundled file may hold.
-        results.append(
-            result if system.recipe.group == FLOORS else replace(result, written=written)
-        )
-    return results
+        names = [(origin(job.system).id, job.friends, job.sampled) for job in jobs]
+        name = f"{stable_hash(repr([names, speakers])):x}.journal"
+        journal = workspace.results_folder(corpus.name) / "unfinished" / name
+    examine = partial(_examine, jobs, speakers, held_out)
+    by_job = zip(*each_newcomer(systems, newcomers, examine, journal), strict=True)
+    return list(map(partial(_summed_up, speakers, held_out), jobs, newcomers, by_job))
 
 
 def of_replies(corpus: Corpus, speakers: Sequence[str], replies: Sequence[str]) -> Result:
@@ -131,41 +127,61 @@ def of_replies(corpus: Corpus, speakers: Sequence[str], replies: Sequence[str]) 
     return style_match.added(corpus, result, written)
 
 
-def _rivals(system: System, speakers: int) -> int | None:
-    """How many other speakers' replies each persona scores. None if it can score no reply."""
-    if not system.has_likelihood:
-        return None
-    # Where all personas are one and the same, they need not read others' replies.
-    differ = system.recipe.adaptation or system.recipe.uses_friends
-    return min(RIVALS, speakers - 1) if differ else 0
-
-
 def _examine(
+    jobs: Sequence[Job],
     speakers: Sequence[str],
     held_out: Sequence[Sequence[Pair]],
-    rivals: Sequence[int | None],
-    matched: int,
-    runs: int,
     number: int,
     personas: Sequence[Persona],
 ) -> list[Examined]:
-    """Score each persona on its speaker's held-out replies and on rivals', and sample its replies.
+    """Sample each persona's replies, and score it on its speaker's real ones and on rivals'.
 
-    Its rivals are the next speakers in order, of whom it reads the first `matched` replies.
+    Its rivals are the next nine speakers in order.
     """
-    pairs, examined = held_out[number], list[Examined]()
+    pairs, runs = held_out[number], jobs[0].system.recipe.effort.sampled_replies
     seeds = [reply_seed(speakers[number], n) for n in range(runs * len(pairs))]
-    sampled = replies_together(personas, [*pairs] * runs, seeds)
-    for persona, count, replies in zip(personas, rivals, sampled, strict=True):
+    sampled = [persona for job, persona in zip(jobs, personas, strict=True) if job.sampled]
+    written, examined = iter(replies_together(sampled, [*pairs] * runs, seeds)), list[Examined]()
+    rivals = [held_out[(number + n) % len(held_out)] for n in _offsets(len(held_out))]
+    for job, persona in zip(jobs, personas, strict=True):
+        replies, recipe = next(written) if job.sampled else [], job.system.recipe
+        likelihoods = _score(held_out, number, [persona]) if job.system.has_likelihood else []
+        as_rival = []
+        # Where all personas are one and the same, they need not read others' replies.
+        if job.matched and (recipe.adaptation or recipe.uses_friends):
+            others = [pair for rival in rivals for pair in rival[: job.matched]]
+            as_rival = [sum(score.losses) for score in persona.score(others)]
         by_query = [replies[row :: len(pairs)] for row in range(len(pairs))]
-        if count is None:
-            examined.append(([], [], by_query))
-            continue
-        others = (held_out[(number + n) % len(held_out)][:matched] for n in range(1, count + 1))
-        likelihoods = _score(held_out, number, [persona])
-        as_rival = [sum(score.losses) for score in persona.score(list(chain(*others)))]
         examined.append((likelihoods, as_rival, by_query))
     return examined
+
+
+def _summed_up(
+    speakers: Sequence[str],
+    held_out: Sequence[Sequence[Pair]],
+    job: Job,
+    newcomers: Sequence[Newcomer],
+    examined: Sequence[Examined],
+) -> Result:
+    """A job's result, from what `_examine` gave for each of these speakers."""
+    system, corpus = job.system, job.system.corpus
+    likelihoods, as_rival, replies = zip(*examined, strict=True)
+    statistics = {"likelihood": _statistics(likelihoods)} if system.has_likelihood else {}
+    if not job.sampled:
+        return _result(corpus, speakers, statistics)
+    if job.matched:
+        statistics["speaker_match"] = _speaker_match(likelihoods, as_rival, job.matched)
+    written = list(map(tuple, chain.from_iterable(replies)))
+    statistics |= on_text(corpus, speakers, newcomers, written)
+    if system.recipe.memory:  # it takes a search of all that friends wrote, which only these read
+        statistics["longest_run"] = _longest_runs(corpus, newcomers, held_out, written)
+    result = style_match.added(corpus, _result(corpus, speakers, statistics), written)
+    # A floor's replies are the corpus's own text, which no bundled file may hold.
+    return result if system.recipe.group == FLOORS else replace(result, written=written)
+
+
+def _offsets(speakers: int) -> range:
+    return range(1, min(RIVALS + 1, speakers))
 
 
 def _score(
@@ -178,7 +194,7 @@ def _speaker_match(
     likelihoods: Sequence[Sequence[Likelihood]], as_rival: Sequence[Sequence[float]], matched: int
 ) -> Floats:
     """The statistics of speaker match, from what `_examine` gave for each speaker."""
-    offsets = range(1, min(RIVALS + 1, len(likelihoods)))
+    offsets = _offsets(len(likelihoods))
     # For each speaker, their replies' losses under their own persona and then under the rivals'.
     losses = [np.tile(np.array(own)[:, 0], (len(offsets) + 1, 1)) for own in likelihoods]
     for number, nats in enumerate(map(iter, as_rival)):

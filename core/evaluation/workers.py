@@ -43,21 +43,20 @@ _job: Callable[[slice], Iterator]  # in a worker
 
 def each_newcomer(
     systems: Sequence[System],
-    newcomers: Sequence[Newcomer],
+    newcomers: Sequence[Sequence[Newcomer]],
     work: Work[R],
     journal: Path | None = None,
 ) -> list[R]:
-    """What `work` gives for each newcomer, in their order.
+    """What `work` gives for each newcomer, in their order. `newcomers` has a list for each system.
 
     A `journal` is a file that keeps it as JSON until all are done, so that a second call goes on.
     """
     system, job = systems[0], partial(_do, systems, newcomers, work)
-    batches = system.batches(len(newcomers))
+    batches = system.batches(len(newcomers[0]))
     count = min(torch.get_num_threads(), _MOST) if len(batches) >= _WORTH_IT else 1
 
     def gather(done: Iterable[Iterable[R]]) -> list[R]:
-        name = system.card.system if len(systems) == 1 else f"{len(systems)} systems"
-        shown = chain.from_iterable(done), name, len(newcomers)
+        shown = chain.from_iterable(done), "Scoring", len(newcomers[0])
         return list(tqdm(*shown, leave=False, disable=None, unit="newcomer"))
 
     if journal:
@@ -102,9 +101,9 @@ def _journalled(
 
 
 def _do(
-    systems: Sequence[System], newcomers: Sequence[Newcomer], work: Work[R], batch: slice
+    systems: Sequence[System], newcomers: Sequence[Sequence[Newcomer]], work: Work[R], batch: slice
 ) -> Iterator[R]:
-    by_system = (system.personas(newcomers[batch]) for system in systems)
+    by_system = (s.personas(told[batch]) for s, told in zip(systems, newcomers, strict=True))
     for number, personas in enumerate(zip(*by_system, strict=True), batch.start):
         yield work(number, personas)
 

@@ -37,7 +37,7 @@ def replies_together(
     personas: Sequence[Persona], pairs: Sequence[Pair], seeds: Sequence[int]
 ) -> list[list[str]]:
     """Each persona's `replies`, sampled as those in the tables are."""
-    (replies,) = _generate(personas, asked(pairs, seeds), seeds, SCORING, False)
+    replies = next(_generate(personas, asked(pairs, seeds), seeds, SCORING, False), {})
     return [replies[number] for number in range(len(personas))]
 
 

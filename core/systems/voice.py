@@ -67,7 +67,7 @@ class Voice(System):
     def on(cls, corpus: Corpus, system: str, lm: str | None, device: str) -> "Voice":
         lm = lm or download.VOICE_MODEL
         download.require_usable(lm, lora=True)  # it lays texts end to end, as those systems do
-        digest = f"{stable_hash(f'{system} {_VERSION} {Weights()}'):016x}"
+        digest = f"{stable_hash(f'{system} {_VERSION} {Weights()} {download.version(lm)}'):016x}"
         card = Card(system, corpus.name, corpus.fingerprint, {}, finished=True, digest=digest)
         card = replace(card, revision=download.revision(lm))
         voice = cls(card, corpus, None, lm, pick_device(device))

@@ -57,7 +57,7 @@ class VoicePersona(Persona):
     def score(self, pairs: Sequence[Pair]) -> list[Score]:
         tokenizer, weights, scores = self.voice.tokenizer, self.voice.weights, []
         for pair in pairs:
-            target = self._target(pair.response)
+            target = self.target(pair.response)
             log_p, own, friends = self.terms(pair)
             logits = log_p + weights.own * own + weights.friends * friends
             losses = -logits.log_softmax(1)[range(len(target)), target]
@@ -71,7 +71,7 @@ class VoicePersona(Persona):
         The first has a row for each token of the response, and the others hold for all of them.
         """
         require_short([pair.query, pair.response])
-        texts = tuple(self._question(pair).tolist()), tuple(self._target(pair.response).tolist())
+        texts = tuple(self._question(pair).tolist()), tuple(self.target(pair.response).tolist())
         log_p = _log_probabilities(self.voice, self.voice.prompt(self._prompt[0]), *texts)
         friends = self.counts.friends_push
         return log_p, torch.from_numpy(self.counts.push - friends), torch.from_numpy(friends)
@@ -121,7 +121,8 @@ class VoicePersona(Persona):
             retrieved = [support[number] for number in reversed(nearest)]
         return self.voice.transcript.question(pair, retrieved, len(prompt))
 
-    def _target(self, response: str) -> Ints:
+    def target(self, response: str) -> Ints:
+        """The tokens of a response that are scored."""
         (tokens,) = self.voice.tokenizer.encode([response])
         return Example.cut(tokens[:0], tokens, SCORED_TOKENS, end=self.voice.tokenizer.end).target
 

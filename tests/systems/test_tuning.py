@@ -98,6 +98,8 @@ def test_heads_that_are_measured_together_score_as_each_does_alone_and_go_on_aft
     muted = replace(head, card=replace(head.card, processors={SPEAKER_BIAS: 0}, inner_steps=3))
     speakers, examine, examined = head.corpus.newcomers[:3], scores._examine, []
     alone = [scores.measure(system, speakers) for system in (head, muted)]
+    alone.append(scores.likelihood(head, speakers, "none"))
+    jobs = [scores.Job(head), scores.Job(muted), scores.Job(head, "none", sampled=False)]
 
     def stopping(*given):
         examined.append(given[-2])
@@ -107,8 +109,8 @@ def test_heads_that_are_measured_together_score_as_each_does_alone_and_go_on_aft
 
     monkeypatch.setattr(scores, "_examine", stopping)
     with pytest.raises(KeyboardInterrupt):
-        scores.measure_together([head, muted], speakers, resumable=True)
-    together = scores.measure_together([head, muted], speakers, resumable=True)
+        scores.measure_together(jobs, speakers, resumable=True)
+    together = scores.measure_together(jobs, speakers, resumable=True)
     assert examined == [0, 1, 1, 2] and not list(home.glob("results/town/unfinished/*"))
     assert alone[0].written != alone[1].written
     for one, other in zip(alone, together, strict=True):
