@@ -1,13 +1,13 @@
 """Times the pretrained backbone beside transformers and llama.cpp: python benchmarks/pretrained.py
 
-`read` and `write` are tokens a second, and `one_reply` and `table_1` are seconds. All contenders
-run in turn in each round, with the same threads, and the median counts. llama.cpp is left out
-unless its `llama-bench` is on the PATH. The heads are untrained, which makes them no quicker.
+`read` and `write` are tokens a second, and `one_reply`, `table_1` and `turn` are seconds. All
+contenders run in turn in each round, with the same threads, and the median counts. llama.cpp is
+left out unless its benchmarks are on the PATH. The heads are untrained, which makes them no
+quicker. `turn` is on the model of `voice`, unless `--model` names one for all.
 """
 
 import argparse
 import json
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -23,6 +23,7 @@ sys.path[0] = str(Path(__file__).resolve().parent.parent)
 import numpy as np
 import torch
 
+from benchmarks import turn
 from core import download
 from core.data.corpus import Corpus, Pair
 from core.data.episodes import Sampler
@@ -112,11 +113,7 @@ def with_transformers(model: Any) -> dict[str, Measure]:
     return {"read transformers": read, "write transformers": write}
 
 
-def with_llama_cpp(model: Any, folder: Path) -> dict[str, Measure]:
-    if not (shutil.which("llama-bench") and model.config.model_type == "llama"):
-        return {}
-    write_gguf(model, path := folder / "model.gguf")
-
+def with_llama_cpp(path: Path) -> dict[str, Measure]:
     def run(read: int, written: int) -> float:
         flags = {"-m": path, "-t": torch.get_num_threads(), "-p": read, "-n": written, "-r": 1}
         command = ["llama-bench", "-o", "json", *(str(x) for flag in flags.items() for x in flag)]
@@ -151,16 +148,30 @@ def write_gguf(model: Any, path: Path) -> None:
     writer.close()
 
 
-def measure(corpus: Corpus, settings: Settings, rounds: int) -> dict[str, Any]:
-    from transformers import AutoModelForCausalLM
-
+def measure(corpus: Corpus, model: str | None, rounds: int, only_turn: bool) -> dict[str, Any]:
     dtype = pick_dtype("auto", CPU)  # the quicker of bf16 and fp32 here, for them as for us
-    model = AutoModelForCausalLM.from_pretrained(download.folder(settings["lm"]), dtype=dtype)
     with tempfile.TemporaryDirectory() as folder:
-        contenders = ours(corpus, settings) | with_transformers(model)
-        contenders |= with_llama_cpp(model, Path(folder))
+
+        def peers(name: str, file: str) -> tuple[Any, Path | None]:
+            """The model in `transformers`, and its file for llama.cpp if that can run it."""
+            module, path = causal_lm.from_files(name, dtype), Path(folder) / file
+            if not (turn.has_llama_cpp() and module.config.model_type == "llama"):
+                return module, None
+            write_gguf(module, path)
+            return module, path
+
+        module, path = peers(model or download.VOICE_MODEL, "voice.gguf")
+        contenders = {"turn ours": turn.ours(corpus, model or download.VOICE_MODEL)}
+        contenders["turn transformers"] = turn.with_transformers(module)
+        contenders |= {"turn llama_cpp": turn.with_llama_cpp(path)} if path else {}
+        if not only_turn:
+            settings = resolve({"lm": model or download.DEFAULT_MODEL})
+            module, path = peers(settings["lm"], "heads.gguf")
+            contenders |= ours(corpus, settings) | with_transformers(module)
+            contenders |= with_llama_cpp(path) if path else {}
         _warm_up, *rows = ([each() for each in contenders.values()] for _ in range(rounds + 1))
-    found: dict[str, Any] = {"read": {"llama_cpp": None}, "write": {"llama_cpp": None}}
+    groups = ["turn"] if only_turn else ["read", "write", "turn"]
+    found: dict[str, Any] = {group: {"llama_cpp": None} for group in groups}
     for name, figures in zip(contenders, zip(*rows, strict=True), strict=True):
         group, _, contender = name.rpartition(" ")
         (found[group] if group else found)[contender] = round(median(figures), 2)
@@ -171,12 +182,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--corpus", default="chitchat")
-    parser.add_argument("--model", default=download.DEFAULT_MODEL)
+    parser.add_argument("--model")
+    parser.add_argument("--only-turn", action="store_true")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args(arguments)
     tune_process()
     try:
-        found = measure(load_corpus(args.corpus), resolve({"lm": args.model}), max(1, args.rounds))
+        found = measure(load_corpus(args.corpus), args.model, max(1, args.rounds), args.only_turn)
     except UserError as error:
         sys.exit(str(error))
     print(json.dumps(found, indent=None if args.json else 2))

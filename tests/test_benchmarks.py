@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from benchmarks import meta_step, peers, pretrained
+from benchmarks import meta_step, peers, pretrained, voice
 from core.data.episodes import Sampler
 from core.data.tokens import TrainingTokens, corpus_tokenizer
 from tests.learning.reference import fast_loss
@@ -44,6 +44,27 @@ def test_the_pretrained_benchmark_leaves_out_a_missing_peer(
     monkeypatch.setenv("PATH", "")
     pretrained.main(["--json", "--corpus=town", f"--model={tiny_lm}", "--rounds=1"])
     found = json.loads(capsys.readouterr().out)
-    for job in ("read", "write"):
+    for job in ("read", "write", "turn"):
         assert found[job].pop("llama_cpp") is None and {*found[job]} == {"ours", "transformers"}
     assert min(found[key] for key in ("one_reply", "table_1", "episodes_per_second")) > 0
+
+
+def test_a_blind_sheet_hides_who_wrote_what_and_is_scored_by_its_key(
+    town, home, tiny_lm, tmp_path, capsys
+):
+    sheet = tmp_path / "sheet.txt"
+    flags = ["--corpus=town", f"--lm={tiny_lm}", "--newcomers=2", f"--sheet={sheet}"]
+    voice.main(["sense", *flags])
+    keys = json.loads(sheet.with_suffix(".key").read_text())
+    assert sorted(keys) == ["real"] * 8 + ["voice"] * 8 != keys
+    assert "voice" not in sheet.read_text() and sheet.read_text().count("\nA: ") == 16
+    labels = (f"{n} {'yes' if key == 'real' else 'no'}\n" for n, key in enumerate(keys, start=1))
+    sheet.with_suffix(".labels").write_text("".join(labels))
+    capsys.readouterr()
+    voice.main(["score", *flags])
+    shares = {key: row["share"] for key, row in json.loads(capsys.readouterr().out).items()}
+    assert shares == {"all": 0.5, "real": 1, "voice": 0}
+
+    voice.main(["likelihood", *flags])
+    bits = json.loads(capsys.readouterr().out)["voice"]["bpb"]
+    assert bits["fitted"] < min(bits["as set"], bits["no push"])

@@ -41,6 +41,8 @@ def show(
         f'<div class="fs-table" data-table="{table.key}" tabindex="0"><table>'
         f"<thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>"
     )
+    for line in table.signed:
+        st.html(f'<p class="fs-signature">{escape(line)}</p>')
     downloads(table, latest)
 
 

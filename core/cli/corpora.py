@@ -39,7 +39,8 @@ def add_commands(commands: Commands) -> None:
     sub = commands.add("synthesize", synthesize, about, "name", "shots", "replace", "yes")
     sub.add_argument("--speakers", type=int, default=1200, help="default: 1200")
     sub.add_argument("--pairs", type=int, help="default: 40 for each speaker")
-    sub.add_argument("--homophily", type=float, default=0.9, help="from 0 to 1 (default: 0.9)")
+    about = "the share of speakers with their community's dialect, from 0 to 1 (default: 0.9)"
+    sub.add_argument("--dialect-share", "--homophily", type=float, default=0.9, help=about)
     sub.add_argument("--seed", type=int, default=0, help="default: 0")
 
     sub = commands.add("export", export, "write a corpus out as JSON lines", "corpus")
@@ -90,7 +91,7 @@ def synthesize(args: Namespace) -> Report:
     from core.importing.synthetic import synthetic
 
     pairs = 40 * args.speakers if args.pairs is None else args.pairs
-    source = synthetic(args.speakers, pairs, args.homophily, args.seed)
+    source = synthetic(args.speakers, pairs, args.dialect_share, args.seed)
     store.write_corpus(args.name, source, args.shots, args.replace, confirmation(args))
     return made(args.name)
 

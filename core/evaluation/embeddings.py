@@ -27,7 +27,13 @@ def gamma(system: ModelSystem, speakers: Sequence[str], shots: int | None = None
     `speakers` are all newcomers, who get `shots` replies, or all training speakers.
     """
     corpus = system.corpus
-    speakers = [speaker for speaker in speakers if corpus.friends(speaker)]
+    # γ needs both a friend and a stranger.
+    trained = len(corpus.training_speakers)
+    speakers = [
+        s
+        for s in speakers
+        if corpus.friends(s) and len(_known_to(corpus, corpus.number(s))) < trained
+    ]
     numbers = [corpus.number(speaker) for speaker in speakers]
     around = [system.neighbourhood(corpus.friends(speaker)) for speaker in speakers]
     everyone = _training_embeddings(system, corpus.training_speakers)

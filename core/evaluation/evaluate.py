@@ -6,7 +6,7 @@ from pathlib import Path
 
 from core.data.corpus import Corpus
 from core.errors import UserError
-from core.evaluation import embeddings, replies_file, scores, store
+from core.evaluation import embeddings, empty_controls, replies_file, scores, store
 from core.evaluation.results import Results
 from core.systems import outside
 from core.systems.condition import Condition
@@ -50,6 +50,9 @@ def evaluate(
     keep, speakers = not (quick or validation), _speakers(corpus, validation)
     for entry in entries:
         _check(entry, quick)
+        lack = empty_controls.shortage(corpus, tuple(speakers), entry.condition.friends)
+        if lack and lack.total:
+            raise UserError(lack.sentence)
         if keep and not replacing and _superseded(entry.system):
             raise UserError(
                 f"{corpus.name} has scores of another {entry.condition.system}, or of another "
@@ -62,7 +65,8 @@ def evaluate(
         found.origins[str(condition.plain)] = origin
         if entry.written is None:
             measure = scores.likelihood if quick else scores.measure
-            found.replies[label] = measure(system, speakers, condition.friends)
+            result = measure(system, speakers, condition.friends)
+            found.replies[label] = replace(result, cut_at=origin.max_tokens)
         else:
             found.replies[label] = scores.of_replies(corpus, speakers, entry.written)
         with_gamma = system.recipe.prior and not (condition.control or quick)

@@ -87,6 +87,7 @@ class Table:
     exact: bool = False  # shows each interval's ends, which takes more room than ±
     note: str = ""  # what a reader needs to know, which goes wherever the table goes
     subtitle: str | None = None  # a column that a page shows under the first, and so in sight
+    signatures: Sequence[str] = ()  # of its scores
 
     @property
     def scores(self) -> list[Score]:
@@ -105,6 +106,11 @@ class Table:
         meanings = [meaning for sign, meaning in _SIGNS.items() if sign in shown]
         return " ".join([self.footnote, *meanings]).strip()
 
+    @property
+    def signed(self) -> list[str]:
+        """A line for each signature, with spaces at which it can break."""
+        return [f"Signature: {each.replace('|', ' | ')}" for each in self.signatures if each]
+
     def shown(self) -> list[list[str]]:
         return [
             [cell.text(self.exact) if isinstance(cell, Score) else cell for cell in row]
@@ -113,12 +119,13 @@ class Table:
 
     def text(self) -> str:
         body = tabulate(self.shown(), self.columns, "simple", disable_numparse=True)
-        return "\n".join(filter(None, [self.title, body, self.footnote]))
+        return "\n".join(filter(None, [self.title, body, self.footnote, *self.signed]))
 
     def markdown(self) -> str:
         lines = [self.columns, ["---"] * len(self.columns), *self.shown()]
         body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-        return (f"{body}\n{self.footnote}\n" if self.footnote else body).replace("*", r"\*")
+        under = "".join(f"\n{line}\n" for line in (self.footnote, *self.signed) if line)
+        return (body + under).replace("*", r"\*")
 
     def latex(self) -> str:
         caption = re.sub(r"^Table \d+: ", "", self.title)  # LaTeX numbers its tables itself
@@ -132,8 +139,8 @@ class Table:
             *(latex.row(map(tex, row)) for row in self.shown()),
             r"\bottomrule\end{tabular}}",
         ]
-        if self.explanation:
-            lines.append(rf"\par\smallskip{{\footnotesize {tex(self.explanation)}\par}}")
+        for line in filter(None, [self.explanation, *self.signed]):
+            lines.append(rf"\par\smallskip{{\footnotesize {tex(line)}\par}}")
         opening = r"\begin{table*} % Needs booktabs and graphicx."
         return f"{opening}\n{latex.fragment(lines)}\\end{{table*}}\n"
 
@@ -142,8 +149,8 @@ class Table:
         columns: list[list[object]] = []
         for n, title in enumerate(self.columns):
             columns += _csv_columns(title, [row[n] for row in self.rows])
-        if self.explanation:
-            columns.append(["Note", *[self.explanation] * len(self.rows)])
+        if note := " ".join([self.explanation, *self.signed]).strip():
+            columns.append(["Note", *[note] * len(self.rows)])
         file = io.StringIO()
         csv.writer(file).writerows(map(inert, line) for line in zip(*columns, strict=True))
         return file.getvalue()

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from core.evaluation.plan import WITH_TURNS
-from core.systems.recipe import OUTSIDE
+from core.systems.recipe import OUTSIDE, SCORED_TOKENS
 from core.systems.recipes import budget, recipe_of
 from core.workspace.runs import Card
 
@@ -67,6 +67,17 @@ class Origin:
         return recipe.earlier_turns and recipe.group != OUTSIDE  # which are only offered them
 
     @property
+    def own_sampling(self) -> bool:
+        """Whether its replies are sampled otherwise than the paper's top-k."""
+        return recipe_of(self.system).chooses_lm
+
+    @property
+    def max_tokens(self) -> int:
+        """How many tokens of a real reply were scored, or 0 if that is not known."""
+        is_voice = recipe_of(self.system).chooses_lm
+        return SCORED_TOKENS if is_voice else int(self.settings.get("max_tokens", 0))
+
+    @property
     def signature(self) -> str:
         """The record in one line, as in `system:paml|weights:0f3a…|precision:fp32|…`."""
         return signature([self])
@@ -110,7 +121,7 @@ class Origin:
             "lm": model,
             "precision": self.precision,
             "sampling": self.sampling,
-            "max_tokens": str(self.settings.get("max_tokens", "")),
+            "max_tokens": str(self.max_tokens or ""),
             "corpus": self.fingerprint[:_DIGITS],
             **{name: value or "yes" for name, _, value in evaluation},
             "version": self.version,

@@ -19,7 +19,7 @@ from core.importing.store import write_corpus
 from core.importing.synthetic import synthetic
 from core.learning.cluster import Cluster
 from core.settings import Settings, resolve
-from core.systems import loading, planning, training, validation
+from core.systems import loading, planning, same_text, training, validation
 from core.systems.condition import Condition
 from core.systems.model_system import ModelSystem
 from core.systems.recipes import budget, recipe
@@ -97,6 +97,7 @@ def sweep(
     """
     measured: dict[Any, tuple[list[str], Result]] = {}
     first_runs: dict[Any, Run] = {}
+    limits: list[int] = []
     for number, value in enumerate(values, start=1):
         place, labels, results = f"[{number}/{len(values)}] {corpus.name}", [], []
         for varied in _each(seeds):
@@ -107,7 +108,11 @@ def sweep(
             results.append(scores.likelihood(system, corpus.validation_newcomers))
         by_seed = dict(zip(seeds, results, strict=False))
         measured[value] = labels, Result.over_seeds(by_seed) if len(seeds) > 1 else results[0]
-        made = sweeps.compared(name, setting, corpus.fingerprint, measured)
+        limits.append(system.card.config["max_tokens"])
+        likelihoods = [result.statistics["likelihood"][:, 0] for _, result in measured.values()]
+        shared = same_text.shared_replies(likelihoods, limits)
+        compared = {v: (named, result.where(shared)) for v, (named, result) in measured.items()}
+        made = sweeps.compared(name, setting, corpus.fingerprint, compared)
         default = runs.default_run(corpus.name, name, corpus.fingerprint)
         if default in first_runs.values() and default and default.names[0].startswith(setting):
             runs.make_default(first_runs[made.best])

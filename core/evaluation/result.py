@@ -24,6 +24,7 @@ class Result:
     statistics: Mapping[str, Floats]  # each is [reply, run, statistic]
     written: Sequence[Sequence[str]]  # what the system replied under each seed, if it was asked
     seeds: tuple[int, ...] = ()  # of training, if several models' runs stand side by side
+    cut_at: int = 0  # the most tokens of a real reply that were scored, if that is known
 
     @classmethod
     def over_seeds(cls, by_seed: Mapping[int, "Result"]) -> "Result":
@@ -35,8 +36,7 @@ class Result:
         each = [by_seed[seed].statistics for seed in seeds]
         shared = [name for name in each[0] if all(name in its for its in each)]
         statistics = {name: np.concatenate([its[name] for its in each], axis=1) for name in shared}
-        first = by_seed[seeds[0]]
-        return cls(first.speakers, first.friends, statistics, first.written, seeds)
+        return replace(by_seed[seeds[0]], statistics=statistics, seeds=seeds)
 
     @property
     def metrics(self) -> list[str]:
@@ -65,7 +65,8 @@ class Result:
     def where(self, chosen: NDArray[np.bool_]) -> "Result":
         statistics = {name: rows[chosen] for name, rows in self.statistics.items()}
         written = [self.written[row] for row in np.flatnonzero(chosen).tolist()]
-        return Result(self.speakers[chosen], self.friends[chosen], statistics, written, self.seeds)
+        parts = self.speakers[chosen], self.friends[chosen], statistics, written
+        return Result(*parts, self.seeds, self.cut_at)
 
     def value(self, metric: str) -> float:
         """The score without its interval."""
@@ -87,15 +88,27 @@ class Result:
     def beside(self, other: "Result") -> "Result":
         """Without the replies that the other was not measured on, as a paired test needs.
 
-        A slow system's speaker match counts only some of each speaker's replies.
+        A slow system's speaker match counts only some of each speaker's replies. Likelihoods that
+        were cut at different places are of the same text only where neither was cut.
         """
         if not np.array_equal(self.speakers, other.speakers):
             raise UserError("Those results are for different newcomers. Evaluate both again.")
-        if not all("speaker_match" in result.statistics for result in (self, other)):
-            return self
-        counted = other.statistics["speaker_match"][:, :1, 1:]
-        shared = {"speaker_match": self.statistics["speaker_match"] * counted}
+        counted = {}
+        if "speaker_match" in self.statistics.keys() & other.statistics.keys():
+            counted["speaker_match"] = other.statistics["speaker_match"][:, :1, 1:]
+        if self.cuts_otherwise(other):
+            counted["likelihood"] = (self.read_whole & other.read_whole)[:, None, None]
+        shared = {name: self.statistics[name] * flags for name, flags in counted.items()}
         return replace(self, statistics={**self.statistics, **shared})
+
+    def cuts_otherwise(self, other: "Result") -> bool:
+        return self.cut_at != other.cut_at and bool(self.cut_at and other.cut_at)
+
+    @property
+    def read_whole(self) -> NDArray[np.bool_]:
+        """Which real replies were scored to their end."""
+        whole: NDArray[np.bool_] = self.statistics["likelihood"][:, 0, 1] < self.cut_at
+        return whole
 
     def same_replies(self, other: "Result") -> int | None:
         """To how many queries both gave the very same first reply, if both are stored."""

@@ -14,7 +14,7 @@ from core.data.corpus import Corpus
 from core.download import VOICE_MODEL
 from core.errors import Unusable, UserError
 from core.evaluation import store
-from core.evaluation.origin import Origin
+from core.evaluation.origin import Origin, signature
 from core.evaluation.plan import WITH_TURNS, evaluation_settings
 from core.evaluation.result import Result
 from core.evaluation.store import File
@@ -111,6 +111,9 @@ class Results:
         first, *others = (self.replies[label].metrics for label in labels)
         shared = [metric for metric in first if all(metric in other for other in others)]
         same_tokens = len({self.origin(label).tokenizer for label in labels}) == 1
+        one, other = (self.replies[label] for label in (labels[0], labels[-1]))
+        if one.cuts_otherwise(other) and not (one.read_whole & other.read_whole).any():
+            return [metric for metric in shared if metric not in ("ppl", "bpb")]
         return [metric for metric in shared if metric != "ppl" or same_tokens]
 
     def seeds_note(self, labels: Iterable[str]) -> str:
@@ -118,6 +121,11 @@ class Results:
         seeds = {s: self.replies[s].seeds for s in labels if s in self.replies}
         named = "; ".join(f"{self.name(s)} ({len(its)})" for s, its in seeds.items() if its)
         return named and f"Means over training seeds, which their intervals count too: {named}."
+
+    def signatures(self, labels: Iterable[str]) -> list[str]:
+        """The one signature of a table that has these labels."""
+        runs = dict.fromkeys(str(Condition.parse(label).plain) for label in labels)
+        return [signature(self.origins[run] for run in runs)]
 
     def budgets(self, labels: Sequence[str]) -> dict[str, str]:
         """What sets each one's training apart. Empty if all had the same budget."""
@@ -137,7 +145,9 @@ def load(corpus: str, defaults: Mapping[str, Run] | None = None) -> Results:
             results.own.add(run)
         if file.kind == "replies":
             table = file.table() if file.bundled else _completed(opened, file)
-            results.replies[str(label)] = Result.from_table(table)
+            results.replies[str(label)] = replace(
+                Result.from_table(table), cut_at=file.origin.max_tokens
+            )
         else:
             getattr(results, file.kind)[str(label)] = file.table()
     for record in store.series(results.corpus, "seeds", store.Seeds):

@@ -42,7 +42,8 @@ def table(results: Results) -> Table:
             spreads.append(_plain(found.sd, metric.digits) if isinstance(found, Mean) else "")
         rows += [means, spreads]
     columns = ["System", "Over seeds", *(metric.title for metric in METRICS.values())]
-    return Table("seeds", "Mean and standard deviation over training seeds", columns, rows)
+    title = "Mean and standard deviation over training seeds"
+    return Table("seeds", title, columns, rows, signatures=results.signatures(labels))
 
 
 def _series(results: Results, seeds: Sequence[tuple[int, str]]) -> list[dict[int, str]]:

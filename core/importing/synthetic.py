@@ -40,7 +40,7 @@ def synthetic(
     speakers: int = 1200, pairs: int = 48_000, homophily: float = 0.9, seed: int = 0
 ) -> Source:
     if not 0 <= homophily <= 1:
-        raise UserError(f"Homophily runs from 0 to 1, not {homophily}.")
+        raise UserError(f"The dialect share runs from 0 to 1, not {homophily}.")
     if not 8 <= speakers <= pairs <= MAX_PAIRS:
         raise UserError(
             f"It takes 8 speakers or more, and from a pair each to {MAX_PAIRS:,} in all."

@@ -18,6 +18,7 @@ HEAD_SUFFIX, HEAD_MARK = "-head", " (pretrained)"  # end a head's id, and its na
 # Factors that are 1 in a head's training and tuned afterwards: the weight of h_s in its logits, and
 # the length of the step that fits v_s. A card keeps them with its logit processors.
 SPEAKER_BIAS, FIT_STEP = "speaker_bias", "fit_step_factor"
+SCORED_TOKENS = 48  # of a real reply, by `voice`: the `max_tokens` of the demo preset
 
 # A head starts from nothing. Its speaker vectors come from all of a speaker's words, and stay as
 # they are. So every episode is cold, or its v_s would give the query set's words away.

@@ -15,6 +15,7 @@ from core.systems.model_system import ModelSystem
 from core.systems.persona import Diverged, Persona
 from core.systems.processors import PROCESSORS
 from core.systems.recipe import FIT_STEP, SPEAKER_BIAS
+from core.systems.recipes import card_settings
 from core.workspace import runs
 from core.workspace.runs import Card, Run
 
@@ -31,12 +32,6 @@ def loss(system: ModelSystem) -> float:
     if not math.isfinite(nats):
         raise FloatingPointError
     return float(nats / tokens)
-
-
-def bits_per_byte(system: ModelSystem) -> float:
-    """The same in a unit that compares across tokenizers. Infinite if adaptation diverges."""
-    nats, _, size = _total(system)
-    return float(nats / math.log(2) / max(size, 1))
 
 
 def tune(system: ModelSystem) -> Card:
@@ -57,16 +52,15 @@ def retuned(system: ModelSystem) -> Run:
     old, card = system.run, system.card
     assert old
     with runs.only_writer(old.corpus, old.system):
-        adaptation = system.config.adaptation
-        untuned = {"alpha": adaptation.alpha, "inner_steps": adaptation.steps}
-        card = replace(card, processors={}, validation_loss=None)
-        card = replace(card, **untuned) if system.recipe.takes_steps else card
-        system.prepare(system.corpus.validation_newcomers)
-        card = tune(replace(system, card=card))
+        if system.recipe.takes_steps:  # the search begins where training left off
+            alpha, steps = system.config.adaptation.alpha, system.config.adaptation.steps
+            card = replace(card, alpha=alpha, inner_steps=steps, validation_loss=None)
+            system.prepare(system.corpus.validation_newcomers)
+        card = tune(replace(system, card=replace(card, processors={})))
         was_default = old == runs.default_run(old.corpus, old.system, card.fingerprint)
         new = runs.next_run(old.corpus, old.system)
         new.begin(card.fingerprint, card.config, next(iter(old.names[:-1]), None))
-        checkpoint.copy(old, new, card)
+        checkpoint.copy(old, new, replace(card, config=card_settings(card.system, card.config)))
         if was_default:
             runs.make_default(new)
     return new

@@ -39,7 +39,6 @@ _VERSION = 1  # stands in for the weights' digest: raise it when its replies or 
 _FRIENDS_WEIGHTS = (0.0, 0.1, 0.2, 0.35, 0.5)  # that are tried on validation newcomers
 _USUAL_FRIENDS_WEIGHT = 0.2  # for a corpus that has none
 _VALIDATION_NEWCOMERS = 50
-SCORED_TOKENS = 48  # of a real reply, as for the other systems on a pretrained model
 
 
 @dataclass(frozen=True)

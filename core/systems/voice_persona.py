@@ -20,8 +20,9 @@ from core.models.prompted_lm import Prompt, Replies
 from core.models.word_counts import WordCounts
 from core.systems import guards
 from core.systems.persona import Attribution, Persona, SamplingOptions, Score, Share, require_short
+from core.systems.recipe import SCORED_TOKENS
 from core.systems.transcript import REPLY_TOKENS
-from core.systems.voice import SCORED_TOKENS, Voice
+from core.systems.voice import Voice
 
 _RETRIEVED, _LEAST_COSINE = 3, 0.15  # older pairs that are read for a message, and how near to it
 _AT_ONCE = 10  # replies in one batch, each of which attends over all their texts
@@ -45,7 +46,7 @@ class VoicePersona(Persona):
         for first in range(0, len(pairs), _AT_ONCE):
             batch, done = slice(first, first + _AT_ONCE), texts
             questions = [prompt.read(self._question(pair)) for pair in pairs[batch]]
-            sampler = _Sampler(self, Replies(prompt, questions, REPLY_TOKENS), options)
+            sampler = Sampler(self, Replies(prompt, questions, REPLY_TOKENS), options)
             limits = tokenizer.end, REPLY_TOKENS, options.top_k, options.temperature
             steps = sampling.generate(sampler, seeds[batch], *limits)
             for written in steps if streamed else deque(steps, maxlen=1):
@@ -155,7 +156,7 @@ class VoicePersona(Persona):
 
 
 @dataclass(frozen=True)
-class _Sampler:
+class Sampler:
     """Narrows the language model's next tokens to those that the speaker might choose."""
 
     persona: VoicePersona

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from core import VERSION, workspace
+from core.cli import main
 from core.evaluation import results, scores, store
 from core.evaluation.origin import signature
 from core.models.reader import open_reader
@@ -45,7 +46,9 @@ def test_runs_without_weights_keep_their_own_scores(home, town, tiny_lm, tmp_pat
     assert stored.origin(stored.find("lm-prompt:second")) == second
 
 
-def test_the_signature_names_the_model_the_precision_and_the_sampling(home, town, tiny_lm, ask):
+def test_the_signature_names_the_model_the_precision_and_the_sampling(
+    home, town, tiny_lm, ask, capsys
+):
     train(town, "paml-head", lm=tiny_lm)
     origin = scored(town, "paml-head")
     parts = dict(part.split(":") for part in origin.signature.split("|"))
@@ -56,6 +59,8 @@ def test_the_signature_names_the_model_the_precision_and_the_sampling(home, town
     report = ask("results", "--corpus", "town", "--backbone", "pretrained")
     assert report["checkpoints"]["paml"]["signature"] == origin.signature
 
+    assert main(["results", "--corpus=town", "--compare", "paml-head", "paml-head"]) == 0
+    assert f"Signature: {origin.signature.replace('|', ' | ')}" in capsys.readouterr().out
     both = signature([origin, replace(origin, system="other", precision="bf16")])
     assert f"precision:{origin.precision}/bf16" in both and "weights" not in both
 
@@ -95,3 +100,13 @@ def test_scores_of_format_3_keep_their_row_until_they_are_measured_again(home, t
     assert store.holds("town", "replies", Condition("transformer"), origin)
     scored(town, "transformer")
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_paired_test_of_runs_that_cut_replies_elsewhere_is_on_the_same_text(home, town, ask):
+    for tag, limit in (("short", 11), ("long", 64)):
+        # With no rate to speak of, the runs differ only in where they cut a reply.
+        train(town, "pooled", tag=tag, max_tokens=limit, vocabulary=600, pooled_lr=1e-12)
+    both = ["--system", "pooled:short", "--against", "pooled:long"]
+    report = ask("evaluate", "--corpus", "town", "--quick", *both)
+    short, long = (scores["bpb"]["value"] for scores in report["systems"].values())
+    assert abs(short - long) > 0.01 and abs(report["difference"]["bpb"]["value"]) < 1e-4

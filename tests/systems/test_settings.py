@@ -228,3 +228,13 @@ def test_a_run_that_cuts_most_replies_does_not_become_the_default(home, town, as
     train(town, "pooled", max_tokens=64)
     assert not ask("train", *train_flags("pooled", max_tokens=3, pooled_steps=60))["default"]
     assert runs.default_run("town", "pooled", town.fingerprint).number == 1
+
+
+def test_a_sweep_compares_its_runs_on_the_same_text(home, ask, refusal):
+    flags = [flag for flag in set_flags("pooled", vocabulary=600) if "max_tokens" not in flag]
+    # With no rate to speak of, the runs differ only in where they cut a reply.
+    command = ["reproduce", "--corpus=town", "--systems=pooled", *flags, "--set=lr=1e-12"]
+    (sweep,) = ask(*command, "--sweep=max_tokens=11,64")["sweeps"]
+    short, long = (point["scores"]["bpb"]["value"] for point in sweep["points"])
+    assert short == pytest.approx(long, abs=1e-4)
+    assert "can't be compared" in refusal(*command, "--sweep=max_tokens=3,64")

@@ -66,7 +66,9 @@ def friend_counts(results: Results) -> Table:
     if budgets:
         columns.append("Budgets (not equal)")
         rows = [[*row, f"{budgets[plan.OURS]} against {budgets[plan.RIVAL]}"] for row in rows]
-    return Table("friend-counts", f"Gain of PCM+TA by number of friends, in {_GAIN}", columns, rows)
+    title, labels = f"Gain of PCM+TA by number of friends, in {_GAIN}", [plan.OURS, *others]
+    signatures = results.signatures(labels if others else [])
+    return Table("friend-counts", title, columns, rows, signatures=signatures)
 
 
 def dial(results: Results) -> Table:

@@ -60,7 +60,8 @@ def over_margins(results: Results) -> Table:
             points = curve(results.gamma[label], hidden)
             name = results.name(label) + how + (f" ({budgets[label]})" if budgets else "")
             rows.append([name, *(Score(points[c], 2) for c in margins)])
-    return Table("gamma-curves", "γ-c over c", ["System", *(f"{c:g}" for c in margins)], rows)
+    columns = ["System", *(f"{c:g}" for c in margins)]
+    return Table("gamma-curves", "γ-c over c", columns, rows, signatures=results.signatures(labels))
 
 
 def _share(row: dict[str, Any]) -> Estimate:

@@ -1,6 +1,7 @@
 """What the tables are made of: cells from stored scores, and a row for each system."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from core.evaluation.formats import Cell, Score, Table
 from core.evaluation.metrics import MATCHES, METRICS, chance_note
@@ -30,15 +31,19 @@ def by_system(
     lines: list[list[Cell]] = [[results.name(label), *cells] for label, cells in rows.items()]
     reading = [results.name(label) for label in rows if results.origin(label).earlier_turns]
     note += f" These read the earlier turns: {'; '.join(reading)}." if reading else ""
+    unusual = [results.name(label) for label in rows if results.origin(label).own_sampling]
+    note += f" These sample in their own way: {'; '.join(unusual)}." if unusual else ""
     note = f"{note} {results.seeds_note([*rows, *others])}".strip()
+    table = Table(key, title, columns, lines, note=note)
+    table = replace(table, signatures=results.signatures([*rows, *others]))
     if not budgets:
-        return Table(key, title, columns, lines, note=note)
+        return table
     for line, label in zip(lines, rows, strict=True):
         own = budgets[label]
         unlike = (other for other in others if own and budgets[other] != own)
         theirs = (f" ({results.name(other)}: {budgets[other]})" for other in unlike)
         line.append((own or "untrained") + "".join(theirs))
-    return Table(key, title, [*columns, _BUDGET], lines, note=note, subtitle=_BUDGET)
+    return replace(table, columns=[*columns, _BUDGET], subtitle=_BUDGET)
 
 
 def cells(results: Results, label: str, metrics: Iterable[str]) -> list[Cell]:

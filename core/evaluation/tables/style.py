@@ -38,7 +38,15 @@ def style_match(results: Results) -> Table:
     }
     columns = ["System", "Style match", "Minus the Transformer"]
     note = f"{_STYLE_NOTE} {matches_note(results, rows)}"
-    table = by_system(results, "style", "Style match, from text alone", columns, rows, note=note)
+    table = by_system(
+        results,
+        "style",
+        "Style match, from text alone",
+        columns,
+        rows,
+        note=note,
+        signatures=results.signatures(results.strength),
+    )
     if not rows:
         return table
     ceiling = Score(style_bounds(results)["ceiling"], METRICS[metric].digits)

@@ -12,6 +12,10 @@ from core.systems.recipes import listed
 
 _PAIRED = ("ppl", *MATCHES, "bleu1", "bleu4", "nist", "cider", "dist2", "grd_f1", "toksim")
 
+_WHOLE_REPLIES = (
+    "They differ in max_tokens, so ppl and bpb are of the replies that both read whole."
+)
+
 
 def in_paper(
     results: Results, key: str, title: str, systems: Sequence[str], beside: Sequence[str] = ()
@@ -95,10 +99,11 @@ def comparison(results: Results, labels: Sequence[str], title: str) -> Table:
         rows = [[*row, " against ".join(budgets.values())] for row in rows]
     same = same_replies(results, *labels) if others else ""
     alike = same and f"They give the very same reply to {same} messages."
-    note = " ".join(
-        filter(None, [alike, matches_note(results, labels), results.seeds_note(labels)])
-    )
-    return Table("comparison", title, columns, rows, exact=True, note=note)
+    cut = _WHOLE_REPLIES if others and first.cuts_otherwise(others[0]) else ""
+    notes = alike, cut, matches_note(results, labels), results.seeds_note(labels)
+    note = " ".join(filter(None, notes))
+    signatures = list(dict.fromkeys(results.origin(label).signature for label in labels))
+    return Table("comparison", title, columns, rows, True, note, signatures=signatures)
 
 
 def same_replies(results: Results, first: str, second: str) -> str:
