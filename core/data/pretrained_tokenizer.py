@@ -41,7 +41,7 @@ class PretrainedTokenizer(Tokenizer):
         first = saved.bos_token_id if saved.bos_token_id is not None else saved.eos_token_id
         self.first = self.end if first is None else first
         self.them, self.me = self.exactly("Them:"), self.exactly("Me:")
-        texts = self._texts
+        texts = self.texts
         # From each token that holds a line break to the one that it is read as: see `LineEnds`.
         marks = {text: n for n, text in enumerate(texts) if text.strip()}
         self.breaks = {
@@ -53,7 +53,7 @@ class PretrainedTokenizer(Tokenizer):
         self.banned = [n for n in (*silent, *self.breaks) if n != self.end]
 
     @cached_property
-    def _texts(self) -> list[str]:
+    def texts(self) -> list[str]:
         """Each token as it reads after a word. Alone, Llama 2's space token reads as nothing."""
         word = int(self.exactly("a")[-1])
         skipped = len(self._bpe.decode([word]))

@@ -98,7 +98,7 @@ class Tokenizer:
             str(self._bpe.id_to_token(number - self._reserved))
             if "\N{REPLACEMENT CHARACTER}" in text
             else text.casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
-            for number, text in enumerate(self._texts)
+            for number, text in enumerate(self.texts)
         ]
 
     def starts_of(self, caseless: str) -> list[int]:
@@ -114,7 +114,8 @@ class Tokenizer:
         return found
 
     @cached_property
-    def _texts(self) -> list[str]:
+    def texts(self) -> list[str]:
+        """Each token's text."""
         texts: list[str] = self._bpe.decode_batch([[n] for n in range(self.size - _RESERVED)])
         return [""] * _RESERVED + texts
 

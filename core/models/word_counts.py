@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from core.data.split import Ints
+from core.data.tokenizer import Tokenizer
 
 Shares = NDArray[np.float32]  # [vocabulary]
 
@@ -60,9 +61,10 @@ class WordCounts:
         return max(0.0, float(own)), max(0.0, float(friends))
 
 
-def counted(messages: Sequence[Ints], vocabulary: int) -> Shares:
-    tokens = np.concatenate([np.zeros(0, np.int64), *messages])
-    return np.bincount(tokens, minlength=vocabulary).astype(np.float32)
+def counted(messages: Sequence[Ints], tokenizer: Tokenizer) -> Shares:
+    """How often the messages have each token. Their ends count, as in the corpus's shares."""
+    tokens = np.concatenate([np.full(len(messages), tokenizer.end), *messages])
+    return np.bincount(tokens, minlength=tokenizer.size).astype(np.float32)
 
 
 def _clipped_log(ratios: Shares) -> Shares:

@@ -125,8 +125,9 @@ class Voice(System):
         return _ngrams(self.corpus, self.tokenizer)
 
     def word_counts(self, own: Sequence[Ints], friends: Sequence[Ints]) -> WordCounts:
-        size, weight = self.tokenizer.size, self.card.processors.get("friends", 0.0)
-        return WordCounts(self.ngrams.usual, counted(own, size), counted(friends, size), weight)
+        tokenizer, weight = self.tokenizer, self.card.processors.get("friends", 0.0)
+        usual = self.ngrams.usual
+        return WordCounts(usual, counted(own, tokenizer), counted(friends, tokenizer), weight)
 
     def blended(self, logits: Tensor, positions: Positions) -> Tensor:
         """The language model's logits as log-probabilities, with the corpus's n-grams."""
@@ -146,9 +147,9 @@ class Voice(System):
             newcomer = corpus.newcomer(speaker)
             sets = newcomer.support, self.friends_pairs(newcomer), corpus.held_out(speaker)
             own, friends, later = (encode([pair.response for pair in pairs]) for pairs in sets)
-            counts, tokens = self.word_counts(own, friends), np.concatenate(later)
+            counts, said = self.word_counts(own, friends), counted(later, self.tokenizer)
             tried = (replace(counts, friends_weight=weight) for weight in _FRIENDS_WEIGHTS)
-            nats -= [np.log(each.shares[tokens]).sum() for each in tried]
+            nats -= [np.log(each.shares) @ said for each in tried]
         return _FRIENDS_WEIGHTS[int(nats.argmin())] if nats.any() else _USUAL_FRIENDS_WEIGHT
 
 

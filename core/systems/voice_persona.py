@@ -110,7 +110,7 @@ class VoicePersona(Persona):
         sources = []
         for friend, said in {None: self._own_tokens, **self._friends_tokens}.items():
             uses = [int((tokens == token).sum()) for tokens in said]
-            if share := per_use * sum(uses) if friend else own:
+            if any(uses) and (share := per_use * sum(uses) if friend else own):
                 message = self.voice.tokenizer.decode(said[np.flatnonzero(uses)[-1]])
                 sources.append(Share("friend" if friend else "own", share, friend, message))
         return sources

@@ -45,7 +45,6 @@ def style_match(results: Results) -> Table:
         columns,
         rows,
         note=note,
-        signatures=results.signatures(results.strength),
     )
     if not rows:
         return table
@@ -75,4 +74,5 @@ def strength(results: Results) -> Table:
     title = "Speaker consistency and fluency by persona strength"
     counts = {table["newcomers"][0].as_py() for table in results.strength.values()}
     note = " ".join([_STRENGTH_NOTE, *dict.fromkeys(map(chance_note, counts))])
-    return Table("strength", title, columns, rows, note=note)
+    signatures = results.signatures(results.strength)
+    return Table("strength", title, columns, rows, note=note, signatures=signatures)
