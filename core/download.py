@@ -12,6 +12,7 @@ from core.errors import NotDownloaded, UserError
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 DEFAULT_MEGABYTES = 272
 VOICE_MODEL = "HuggingFaceTB/SmolLM2-360M"
+VOICE_MEGABYTES = 727
 _REVISIONS = {
     DEFAULT_MODEL: "93efa2f097d58c2a74874c7e644dbc9b0cee75a2",  # of the bundled weights
     VOICE_MODEL: "f8027fd0eaeea54caa13c31d31b9fdc459c38b49",
@@ -87,7 +88,7 @@ def configuration(model: str, model_folder: Path) -> Any:
 
 
 def require_usable(model: str, lora: bool) -> None:
-    """Refuse a downloaded model that heads can't run, or with `lora` the `lm-*` systems."""
+    """Refuse a downloaded model that heads can't run, or with `lora` voice and `lm-*`."""
     config = configuration(model, folder(model))
     _require_generation(model, config)
     if lora and (objection := _objection_to_lora(model, config)):
@@ -138,7 +139,7 @@ def _objection_to_lora(model: str, config: Any) -> str:
     else:
         return ""
     return (
-        f"{model} has {obstacle}, which the lm-* systems can't run. "
+        f"{model} has {obstacle}, which voice and the lm-* systems can't run. "
         "Only those of `--backbone pretrained` can use it."
     )
 

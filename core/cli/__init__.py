@@ -7,7 +7,6 @@ import argparse
 import io
 import json
 import logging
-import os
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -16,6 +15,7 @@ from typing import NoReturn
 from core import VERSION, workspace
 from core.cli import (
     app,
+    chat,
     corpora,
     download,
     evaluation,
@@ -26,12 +26,13 @@ from core.cli import (
     systems,
     training,
 )
-from core.cli.command import Commands, require_split
+from core.cli.command import Commands, require_split, write
 from core.errors import UserError
 from core.workspace import locks, privacy
 
 _MODULES = (
     app,
+    chat,
     training,
     systems,
     download,
@@ -84,10 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         privacy.protect(workspace.home())  # libraries make files with modes of their own
     if report:
-        try:
-            print(json.dumps(report.data) if args.json else report.text, flush=True)
-        except BrokenPipeError:  # `head` has seen enough; Python must not flush again at exit
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        write((json.dumps(report.data) if args.json else report.text) + "\n")
     return 0
 
 

@@ -1,5 +1,8 @@
 """What all commands share: how one is declared, the common flags, and what one gives back."""
 
+import os
+import re
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -7,6 +10,8 @@ from typing import Any, NamedTuple
 
 from core.download import VOICE_MODEL
 
+# Control characters, line separators, and the marks that reverse the direction of text.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _SHARED: dict[str, dict] = {
     "corpus": {"default": "chitchat", "help": "chitchat (default), plays, synthetic or yours"},
     "system": {
@@ -61,6 +66,21 @@ def require_split(corpus: str) -> None:
     from core.importing import sources
 
     sources.require_split(corpus)
+
+
+def printable(text: str) -> str:
+    """Other people's text as one line that can give a terminal no orders."""
+    return _CONTROLS.sub(" ", text)
+
+
+def write(text: str) -> bool:
+    """Print text at once. False means that its reader has gone, as `head` does."""
+    try:
+        print(text, end="", flush=True)
+    except BrokenPipeError:  # Python must not flush again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return False
+    return True
 
 
 class Report(NamedTuple):

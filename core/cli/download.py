@@ -6,31 +6,48 @@ from argparse import Namespace
 
 from core import download as hub
 from core.cli.command import Commands, Report
-from core.errors import UserError
+from core.cli.systems import VOICE
+from core.errors import NotDownloaded, UserError
 
 log = logging.getLogger("friendshot")
+# These are known to suit every system, so nothing is asked of the network before the user agrees.
+_MEGABYTES = {hub.DEFAULT_MODEL: hub.DEFAULT_MEGABYTES, hub.VOICE_MODEL: hub.VOICE_MEGABYTES}
 
 
 def add_commands(commands: Commands) -> None:
-    sub = commands.add("download", download, "get the pretrained language model")
-    sub.add_argument("model", nargs="?", metavar="MODEL", help=f"default: {hub.DEFAULT_MODEL}")
-    sub.add_argument("--yes", action="store_true", help="do not ask first")
+    sub = commands.add("download", download, "get a pretrained language model", "yes")
+    about = f"a name on Hugging Face, or {VOICE} for chat's model (default: {hub.DEFAULT_MODEL})"
+    sub.add_argument("model", nargs="?", metavar="MODEL", help=about)
     commands.add("setup", setup, "get the plays and the pretrained model, if the network allows")
 
 
 def download(args: Namespace) -> Report:
     model = args.model or hub.DEFAULT_MODEL
-    if not hub.is_here(model):
-        offer = f"{model} is a download of {hub.size(model) / 1e6:,.0f} MB from Hugging Face."
-        offer = f"{offer} {hub.caveat(model)}".strip()
-        if not (args.yes or sys.stdin.isatty()):
-            raise UserError(f"{offer} Add --yes to get it.")
-        print(offer, "" if args.yes else "Get it? [y/N] ", end="\n" * args.yes, file=sys.stderr)
-        if not (args.yes or sys.stdin.readline().strip().lower() in ("y", "yes")):
-            raise UserError("Nothing was downloaded.")
-        hub.download(model)
-    folder = hub.folder(model)
+    model = hub.VOICE_MODEL if model.lower() == VOICE else model
+    try:
+        folder = hub.folder(model)
+    except NotDownloaded:
+        offer(model, args.yes)
+        folder = hub.folder(model)
     return Report(f"{model} is in {folder}", {"model": model, "folder": str(folder)})
+
+
+def offer(model: str, agreed: bool, for_voice: bool = False) -> None:
+    """Say a missing model's size, and download it if the user has agreed or now does."""
+    megabytes = _MEGABYTES.get(model) or hub.size(model) / 1e6
+    caveat = "" if model in _MEGABYTES else hub.caveat(model)
+    if caveat and for_voice:
+        raise UserError(caveat)
+    notice = f"{model} is a download of {megabytes:,.0f} MB from Hugging Face. {caveat}".strip()
+    if agreed:
+        print(notice, file=sys.stderr)
+    elif not (sys.stdin and sys.stdin.isatty()):  # piped lines are no answer
+        raise UserError(f"{notice} Add --yes to get it.")
+    else:
+        print(notice, "Get it? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise UserError("Nothing was downloaded.")
+    hub.download(model)
 
 
 def setup(args: Namespace) -> Report:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from core.cli.command import Commands, Report
 from core.cli.results import side_by_side
-from core.cli.systems import DEFAULT_SYSTEM, add_system_flags, live_systems, load
+from core.cli.systems import DEFAULT_SYSTEM, add_system_flags, live_systems, load, refuse_unused_lm
 from core.errors import Stopped, UserError
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def add_commands(commands: Commands) -> None:
     about = "score a system now"
-    sub = commands.add("evaluate", evaluate, about, "corpus", "backbone", "device", "friends")
+    sub = commands.add("evaluate", evaluate, about, "corpus", "backbone", "device", "friends", "lm")
     add_system_flags(sub)
     about = 'score lines of {"id", "reply"}, with the ids of `export`, under --name'
     sub.add_argument("--replies", type=Path, metavar="FILE", help=about)
@@ -49,6 +49,7 @@ def evaluate(args: Namespace) -> Report:
     stored = _stored_rival(args)
     if args.against and not stored:
         labels.append(args.against)
+    refuse_unused_lm(labels, args)
     live = live_systems(labels, args, None if args.replies else args.name)
     entries = [_entry(corpus, label, live, args) for label in labels]
     if args.replies:

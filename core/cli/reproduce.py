@@ -9,6 +9,7 @@ from typing import Any
 from core import download, settings, workspace
 from core.cli.command import Commands, Report, items
 from core.cli.results import all_tables
+from core.cli.systems import refuse_unused_lm
 from core.errors import Stopped, UserError
 from core.workspace.runs import Run
 
@@ -18,7 +19,7 @@ log = logging.getLogger("friendshot")
 def add_commands(commands: Commands) -> None:
     about = "train and evaluate what is missing, and write the tables"
     sub = commands.add(
-        "reproduce", reproduce, about, "corpus", "backbone", "device", "set", "tables"
+        "reproduce", reproduce, about, "corpus", "backbone", "device", "set", "tables", "lm"
     )
     about = "default: all, or for a sweep pcm-ta"
     sub.add_argument("--systems", nargs="+", type=str.lower, metavar="S", help=about)
@@ -51,15 +52,17 @@ def reproduce(args: Namespace) -> Report:
         return defaults | spelt_for(system, typed)
 
     # A mistake should not have to wait for hours of training.
+    refuse_unused_lm(systems, args)
     models = {
         name: recipe(name).language_model(settings.resolve(changes(name))) for name in systems
     }
-    missing = {model for model in models.values() if model and not download.is_here(model)}
-    if missing and not args.systems and args.backbone == SMALL:
-        log.info(
-            "Leaving out the pretrained systems: they need `friendshot download %s`.", *missing
-        )
-        systems = [name for name in systems if not models[name]]
+    if not args.systems and args.backbone == SMALL:
+        # A model that --lm names is wanted, and so its absence is an error.
+        optional = {n: m for n, m in models.items() if not (args.lm and recipe(n).chooses_lm)}
+        left_out = _without_their_model(optional)
+        systems = [name for name in systems if name not in left_out]
+    if any(recipe(name).chooses_lm for name in systems):
+        download.require_usable(args.lm or download.VOICE_MODEL, lora=True)
     seeds = _varied("seed", args.seeds)[1] if args.seeds else []
     sweeps = [_sweep(text, seeds) for text in args.sweep]
     swept = [
@@ -88,7 +91,7 @@ def reproduce(args: Namespace) -> Report:
             )
         scored: dict[str, Run] = {}
         for shared, group in groupby(systems, changes):
-            scored |= reproduction.reproduce(corpus, list(group), shared, cluster, seeds)
+            scored |= reproduction.reproduce(corpus, list(group), shared, cluster, seeds, args.lm)
         if corpus.name == plan.DIAL_OF and {plan.OURS, plan.RIVAL} <= {*systems}:
             reproduction.turn_dial(changes(plan.OURS), cluster)
     except KeyboardInterrupt:
@@ -96,6 +99,17 @@ def reproduce(args: Namespace) -> Report:
     usual = "tables" if args.backbone == SMALL else f"tables-{args.backbone}"
     folder = args.tables or workspace.results_folder(corpus.name) / usual
     return all_tables(results.load(corpus.name, scored), args.backbone, folder)
+
+
+def _without_their_model(models: dict[str, str | None]) -> list[str]:
+    """The systems whose pretrained model is not downloaded. A note says how to get each model."""
+    left_out = []
+    for model in dict.fromkeys(filter(None, models.values())):
+        if not download.is_here(model):
+            systems = [system for system in models if models[system] == model]
+            log.info("Leaving out %s, until `friendshot download %s`.", ", ".join(systems), model)
+            left_out += systems
+    return left_out
 
 
 def _varied(name: str, given: Sequence[str]) -> tuple[str, list[Any]]:

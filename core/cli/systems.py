@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from core.cli.command import Commands, Report
+from core.cli.command import Commands, Report, printable
 from core.errors import UserError
 
 if TYPE_CHECKING:
@@ -20,34 +20,24 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("friendshot")
 DEFAULT_SYSTEM = "pcm-ta"
+VOICE = "voice"  # needs no training, and so can reply on any corpus
+_LEAST_SHARE = 0.1  # of a token's probability, for --explain to name its source
 
 
 def add_commands(commands: Commands) -> None:
-    about = "reply as a newcomer would"
-    sub = commands.add("reply", reply, about, "corpus", "backbone", "device", "friends")
-    add_system_flags(sub)
+    about = "answer one message as a speaker would"
+    sub = commands.add("reply", reply, about, "corpus", "backbone", "device", "friends", "lm")
+    add_system_flags(sub, f"{DEFAULT_SYSTEM} if it is trained, else {VOICE}")
     sub.add_argument("text", metavar="TEXT", help="the message to answer")
-    about = "a name, a handle or an id (default: the first newcomer, else the busiest speaker)"
-    sub.add_argument("--speaker", help=about)
+    add_reply_flags(sub)
     sub.add_argument(
         "--context",
         action="append",
         default=[],
         metavar="TURN",
-        help="an earlier turn, for the context models and lm-*; repeat it, oldest first",
+        help="an earlier turn, for voice, lm-* and the context models; repeat it, oldest first",
     )
     sub.add_argument("--seed", type=int, default=0, help="default: 0")
-    sub.add_argument("--top-k", type=int, default=5, help="default: 5")
-    sub.add_argument("--temperature", type=float, default=1.0, help="default: 1")
-    about = "above 1 exaggerates what sets the speaker apart; 0 knows nobody (default: 1)"
-    sub.add_argument("--strength", type=float, default=1.0, help=about)
-    sub.add_argument(
-        "--copy-limit",
-        type=int,
-        default=8,
-        metavar="N",
-        help="most tokens in a row that a memory repeats from one message (default: 8; 0 lifts it)",
-    )
     either = sub.add_mutually_exclusive_group()
     either.add_argument("--explain", action="store_true", help="say where each token came from")
     either.add_argument(
@@ -62,9 +52,26 @@ def add_commands(commands: Commands) -> None:
     sub.add_argument("--private", action="store_true", help="allow a corpus that is not built in")
 
 
-def add_system_flags(parser: ArgumentParser) -> None:
+def add_reply_flags(parser: ArgumentParser) -> None:
+    """Who replies, and how their replies are sampled."""
+    about = "a name, a handle or an id (default: the first newcomer, else the busiest speaker)"
+    parser.add_argument("--speaker", help=about)
+    parser.add_argument("--top-k", type=int, default=5, help="default: 5")
+    parser.add_argument("--temperature", type=float, default=1.0, help="default: 1")
+    about = "above 1 exaggerates what sets the speaker apart; 0 knows nobody (default: 1)"
+    parser.add_argument("--strength", type=float, default=1.0, help=about)
+    parser.add_argument(
+        "--copy-limit",
+        type=int,
+        default=8,
+        metavar="N",
+        help="most tokens in a row that a memory repeats from one message (default: 8; 0 lifts it)",
+    )
+
+
+def add_system_flags(parser: ArgumentParser, default: str = DEFAULT_SYSTEM) -> None:
     """A `--system` that may be live, and so keeps its letter case."""
-    about = f"an id (default: {DEFAULT_SYSTEM}), ID:RUN, chat, or your own as package.module:name"
+    about = f"an id (default: {default}), ID:RUN, chat, or your own as package.module:name"
     parser.add_argument("--system", help=about)
     add_live_flags(parser)
 
@@ -105,65 +112,125 @@ def live_systems(labels: Sequence[str], args: Namespace, name: str | None) -> di
     return found
 
 
+def takes_lm(label: str) -> bool:
+    from core.systems.condition import split_control
+    from core.systems.outside import is_live
+    from core.systems.recipes import recipe_of
+
+    return not is_live(split_control(label)[0]) and recipe_of(label).chooses_lm
+
+
+def refuse_unused_lm(labels: Sequence[str], args: Namespace) -> None:
+    if args.lm and not any(map(takes_lm, labels)):
+        raise UserError(
+            f"--lm is for {VOICE}, as other systems keep the model that they were trained with. "
+            f"Name {VOICE} as the system, or leave --lm out."
+        )
+
+
+def named_speaker(corpus: Corpus, args: Namespace) -> str:
+    return corpus.speakers[corpus.number(args.speaker or corpus.default_speaker)]
+
+
+def sampling_options(args: Namespace) -> dict[str, Any]:
+    """The keywords of `Persona.reply` that the flags set, checked before any model is loaded."""
+    from core.systems.persona import SamplingOptions, asked
+
+    asked([], [args.seed or 0])
+    limit = args.copy_limit or None
+    return asdict(SamplingOptions(args.top_k, args.temperature, limit, args.strength))
+
+
+def open_to_reply(corpus: Corpus, label: str, args: Namespace) -> System:
+    """One of our systems or a live one. A flag that it would ignore is refused."""
+    refuse_unused_lm([label], args)
+    if not (named := live_systems([label], args, args.name).get(label)):
+        return load(corpus, label, args)
+    system = named.open(corpus)
+    system.refuse_unread(seed=args.seed or 0, **sampling_options(args))
+    return system
+
+
+def reply_data(corpus: Corpus, speaker: str, text: str, lm: str) -> dict[str, Any]:
+    """A reply as --json gives it."""
+    return {"reply": text, "speaker": speaker, "handle": corpus.handle(speaker), "lm": lm or None}
+
+
 def reply(args: Namespace) -> Report:
     from core.importing.sources import load_corpus
-    from core.systems.outside import Live
 
     corpus = load_corpus(args.corpus)
-    speaker = corpus.speakers[corpus.number(args.speaker or corpus.default_speaker)]
+    speaker = named_speaker(corpus, args)
     if args.scored:
-        return _scored_reply(args, corpus, speaker)
-    label = args.system or DEFAULT_SYSTEM
-    live = live_systems([label], args, args.name).get(label)
-    system = live.open(corpus) if live else load(corpus, label, args)
-    persona = system.persona(corpus.newcomer(speaker, friends=args.friends))
-    sampling = {"seed": args.seed, "top_k": args.top_k, "temperature": args.temperature}
-    sampling["strength"] = args.strength
-    limit = args.copy_limit or None
-    if isinstance(system, Live):
-        system.refuse_unread(copy_limit=limit, **sampling)
-    text = persona.reply(args.text, context=args.context, copy_limit=limit, **sampling)
-    handle = corpus.handle(speaker)
-    lines = [f"{corpus.display_name(speaker)}: {text}"]
-    data: dict[str, Any] = {"reply": text, "speaker": speaker, "handle": handle}
-    if args.explain:
-        found = persona.explain(args.text, text)
-        data["attribution"] = list(map(asdict, found))
-        data["friend_weights"] = persona.friend_weights
-        lines += ["", *(_sources(corpus, each) for each in found if each.token)]
-    return Report("\n".join(lines), data)
+        return _reply_report(corpus, speaker, *_scored_reply(args, corpus, speaker))
+    sampling = sampling_options(args)
+    system = open_to_reply(corpus, args.system or _usual_system(corpus, args.backbone), args)
+    persona = system.persona(system.speaker(speaker, friends=args.friends))
+    text = persona.reply(args.text, context=args.context, seed=args.seed, **sampling)
+    report = _reply_report(corpus, speaker, text, system.language_model)
+    if not args.explain:
+        return report
+    attributions = persona.explain(args.text, text)
+    lines = [report.text, "", *(_sources(corpus, each) for each in attributions if each.token)]
+    data = report.data | {"attribution": list(map(asdict, attributions))}
+    return Report("\n".join(lines), data | {"friend_weights": persona.friend_weights})
 
 
-def _scored_reply(args: Namespace, corpus: Corpus, speaker: str) -> Report:
+def _usual_system(corpus: Corpus, backbone: str) -> str:
+    from core.systems.recipes import on_backbone
+    from core.workspace import runs
+
+    trained = runs.saved_runs(corpus.name, on_backbone(DEFAULT_SYSTEM, backbone))
+    return DEFAULT_SYSTEM if trained and corpus.has_split else VOICE
+
+
+def _reply_report(corpus: Corpus, speaker: str, text: str, lm: str) -> Report:
+    lines = f"{corpus.display_name(speaker)}: {text}".splitlines()
+    return Report("\n".join(map(printable, lines)), reply_data(corpus, speaker, text, lm))
+
+
+def _scored_reply(args: Namespace, corpus: Corpus, speaker: str) -> tuple[str, str]:
+    """The stored reply to a held-out message, and the pretrained model that gave it, if any."""
     from core.analysis.cases import Catalogue
     from core.evaluation import results
     from core.systems.condition import Condition
     from core.systems.recipes import on_backbone
 
+    if args.lm:
+        raise UserError("--scored prints a stored reply, and runs no model. Leave --lm out.")
     condition = Condition.parse(on_backbone(args.system or DEFAULT_SYSTEM, args.backbone))
     label = str(condition if args.friends == "real" else condition.under(args.friends))
-    catalogue, handle = Catalogue(corpus, results.load(corpus.name)), corpus.handle(speaker)
-    text = catalogue.scored_reply(label, speaker, args.text, args.seed)
-    line = f"{corpus.display_name(speaker)}: {text}"
-    return Report(line, {"reply": text, "speaker": speaker, "handle": handle})
+    stored = results.load(corpus.name)
+    text = Catalogue(corpus, stored).scored_reply(label, speaker, args.text, args.seed)
+    if lm := stored.origin(stored.find(label)).lm:
+        log.info("%s ran on %s.", condition.system, lm)
+    return text, lm
 
 
-def _sources(corpus: Corpus, found: Attribution) -> str:
+def _sources(corpus: Corpus, attribution: Attribution) -> str:
+    """A token, and the sources of its probability. The small ones are added up."""
 
     def source(share: Share) -> str:
-        who = f" {corpus.display_name(share.speaker)}" if share.speaker else ""
+        who = f" {printable(corpus.display_name(share.speaker))}" if share.speaker else ""
         quote = f" {textwrap.shorten(share.message, 40)!r}" if share.message else ""
         return f"{share.share:.0%} {share.source}{who}{quote}"
 
-    return f"{found.token!r:14} " + ", ".join(source(s) for s in found.shares if s.share >= 0.1)
+    sources = [source(share) for share in attribution.shares if share.share >= _LEAST_SHARE]
+    rest = sum(share.share for share in attribution.shares if share.share < _LEAST_SHARE)
+    if rest >= _LEAST_SHARE:
+        sources.append(f"{rest:.0%} smaller sources")
+    return f"{attribution.token!r:14} " + ", ".join(sources)
 
 
 def bundle(args: Namespace) -> Report:
     from core.evaluation import plan, results
     from core.importing.sources import BUILT_IN, load_corpus
     from core.systems import loading
-    from core.systems.recipes import on_backbone
+    from core.systems.condition import Condition
+    from core.systems.recipes import on_backbone, recipe
 
+    if not args.results and recipe(system := Condition.parse(args.system).system).writer:
+        raise UserError(f"{system} is not trained, and so has no run. --results copies its scores.")
     corpus = load_corpus(args.corpus)
     if not (corpus.name in (*BUILT_IN, *plan.DIAL) or args.private):
         raise UserError(
@@ -187,7 +254,10 @@ def bundle(args: Namespace) -> Report:
 def load(corpus: Corpus, name: str, args: Namespace) -> System:
     from core.systems import loading
 
-    system = loading.load_system(corpus, name, backbone=args.backbone, device=args.device)
+    lm = args.lm if takes_lm(name) else None
+    system = loading.load_system(corpus, name, backbone=args.backbone, device=args.device, lm=lm)
+    if system.language_model:
+        log.info("%s runs on %s.", system.card.system, system.language_model)
     if not system.card.finished:
         log.warning("Using step %d of an unfinished run of %s.", system.card.step, name)
     return system

@@ -90,8 +90,10 @@ def list_runs(args: Namespace) -> Report:
         if not run.finished or fingerprint not in (None, run.card().fingerprint):
             raise UserError(f"{chosen} is no finished run on this version of {corpus}.")
         runs.make_default(run)
-    if system:
-        recipe(system)
+    if system and recipe(system).writer:
+        return Report(
+            f"{system} needs no training, and has no runs.", {"corpus": corpus, "runs": []}
+        )
     rows = [row for s in ([system] if system else RECIPES) for row in _rows(corpus, s, fingerprint)]
     if not rows:
         require_split(corpus)
@@ -105,7 +107,10 @@ def list_runs(args: Namespace) -> Report:
         for row in rows
     ]
     text = tabulate(lines, ["Run", "State", "Validation loss", "Settings"], disable_numparse=True)
-    nothing = f"Nothing is trained on {corpus}. Begin with `friendshot train --corpus {corpus}`."
+    nothing = (
+        f"Nothing is trained on {corpus}. `friendshot chat --corpus {corpus}` needs no training. "
+        f"For the paper's method, run `friendshot train --corpus {corpus} --backbone pretrained`."
+    )
     return Report(text if rows else nothing, {"corpus": corpus, "runs": rows})
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
 
-from core import settings
+from core import download, settings
 from core.data.corpus import Corpus, Pair
 from core.data.handles import stable_hash
 from core.errors import UserError
@@ -17,7 +17,7 @@ from core.study.protocol import REAL, Protocol
 from core.systems import loading
 from core.systems.condition import Condition
 from core.systems.recipe import FLOORS
-from core.systems.recipes import listed
+from core.systems.recipes import listed, recipe_of
 
 _READABLE = 200  # characters; a much longer real reply would give itself away
 Written = tuple[str, int, float | None]  # a reply, its seed, and the real reply's bits per byte
@@ -25,6 +25,8 @@ Written = tuple[str, int, float | None]  # a reply, its seed, and the real reply
 
 def available(corpus: Corpus) -> list[str]:
     """The real reply, the runs that can reply or have stored replies, and with them the floors."""
+    if not corpus.has_split:  # voice could reply, but no message is held out
+        return [REAL]
     stored, floors = results.load(corpus.name), listed(FLOORS)
     labels = dict.fromkeys(
         [*loading.with_other_runs(corpus, listed(backbone=None)), *stored.origins]
@@ -90,6 +92,8 @@ def _check(corpus: Corpus, stored: Results, protocol: Protocol) -> None:
         if not (
             system == REAL or loading.can_reply(corpus, system) or _has_replies(stored, system)
         ):
+            if recipe_of(system).chooses_lm:
+                download.folder(download.VOICE_MODEL)  # says how to get it
             raise UserError(
                 f"{corpus.name} has no replies by {system[:80]!r}. Train it, or choose from: "
                 f"{', '.join(available(corpus))}."
