@@ -88,6 +88,11 @@ def _stream(name: str, drafts: Iterator[str]) -> str:
             write(settled.removeprefix(shown))
             shown = settled
     whole = printable(reply)
-    # A terminal can't be relied on to erase, so a reply that took words back is printed anew.
-    write(f"{whole.removeprefix(shown)}\n" if whole.startswith(shown) else f"\n{name}: {whole}\n")
+    # A terminal can't be relied on to erase what is shown.
+    if whole.startswith(shown):
+        write(f"{whole.removeprefix(shown)}\n")
+    elif shown.startswith(whole.rstrip(_UNSETTLED)):  # it ran out of tokens, and was cut back
+        write("…\n")
+    else:
+        write(f"\n{name}: {whole}\n")
     return reply

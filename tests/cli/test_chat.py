@@ -141,7 +141,8 @@ def test_no_control_character_reaches_the_terminal(town, echo, typed, capsys):
     [
         (["So…", "So \ufffd", "So é\x1b", "So é\x1bok…"], ["So", " ", "é ", "ok", "…\n"]),
         (["At 3.", "At…", "At 3.5"], ["At 3.", "5", "\n"]),
-        (["No. But", "No."], ["No. But", "\nNAME: No.\n"]),
+        (["No. But", "No."], ["No. But", "…\n"]),
+        (["Well ", "Well!"], ["Well ", "\nNAME: Well!\n"]),
     ],
 )
 def test_a_terminal_gets_a_reply_as_it_grows(town, echo, typed, monkeypatch, drafts, pieces):
