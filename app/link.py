@@ -48,7 +48,9 @@ class _Visit:
     views: dict[str | None, _View] = field(default_factory=dict)
     drawn: dict[str, Any] = field(default_factory=dict)  # what each widget of this view last got
     changes: dict[str, Any] = field(default_factory=dict)  # from `put`, and not yet drawn
-    urls: list[dict[str, str]] = field(default_factory=list)  # that the last run read or wrote
+    url: dict[str, str] = field(default_factory=dict)  # that this run last read or wrote
+    # The browser's URL when it last asked, and those that were sent to it since, oldest first.
+    urls: list[dict[str, str]] = field(default_factory=list)
     moved: bool = False  # whether the view has changed since the tab was opened
     slot: DeltaGenerator | None = None  # for the script that completes the tab's first URL
 
@@ -70,7 +72,9 @@ def begin(page: str) -> None:
             scopes = {key: scope for key, scope in view.scopes.items() if key not in _SHARED}
             view, visit.moved = _View(shared() | own | asked, scopes), True
         visit.page, visit.views[page], visit.drawn = page, view, {}
-    visit.urls = [asked]
+        visit.urls = [asked]
+    # A browser that is behind may yet ask with any of the later ones, which is no change of view.
+    visit.url, visit.urls = asked, visit.urls[visit.urls.index(asked) :]
     run_script("history.js")
     visit.slot = st.empty()
 
@@ -102,7 +106,7 @@ def keep(
     view, linked = visit.view, key not in visit.view.scopes and key not in visit.changes
     asked, chosen = view.texts.get(key), state.get(key)
     if key in visit.changes:
-        chosen = visit.changes.pop(key)
+        chosen = visit.changes[key]
         asked, visit.moved = None if chosen is None else dump(chosen), True
     elif view.scopes.get(key, scope) != scope:
         asked = None
@@ -113,12 +117,14 @@ def keep(
         value = default if asked is None else parse(asked)
     except (ValueError, TypeError, UserError, RecursionError):
         refused = linked
+    # A new run can end this one at any use of the state, so nothing is changed before the last.
+    state[key] = value
+    visit.changes.pop(key, None)
     view.scopes[key], visit.drawn[key] = scope, value
     if always or value != default:
         view.texts[key] = dump(value)
     else:
         view.texts.pop(key, None)
-    state[key] = value
     if refused:
         message = f"The link has an unknown value for “{key}”, so this is the default."
         st.toast(message, duration="long")
@@ -218,8 +224,9 @@ def _fitted(texts: dict[str, str]) -> dict[str, str]:
 
 def _write(visit: _Visit) -> None:
     url = _fitted(visit.view.texts)
-    if url == visit.urls[-1]:
+    if url == visit.url:
         return
+    visit.url = url
     visit.urls.append(url)
     if visit.moved:
         st.query_params.from_dict(url)

@@ -29,6 +29,7 @@ elif not (access.read_only() or access.is_owner()):
     sign_in.ask()
 else:
     current = st.navigation(navigation.menu(), position="top")
+    navigation.forward_old_link(current)
     link.begin(current.title)
     with st.spinner("Starting Friendshot"):
         # These take seconds, and a rater never needs them.

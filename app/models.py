@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from threading import Thread
 from typing import Any
 
 from streamlit.runtime.scriptrunner import add_script_run_ctx
 
-from app import access, resources
+from app import access, resources, selection
 from app.resources import results, stamp
+from core import download
 from core.analysis import speakers
 from core.analysis.cases import Sampling
-from core.data.corpus import Corpus, Newcomer, Pair
+from core.analysis.marks import Mark, attributed
+from core.data.corpus import Corpus, Friends, Newcomer, Pair
 from core.errors import UserError
 from core.evaluation import plan
 from core.evaluation.results import Results, source_files
@@ -21,18 +25,38 @@ from core.systems import loading
 from core.systems.floors import Floor
 from core.systems.model_system import ModelSystem
 from core.systems.outside import Live, Named
-from core.systems.persona import Persona
-from core.systems.recipes import on_backbone
+from core.systems.persona import Attribution, Persona
+from core.systems.recipes import on_backbone, recipe_of
 from core.systems.system import System
 from core.systems.together import stream_together
+from core.systems.voice import Voice
+
+
+@dataclass(frozen=True)
+class Speaker:
+    """Stands for all that a system can use of a speaker, which may be too much to hash."""
+
+    id: str
+    friends: Friends = "real"
+
+
+Known = Newcomer | Speaker  # what a system is told of someone
 
 
 def cached(entries: int) -> Any:
     """`resources.cached`, for a function that takes a system."""
-    kinds = dict.fromkeys(
-        [ModelSystem, Floor, Live], lambda system: repr((system.card, system.run))
-    )
-    return resources.cached(entries, kinds)
+
+    def identity(system: System) -> str:
+        # A `Speaker` may be a member, whom the corpus's fingerprint on the card does not cover.
+        return repr((system.card, system.run, system.language_model, system.corpus.members))
+
+    kinds = dict.fromkeys([ModelSystem, Floor, Live, Voice], identity)
+    return resources.cached(entries, {**kinds, Speaker: repr})
+
+
+def usual_lm() -> str:
+    """The language model of `voice`, unless the visitor picks another."""
+    return access.launch().lm or download.VOICE_MODEL
 
 
 def live() -> dict[str, Named]:
@@ -40,28 +64,56 @@ def live() -> dict[str, Named]:
     return {named.id: named for named in (Named(**fields) for fields in access.launch().live)}
 
 
-def system(corpus: Corpus, label: str) -> System:
+def system(corpus: Corpus, label: str, lm: str | None = None) -> System:
+    """`lm` is for `voice`. It must never be a visitor's text, as it can name any folder."""
     if label in live():
         opened: System = _live_system(corpus, live()[label])
         return opened
     run = loading.locate(corpus, label)
     files = [*run.folder.glob("*.json"), *run.folder.glob("weights-*")] if run else []
-    found: System = _system(corpus, label, stamp(files))
+    lm = (lm or usual_lm()) if recipe_of(label).chooses_lm else None
+    found: System = _system(corpus, label, lm, stamp(files))
     return found
 
 
+def loaded(corpus: Corpus, label: str, lm: str | None) -> System:
+    """`system`, with its language model read now and not at the first reply."""
+    if isinstance(opened := system(corpus, label, lm), Voice):
+        _ = opened.lm
+    return opened
+
+
+def can_reply(corpus: Corpus, label: str) -> bool:
+    """`loading.can_reply`, for the model that the app was started with."""
+    if recipe_of(label).chooses_lm:
+        return download.is_here(usual_lm())
+    return loading.can_reply(corpus, label)
+
+
 @cached(32)  # a persona has its own copy of the weights: 12 MB with the demo preset
-def persona(system: System, newcomer: Newcomer) -> Persona:
-    return system.persona(newcomer)
+def persona(system: System, known: Known) -> Persona:
+    return system.persona(_newcomer(system, known))
+
+
+def marks(system: System, known: Known, query: str, reply: str, strength: float) -> list[Mark]:
+    """The system's own account of a reply's words if it has one, and else those that it shares."""
+    corpus, recipe = system.corpus, system.recipe
+    if not (recipe.memory or recipe.chooses_lm):
+        overlaps: list[Mark] = resources.overlaps(corpus, _newcomer(system, known))(reply, query)
+        return overlaps
+    if recipe.chooses_lm and not strength:  # then it raises no word
+        return [Mark(reply)]
+    explained = _explained(system, known, query, reply)
+    return attributed(corpus, explained, partial(selection.display_name, corpus))
 
 
 def replies(
-    systems: Sequence[System], newcomer: Newcomer, pair: Pair, sampling: Sampling
+    systems: Sequence[System], known: Known, pair: Pair, sampling: Sampling
 ) -> Iterator[list[str]]:
     """Their replies so far, token by token. One that was written before is whole at once."""
-    kept = [_reply(system, newcomer, pair, sampling) for system in systems]
+    kept = [_reply(system, known, pair, sampling) for system in systems]
     new = [n for n, reply in enumerate(kept) if not reply]
-    personas, texts = [persona(systems[n], newcomer) for n in new], {}
+    personas, texts = [persona(systems[n], known) for n in new], {}
     for written in stream_together(personas, pair, **vars(sampling)):
         texts = dict(zip(new, written, strict=True))
         if any(each.recipe.effort.slow for each in systems):  # others are done before a page draws
@@ -112,8 +164,8 @@ def _speaker_map(corpus: Corpus, results: Results, name: str, files: str) -> spe
 
 
 @cached(40)
-def _system(corpus: Corpus, name: str, files: str) -> System:
-    return loading.load_system(corpus, name, device=device_for_threads())
+def _system(corpus: Corpus, name: str, lm: str | None, files: str) -> System:
+    return loading.load_system(corpus, name, device=device_for_threads(), lm=lm)
 
 
 @cached(24)
@@ -122,5 +174,14 @@ def _live_system(corpus: Corpus, named: Named) -> System:
 
 
 @cached(2000)
-def _reply(system: System, newcomer: Newcomer, pair: Pair, sampling: Sampling) -> list[str]:
+def _reply(system: System, known: Known, pair: Pair, sampling: Sampling) -> list[str]:
     return []
+
+
+@cached(500)
+def _explained(system: System, known: Known, query: str, reply: str) -> list[Attribution]:
+    return persona(system, known).explain(query, reply)
+
+
+def _newcomer(system: System, known: Known) -> Newcomer:
+    return system.speaker(known.id, known.friends) if isinstance(known, Speaker) else known

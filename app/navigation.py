@@ -7,6 +7,7 @@ from app import access, link
 
 _TITLES = {
     "explore": "Explore",
+    "chat": "Chat",
     "adapt": "Adapt",
     "compare": "Compare",
     "what_if": "What if",
@@ -33,6 +34,12 @@ def go(name: str, label: str, **view: object) -> None:
         return
     query = link.shared() | {key: str(value) for key, value in view.items()}
     st.page_link(page(name), label=label, icon=":material/arrow_forward:", query_params=query)
+
+
+def forward_old_link(current: Page) -> None:
+    """The chat was once a part of What if, and a link to it has the messages under `said`."""
+    if current.title == _TITLES["what_if"] and "said" in st.query_params:
+        st.switch_page(page("chat"), query_params=st.query_params.to_dict())
 
 
 def _is_open(name: str) -> bool:

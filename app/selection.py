@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import streamlit as st
 
-from app import access, link, resources
+from app import access, link, navigation, resources
 from app.widgets import text
 from core import download
 from core.data.corpus import Corpus
@@ -20,8 +20,8 @@ _BACKBONES = (
 )
 
 
-def header(title: str, sentence: str) -> tuple[Corpus, str]:
-    """Gives the corpus and the speaker's id."""
+def header(title: str, sentence: str, everyone: bool = False) -> tuple[Corpus, str]:
+    """Gives the corpus and the speaker's id. With `everyone`, it lists all the `talkers`."""
     left, middle, right = st.columns([4.2, 4, 2.8], vertical_alignment="bottom")
     with left:
         text.intro(title, sentence)
@@ -32,10 +32,11 @@ def header(title: str, sentence: str) -> tuple[Corpus, str]:
         added = [member["name"] for member in corpus.members]
         new = added + handles(corpus, corpus.newcomers + corpus.validation_newcomers)
         marks = dict.fromkeys(new, " · newcomer")
+        others = talkers(corpus) if everyone else corpus.training_speakers
         handle = link.select(
             "speaker",
             "Speaker (type to search)",
-            new + handles(corpus, corpus.training_speakers),
+            list(dict.fromkeys(new + handles(corpus, others))),
             corpus.handle(resources.first_speaker(corpus)),
             lambda handle: display_name(corpus, handle) + marks.get(handle, ""),
             # Only the owner may find a speaker by their real id, which would undo a pseudonym.
@@ -43,6 +44,23 @@ def header(title: str, sentence: str) -> tuple[Corpus, str]:
             always=True,
         )
     return corpus, corpus.speakers[corpus.number(handle)]
+
+
+def talkers(corpus: Corpus) -> list[str]:
+    """Those whom one can chat with. No page shows a visitor those whom the split left out."""
+    return [s for s in corpus.speakers if not access.read_only() or corpus.role(s) != "unused"]
+
+
+def has_split(name: str) -> bool:
+    """Whether the corpus has a split. If it has none, the page says so and leads to the chat."""
+    if name in sources.BUILT_IN or opened(name).has_split:  # a built-in one is not built for this
+        return True
+    text.notice(
+        f"{name} has no split: it is too small to hold out newcomers, which training and scoring "
+        "need. A chat needs none."
+    )
+    navigation.go("chat", "Talk to them")
+    return False
 
 
 def display_name(corpus: Corpus, speaker: str) -> str:

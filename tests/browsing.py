@@ -92,3 +92,9 @@ def choose(page, label, option):
     box.click()
     box.fill(option)
     page.get_by_role("option", name=option).first.click()
+
+
+def say(page, message):
+    """In the chat."""
+    page.get_by_placeholder("Say something").fill(message)
+    page.get_by_placeholder("Say something").press("Enter")

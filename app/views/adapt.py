@@ -151,7 +151,8 @@ def page() -> None:
         "The model takes gradient steps on this speaker's first replies, and is checked on later "
         "ones that it can't see.",
     )
-    corpus.require_split()
+    if not selection.has_split(corpus.name):
+        return
     if corpus.role(speaker) == "training":
         text.notice(
             f"{selection.display_name(corpus, speaker)} is a training speaker, so the model has "

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from app import link, models, resources, selection
-from app.widgets import cards, controls, keeping, text
+from app import access, link, models, resources, selection
+from app.widgets import cards, controls, downloading, keeping, text
 from core.analysis import figure
 from core.analysis.cases import Answer, Case, Sampling
 from core.analysis.marks import Mark, attributed
@@ -17,9 +17,17 @@ from core.errors import NotDownloaded, Unusable, UserError
 from core.evaluation.metrics import bits_per_byte
 from core.evaluation.results import Results
 from core.evaluation.trace import later_replies
-from core.systems.loading import can_reply, trained_systems, with_other_runs
+from core.systems.loading import trained_systems, with_other_runs
 from core.systems.outside import Live
-from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, OUTSIDE, PAST_THE_PAPER, TABLE_1
+from core.systems.recipe import (
+    ABLATIONS,
+    CONTEXT_MODELS,
+    EFFORTS,
+    FLOORS,
+    OUTSIDE,
+    PAST_THE_PAPER,
+    TABLE_1,
+)
 from core.systems.recipes import listed, recipe_of
 from core.systems.system import System
 from core.wording import counted
@@ -57,7 +65,7 @@ class _Comparison:
         """Whether it has weights, or needs none, or answered this query when it was scored."""
         if name in models.live() or self._stored(name):
             return True
-        return name not in self.results.outside and can_reply(self.corpus, name)
+        return name not in self.results.outside and models.can_reply(self.corpus, name)
 
     def fill(self, slots: Mapping[str, DeltaGenerator]) -> None:
         """These systems' replies stream in together."""
@@ -83,8 +91,9 @@ class _Comparison:
 
     def remedy(self, name: str, error: UserError) -> str:
         """As HTML."""
-        if not isinstance(error, Unusable):
-            return text.with_code(str(error).replace("`.", "`"))  # a command gets a line of its own
+        if access.read_only() or not isinstance(error, Unusable):
+            message = text.explanation(error)
+            return text.with_code(message.replace("`.", "`"))  # a command gets a line of its own
         gone = name in self.results.replies and name not in trained_systems(self.corpus)
         problem = _WEIGHTS_GONE if gone else error.problem
         return f"{text.said(problem)} <code>{text.said(error.command)}</code>"
@@ -100,10 +109,19 @@ class _Comparison:
             sampling, source = replace(sampling, **unread), system.source
             if name in results.origins and results.origins[name].digest != system.card.digest:
                 results = replace(results, replies={})  # they are another version's scores
+        about, lm = "" if system.bundled else f" {controls.origin(system)}", None
+        if system.recipe.chooses_lm:
+            model, shots = system.language_model, len(corpus.newcomer(self.speaker).support)
+            about = f" On {text.model_name(model)}, with the same {counted(shots, 'shot')}."
+            if name in results.origins and results.origins[name].lm != model:
+                results = replace(results, replies={}, origins={})  # they are another model's
+            if lm := access.launch().lm:
+                lm = text.model_name(lm) if access.read_only() else lm
+        digest = system.card.digest
         answer = Answer(
-            name, results.name(name), system.card.digest, sampling, marks, bits, run, source=source
+            name, results.name(name), digest, sampling, marks, bits, run, source=source, lm=lm
         )
-        facts = self._keep(answer) + ("" if system.bundled else f" {controls.origin(system)}")
+        facts = self._keep(answer) + about
         slot.html(cards.card(name, results, cards.body(marks, own), facts))
 
     def _stored(self, name: str) -> Answer | None:
@@ -195,25 +213,25 @@ def _in_turn(names: Iterable[str]) -> list[list[str]]:
     """The groups that write together, the quickest first: a small system alone, and then all heads.
 
     A prompt is read long before gradient steps through the language model end, so it does not wait
-    for them. A system from outside is alone, so that its failure is its own.
+    for them. A system from outside is alone, so that its failure is its own. Voice comes last, as
+    it has a larger model to load.
     """
-    by_backbone: dict[str, list[str]] = {"small": [], "pretrained": [], "lm": [], "outside": []}
+    by_backbone: dict[str, list[str]] = {backbone: [] for backbone in EFFORTS}
     for name in names:
         by_backbone[recipe_of(name).backbone].append(name)
-    small, heads, whole, outside = by_backbone.values()
+    small, heads, whole = (by_backbone[backbone] for backbone in ("small", "pretrained", "lm"))
+    last = by_backbone["outside"] + by_backbone["voice"]
     stepping = [name for name in whole if recipe_of(name).takes_steps]
     prompted = [name for name in whole if name not in stepping]
-    return [*([name] for name in small), heads, prompted, stepping, *([name] for name in outside)]
+    return [*([name] for name in small), heads, prompted, stepping, *([name] for name in last)]
 
 
 def _explain_silence(comparison: _Comparison, names: Sequence[str]) -> None:
     errors = {name: e for name in names if isinstance(e := comparison.open(name), UserError)}
     for model in sorted(comparison.missing):
-        controls.offer(model)
-    if not comparison.corpus.has_split:  # one line, in place of the same for every system
-        with text.explained():
-            comparison.corpus.require_split()
-    elif errors:
+        downloading.offer(model)
+    # Without a split, one line stands in place of the same for every system.
+    if selection.has_split(comparison.corpus.name) and errors:
         items = (
             f"<li><b>{text.said(comparison.results.name(name))}.</b> "
             f"{comparison.remedy(name, error)}</li>"

@@ -68,7 +68,7 @@ def _members(corpus: Corpus) -> None:
         with st.container(horizontal=True, vertical_alignment="center"):
             facts = f"replies: {len(member['replies'])}, friends: {len(member['friends'])}"
             st.html(f"<b>{text.said(member['name'])}</b> ({facts})", width="content")
-            navigation.go("what_if", "Talk to them", speaker=member["name"])
+            navigation.go("chat", "Talk to them", speaker=member["name"])
             confirm.button(
                 "Remove",
                 f"{member['name']} and the replies that you typed for them will be gone for good.",
@@ -104,6 +104,8 @@ def page() -> None:
                 "".join(f'<p class="fs-small">{text.said(line)}</p>' for line in account[1].lines())
             )
     _describe(corpus)
+    with st.container(key="next"):
+        navigation.go("chat", "Talk to them", speaker=corpus.handle(corpus.busiest_speaker))
     corpus.require_split()
     with st.container(border=True):
         training.panel(corpus)

@@ -159,7 +159,8 @@ def page() -> None:
     corpus, speaker = selection.header(
         "Embeddings", "Each point is a speaker. Click one to pick them, or draw around a group."
     )
-    corpus.require_split()
+    if not selection.has_split(corpus.name):
+        return
     results = resources.results(corpus.name)
     if picked := _maps(corpus, results, speaker):
         _gamma(results, picked)

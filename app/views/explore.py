@@ -42,8 +42,10 @@ def _support(corpus: Corpus, speaker: str, newcomer: Newcomer) -> None:
         )
     with st.container(height=_HEIGHT, key="support"):
         st.html(text.exchanges(newcomer.support))
-    if corpus.has_split:
-        navigation.go("adapt", "Watch the model adapt")
+    with st.container(horizontal=True):
+        navigation.go("chat", "Talk to them")
+        if corpus.has_split:
+            navigation.go("adapt", "Watch the model adapt")
 
 
 def _friends(corpus: Corpus, newcomer: Newcomer) -> None:

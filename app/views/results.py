@@ -14,7 +14,6 @@ from core.evaluation.metrics import METRICS
 from core.evaluation.results import Results
 from core.evaluation.tables.style import over_strengths
 from core.evaluation.tables.systems import comparison
-from core.importing import sources
 from core.systems.condition import Condition
 from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, PAST_THE_PAPER, TABLE_1
 from core.systems.recipes import RECIPES, listed, on_backbone
@@ -223,7 +222,8 @@ def page() -> None:
         "Is it true in general? Scores over all test newcomers, with what is noise and what is "
         "not.",
     )
-    sources.require_split(name)
+    if not selection.has_split(name):
+        return
     results = resources.pooled(resources.results(name), link.backbone())
     views = {
         "Scores": _scores,

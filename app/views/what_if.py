@@ -1,25 +1,17 @@
-"""What if: change what a system is told of a speaker, see what that does, and chat with them."""
+"""What if: change what a system is told of a speaker, and see and hear what that does."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import json
 
 import streamlit as st
 
-from app import access, link, models, resources, selection
-from app.widgets import controls, text
+from app import link, models, navigation, resources, selection
+from app.widgets import controls, edits, text
 from core.analysis import figure, what_if
-from core.analysis.marks import attributed
 from core.data.corpus import Newcomer, Pair
 from core.data.graph import FAN_OUT
-from core.data.typed import pairs_from_lines, pairs_to_lines
-from core.errors import UserError
-from core.evaluation import plan
-from core.systems.recipes import PRETRAINED, listed
-from core.systems.system import MAX_SHOTS, System
-
-_TURNS = access.limit(30, 8)
-_SUPPORT = access.limit(20_000, 3000)  # characters
-_PAIRS = access.limit(MAX_SHOTS, 30)
+from core.data.typed import pairs_to_lines
+from core.evaluation.trace import later_replies
+from core.systems.system import System
 
 
 def _replace(**values: object) -> None:
@@ -35,17 +27,12 @@ def _undo() -> None:
     _replace(**st.session_state["undo"])
 
 
-def _friends(system: System, speaker: str, real: Sequence[str]) -> tuple[str, ...]:
+def _friends(system: System, speaker: str, real: Newcomer) -> tuple[str, ...]:
     corpus, ignored = system.corpus, not system.recipe.uses_friends
-
-    def handles(speakers: Sequence[str]) -> list[str]:
-        return list(map(corpus.handle, speakers))[: FAN_OUT[0]]
-
-    everyone = selection.handles(corpus, corpus.training_speakers)
-    chosen = link.texts("friends", handles(real), None, set(everyone).__contains__, FAN_OUT[0])
+    friends = edits.friends(corpus, real)
     st.multiselect(
         "Friends",
-        everyone,
+        selection.handles(corpus, corpus.training_speakers),
         key="friends",
         format_func=lambda handle: selection.display_name(corpus, handle),
         max_selections=FAN_OUT[0],
@@ -56,21 +43,20 @@ def _friends(system: System, speaker: str, real: Sequence[str]) -> tuple[str, ..
     strangers = corpus.strangers(speaker)
     all_friends = bool(corpus.friends(speaker)) and not strangers
     with st.container(horizontal=True):
-        for label, group in {"Real": real, "Strangers": strangers, "None": ()}.items():
+        for label, group in {"Real": real.friends, "Strangers": strangers, "None": ()}.items():
             disabled = ignored or (label == "Strangers" and all_friends)
-            st.button(
-                label, on_click=_replace, kwargs={"friends": handles(group)}, disabled=disabled
-            )
+            chosen = {"friends": edits.handles(corpus, group)}
+            st.button(label, on_click=_replace, kwargs=chosen, disabled=disabled)
     if all_friends:
         st.caption("Every training speaker is their friend, so there are no strangers to try.")
-    return tuple(corpus.speakers[corpus.number(handle)] for handle in chosen)
+    return friends
 
 
 def _edited(system: System, speaker: str, real: Newcomer) -> Newcomer:
     corpus, recipe = system.corpus, system.recipe
-    friends = _friends(system, speaker, real.friends)
+    friends = _friends(system, speaker, real)
     usual = pairs_to_lines(real.support)
-    typed = link.text("support", usual)
+    typed = edits.typed_support(real)
     st.text_area(
         "Support set: a line for each, as “message => reply” or the reply alone",
         key="support",
@@ -87,12 +73,9 @@ def _edited(system: System, speaker: str, real: Newcomer) -> Newcomer:
         st.button("Undo", on_click=_undo, disabled="undo" not in st.session_state)
     if typed != usual or friends != real.friends:
         st.caption("Your changes stay when you pick another speaker.")
-    controls.require_within(typed, len(usual) + _SUPPORT, "The support set")
+    support = edits.support(typed, real)
     if not link.fits("support"):
         text.notice("This support set is too long for a link, so a reload or Back would lose it.")
-    support = real.support if typed == usual else pairs_from_lines(typed)
-    if len(support) > (most := max(_PAIRS, len(real.support))):
-        raise UserError(f"A support set can have {most} pairs at most.")
     return Newcomer(support, friends)
 
 
@@ -118,65 +101,48 @@ def _effect(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> N
         ranked = sorted(weights.items(), key=lambda item: -item[1])
         trust = ", ".join(f"{selection.display_name(corpus, f)} {w:.2f}" for f, w in ranked)
         about = "How far its memory trusts each friend, from 0 (ignored) to 1"
+        if system.recipe.chooses_lm:
+            about = "Each friend's share in the word counts"
         st.html(f'<p class="fs-small">{about}: {text.said(trust)}</p>')
 
 
-def _chat(system: System, speaker: str, newcomer: Newcomer) -> None:
-    forgets = "This system reads only the latest message. LM friends reads the earlier turns too."
-    text.heading("Chat", "It reads the earlier turns." if system.recipe.earlier_turns else forgets)
+def _replies(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> None:
+    corpus = system.corpus
+    text.heading("Hear it", "One message, under one seed, so only your changes change the reply.")
+    query = controls.query(later_replies(corpus, speaker)[0], speaker)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         sampling = controls.sampling()
-    said = link.texts("said", [], most=_TURNS)
-    if not link.fits("said"):
-        text.notice("This chat is too long for a link, so a reload or Back would lose it.")
-    window = st.container(height=280, key="chat", autoscroll=True)
-    turns: list[str] = []
-
-    def say() -> None:
-        link.put(said=[*said, st.session_state["say"]])
-
-    full = len(said) == _TURNS
-    prompt = f"A chat has {_TURNS} turns at most. Clear it to go on." if full else "Say something"
-    st.chat_input(prompt, key="say", max_chars=link.MAX_TEXT, on_submit=say, disabled=full)
-    for number, query in enumerate(said or ["Hello! How are you?"]):
-        pair, slot, reply = Pair(query, "", tuple(turns)), window.empty(), ""
-        seeded = replace(sampling, seed=sampling.seed + number)
-        for (reply,) in models.replies([system], newcomer, pair, seeded):
-            slot.html(text.exchange(query, text.said(reply)))
-        slot.html(text.exchange(query, _marked(system, newcomer, query, reply)))
-        turns += [query, reply]
-    with st.container(horizontal=True, vertical_alignment="center"):
-        st.button("Clear the chat", on_click=_replace, kwargs={"said": []}, disabled=not said)
-        how = (
-            figure.LEGEND.replace("Shared with", "From") if system.recipe.memory else figure.LEGEND
-        )
-        st.html(f'<p class="fs-key">{how}.</p>')
-
-
-@models.cached(500)
-def _marked(system: System, newcomer: Newcomer, query: str, reply: str) -> str:
-    if system.recipe.memory:
-        found = models.persona(system, newcomer).explain(query, reply)
-        return figure.marked(attributed(system.corpus, found))
-    return figure.marked(resources.overlaps(system.corpus, newcomer)(reply, query))
+    versions = {"As they are": real} | ({} if edited == real else {"As edited": edited})
+    with st.container(key="replies"):
+        for label, newcomer in versions.items():
+            slot, reply = st.empty(), ""
+            for (reply,) in models.replies([system], newcomer, Pair(query, ""), sampling):
+                slot.html(text.answer(label, text.said(reply)))
+            marks = models.marks(system, newcomer, query, reply, sampling.strength)
+            slot.html(text.answer(label, figure.marked(marks)))
+    st.html(f'<p class="fs-key">{figure.legend(system.recipe)}.</p>')
+    view = {"system": st.session_state["system"]}
+    if edited.friends != real.friends:
+        view["friends"] = json.dumps(edits.handles(corpus, edited.friends), ensure_ascii=False)
+    if edited.support != real.support:
+        view["support"] = st.session_state["support"]
+    if link.fits("support"):
+        navigation.go("chat", "Chat with them" + ("" if edited == real else ", as edited"), **view)
 
 
 def page() -> None:
     corpus, speaker = selection.header(
-        "What if", "Change this speaker's friends or replies, or invent someone, and talk to them."
+        "What if", "Change this speaker's friends or replies, or invent someone, and hear them."
     )
-    known = corpus.newcomer(speaker)
-    taking_part = corpus.graph.around(list(map(corpus.number, known.friends))).friends
-    real = Newcomer(known.support, tuple(corpus.speakers[n] for n in taking_part))
+    real = what_if.unedited(corpus, speaker)
     left, right = st.columns([2, 3], gap="medium")
     with left.container(border=True):
-        live = list(models.live())
-        usual = plan.OURS if link.backbone() == PRETRAINED else "friend-memory"
-        system = controls.system(corpus, [*live, *listed()], live[0] if live else usual)
+        system = controls.system(corpus, *controls.to_talk_to())
         edited = _edited(system, speaker, real)
     with right:
-        _effect(system, speaker, real, edited)
-        _chat(system, speaker, edited)
+        with st.container(), st.spinner("Measuring"):
+            _effect(system, speaker, real, edited)
+        _replies(system, speaker, real, edited)
 
 
 page()

@@ -6,29 +6,42 @@ from collections.abc import Callable, Sequence
 import streamlit as st
 
 from app import access, link, models
-from app.widgets import text
+from app.widgets import downloading, text
 from core import download
 from core.analysis.cases import Sampling
 from core.analysis.typical import typical_message
 from core.data.corpus import Corpus, Pair
 from core.errors import NotDownloaded, UserError
+from core.evaluation import plan
 from core.systems import loading
 from core.systems.condition import Condition
-from core.systems.recipes import on_backbone, plain_label, recipe_of, title
+from core.systems.recipes import PRETRAINED, listed, on_backbone, plain_label, recipe_of, title
 from core.systems.system import System
 
 _SEEDS = 2**32
 _STRONGEST = 5.0
 
 
-def system(corpus: Corpus, options: Sequence[str], default: str) -> System:
+def to_talk_to(voice_first: bool = False) -> tuple[list[str], str]:
+    """The systems that answer any message, and the one to begin with."""
+    live, voice = list(models.live()), [s for s in listed() if recipe_of(s).chooses_lm]
+    # Only the owner can get the model, if it is missing.
+    if voice_first and (download.is_here(models.usual_lm()) or not access.read_only()):
+        return list(dict.fromkeys([*voice, *live, *listed()])), voice[0]
+    usual = plan.OURS if link.backbone() == PRETRAINED else "friend-memory"
+    return [*live, *listed()], live[0] if live else usual
+
+
+def system_label(corpus: Corpus, options: Sequence[str], default: str) -> str:
     """`options` and `default` stand for their twins on the chosen backbone."""
     backbone = link.backbone()
     default, *options = (on_backbone(name, backbone) for name in (default, *options))
     trained = [*models.live(), *loading.trained_systems(corpus)]
     if not corpus.has_split:  # nothing can be trained, so begin with a personal one that needn't be
-        trained += [s for s in options if recipe_of(s).writer and recipe_of(s).adaptation]
-    default = default if default in trained else next((s for s in options if s in trained), default)
+        personal = (s for s in options if recipe_of(s).writer and recipe_of(s).adaptation)
+        trained += [s for s in personal if models.can_reply(corpus, s)]
+    if default not in trained and not recipe_of(default).chooses_lm:
+        default = next((s for s in options if s in trained), default)
 
     def describe(label: str) -> str:
         ready = Condition.parse(label).system in trained or recipe_of(label).writer
@@ -38,39 +51,28 @@ def system(corpus: Corpus, options: Sequence[str], default: str) -> System:
         return loading.usual_label(corpus, on_backbone(plain_label(label), backbone))
 
     labels = loading.with_other_runs(corpus, options)
-    name = link.select("system", "System", labels, default, describe, spell, always=True)
+    return link.select("system", "System", labels, default, describe, spell, always=True)
+
+
+def system(corpus: Corpus, options: Sequence[str], default: str) -> System:
+    """The one that `system_label` picks. If its model is missing, the page ends with that offer."""
     try:
-        found = models.system(corpus, name)
+        found = models.system(corpus, system_label(corpus, options, default))
     except NotDownloaded as missing:
-        offer(missing.model)
+        downloading.offer(missing.model)
         st.stop()
     st.caption(f"{found.recipe.summary} {origin(found)}")
     return found
 
 
 def origin(system: System) -> str:
+    if system.recipe.chooses_lm:
+        return f"Its language model is {text.model_name(system.language_model)}."
     if not system.run:
         return "It needs no training."
     if not system.card.finished:
         return f"Step {system.card.step} of your unfinished run."
     return "Bundled checkpoint." if system.bundled else "Your checkpoint, from the workspace."
-
-
-def offer(model: str) -> None:
-    """Even asking for the size leaves the machine, so that too waits for a click."""
-    text.notice(f"The pretrained systems need the model {model}, which is not downloaded.")
-    if access.read_only():
-        return
-    key = f"size of {model}"
-    with text.explained():
-        if key not in st.session_state:
-            if st.button("Ask Hugging Face for its size", key=f"ask {model}"):
-                st.session_state[key] = download.size(model)
-                st.rerun()
-        elif st.button(f"Download {st.session_state[key] / 1e6:,.0f} MB", type="primary"):
-            with st.spinner("Downloading", show_time=True):
-                download.download(model)
-            st.rerun()
 
 
 def query(

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from streamlit.delta_generator import DeltaGenerator
 
-from app import access, link, navigation
+from app import access, link, navigation, selection
 from app.widgets import colours, text
 from core.evaluation import plan
 from core.evaluation.results import Results
-from core.importing import sources
 from core.systems.recipes import on_backbone
 
 
@@ -41,8 +40,7 @@ def dots(results: Results) -> dict[str, str]:
 
 
 def nothing_yet(corpus: str) -> None:
-    with text.explained():
-        sources.require_split(corpus)
+    if selection.has_split(corpus):
         advice = "" if access.read_only() else " Training from the Data page scores it too."
         text.notice(f"No system has been scored on {corpus} yet.{advice}")
         navigation.go("data", "Train and score on the Data page")

@@ -21,7 +21,7 @@ _SEEDS = 10**6  # enough that no two studies draw alike, and short enough to wri
 
 def forms(corpus: Corpus) -> None:
     available = freezing.available(corpus)
-    if len(available) < 2:
+    if len(available) < 2 or not corpus.has_split:
         measuring.nothing_yet(corpus.name)
         return
     left, right = st.columns([2, 3], gap="medium")

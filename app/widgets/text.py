@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html import escape
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import streamlit as st
 
+from app import access
 from core.data.corpus import Pair
 from core.errors import Unusable, UserError
 
@@ -54,11 +55,25 @@ def explained() -> Iterator[None]:
     """Shows a mistake that the user can mend as a message, and goes on below the block."""
     try:
         yield
-    except Unusable as error:
-        notice(f"{error.problem} Run this, then reload the page:")
-        st.code(error.command, language="bash", wrap_lines=True)
     except UserError as error:
-        notice(str(error))
+        if isinstance(error, Unusable) and not access.read_only():
+            notice(f"{error.problem} Run this, then reload the page:")
+            st.code(error.command, language="bash", wrap_lines=True)
+        else:
+            notice(explanation(error))
+
+
+def explanation(error: UserError) -> str:
+    """An error's message. A visitor can run no command, and gets no sentence that has one."""
+    if not access.read_only():
+        return str(error)
+    sentences = re.split(r"(?<=\.) (?=[A-Z`])", str(error))
+    return " ".join(each for each in sentences if "`" not in each) or "That is not available here."
+
+
+def model_name(model: str) -> str:
+    """The last part of a language model's name, as a folder's says where its owner keeps things."""
+    return PurePath(model).name
 
 
 def notice(message: str) -> None:
@@ -86,6 +101,14 @@ def said(message: str) -> str:
 def exchange(query: str, response_html: str) -> str:
     asked = f'<p class="fs-query">{said(query)}</p>' if query else ""
     return f'<div class="fs-pair">{asked}<p class="fs-response">{response_html}</p></div>'
+
+
+def answer(name: str, reply_html: str = "", source: str = "", busy: bool = False) -> str:
+    """HTML for a reply, under who gave it and with what. It is `busy` until it is whole."""
+    return (
+        f'<div class="fs-pair fs-answer" aria-busy="{str(busy).lower()}"><span class="fs-small">'
+        f'<b>{said(name)}</b> {said(source)}</span><p class="fs-response">{reply_html}</p></div>'
+    )
 
 
 def exchanges(pairs: Iterable[Pair]) -> str:

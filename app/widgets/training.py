@@ -3,8 +3,7 @@
 import streamlit as st
 
 from app import link, navigation, resources
-from app.widgets import controls, measuring, plots, tables, text
-from core import download
+from app.widgets import downloading, measuring, plots, tables, text
 from core.analysis import advice, standings
 from core.data.corpus import Corpus
 from core.evaluation import plan
@@ -32,12 +31,10 @@ def panel(corpus: Corpus) -> None:
 def _choose(corpus: Corpus) -> None:
     systems, preset, why = advice.recommended(corpus, link.backbone())
     text.heading("Train", why)
-    here = download.is_here(download.DEFAULT_MODEL)
-    need_model = {
-        name for name in listed(backbone=None) if RECIPES[name].language_model(resolve({}))
-    }
+    needed = {name: RECIPES[name].language_model(resolve({})) for name in listed(backbone=None)}
+    absent = {model for model in set(needed.values()) if model and not downloading.is_ready(model)}
     left, right = st.columns([3, 2], gap="medium")
-    usual = [name for name in systems if here or name not in need_model] or systems
+    usual = [name for name in systems if needed[name] not in absent] or systems
     link.texts("train", usual, corpus.name, listed(backbone=None).__contains__)
     chosen = left.multiselect(
         "Systems",
@@ -48,7 +45,7 @@ def _choose(corpus: Corpus) -> None:
     )
     preset = link.option("size", list(_PRESETS), preset, scope=corpus.name)
     right.radio("Size", _PRESETS, format_func=_PRESETS.get, key="size", horizontal=True)
-    blocked = not here and bool({*chosen} & need_model)
+    blocked = any(needed[name] in absent for name in chosen)
     with st.container(horizontal=True, vertical_alignment="center"):
         if st.button("Train and score", type="primary", disabled=blocked or not chosen):
             with text.explained():
@@ -58,8 +55,8 @@ def _choose(corpus: Corpus) -> None:
             minutes = max(1, round(advice.minutes(corpus, chosen, preset)))
             span = f"{minutes} min" if minutes < 120 else f"{minutes / 60:.0f} hours"
             st.caption(f"Roughly {span} on this machine's CPU. It goes on if you close the tab.")
-    if blocked or (not here and {*systems} & need_model):
-        controls.offer(download.DEFAULT_MODEL)
+    for model in sorted(absent.intersection(needed[name] for name in (*chosen, *systems))):
+        downloading.offer(model)
 
 
 @st.fragment(run_every=2)
@@ -102,7 +99,7 @@ def _ready(corpus: Corpus, job: jobs.Job) -> None:
     ready = {*job.systems} & {*trained_systems(corpus)}
     if best := next((name for name in (*plan.TO_TALK_TO, *job.systems) if name in ready), None):
         backbone = PRETRAINED if RECIPES[best].twin else SMALL
-        navigation.go("what_if", "Talk to a newcomer", system=best, backbone=backbone)
+        navigation.go("chat", "Talk to a newcomer", system=best, backbone=backbone)
 
 
 def _curves(corpus: Corpus) -> None:

@@ -19,6 +19,7 @@ _GFLOPS = 70
 _STEP = {"plain batches": 1.8, "maml": 3.5, "supervised": 1.6, "memory": 1.6}
 _LM_EPISODE = 20
 _NEWCOMER, _LM_NEWCOMER = 1.2, 21  # to score one in full
+_VOICE_NEWCOMER = 20  # with its controls, which share its passes of the language model
 _LIKELIHOODS = 0.3  # of that, for its likelihoods alone
 _MAP = 90  # to lay out embeddings, most of which is UMAP compiling itself
 # Billions of operations for a pair: to read it, to train a head on it, and to write a reply.
@@ -32,9 +33,10 @@ def recommended(corpus: Corpus, backbone: str) -> tuple[list[str], str, str]:
     heads = [on_backbone(name, PRETRAINED) for name in (plan.OURS, plan.RIVAL)]
     if corpus.training_pairs < SMALL:
         why = (
-            f"With {corpus.training_pairs:,} pairs, a model trained from nothing will hardly write "
-            "sense. Use the pretrained backbone, which already knows English. Another "
-            "language needs another model: see Pretrained models in docs/training.md."
+            f"A chat needs no training. With {corpus.training_pairs:,} pairs, a model trained from "
+            "nothing will hardly write sense, so for scores use the pretrained backbone, which "
+            "already knows English. Another language needs another model: see Pretrained models "
+            "in docs/training.md."
         )
         return heads, "tiny", why
     paper = "PCM+TA is the paper's method, and PAML is that without friends."
@@ -61,7 +63,9 @@ def minutes(corpus: Corpus, systems: Sequence[str], preset: str) -> float:
             seconds += training.steps * (
                 training.batch * _LM_EPISODE if recipe.effort.slow else small
             )
-        if name in systems:
+        if recipe.chooses_lm:
+            seconds += _VOICE_NEWCOMER * len(corpus.newcomers)
+        elif name in systems:
             jobs = (c for kind, c in plan.jobs(name, corpus.shots) if kind == "replies")
             runs = sum(1 if plan.is_sampled(condition) else _LIKELIHOODS for condition in jobs)
             each = _LM_NEWCOMER if recipe.effort.slow else _NEWCOMER * scale**0.5

@@ -38,6 +38,7 @@ class Answer:
     run: str | None = None  # which a bare label meant then, as later training changes the default
     scored: bool = False  # written during the evaluation, in a batch and maybe in lower precision
     source: str | None = None  # how `--system` names it, if it is a live outside system
+    lm: str | None = None  # how `--lm` names its language model, if that is not the default
 
     @property
     def text(self) -> str:

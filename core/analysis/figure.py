@@ -10,6 +10,7 @@ from core.analysis.cases import Answer, Case
 from core.analysis.marks import KINDS, Mark
 from core.evaluation.latex import fragment, row, tex
 from core.systems.condition import Condition
+from core.systems.recipe import Recipe
 
 # The paper's colours. Each kind also has its own line, for print and for colour-blind readers.
 # A title shows only to a mouse, so a word that is tapped or tabbed to shows it at the page's foot.
@@ -42,6 +43,16 @@ _TEX = {
     "friend": r"\textcolor{green!50!black}{\textit{%s}}",
     "": "%s",
 }
+
+
+def legend(recipe: Recipe) -> str:
+    """`LEGEND` for a system that may give its own account of a reply."""
+    if recipe.chooses_lm:
+        return (
+            'Marked words were raised by <span class="fs-from-own">the speaker\'s use</span> or '
+            '<span class="fs-from-friend">a friend\'s</span>'
+        )
+    return LEGEND.replace("Shared with", "From") if recipe.memory else LEGEND
 
 
 def marked(marks: Iterable[Mark]) -> str:
@@ -123,6 +134,8 @@ def _command(case: Case, answer: Answer) -> str:
     condition = Condition.parse(answer.system)
     system = answer.source or replace(condition.plain, run=answer.run or condition.run)
     flags: dict[str, object] = {"corpus": case.corpus, "system": system, "speaker": case.speaker}
+    if answer.lm:
+        flags["lm"] = answer.lm
     if condition.friends != "real":
         flags["friends"] = condition.friends
     flags |= {name.replace("_", "-"): value for name, value in vars(answer.sampling).items()}

@@ -1,7 +1,7 @@
 """Marks the words that a reply shares with the query or with someone's history, as in Figure 2."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from core.data.corpus import Corpus, Newcomer
@@ -66,11 +66,16 @@ class Overlaps:
                 yield pair, start, end + 1
 
 
-def attributed(corpus: Corpus, found: Iterable["Attribution"]) -> list[Mark]:
-    """A memory's own account of a reply. A token is marked if the memory gave much of it."""
+def attributed(
+    corpus: Corpus, found: Iterable["Attribution"], name_of: Callable[[str], str] | None = None
+) -> list[Mark]:
+    """A system's own account of a reply. A token is marked if memory or counts gave much of it.
+
+    Friends go by their handles, unless there is a `name_of`.
+    """
 
     def line(share: "Share") -> str:
-        who = f" {corpus.handle(share.speaker)}" if share.speaker else ""
+        who = f" {(name_of or corpus.handle)(share.speaker)}" if share.speaker else ""
         quote = f": {share.message}" if share.message else ""
         return f"{share.share:.0%} {share.source}{who}{quote}"
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from core.data import homophily
-from core.data.corpus import Newcomer
+from core.data.corpus import Corpus, Newcomer
 from core.evaluation.trace import perplexity_change
 from core.systems.persona import Persona
 from core.systems.system import System
@@ -35,6 +35,13 @@ class Effects:
             f"{name}: {math.expm1(loss - self.real):+z.2%}": f"{math.exp(loss):.2f}"
             for name, loss in others.items()
         }
+
+
+def unedited(corpus: Corpus, speaker: str) -> Newcomer:
+    """A speaker's support set, and the sample of their friends that takes part."""
+    known = corpus.newcomer(speaker)
+    taking_part = corpus.graph.around(list(map(corpus.number, known.friends))).friends
+    return Newcomer(known.support, tuple(corpus.speakers[n] for n in taking_part))
 
 
 def why_unmeasured(system: System, speaker: str) -> str | None:

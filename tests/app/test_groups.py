@@ -37,6 +37,7 @@ def test_a_page_says_once_that_there_is_no_split_and_sends_nobody_to_train(club,
     page = opened(name, corpus="club")
     assert words(page).count("club has no split") == (name != "what_if")
     assert "train.py" not in sent(page) and "Train and score" not in sent(page)
+    assert "chat" in [link.proto.page for link in page.get("page_link")]
 
 
 def test_the_owner_sees_names_as_text_and_links_have_handles(club):
@@ -63,7 +64,7 @@ def test_raters_are_given_no_name(home):
     assert corpus.handle("Ada Bson") in frozen and "Ada" not in frozen
 
 
-@pytest.mark.parametrize("name", ["explore", "compare", "what_if"])
+@pytest.mark.parametrize("name", ["explore", "chat", "compare", "what_if"])
 def test_a_visitor_is_sent_no_name_and_cannot_ask_for_one(club, monkeypatch, name):
     assert "Brandt" in sent(opened(name, corpus="club"))
     arguments = Launch(public=["club"]).arguments()

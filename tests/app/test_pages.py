@@ -15,7 +15,7 @@ from core.importing.sources import load_corpus
 from core.systems.recipe import TABLE_1
 from core.systems.recipes import listed
 from friendshot import Newcomer, Pair, load_system
-from tests.browsing import MARKUP, choose, downloaded, give_export, settled
+from tests.browsing import MARKUP, choose, downloaded, give_export, say, settled
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -44,7 +44,7 @@ def test_compare_shows_what_the_api_gives_and_exports_what_reproduces_it(page, c
     ablation = page.locator(".fs-silent li", has_text=re.compile(r"--system pcm-ta-no-ns(\s|$)"))
     expect(ablation).to_contain_text("core/train.py")
     expect(page.locator('[data-system="lm-prompt"]')).to_contain_text("friendshot download")
-    expect(page.get_by_role("button", name="Ask Hugging Face for its size")).to_be_visible()
+    expect(page.get_by_role("button", name="Download it (272 MB)")).to_be_visible()
     expect(page.locator('[data-system="friend-memory"]')).to_contain_text("By its own memory")
     expect(page.locator('.fs-card [class^="fs-from-"]').first).to_have_attribute(
         "title", re.compile(": ")
@@ -79,11 +79,12 @@ def test_what_if_invents_a_newcomer_and_a_link_restores_the_chat(page, chitchat)
     support.fill("hi => ahoy matey")
     support.blur()
     page.wait_for_url(re.compile("ahoy"))
+    settled(page)
+    expect(page.locator(".st-key-replies .fs-answer b")).to_have_text(["As they are", "As edited"])
+    page.get_by_role("link", name="Chat with them, as edited").click()
     said = ["hello", "and you?"]
     for number, message in enumerate(said):
-        settled(page)
-        page.get_by_placeholder("Say something").fill(message)
-        page.get_by_placeholder("Say something").press("Enter")
+        say(page, message)
         expect(page.locator(".st-key-chat .fs-query").nth(number)).to_have_text(message)
     persona = load_system(chitchat, "friend-memory").persona(Newcomer((Pair("hi", "ahoy matey"),)))
     page.reload()

@@ -16,7 +16,7 @@ from core.cli.app import Launch
 from core.importing.store import write_corpus
 from core.importing.synthetic import synthetic
 from tests.app.pages import button, opened, words
-from tests.browsing import MARKUP, settled
+from tests.browsing import MARKUP, say, settled
 from tests.outside import evaluate_flags, lines
 from tests.support import invented_study
 
@@ -152,7 +152,8 @@ def test_a_visitor_sees_outside_systems_on_compare_and_nothing_else(
             expect(page.get_by_role("heading", name="Support set")).to_be_visible()
             expect(page.get_by_role("link", name="Studies")).to_have_count(0)
             expect(page.get_by_role("link", name="Data")).to_have_count(0)
-        page.goto("/what_if?system=unnamed:reply&corpus=plays")
+        page.goto("/chat?system=unnamed:reply&corpus=plays")
+        say(page, "Hello! How are you?")
         expect(page.locator(".st-key-chat")).to_contain_text("HELLO! HOW ARE YOU?")
         settled(page)
         assert not page.get_by_role("button", name="Download").count()

@@ -16,7 +16,7 @@ from tests.app.pages import button, opened, words
 from tests.support import train
 
 PAGES = ("explore", "adapt", "compare", "what_if", "cases", "embeddings", "results", "studies")
-VIEWS = [(name, {}) for name in (*PAGES, "data")]
+VIEWS = [(name, {}) for name in (*PAGES, "data", "chat")]
 VIEWS += [("results", {"view": view}) for view in ("Two systems", "Do friends help?", "Training")]
 
 
@@ -83,7 +83,7 @@ def test_the_strength_dial_changes_the_reply_as_the_command_does(ask):
     view["said"], replies = json.dumps([query]), set()
     for strength in ("0", "4"):
         reply = ask("reply", "--system=friend-memory", f"--strength={strength}", query)["reply"]
-        page = opened("what_if", strength=strength, **view)
+        page = opened("chat", system="friend-memory", strength=strength, **view)
         assert "".join(reply.split()) in "".join(words(page).split())
         replies.add(reply)
     assert len(replies) == 2
@@ -93,7 +93,7 @@ def test_without_the_model_the_recommended_heads_stay_chosen_and_wait_for_it(mon
     monkeypatch.setattr(download, "is_here", lambda model: False)
     page = opened("data", corpus="chitchat", backbone="pretrained")
     assert page.multiselect(key="train").value == ["pcm-ta-head", "paml-head"]
-    assert button(page, "Train and score").disabled and button(page, "Ask Hugging Face")
+    assert button(page, "Train and score").disabled and button(page, "Download it")
 
 
 def test_on_compare_no_card_waits_for_steps_through_the_whole_model(

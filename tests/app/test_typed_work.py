@@ -1,6 +1,5 @@
 """What a visitor has typed is kept, and what can't be undone asks first."""
 
-import json
 import re
 
 import pytest
@@ -42,26 +41,19 @@ def test_compare_keeps_a_message_its_turns_and_each_case_s_own_note(page, town, 
     path.unlink()
 
 
-def test_what_if_keeps_an_invented_newcomer_and_the_chat_and_can_undo(town, trained_run):
-    page = opened("what_if", corpus="town", support="hi => ahoy", said='["hello"]')
+def test_what_if_keeps_an_invented_newcomer_and_the_message_and_can_undo(town, trained_run):
+    page = opened("what_if", corpus="town", support="hi => ahoy", query="hello")
     page.selectbox(key="speaker").set_value(town.handle(town.newcomers[3])).run()
     assert page.text_area(key="support").value == "hi => ahoy"
     for _ in range(2):
         button(page, "Invent").click().run()
-    assert page.text_area(key="support").value == "" and "hello" in words(page)
+    assert page.text_area(key="support").value == "" and page.text_input("query").value == "hello"
     button(page, "Undo").click().run()
     assert page.text_area(key="support").value == "hi => ahoy"
 
     long = "a long reply\n" * 2000
     page.text_area(key="support").set_value(long).run()
     assert page.text_area(key="support").value == long and "Shorten it" in words(page)
-
-
-def test_a_full_chat_takes_no_more_and_so_keeps_its_replies(town, trained_run):
-    page = opened("what_if", corpus="town", system="pcm-ta", said=json.dumps(["hi"] * 29))
-    before = words(page).partition("Chat")[2].partition("Shared with")[0]
-    page.chat_input(key="say").set_value("the last").run()
-    assert before + "the last" in words(page) and page.chat_input(key="say").disabled
 
 
 def test_removing_a_member_asks_first_and_takes_a_double_click(page):

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from core.importing.sources import load_corpus
-from tests.browsing import give_export, settled
+from tests.browsing import give_export, say, settled
 from tests.importing.exports import INPUTS, archive, group_chat
 from tests.support import train
 
@@ -33,7 +33,8 @@ def test_from_a_whatsapp_archive_to_a_reply_by_one_of_its_members(page):
     names = ["Ada", "Bruno", "Cleo", "Dev", "Edda", "Femi", "Gil", "Hana"]
     member = next(name for name in names if corpus.role(name) == "test")
     train(corpus, "friend-memory")
-    page.goto(f"/what_if?corpus=allotment&speaker={corpus.handle(member)}")
+    page.goto(f"/chat?corpus=allotment&speaker={corpus.handle(member)}&system=friend-memory")
+    say(page, "How are you?")
     expect(page.locator(".st-key-chat .fs-response")).to_have_text(re.compile(r"\S"))
     assert member in page.get_by_role("combobox", name="Speaker").evaluate(
         "e => e.value || e.closest('[data-testid]').innerText"
