@@ -125,7 +125,7 @@ def _switcher() -> str:
         return plays_label if name == plays.NAME else name
 
     first = plays.NAME if plays.NAME in stored and plays.NAME in names else "chitchat"
-    left, right = st.columns([3, 2])
+    left, right = st.container(key="switcher").columns([3, 2])
     with left:
         name = link.select("corpus", "Corpus", names, first, describe, str.lower, always=True)
     with right:

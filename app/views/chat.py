@@ -64,12 +64,8 @@ def _language_models() -> dict[str, str]:
 def _chosen_lm() -> str:
     offered = _language_models()
     usual = next(key for key, lm in offered.items() if lm == models.usual_lm())
-
-    def describe(key: str) -> str:
-        missing = "" if downloading.is_ready(offered[key]) else " (not downloaded)"
-        return text.model_name(offered[key]) + missing
-
-    return offered[link.select("model", "Language model", list(offered), usual, describe)]
+    names = {key: text.model_name(lm) for key, lm in offered.items()}
+    return offered[link.select("model", "Language model", list(offered), usual, names.__getitem__)]
 
 
 def _ready_lm(chosen: str) -> str | None:
@@ -79,7 +75,7 @@ def _ready_lm(chosen: str) -> str | None:
     if chosen not in (ready, larger) or not ready:
         downloading.offer(chosen)
     if not downloading.is_ready(larger) and (ready or chosen != larger):
-        label = "Get the larger model, which is slower and makes more sense"
+        label = "Get the larger model, for more sense"
         downloading.button(larger, label, on_start=partial(link.put, model="larger"))
     return ready
 

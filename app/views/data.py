@@ -105,7 +105,9 @@ def page() -> None:
             )
     _describe(corpus)
     with st.container(key="next"):
-        navigation.go("chat", "Talk to them", speaker=corpus.handle(corpus.busiest_speaker))
+        # With the system, the link opens a new chat, and not the one that was left.
+        busiest = corpus.handle(corpus.busiest_speaker)
+        navigation.go("chat", "Talk to them", speaker=busiest, system="voice")
     corpus.require_split()
     with st.container(border=True):
         training.panel(corpus)

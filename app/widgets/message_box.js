@@ -40,6 +40,10 @@ class Box {
     this.field.value = "";
     this.field.focus();
     this.send(FIRST_WAIT);
+    // On a phone, the controls push the transcript out of the window.
+    const transcript = document.querySelector(".st-key-chat");
+    transcript?.scrollIntoView({ block: "nearest" });
+    transcript?.scrollTo({ top: transcript.scrollHeight });
   }
 
   send(wait) {

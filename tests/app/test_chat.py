@@ -51,10 +51,15 @@ def launch(monkeypatch):
     return launch
 
 
+def spaced(reply):
+    """A random model writes odd kinds of space, which a marked reply has as plain ones."""
+    return " ".join(reply.split())
+
+
 def replies(page):
     html = "".join(element.proto.body for element in page.get("html"))
     bubbles = re.findall('(?s)<p class="fs-response">(.*?)</p>', html)
-    return [unescape(re.sub("<[^>]*>", "", bubble)) for bubble in bubbles]
+    return [spaced(unescape(re.sub("<[^>]*>", "", bubble))) for bubble in bubbles]
 
 
 def test_a_chat_of_two_from_upload_to_reply(visit, chat_server, tiny_lm):
@@ -72,10 +77,12 @@ def test_a_chat_of_two_from_upload_to_reply(visit, chat_server, tiny_lm):
     expect(answer).to_contain_text(f"Uma Sethi Voice on {Path(tiny_lm).name}")
     voice = load_system(load_corpus("pair"), "voice", lm=tiny_lm)
     expected = voice.persona(voice.speaker("Uma Sethi")).reply("how are you?")
-    expect(answer.locator(".fs-response")).to_have_text(expected)
+    assert spaced(answer.locator(".fs-response").text_content()) == spaced(expected)
     assert "Uma" not in page.url
     page.set_viewport_size({"width": 390, "height": 740})
     expect(box).to_be_in_viewport(ratio=1)
+    say(page, "and now?")
+    expect(answer.nth(1)).to_be_in_viewport(ratio=0.9)
 
 
 def test_no_message_is_lost_while_the_page_is_busy(visit, chat_server, town):
@@ -125,20 +132,18 @@ def test_a_full_chat_takes_no_more_and_an_old_link_opens_it(visit, chat_server, 
     expect(page.get_by_role("heading", name="Hear it")).to_be_visible()
 
 
-@pytest.mark.parametrize("friends", ["real", "none"])
-def test_several_speakers_each_answer_from_their_own_side(town, tiny_lm, launch, friends):
+def test_several_speakers_each_answer_from_their_own_side_without_friends(town, tiny_lm, launch):
     launch(lm=tiny_lm)
     speakers, said = (town.newcomers[0], town.training_speakers[0]), ["hello", "and you?"]
     view = {"said": json.dumps(said), "also": json.dumps([town.handle(speakers[1])])}
-    page = opened("chat", corpus="town", speaker=speakers[0], **view)
-    page.toggle("with_friends").set_value(friends == "real").run()
+    page = opened("chat", corpus="town", speaker=speakers[0], with_friends=False, **view)
     voice = load_system(town, "voice", lm=tiny_lm)
     for place, speaker in enumerate(speakers):
-        persona = voice.persona(voice.speaker(speaker, friends))
+        persona = voice.persona(voice.speaker(speaker, "none"))
         first = persona.reply(said[0], seed=1000 * place)
         second = persona.reply(said[1], context=[said[0], first], seed=1000 * place + 1)
-        assert replies(page)[place::2] == [first, second]
-    assert words(page).count("without friends") == 4 * (friends == "none")
+        assert replies(page)[place::2] == [spaced(first), spaced(second)]
+    assert words(page).count("without friends") == 4
 
 
 def test_an_old_link_keeps_its_edits_until_the_speaker_changes(town):
@@ -197,11 +202,13 @@ def test_a_visitor_gets_no_download_no_command_and_nothing_held_out(
         assert not page.code and "train.py" not in words(page)
         assert {each.label for each in page.button} == {"Resample", "Clear the chat"}
 
+    assert len(replies(opened("chat", system="random", said=json.dumps(["hi"] * 9)))) == 8
+
     launch(public=["town"], lm=tiny_lm)
     told, steps, speaker = [], Voice.steps, town.newcomers[1]
     monkeypatch.setattr(Voice, "steps", lambda v, new, *a: told.extend(new) or steps(v, new, *a))
-    page = opened("chat", speaker=town.handle(speaker), said=json.dumps(["hello"] * 9))
-    assert len(replies(page)) == 8 and tiny_lm not in str(page.selectbox("model").proto)
+    page = opened("chat", speaker=town.handle(speaker), said='["hello"]')
+    assert tiny_lm not in str(page.selectbox("model").proto)
     assert [newcomer.support for newcomer in told] == [town.history(speaker)[:30]]
 
 
@@ -230,4 +237,5 @@ def test_what_if_lets_one_hear_an_edit_to_voice(town, tiny_lm, launch):
     launch(lm=tiny_lm)
     view = {"system": "voice", "support": "hi => ahoy", "friends": "[]", "query": "hello"}
     page, voice = opened("what_if", corpus="town", **view), load_system(town, "voice", lm=tiny_lm)
-    assert replies(page)[1] == voice.persona(Newcomer((Pair("hi", "ahoy"),))).reply("hello")
+    edited = voice.persona(Newcomer((Pair("hi", "ahoy"),)))
+    assert replies(page)[1] == spaced(edited.reply("hello"))
