@@ -17,7 +17,7 @@ LARGER_MODEL = "HuggingFaceTB/SmolLM2-1.7B"
 _VOICES = (download.VOICE_MODEL, LARGER_MODEL)
 _MEGABYTES = {
     download.DEFAULT_MODEL: download.DEFAULT_MEGABYTES,
-    download.VOICE_MODEL: 727,
+    download.VOICE_MODEL: download.VOICE_MEGABYTES,
     LARGER_MODEL: 3426,
 }
 
