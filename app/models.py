@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from threading import Thread
 from typing import Any
 
 from streamlit.runtime.scriptrunner import add_script_run_ctx
 
-from app import access, resources, selection
+from app import access, resources
 from app.resources import results, stamp
 from core import download
 from core.analysis import speakers
@@ -104,7 +103,7 @@ def marks(system: System, known: Known, query: str, reply: str, strength: float)
     if recipe.chooses_lm and not strength:  # then it raises no word
         return [Mark(reply)]
     explained = _explained(system, known, query, reply)
-    return attributed(corpus, explained, partial(selection.display_name, corpus))
+    return attributed(corpus, explained, None if access.read_only() else corpus.display_name)
 
 
 def replies(

@@ -219,7 +219,7 @@ def _in_turn(names: Iterable[str]) -> list[list[str]]:
     by_backbone: dict[str, list[str]] = {backbone: [] for backbone in EFFORTS}
     for name in names:
         by_backbone[recipe_of(name).backbone].append(name)
-    small, heads, whole = (by_backbone[backbone] for backbone in ("small", "pretrained", "lm"))
+    small, heads, whole = by_backbone["small"], by_backbone["pretrained"], by_backbone["lm"]
     last = by_backbone["outside"] + by_backbone["voice"]
     stepping = [name for name in whole if recipe_of(name).takes_steps]
     prompted = [name for name in whole if name not in stepping]
