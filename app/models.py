@@ -100,9 +100,7 @@ def marks(system: System, known: Known, query: str, reply: str, strength: float)
     if not (recipe.memory or recipe.chooses_lm):
         overlaps: list[Mark] = resources.overlaps(corpus, _newcomer(system, known))(reply, query)
         return overlaps
-    if recipe.chooses_lm and not strength:  # then it raises no word
-        return [Mark(reply)]
-    explained = _explained(system, known, query, reply)
+    explained = _explained(system, known, query, reply, strength)
     return attributed(corpus, explained, None if access.read_only() else corpus.display_name)
 
 
@@ -178,8 +176,10 @@ def _reply(system: System, known: Known, pair: Pair, sampling: Sampling) -> list
 
 
 @cached(500)
-def _explained(system: System, known: Known, query: str, reply: str) -> list[Attribution]:
-    return persona(system, known).explain(query, reply)
+def _explained(
+    system: System, known: Known, query: str, reply: str, strength: float
+) -> list[Attribution]:
+    return persona(system, known).explain(query, reply, strength=strength)
 
 
 def _newcomer(system: System, known: Known) -> Newcomer:

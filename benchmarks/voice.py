@@ -3,6 +3,7 @@
 `likelihood` fits the weights of the pushes, and prints the bits per byte before and after.
 `sense` samples replies with each `--with` and prints their style match. It writes them to a sheet,
 shuffled with the real ones, for a reader to say of each whether it makes sense.
+`scored` makes such a sheet of the replies that were stored when `voice` was scored.
 `speakers` asks six speakers the same neutral questions, for a reader to say who gave each reply.
 `score` reads a sheet's labels, as lines of `NUMBER LABEL`, against its key.
 """
@@ -24,7 +25,7 @@ import torch
 
 from core.data.corpus import Corpus, Pair
 from core.errors import UserError
-from core.evaluation import scores
+from core.evaluation import results, scores
 from core.evaluation.plan import reply_seed
 from core.importing.sources import load_corpus
 from core.kernels.device import tune_process
@@ -91,9 +92,24 @@ def sense(
             written[name] += texts
             items += [(exchange(p, text), name) for p, text in zip(pairs, texts, strict=True)]
     rng.shuffle(items)
-    results = {name: scores.of_replies(corpus, speakers, texts) for name, texts in written.items()}
+    measured = {name: scores.of_replies(corpus, speakers, texts) for name, texts in written.items()}
     metrics = "style_match", "length"
-    return items, {m: {name: each.value(m) for name, each in results.items()} for m in metrics}
+    return items, {m: {name: each.value(m) for name, each in measured.items()} for m in metrics}
+
+
+def scored(corpus: Corpus, count: int, rng: random.Random) -> list[Item]:
+    """That many of the test messages, each with the stored reply of `voice` and the real one."""
+    pairs = [pair for speaker in corpus.newcomers for pair in corpus.held_out(speaker)]
+    if not (result := results.load(corpus.name).replies.get("voice")):
+        raise UserError(
+            f"Score it first: friendshot evaluate --corpus {corpus.name} --system voice"
+        )
+    items = []
+    for row in rng.sample(range(len(pairs)), min(count, len(pairs))):
+        pair, reply = pairs[row], result.written[row][0]
+        items += [(exchange(pair, reply), "voice"), (exchange(pair, pair.response), REAL)]
+    rng.shuffle(items)
+    return items
 
 
 def exchange(pair: Pair, reply: str) -> str:
@@ -151,6 +167,9 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     if args.task == "score":
         return score(args.sheet)
     corpus, rng = load_corpus(args.corpus), random.Random(0)
+    if args.task == "scored":
+        write_sheet(args.sheet, "", items := scored(corpus, 10 * args.newcomers, rng))
+        return {"items": len(items)}
     voices = variants(corpus, args)
     speakers = args.speakers or corpus.validation_newcomers[args.skip :][: args.newcomers]
     if args.task == "likelihood":
@@ -165,7 +184,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["likelihood", "sense", "speakers", "score"])
+    parser.add_argument("task", choices=["likelihood", "sense", "scored", "speakers", "score"])
     parser.add_argument("--corpus", default="chitchat")
     parser.add_argument("--lm")
     parser.add_argument("--newcomers", type=int, default=10, help="how many, of validation's")

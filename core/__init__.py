@@ -1,3 +1,3 @@
 """Everything but the browser app. The public names are those of `friendshot.py`."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"

@@ -170,7 +170,7 @@ def reply(args: Namespace) -> Report:
     report = _reply_report(corpus, speaker, text, system.language_model)
     if not args.explain:
         return report
-    attributions = persona.explain(args.text, text)
+    attributions = persona.explain(args.text, text, strength=args.strength)
     lines = [report.text, "", *(_sources(corpus, each) for each in attributions if each.token)]
     data = report.data | {"attribution": list(map(asdict, attributions))}
     return Report("\n".join(lines), data | {"friend_weights": persona.friend_weights})

@@ -93,7 +93,7 @@ class Result:
         """
         if not np.array_equal(self.speakers, other.speakers):
             raise UserError("Those results are for different newcomers. Evaluate both again.")
-        counted = {}
+        counted: dict[str, np.ndarray] = {}
         if "speaker_match" in self.statistics.keys() & other.statistics.keys():
             counted["speaker_match"] = other.statistics["speaker_match"][:, :1, 1:]
         if self.cuts_otherwise(other):

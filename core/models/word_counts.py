@@ -37,7 +37,7 @@ class WordCounts:
     @cached_property
     def prior(self) -> Shares:
         friends = self.friends / max(1.0, float(self.friends.sum()))
-        return self.usual + np.float32(self.trust) * (friends - self.usual)
+        return (self.usual + self.trust * (friends - self.usual)).astype(np.float32)
 
     @cached_property
     def shares(self) -> Shares:

@@ -109,7 +109,7 @@ class ModelPersona(Persona):
             for e, its in zip(examples, losses, strict=True)
         ]
 
-    def explain(self, query: str, reply: str) -> list[Attribution]:
+    def explain(self, query: str, reply: str, *, strength: float = 1.0) -> list[Attribution]:
         if not (self.memory and self.cite):
             return super().explain(query, reply)
         (example,) = examples = self.encode([Pair(query, reply)])

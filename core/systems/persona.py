@@ -149,8 +149,11 @@ class Persona:
         """Nats per token over all the responses. NaN if there are none."""
         return mean_loss(self.score(pairs))
 
-    def explain(self, query: str, reply: str) -> list[Attribution]:
-        """Where each token of any reply came from. Without a memory, all came from the model."""
+    def explain(self, query: str, reply: str, *, strength: float = 1.0) -> list[Attribution]:
+        """Where each token of any reply came from. Without a memory or a push, from the model.
+
+        `strength` is the one that the reply was sampled at, which scales the push of `voice`.
+        """
         (score,) = self.score([Pair(query, reply)])
         return [Attribution(token, (Share("model", 1.0),)) for token in score.tokens]
 

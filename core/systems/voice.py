@@ -5,10 +5,10 @@ speaker and their friends say more than others do. Nothing is trained.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -27,7 +27,7 @@ from core.models.line_ends import LineEnds
 from core.models.memory import Positions
 from core.models.ngrams import NgramModel
 from core.models.word_counts import WordCounts, counted
-from core.systems.persona import SCORING
+from core.systems.persona import SCORING, Persona
 from core.systems.system import System
 from core.systems.transcript import SHORTEST_CONTEXT, Transcript
 from core.workspace.runs import Card
@@ -45,12 +45,15 @@ _VALIDATION_NEWCOMERS = 50
 class Weights:
     """They were chosen on validation newcomers, with `benchmarks/voice.py`."""
 
+    # In the likelihood
     ngrams: float = 0.12  # the strength of the corpus's n-grams
-    own: float = 0.3  # of the push from the speaker's counts, in the likelihood
-    friends: float = 0.6  # and of that from their friends'
-    push: float = 0.8  # of both in sampling, at a persona strength of 1
-    plausible: float = 0.04  # of the likeliest token's probability: no other token is pushed
-    min_p: float = 0.2  # the same after the push: no other token is sampled
+    own: float = 0.1  # of the push from the speaker's counts, whose words the prompt has too
+    friends: float = 0.25  # of the push from their friends'
+    # In sampling
+    sampled_ngrams: float = 0.06
+    push: float = 1.0  # of both, at a persona strength of 1
+    plausible: float = 0.03  # of the likeliest token's probability: no other token is pushed
+    min_p: float = 0.5  # the same after the push and the temperature: no other token is sampled
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +98,10 @@ class Voice(System):
         everything = History(self.corpus, whole=True).pairs(speaker)
         return replace(super().speaker(speaker, friends), support=tuple(everything))
 
-    def steps(self, newcomers: Sequence[Newcomer], steps: int, alpha: float) -> Any:
-        from core.systems.voice_persona import VoicePersona
+    def steps(
+        self, newcomers: Sequence[Newcomer], steps: int, alpha: float
+    ) -> Iterator[Sequence[Persona]]:
+        from core.systems.voice_persona import VoicePersona  # which imports transformers
 
         yield [VoicePersona(self, newcomer) for newcomer in newcomers]
 
@@ -129,10 +134,10 @@ class Voice(System):
         usual = self.ngrams.usual
         return WordCounts(usual, counted(own, tokenizer), counted(friends, tokenizer), weight)
 
-    def blended(self, logits: Tensor, positions: Positions) -> Tensor:
+    def blended(self, logits: Tensor, positions: Positions, strength: float) -> Tensor:
         """The language model's logits as log-probabilities, with the corpus's n-grams."""
         merged = self.line_ends.merged(logits.cpu())
-        return self.ngrams.blend(merged, positions, self.weights.ngrams)
+        return self.ngrams.blend(merged, positions, strength)
 
     def prompt(self, tokens: Ints) -> "Prompt":
         return _prompt(self.lm, tuple(tokens.tolist()))

@@ -42,7 +42,8 @@ class VoicePersona(Persona):
     def generate(
         self, pairs: Sequence[Pair], seeds: Sequence[int], options: SamplingOptions, streamed: bool
     ) -> Iterator[list[str]]:
-        tokenizer, prompt, texts = self.voice.tokenizer, self.voice.prompt(self._prompt[0]), []
+        tokenizer, prompt = self.voice.tokenizer, self.voice.prompt(self._prompt[0])
+        texts: list[str] = []
         for first in range(0, len(pairs), _AT_ONCE):
             batch, done = slice(first, first + _AT_ONCE), texts
             questions = [prompt.read(self._question(pair)) for pair in pairs[batch]]
@@ -77,12 +78,12 @@ class VoicePersona(Persona):
         friends = self.counts.friends_push
         return log_p, torch.from_numpy(self.counts.push - friends), torch.from_numpy(friends)
 
-    def explain(self, query: str, reply: str) -> list[Attribution]:
+    def explain(self, query: str, reply: str, *, strength: float = 1.0) -> list[Attribution]:
         """A pushed token owes the model what it had before the push, and the counts the rest."""
         (tokens,) = self.voice.tokenizer.encode([reply])
         pieces, attributions = self.voice.tokenizer.pieces(tokens.tolist()), []
         for place, token in enumerate(tokens.tolist()):
-            push = self.voice.weights.push * float(self.counts.push[token])
+            push = strength * self.voice.weights.push * float(self.counts.push[token])
             sources = self._sources(token) if push > 0 and token not in tokens[:place] else []
             model = math.exp(-push) if sources else 1.0
             scale = (1 - model) / (sum(share.share for share in sources) or 1)
@@ -108,12 +109,23 @@ class VoicePersona(Persona):
         own, friends = self.counts.excess(token)
         per_use = friends / max(1.0, float(self.counts.friends[token]))
         sources = []
-        for friend, said in {None: self._own_tokens, **self._friends_tokens}.items():
-            uses = [int((tokens == token).sum()) for tokens in said]
-            if any(uses) and (share := per_use * sum(uses) if friend else own):
-                message = self.voice.tokenizer.decode(said[np.flatnonzero(uses)[-1]])
+        for friend, (tokens, ends) in self._end_to_end.items():
+            uses = np.flatnonzero(tokens == token)
+            if len(uses) and (share := per_use * len(uses) if friend else own):
+                last = ends.searchsorted(uses[-1], "right")
+                message = self.voice.tokenizer.decode(tokens[ends[last - 1] : ends[last]])
                 sources.append(Share("friend" if friend else "own", share, friend, message))
         return sources
+
+    @cached_property
+    def _end_to_end(self) -> dict[str | None, tuple[Ints, Ints]]:
+        """Each friend's tokens, and the speaker's under None, with the bounds of their messages."""
+        authors = [(None, self._own_tokens), *self._friends_tokens.items()]
+        return {
+            author: (np.concatenate(said), np.cumsum([0, *map(len, said)]))
+            for author, said in authors
+            if said
+        }
 
     def _question(self, pair: Pair) -> Ints:
         (prompt, shown), support, retrieved = self._prompt, self.newcomer.support, []
@@ -170,7 +182,8 @@ class Sampler:
             logits = voice.line_ends.carried(self.replies.logits, logits, tokens.to(logits.device))
         no_queries = [np.zeros(0, np.int64)] * len(written)
         positions = Positions.after(written.numpy(), np.arange(len(written)), no_queries)
-        log_p = self._guarded(voice.blended(logits, positions), written.numpy())
+        log_p = voice.blended(logits, positions, voice.weights.sampled_ngrams)
+        log_p = self._guarded(log_p, written.numpy())
 
         push = torch.from_numpy(self.persona.counts.push).repeat(len(written), 1)
         # A favourite word that was pushed at every step would fill the reply.
@@ -180,7 +193,7 @@ class Sampler:
         push[:, end] = 0
         push[:, end] = push.gather(1, log_p.argmax(1, keepdim=True))[:, 0]
         pushed = log_p.add_(push, alpha=voice.weights.push * self.options.strength)
-        return sampling.min_p(pushed, voice.weights.min_p)
+        return sampling.min_p(pushed, max(voice.weights.min_p**self.options.temperature, 1e-30))
 
     def keep(self, going_on: Tensor) -> None:
         self.replies.keep(going_on)
@@ -203,4 +216,6 @@ def _log_probabilities(
     target = np.array(response)
     logits = prompt.logits_along(prompt.read(np.array(question)), target).cpu()
     logits = voice.line_ends.carried_along(logits, torch.tensor(target))
-    return voice.blended(logits, Positions.along([Example(target[:1], target)]))
+    return voice.blended(
+        logits, Positions.along([Example(target[:1], target)]), voice.weights.ngrams
+    )
