@@ -23,7 +23,7 @@ from core.models import sampling
 from core.models.prompted_lm import Prompt, Replies
 from core.systems.persona import SCORING
 from core.systems.voice import Voice
-from core.systems.voice_persona import Sampler, VoicePersona
+from core.systems.voice_persona import Sampler
 
 PROMPT, NEW, REPLIES, WRITTEN = 512, 64, 4, 24
 _NEVER_ENDS = -1  # no token has that number
@@ -32,8 +32,8 @@ Measure = Callable[[], float]
 
 def ours(corpus: Corpus, model: str) -> Measure:
     voice, turns = Voice.on(corpus, "voice", model, "cpu"), count()
-    persona = VoicePersona(voice, corpus.newcomer(corpus.default_speaker))
-    prompt = Prompt(voice.lm, np.arange(PROMPT) % 256)
+    persona = voice.reading(corpus.newcomer(corpus.default_speaker))
+    prompt = Prompt(voice.model.lm, np.arange(PROMPT) % 256)
 
     def turn() -> float:
         began = time.perf_counter()

@@ -29,7 +29,8 @@ from core.evaluation import results, scores
 from core.evaluation.plan import reply_seed
 from core.importing.sources import load_corpus
 from core.kernels.device import tune_process
-from core.systems.voice import Voice, Weights
+from core.systems.voice import Voice
+from core.systems.voice_model import Weights
 from core.systems.voice_persona import VoicePersona
 
 REAL = "real"
@@ -47,7 +48,7 @@ Item = tuple[str, str]  # what a reader sees, and what the key says of it
 
 
 def personas(voice: Voice, speakers: Sequence[str]) -> Iterator[VoicePersona]:
-    return (VoicePersona(voice, voice.corpus.newcomer(speaker)) for speaker in speakers)
+    return (voice.reading(voice.corpus.newcomer(speaker)) for speaker in speakers)
 
 
 def likelihood(voice: Voice, speakers: Sequence[str]) -> dict[str, Any]:
@@ -58,7 +59,7 @@ def likelihood(voice: Voice, speakers: Sequence[str]) -> dict[str, Any]:
             log_p, *pushes = persona.terms(pair)
             target = persona.target(pair.response)
             terms.append((log_p, torch.stack(pushes), torch.tensor(target)))
-            size += voice.tokenizer.byte_count(target)
+            size += voice.model.tokenizer.byte_count(target)
 
     def newton(weights: torch.Tensor) -> tuple[float, torch.Tensor]:
         nats, gradient, curvature = 0.0, torch.zeros(2), 1e-3 * torch.eye(2)
@@ -71,7 +72,7 @@ def likelihood(voice: Voice, speakers: Sequence[str]) -> dict[str, Any]:
         return nats / math.log(2) / size, weights - curvature.inverse() @ gradient
 
     without, _ = newton(torch.zeros(2))
-    as_set, fitted = newton(torch.tensor([voice.weights.own, voice.weights.friends]))
+    as_set, fitted = newton(torch.tensor([voice.model.weights.own, voice.model.weights.friends]))
     best, fitted = newton(fitted)
     weights = dict(zip(("own", "friends"), fitted.tolist(), strict=True))
     return {"bpb": {"no push": without, "as set": as_set, "fitted": best}, "fitted": weights}
@@ -154,13 +155,12 @@ def score(sheet: Path) -> dict[str, Any]:
 def variants(corpus: Corpus, args: argparse.Namespace) -> dict[str, Voice]:
     voice = Voice.on(corpus, "voice", args.lm, "auto")
 
-    def weights(changes: str) -> Weights:
-        pairs = (change.split("=") for change in changes.split(",") if change)
-        return Weights(**{name: float(value) for name, value in pairs})
+    def variant(text: str) -> Voice:
+        changes = (change.split("=") for change in text.split(",") if change)
+        weights = Weights(**{name: float(value) for name, value in changes})
+        return replace(voice, model=replace(voice.model, weights=weights))
 
-    return {
-        text or "voice": replace(voice, weights=weights(text)) for text in args.variants or [""]
-    }
+    return {text or "voice": variant(text) for text in args.variants or [""]}
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:

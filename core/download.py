@@ -10,12 +10,13 @@ from typing import Any
 from core.errors import NotDownloaded, UserError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
-DEFAULT_MEGABYTES = 272
 VOICE_MODEL = "HuggingFaceTB/SmolLM2-360M"
-VOICE_MEGABYTES = 727
+LARGER_MODEL = "HuggingFaceTB/SmolLM2-1.7B"  # which the app offers for `voice`
+MEGABYTES = {DEFAULT_MODEL: 272, VOICE_MODEL: 727, LARGER_MODEL: 3426}
 _REVISIONS = {
     DEFAULT_MODEL: "93efa2f097d58c2a74874c7e644dbc9b0cee75a2",  # of the bundled weights
     VOICE_MODEL: "f8027fd0eaeea54caa13c31d31b9fdc459c38b49",
+    LARGER_MODEL: "effd688a12921b4cc83e3312b6feb579f70f9c71",
 }
 # No pickles, and none of the exports for other runtimes that a repository may keep in folders.
 _FILES: dict[str, Any] = {

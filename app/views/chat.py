@@ -54,7 +54,7 @@ def _others(corpus: Corpus, speaker: str) -> list[str]:
 
 def _language_models() -> dict[str, str]:
     """By their names in a link, which therefore can't name any other model or folder."""
-    offered = {"default": download.VOICE_MODEL, "larger": downloading.LARGER_MODEL}
+    offered = {"default": download.VOICE_MODEL, "larger": download.LARGER_MODEL}
     if (own := models.usual_lm()) not in offered.values():
         offered = {"own": own} | offered
     visible = {key: lm for key, lm in offered.items() if lm == own or downloading.is_ready(lm)}
@@ -70,7 +70,7 @@ def _chosen_lm() -> str:
 
 def _ready_lm(chosen: str) -> str | None:
     """The chosen model or, until that is here, the usual one. It offers those that are missing."""
-    larger = downloading.LARGER_MODEL
+    larger = download.LARGER_MODEL
     ready = next(filter(downloading.is_ready, (chosen, models.usual_lm())), None)
     if chosen not in (ready, larger) or not ready:
         downloading.offer(chosen)

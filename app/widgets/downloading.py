@@ -13,14 +13,6 @@ from app.widgets import text
 from core import download
 from core.errors import UserError
 
-LARGER_MODEL = "HuggingFaceTB/SmolLM2-1.7B"
-_VOICES = (download.VOICE_MODEL, LARGER_MODEL)
-_MEGABYTES = {
-    download.DEFAULT_MODEL: download.DEFAULT_MEGABYTES,
-    download.VOICE_MODEL: download.VOICE_MEGABYTES,
-    LARGER_MODEL: 3426,
-}
-
 
 class _Download(threading.Thread):
     """It goes on when the tab is closed, and every tab sees it."""
@@ -56,7 +48,8 @@ def is_ready(model: str) -> bool:
 
 
 def offer(model: str) -> None:
-    users = "Voice needs" if model in _VOICES else "The pretrained systems need"
+    for_voice = model in (download.VOICE_MODEL, download.LARGER_MODEL)
+    users = "Voice needs" if for_voice else "The pretrained systems need"
     text.notice(f"{users} the model {text.model_name(model)}, which is not downloaded.")
     button(model, "Download it", primary=True)
 
@@ -73,7 +66,7 @@ def button(
     if model in _downloads and _downloads[model].failure:
         text.notice(_downloads[model].failure)
     key = f"size of {model}"
-    if (megabytes := _MEGABYTES.get(model, st.session_state.get(key))) is None:
+    if (megabytes := download.MEGABYTES.get(model, st.session_state.get(key))) is None:
         with text.explained():  # even asking for the size leaves the machine, so it takes a click
             if st.button("Ask Hugging Face for its size", key=f"ask {model}"):
                 st.session_state[key] = download.size(model) / 1e6

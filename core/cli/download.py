@@ -11,7 +11,6 @@ from core.errors import NotDownloaded, UserError
 
 log = logging.getLogger("friendshot")
 # These are known to suit every system, so nothing is asked of the network before the user agrees.
-_MEGABYTES = {hub.DEFAULT_MODEL: hub.DEFAULT_MEGABYTES, hub.VOICE_MODEL: hub.VOICE_MEGABYTES}
 
 
 def add_commands(commands: Commands) -> None:
@@ -34,8 +33,8 @@ def download(args: Namespace) -> Report:
 
 def offer(model: str, agreed: bool, for_voice: bool = False) -> None:
     """Say a missing model's size, and download it if the user has agreed or now does."""
-    megabytes = _MEGABYTES.get(model) or hub.size(model) / 1e6
-    caveat = "" if model in _MEGABYTES else hub.caveat(model)
+    megabytes = hub.MEGABYTES.get(model) or hub.size(model) / 1e6
+    caveat = "" if model in hub.MEGABYTES else hub.caveat(model)
     if caveat and for_voice:
         raise UserError(caveat)
     notice = f"{model} is a download of {megabytes:,.0f} MB from Hugging Face. {caveat}".strip()

@@ -30,5 +30,6 @@ def missing() -> list[Download]:
     if download.has_extra() and not download.is_here(download.DEFAULT_MODEL):
         name, without = "the pretrained model", "Only the small models can reply."
         model = partial(download.download, download.DEFAULT_MODEL)
-        found.append(Download(name, "Hugging Face", download.DEFAULT_MEGABYTES, without, model))
+        megabytes = download.MEGABYTES[download.DEFAULT_MODEL]
+        found.append(Download(name, "Hugging Face", megabytes, without, model))
     return found

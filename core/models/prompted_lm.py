@@ -20,7 +20,6 @@ from core.data.split import Ints
 from core.kernels import llama
 from core.kernels.device import pick_dtype, precision_name
 from core.kernels.small_weights import in_fp16
-from core.models import causal_lm
 
 if TYPE_CHECKING:  # peft takes seconds to import
     from core.models.frozen_lm import FrozenLm
@@ -138,6 +137,8 @@ def joined(caches: Sequence[Cache], room: int = 0) -> Cache:
 
 
 def load(model: str, device: torch.device) -> PromptedLm:
+    from core.models import causal_lm  # transformers is an extra, and takes seconds to import
+
     with causal_lm.LOADING:
         return _load(model, device)
 
@@ -145,6 +146,8 @@ def load(model: str, device: torch.device) -> PromptedLm:
 @lru_cache(2)
 @torch.inference_mode(False)
 def _load(model: str, device: torch.device) -> PromptedLm:
+    from core.models import causal_lm
+
     if device.type == "cpu" and llama.suits(download.configuration(model, download.folder(model))):
         # The weights stay as they are stored until they are packed, so no fp32 copy is ever held.
         module = causal_lm.from_files(model, "auto")

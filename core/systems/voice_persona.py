@@ -22,7 +22,7 @@ from core.systems import guards
 from core.systems.persona import Attribution, Persona, SamplingOptions, Score, Share, require_short
 from core.systems.recipe import SCORED_TOKENS
 from core.systems.transcript import REPLY_TOKENS
-from core.systems.voice import Voice
+from core.systems.voice_model import VoiceModel
 
 _RETRIEVED, _LEAST_COSINE = 3, 0.15  # older pairs that are read for a message, and how near to it
 _AT_ONCE = 10  # replies in one batch, each of which attends over all their texts
@@ -30,8 +30,9 @@ _AT_ONCE = 10  # replies in one batch, each of which attends over all their text
 
 @dataclass(frozen=True, eq=False, repr=False)
 class VoicePersona(Persona):
-    voice: Voice
+    voice: VoiceModel
     newcomer: Newcomer
+    friends: Sequence[str]  # those of the newcomer's that take part
 
     @property
     def friend_weights(self) -> dict[str, float]:
@@ -163,7 +164,7 @@ class VoicePersona(Persona):
         )
         return {
             friend: encode([pair.response for pair in history.latest([friend])])
-            for friend in self.voice.friends(self.newcomer)
+            for friend in self.friends
         }
 
 
@@ -211,7 +212,7 @@ class Sampler:
 
 @lru_cache(12)  # a newcomer's controls on friends score the same ten replies, of 5 MB each
 def _log_probabilities(
-    voice: Voice, prompt: Prompt, question: tuple[int, ...], response: tuple[int, ...]
+    voice: VoiceModel, prompt: Prompt, question: tuple[int, ...], response: tuple[int, ...]
 ) -> Tensor:
     target = np.array(response)
     logits = prompt.logits_along(prompt.read(np.array(question)), target).cpu()

@@ -179,8 +179,8 @@ def test_a_missing_model_is_one_click_away_and_a_link_names_no_other(town, tiny_
 def test_the_larger_model_takes_over_once_it_is_here(town, tiny_lm, launch, tmp_path, monkeypatch):
     launch(lm=tiny_lm)
     larger, finish = str(tmp_path / "larger"), threading.Event()
-    monkeypatch.setattr(downloading, "LARGER_MODEL", larger)
-    monkeypatch.setitem(downloading._MEGABYTES, larger, 1)
+    monkeypatch.setattr(download, "LARGER_MODEL", larger)
+    monkeypatch.setitem(download.MEGABYTES, larger, 1)
     monkeypatch.setattr(
         download, "download", lambda model: finish.wait(60) and shutil.copytree(tiny_lm, model)
     )
