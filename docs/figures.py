@@ -1,13 +1,15 @@
-"""Draws the figures of results.md from the bundled scores: `python docs/figures.py`."""
+"""Makes the figures and tables of results.md from the bundled scores: `python docs/figures.py`."""
 
+import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from core.evaluation import plan, results
+from core.evaluation import plan, results, seeds, tables
 from core.evaluation.bootstrap import Difference
 from core.evaluation.results import Results
 from core.systems.condition import Condition
@@ -15,6 +17,9 @@ from core.systems.recipe import PAST_THE_PAPER, TABLE_1
 from core.systems.recipes import listed, recipe
 
 ASSETS = Path(__file__).resolve().parent.parent / "assets"
+PAGE = Path(__file__).with_name("results.md")
+# A table stands between a comment with its corpus, any backbone and its key, and one that ends it.
+_TABLE = re.compile(r"(<!-- (\w+) (pretrained )?([\w-]+) -->).*?(<!-- end -->)", re.DOTALL)
 _CORPORA = ("plays", "chitchat")
 _CONTROLS = {"strangers": "#4c6ef5", "community": "#f08c00", "earlier": "#2f9e44"}
 
@@ -55,6 +60,21 @@ def draw(folder: Path) -> None:
             make(scores).savefig(folder / f"{make.__name__}.svg", metadata={"Date": None})
 
 
+def with_tables(page: str) -> str:
+    """The page, with each of its marked tables made anew."""
+
+    @cache
+    def made(corpus: str, backbone: str) -> dict[str, str]:
+        scores = seeds.pooled(results.load(corpus)).on(backbone)
+        return {table.key: table.markdown().strip() for table in tables.tables(scores)}
+
+    def table(match: re.Match[str]) -> str:
+        opening, corpus, pretrained, key, closing = match.groups()
+        return "\n\n".join([opening, made(corpus, (pretrained or "small").strip())[key], closing])
+
+    return _TABLE.sub(table, page)
+
+
 def _panels(rows: int, quantity: str) -> tuple[Figure, Sequence[Axes]]:
     figure = Figure((9, 1.3 + 0.27 * rows), layout="constrained")
     panels = figure.subplots(1, len(_CORPORA), sharex=True)
@@ -81,3 +101,4 @@ def _interval(panel: Axes, height: float, gain: Difference, colour: str) -> None
 
 if __name__ == "__main__":
     draw(ASSETS)
+    PAGE.write_text(with_tables(PAGE.read_text("utf-8")), "utf-8")

@@ -8,7 +8,7 @@ import pytest
 from core import download, workspace
 from core.cli import main
 from core.errors import UserError
-from core.evaluation import plan, scores, seeds, tables
+from core.evaluation import plan, scores, seeds
 from core.evaluation import results as stored
 from core.evaluation.reproduce import bundled_settings
 from core.importing.sources import load_corpus
@@ -204,16 +204,11 @@ def test_the_folder_is_within_its_limit():
     assert sum(file.stat().st_size for file in workspace.BUNDLED.rglob("*")) < 100e6
 
 
-def test_the_tables_in_the_manual_are_those_of_the_bundled_results(results, heads):
-    page = (ROOT / "docs" / "results.md").read_text("utf-8")
-    shown = re.findall(
-        r"<!-- (\w+(?: pretrained)?) ([\w-]+) -->\n\n(?s:(.*?))\n\n<!-- end -->", page
-    )
-    every = results | {f"{corpus} pretrained": found for corpus, found in heads.items()}
-    made = {(c, t.key): t.markdown() for c, found in every.items() for t in tables.tables(found)}
-    assert 2 * len(shown) == page.count("<!--") > 0
-    for corpus, key, text in shown:
-        assert text == made[corpus, key].strip()
+def test_the_tables_in_the_manual_are_those_of_the_bundled_results():
+    page = figures.PAGE.read_text("utf-8")
+    blanked, count = re.subn(r"(?s)-->\n\n\|.*?<!-- end", "--><!-- end", page)
+    assert 2 * count == page.count("<!--") > 0
+    assert figures.with_tables(blanked) == page
 
 
 def test_the_figures_in_the_manual_show_the_bundled_results(tmp_path):

@@ -95,6 +95,7 @@ class FrozenStates(Backbone):
         return self.reader.classes[labels.cpu()].to(labels.device)
 
     def continuation(self, examples: Sequence[Example], writers: int) -> Continuation:
+        self.reader.require_generation()
         return Continuation(self.reader, examples, writers)
 
 

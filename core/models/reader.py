@@ -11,7 +11,7 @@ import shutil
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -66,6 +66,8 @@ class Reader:
         self._recent: OrderedDict[int, Reading] = OrderedDict()
         self._lock = threading.Lock()
         self.output_layer = cache(self._output_layer)
+        # A stored head on a model that can't generate still scores replies.
+        self.require_generation = cache(partial(download.require_usable, model, lora=False))
 
     @property
     def lm(self) -> "CausalLm":

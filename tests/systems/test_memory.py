@@ -1,7 +1,6 @@
 """The friend memory: what it reads, what it says of a reply, and what it refuses to write."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -188,9 +187,8 @@ def test_a_copy_is_stopped_whatever_its_case_and_its_tokens(pieces, allowed):
     texts = [tokenizer.pieces([token])[0] for token in range(tokenizer.size)]
     tokens = np.array([texts.index(piece) for piece in pieces])
     read = tokenizer.encode(["I don't know", "go on"])
-    memories = SimpleNamespace(tokens=np.concatenate(read), lengths=np.array([*map(len, read)]))
     logits = torch.zeros(1, tokenizer.size)
-    ban(logits, tokens[None, :-1], tokenizer, searchable(memories, tokenizer), 3)
+    ban(logits, tokens[None, :-1], tokenizer, searchable(read, tokenizer), 3)
     assert logits[0, tokens[-1]].isfinite() == allowed
 
 
@@ -198,7 +196,6 @@ def test_a_copy_is_stopped_whatever_its_case_and_its_tokens(pieces, allowed):
 def test_a_message_in_any_script_cannot_be_recited(message):
     tokenizer = Tokenizer.train(["a Z"], 260)
     (tokens,) = tokenizer.encode([message])
-    memories = SimpleNamespace(tokens=tokens, lengths=np.array([len(tokens)]))
     logits = torch.zeros(1, tokenizer.size)
-    ban(logits, tokens[None, :-1], tokenizer, searchable(memories, tokenizer), 1)
+    ban(logits, tokens[None, :-1], tokenizer, searchable([tokens], tokenizer), 1)
     assert logits[0, tokens[-1]].isinf()
