@@ -122,8 +122,8 @@ def _gamma(results: Results, picked: list[str]) -> None:
     labels = [label for label in measured if str(Condition.parse(label).plain) in picked]
     if not labels:
         names = " or ".join(title(system) for system in dict.fromkeys(picked))
-        if any(len(results.gamma.get(label, ())) for label in picked):
-            text.notice("γ-c sets friends against strangers, and nobody here has a stranger.")
+        if any(label in results.gamma for label in picked):
+            text.notice("γ-c sets friends against strangers, and nobody here has both.")
         else:
             text.notice(f"γ-c has not been measured for {names} on {results.corpus}.")
         return

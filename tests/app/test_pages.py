@@ -239,6 +239,7 @@ def test_from_an_uploaded_table_to_a_trained_model_and_a_reply(visit, server):
     page = visit(server)
     page.goto("/data?corpus=club")
     page.get_by_role("link", name="Talk to a newcomer").click(timeout=180_000)
+    say(page, "hello")
     expect(page.locator(".st-key-chat .fs-response")).to_have_text(re.compile(r"\S"))
     assert "newcomer" in page.get_by_role("combobox", name="Speaker").evaluate(
         "e => e.value || e.closest('[data-testid]').innerText"

@@ -112,7 +112,7 @@ def test_the_pages_say_so_too(club, monkeypatch):
     page = opened("results", corpus="club", view="Two systems")
     assert TOO_FEW in words(page) and "n/a" in words(page)
     assert not any("strangers" in option for box in page.selectbox for option in box.options)
-    assert "nobody here has a stranger" in words(opened("embeddings", corpus="club"))
+    assert "nobody here has both" in words(opened("embeddings", corpus="club"))
 
 
 def test_a_control_with_nobody_for_some_newcomers_counts_them(town, monkeypatch):

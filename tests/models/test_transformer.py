@@ -89,7 +89,7 @@ def test_a_reply_depends_on_its_seed_and_not_on_the_rest_of_the_batch():
     def replies(some, seeds):
         decoding = MODEL.network.prefill(WEIGHTS, pack([some]), None, seeds)
         decoder = Decoder(MODEL, WEIGHTS, decoding, lambda logits, *_: logits)
-        written = [*generate(decoder, MODEL.backbone, seeds, 50, 3.0)][-1].tolist()
+        written = [*generate(decoder, seeds, END, MODEL.backbone.max_tokens, 50, 3.0)][-1].tolist()
         return [[token for token in reply if token != END] for reply in written]
 
     together = replies(batch, [1, 2, 3])
