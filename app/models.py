@@ -78,7 +78,7 @@ def system(corpus: Corpus, label: str, lm: str | None = None) -> System:
 def loaded(corpus: Corpus, label: str, lm: str | None) -> System:
     """`system`, with its language model read now and not at the first reply."""
     if isinstance(opened := system(corpus, label, lm), Voice):
-        _ = opened.lm
+        _ = opened.model.lm
     return opened
 
 

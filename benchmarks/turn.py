@@ -56,7 +56,8 @@ def with_transformers(module: Any) -> Measure:
         cache, began = deepcopy(cached), time.perf_counter()
         module(ids[:, PROMPT:-1], cache=cache, logits_to_keep=1)  # once for all the replies
         cache.batch_repeat_interleave(REPLIES)
-        module.generate(ids.repeat(REPLIES, 1), cache=cache, pad_token_id=0, **exactly)
+        mask = torch.ones(REPLIES, PROMPT + NEW, dtype=torch.long)
+        module.generate(ids.repeat(REPLIES, 1), attention_mask=mask, cache=cache, **exactly)
         return time.perf_counter() - began
 
     return turn
