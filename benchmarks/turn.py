@@ -21,6 +21,7 @@ import torch
 from core.data.corpus import Corpus
 from core.models import sampling
 from core.models.prompted_lm import Prompt, Replies
+from core.systems import guards
 from core.systems.persona import SCORING
 from core.systems.voice import Voice
 from core.systems.voice_persona import Sampler
@@ -38,7 +39,8 @@ def ours(corpus: Corpus, model: str) -> Measure:
     def turn() -> float:
         began = time.perf_counter()
         message = prompt.read((np.arange(NEW) + next(turns)) % 256)  # one that it has not read
-        sampler = Sampler(persona, Replies(prompt, [message] * REPLIES, WRITTEN), SCORING)
+        read = [guards.searchable([message.tokens], voice.model.tokenizer)] * REPLIES
+        sampler = Sampler(persona, Replies(prompt, [message] * REPLIES, WRITTEN), read, SCORING)
         deque(sampling.generate(sampler, range(REPLIES), _NEVER_ENDS, WRITTEN, 5, 1.0), maxlen=0)
         return time.perf_counter() - began
 

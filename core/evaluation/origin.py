@@ -119,7 +119,7 @@ class Origin:
             "weights" if self.preset else "code": self.digest[:_DIGITS],
             "tuned": ",".join(f"{n}={v:g}" for n, v in (tuned | self.processors).items()),
             "lm": model,
-            "precision": self.precision,
+            "precision": self.precision or "unrecorded" * bool(self.sampling),
             "sampling": self.sampling,
             "max_tokens": str(self.max_tokens or ""),
             "corpus": self.fingerprint[:_DIGITS],

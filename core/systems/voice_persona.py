@@ -48,7 +48,8 @@ class VoicePersona(Persona):
         for first in range(0, len(pairs), _AT_ONCE):
             batch, done = slice(first, first + _AT_ONCE), texts
             questions = [prompt.read(self._question(pair)) for pair in pairs[batch]]
-            sampler = Sampler(self, Replies(prompt, questions, REPLY_TOKENS), options)
+            read = [guards.searchable([question.tokens], tokenizer) for question in questions]
+            sampler = Sampler(self, Replies(prompt, questions, REPLY_TOKENS), read, options)
             limits = tokenizer.end, REPLY_TOKENS, options.top_k, options.temperature
             steps = sampling.generate(sampler, seeds[batch], *limits)
             for written in steps if streamed else deque(steps, maxlen=1):
@@ -174,6 +175,7 @@ class Sampler:
 
     persona: VoicePersona
     replies: Replies
+    conversations: Sequence[str]  # that each reply follows, as `guards.ban` searches them
     options: SamplingOptions
 
     def next_logits(self, tokens: Tensor, replies: Tensor, written: Tensor) -> Tensor:
@@ -184,7 +186,7 @@ class Sampler:
         no_queries = [np.zeros(0, np.int64)] * len(written)
         positions = Positions.after(written.numpy(), np.arange(len(written)), no_queries)
         log_p = voice.blended(logits, positions, voice.weights.sampled_ngrams)
-        log_p = self._guarded(log_p, written.numpy())
+        log_p = self._guarded(log_p, replies.tolist(), written.numpy())
 
         push = torch.from_numpy(self.persona.counts.push).repeat(len(written), 1)
         # A favourite word that was pushed at every step would fill the reply.
@@ -199,14 +201,15 @@ class Sampler:
     def keep(self, going_on: Tensor) -> None:
         self.replies.keep(going_on)
 
-    def _guarded(self, log_p: Tensor, written: Ints) -> Tensor:
+    def _guarded(self, log_p: Tensor, replies: list[int], written: Ints) -> Tensor:
         """Only the tokens that are plausible, and that no guard rules out."""
-        voice = self.persona.voice
-        log_p[:, voice.tokenizer.banned] = -torch.inf
-        limit = self.options.copy_limit
-        guards.ban(log_p, written, voice.tokenizer, self.persona.remembered, limit)
-        for row, tokens in zip(log_p, written.tolist(), strict=True):
-            guards.ban_unsayable(row, tokens, voice.tokenizer, voice.weights.plausible)
+        voice, limit = self.persona.voice, self.options.copy_limit
+        tokenizer = voice.tokenizer
+        log_p[:, tokenizer.banned] = -torch.inf
+        guards.ban(log_p, written, tokenizer, self.persona.remembered, limit)
+        for row, reply, tokens in zip(log_p, replies, written, strict=True):
+            guards.ban(row[None], tokens[None], tokenizer, self.conversations[reply], limit)
+            guards.ban_unsayable(row, tokens.tolist(), tokenizer, voice.weights.plausible)
         return sampling.min_p(log_p, voice.weights.plausible)
 
 

@@ -139,7 +139,11 @@ def _result_3(record: Record) -> Record:
     tokenizer = record["tokenizer"]
     sampling = "top-k=5,temperature=1,strength=1,copy-limit=8" if tokenizer else ""
     is_own = re.fullmatch(r"bpe-\d+", tokenizer)
-    return record | {"lm": "" if is_own else tokenizer, "sampling": sampling}
+    return record | {
+        "lm": "" if is_own else tokenizer,
+        "sampling": sampling,
+        "version": "before-0.3.0",
+    }
 
 
 # From a kind of record and its version to the function that gives the next version. Format 1 of

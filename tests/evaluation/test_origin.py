@@ -96,7 +96,8 @@ def test_scores_of_format_3_keep_their_row_until_they_are_measured_again(home, t
     pq.write_table(table, path.with_name(f"transformer.{origin.run_id}.parquet"))
 
     migrated = results.load("town").origin("transformer")
-    assert migrated == replace(origin, precision="", version="")
+    assert migrated == replace(origin, precision="", version="before-0.3.0")
+    assert "precision:fp32/unrecorded" in signature([origin, migrated])
     assert store.holds("town", "replies", Condition("transformer"), origin)
     scored(town, "transformer")
     assert list(path.parent.iterdir()) == [path]

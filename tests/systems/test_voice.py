@@ -186,12 +186,14 @@ def test_no_word_of_the_lists_can_be_finished(letters):
         assert logits[tokens[-1]] == -torch.inf, word
 
 
-def test_it_does_not_copy_a_message_at_length(letters, monkeypatch):
+@pytest.mark.parametrize("in_the_chat", [False, True])
+def test_it_does_not_copy_a_message_at_length(letters, monkeypatch, in_the_chat):
     message = "zebra crossings"
-    persona = uncut(letters).persona(Newcomer((Pair("hi", message),)))
+    support, context = ((), [message]) if in_the_chat else ((Pair("hi", message),), [])
+    persona = uncut(letters).persona(Newcomer(support))
     target = persona.target(message)[:-1]
     for limit, free in ((8, 8), (None, len(target))):
-        logits = forced(persona, message, monkeypatch, copy_limit=limit)
+        logits = forced(persona, message, monkeypatch, copy_limit=limit, context=context)
         assert logits[range(len(target)), target].isfinite().sum() == free
 
 
