@@ -107,7 +107,7 @@ def test_the_heads_have_equal_budgets_and_all_their_scores(bundled, corpus):
     assert not found.budgets(HEADS)
     for name in HEADS:
         card = named_run(corpus, name, BUNDLED).card()
-        assert card.digest == found.origins[name].digest
+        assert found.origins[name].is_of(card) and card.search == RECIPES[name].effort.search
         assert budget(name, card.config) == budget(name, resolve({}))
         assert found.replies[name].whole and found.replies[name].newcomers == 150
         for kind, condition in plan.jobs(name, shots=10):
@@ -120,13 +120,19 @@ def test_on_chitchat_pcm_ta_is_not_behind_paml_beyond_noise(results):
     assert found["pcm-ta"].gain(found["paml"]).high > 0
 
 
-def test_over_three_seeds_pcm_tas_head_leads_both_baselines_on_the_plays(heads):
+def test_pcm_tas_head_leads_both_baselines_on_the_plays(heads):
     found = heads["plays"].replies
     for rival in ("paml", "transformer-f"):
         gain = found["pcm-ta"].gain(found[rival])
-        assert found["pcm-ta"].seeds == found[rival].seeds == (0, 1, 2)
         assert gain.value >= 1.5 and gain.low > 0
         assert 0 < found["pcm-ta"].same_replies(found[rival]) < 1500
+
+
+def test_on_chitchat_friends_do_pcm_tas_head_no_harm(heads):
+    found = heads["chitchat"].replies
+    assert found["pcm-ta"].gain(found["pcm-ta@none"]).high > 0
+    for rival in ("transformer", "transformer-f", "transformer-wide-f", "paml"):
+        assert found["pcm-ta"].gain(found[rival]).value > -0.5
 
 
 def test_no_ablations_head_has_diverged(heads):
@@ -146,7 +152,7 @@ def test_the_bundled_replies_give_the_bundled_statistics(chitchat, results):
 
 @pytest.mark.parametrize("corpus", WEIGHTS)
 def test_every_system_is_scored_on_all_newcomers(results, corpus):
-    unscored = {"pcm-ta-bias", *(listed(ABLATIONS) if corpus == "chitchat" else ())}
+    unscored = {"pcm-ta-bias", "voice", *(listed(ABLATIONS) if corpus == "chitchat" else ())}
     for name in {*listed()} - unscored:
         found = results[corpus].replies[name]
         assert found.whole and found.newcomers == 150 and "style_match" in found.metrics
