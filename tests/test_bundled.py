@@ -152,7 +152,7 @@ def test_the_bundled_replies_give_the_bundled_statistics(chitchat, results):
 
 @pytest.mark.parametrize("corpus", WEIGHTS)
 def test_every_system_is_scored_on_all_newcomers(results, corpus):
-    unscored = {"pcm-ta-bias", "voice", *(listed(ABLATIONS) if corpus == "chitchat" else ())}
+    unscored = {"pcm-ta-bias", *((*listed(ABLATIONS), "voice") if corpus == "chitchat" else ())}
     for name in {*listed()} - unscored:
         found = results[corpus].replies[name]
         assert found.whole and found.newcomers == 150 and "style_match" in found.metrics
