@@ -15,8 +15,9 @@ from core.learning.cluster import Cluster
 from core.learning.step import Step
 from core.settings import resolve
 from core.systems import building, training
+from core.systems.budgets import run_settings
 from core.systems.planning import Request
-from core.systems.recipes import RECIPES, run_settings
+from core.systems.recipes import RECIPES
 
 ROOT = Path(__file__).resolve().parent.parent
 CPU = Cluster(torch.device("cpu"))

@@ -13,10 +13,11 @@ from core.evaluation import results as stored
 from core.evaluation.reproduce import bundled_settings
 from core.importing.sources import load_corpus
 from core.settings import resolve
+from core.systems.budgets import budget
 from core.systems.condition import Condition
 from core.systems.loading import load_system
 from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, TABLE_1
-from core.systems.recipes import RECIPES, budget, listed
+from core.systems.recipes import RECIPES, listed
 from core.workspace.runs import BUNDLED, named_run
 from docs import figures
 from tests.support import ROOT

@@ -10,7 +10,6 @@ from core.cli.systems import VOICE
 from core.errors import NotDownloaded, UserError
 
 log = logging.getLogger("friendshot")
-# These are known to suit every system, so nothing is asked of the network before the user agrees.
 
 
 def add_commands(commands: Commands) -> None:
@@ -33,6 +32,7 @@ def download(args: Namespace) -> Report:
 
 def offer(model: str, agreed: bool, for_voice: bool = False) -> None:
     """Say a missing model's size, and download it if the user has agreed or now does."""
+    # A model of known size is also known to suit, so the network waits until the user agrees.
     megabytes = hub.MEGABYTES.get(model) or hub.size(model) / 1e6
     caveat = "" if model in hub.MEGABYTES else hub.caveat(model)
     if caveat and for_voice:

@@ -38,7 +38,8 @@ def reproduce(args: Namespace) -> Report:
     from core.importing.sources import load_corpus
     from core.kernels.device import pick_device, tune_process
     from core.learning.cluster import Cluster
-    from core.systems.recipes import PRETRAINED, SMALL, listed, on_backbone, recipe, run_settings
+    from core.systems.budgets import run_settings
+    from core.systems.recipes import PRETRAINED, SMALL, listed, on_backbone, recipe
     from core.systems.typed_settings import require_read, spelt_for
 
     asked = items(args.systems or ([plan.OURS] if args.sweep else listed()))
@@ -138,7 +139,7 @@ def _swept_setting(
     defaults: settings.Settings,
 ) -> str:
     """The swept setting as the system's card spells it. It has to bear on that system."""
-    from core.systems.recipes import budget
+    from core.systems.budgets import budget
     from core.systems.typed_settings import spelt_for
 
     (setting,) = spelt_for(system, {name: values[0]})

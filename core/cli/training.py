@@ -33,9 +33,10 @@ def train(args: Namespace) -> Report | None:
     from core.kernels.device import pick_device, tune_process
     from core.learning.cluster import join
     from core.systems import training, typed_settings
+    from core.systems.budgets import card_settings
     from core.systems.condition import Condition
     from core.systems.planning import Request
-    from core.systems.recipes import card_settings, on_backbone, recipe
+    from core.systems.recipes import on_backbone, recipe
 
     named = Condition.parse(on_backbone(args.system, args.backbone))
     steps = recipe(named.system).setting_for("steps")
@@ -115,8 +116,8 @@ def list_runs(args: Namespace) -> Report:
 
 
 def _rows(corpus: str, system: str, fingerprint: str | None) -> list[dict[str, Any]]:
+    from core.systems.budgets import budget
     from core.systems.condition import Condition
-    from core.systems.recipes import budget
     from core.workspace import runs
 
     try:

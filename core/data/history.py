@@ -21,6 +21,13 @@ class History:
 
     def pairs(self, speaker: str) -> list[Pair]:
         """The speaker's messages, earliest first, each after the one that it answers, if any."""
+        return self._pairs(speaker, slice(None))
+
+    def latest(self, speakers: Iterable[str]) -> list[Pair]:
+        """The latest pairs of each of these speakers in turn."""
+        return [pair for each in speakers for pair in self._pairs(each, slice(-_PER_FRIEND, None))]
+
+    def _pairs(self, speaker: str, part: slice) -> list[Pair]:
         corpus = self.corpus
         if self.whole and corpus.role(speaker) != "added":
             queries, responses = corpus.messages_of(speaker)
@@ -29,12 +36,9 @@ class History:
             queries, responses = corpus.pairs.query[rows], corpus.pairs.response[rows]
         if self.until is not None:
             queries, responses = queries[responses < self.until], responses[responses < self.until]
+        queries, responses = queries[part], responses[part]
         texts = zip(queries, corpus.texts(queries.clip(0)), corpus.texts(responses), strict=True)
         return [Pair(query if row >= 0 else "", response) for row, query, response in texts]
-
-    def latest(self, speakers: Iterable[str]) -> list[Pair]:
-        """The latest pairs of each of these speakers in turn."""
-        return [pair for speaker in speakers for pair in self.pairs(speaker)[-_PER_FRIEND:]]
 
 
 class Search:

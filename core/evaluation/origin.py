@@ -8,8 +8,9 @@ from pathlib import PurePath
 from typing import Any
 
 from core.evaluation.plan import WITH_TURNS
+from core.systems.budgets import budget
 from core.systems.recipe import OUTSIDE, SCORED_TOKENS
-from core.systems.recipes import budget, recipe_of
+from core.systems.recipes import recipe_of
 from core.workspace.runs import Card
 
 _DIGITS = 8  # of a digest in a signature

@@ -20,9 +20,10 @@ from core.importing.synthetic import synthetic
 from core.learning.cluster import Cluster
 from core.settings import Settings, resolve
 from core.systems import loading, planning, same_text, training, validation
+from core.systems.budgets import budget
 from core.systems.condition import Condition
 from core.systems.model_system import ModelSystem
-from core.systems.recipes import budget, recipe
+from core.systems.recipes import recipe
 from core.systems.system import System
 from core.workspace import runs
 from core.workspace.runs import BUNDLED, Run, named_run

@@ -12,15 +12,15 @@ from core.data.corpus import Corpus, Friends, Newcomer, Pair
 from core.data.handles import stable_hash
 from core.evaluation import overlap, style, style_match
 from core.evaluation.bootstrap import Floats
-from core.evaluation.metrics import RIVALS, first_is_least, means
+from core.evaluation.metrics import first_is_least, means, rivals
 from core.evaluation.origin import Origin
 from core.evaluation.plan import evaluation_settings, reply_seed
 from core.evaluation.result import Result
 from core.evaluation.words import Ngram, Words, slide, words
 from core.evaluation.workers import each_newcomer
+from core.systems.budgets import budget
 from core.systems.persona import Persona
 from core.systems.recipe import FLOORS
-from core.systems.recipes import budget
 from core.systems.system import System
 from core.systems.together import replies_together
 
@@ -142,14 +142,14 @@ def _examine(
     seeds = [reply_seed(speakers[number], n) for n in range(runs * len(pairs))]
     sampled = [persona for job, persona in zip(jobs, personas, strict=True) if job.sampled]
     written, examined = iter(replies_together(sampled, [*pairs] * runs, seeds)), list[Examined]()
-    rivals = [held_out[(number + n) % len(held_out)] for n in _offsets(len(held_out))]
+    of_rivals = [held_out[(number + n) % len(held_out)] for n in _offsets(len(held_out))]
     for job, persona in zip(jobs, personas, strict=True):
         replies, recipe = next(written) if job.sampled else [], job.system.recipe
         likelihoods = _score(held_out, number, [persona]) if job.system.has_likelihood else []
         as_rival = []
         # Where all personas are one and the same, they need not read others' replies.
         if job.matched and (recipe.adaptation or recipe.uses_friends):
-            others = [pair for rival in rivals for pair in rival[: job.matched]]
+            others = [pair for rival in of_rivals for pair in rival[: job.matched]]
             as_rival = [sum(score.losses) for score in persona.score(others)]
         by_query = [replies[row :: len(pairs)] for row in range(len(pairs))]
         examined.append((likelihoods, as_rival, by_query))
@@ -181,7 +181,7 @@ def _summed_up(
 
 
 def _offsets(speakers: int) -> range:
-    return range(1, min(RIVALS + 1, speakers))
+    return range(1, rivals(speakers) + 1)
 
 
 def _score(

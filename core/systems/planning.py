@@ -10,7 +10,8 @@ from core.errors import UserError
 from core.learning import checkpoint
 from core.settings import Settings, resolve
 from core.systems import loading
-from core.systems.recipes import budget, recipe, run_settings
+from core.systems.budgets import budget, run_settings
+from core.systems.recipes import recipe
 from core.workspace import runs
 from core.workspace.runs import Run
 

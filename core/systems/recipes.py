@@ -6,11 +6,9 @@ A recipe only names its parts, so that reading the table needs no torch. `buildi
 
 import re
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any
 
 from core.errors import UserError
-from core.settings import Settings, pick, with_defaults
 from core.systems.condition import Condition
 from core.systems.recipe import (
     ABLATIONS,
@@ -360,40 +358,6 @@ def listed(*groups: str, backbone: str | None = SMALL) -> list[str]:
     wanted = groups or (TABLE_1, ABLATIONS, CONTEXT_MODELS, PAST_THE_PAPER, FLOORS)
     found = [system for group in wanted for system, how in RECIPES.items() if how.group == group]
     return [on_backbone(s, backbone) for s in found if not RECIPES[s].twin] if backbone else found
-
-
-def budget(system: str, settings: Settings) -> dict[str, Any]:
-    """The settings that decide a system's weights, with those of starts on the same backbone."""
-    backbone = recipe(system).backbone
-    stages = takewhile(lambda stage: stage.backbone == backbone, _stages(system, settings))
-    return pick(settings, (name for stage in [*stages][::-1] for name in stage.setting_names()))
-
-
-def card_settings(system: str, settings: Settings) -> dict[str, Any]:
-    """What a run's card holds: the budget, how the run was carried out, and its fixed values."""
-    entry = recipe(system)
-    names = ["preset", *budget(system, settings), *_execution(entry)]
-    read = entry.setting_names(with_fixed=True)
-    return pick(settings, names) | {name: entry.fixed[name] for name in read if name in entry.fixed}
-
-
-def run_settings(system: str, settings: Settings) -> dict[str, Any]:
-    """The settings that it takes to train a system and all its starts."""
-    stages = _stages(system, settings)[::-1]
-    names = (name for stage in stages for name in (*stage.setting_names(), *_execution(stage)))
-    return pick(settings, ["preset", *names])
-
-
-def _stages(system: str, settings: Settings) -> list[Recipe]:
-    """A system's recipe, then its start's, and so on."""
-    start = recipe(system).start_under(with_defaults(settings))
-    return [recipe(system), *(_stages(start, settings) if start else ())]
-
-
-def _execution(entry: Recipe) -> list[str]:
-    """The settings that say how a run is carried out, and are no part of its budget."""
-    names = ["precision", "speakers_at_once", *(["validations"] if entry.objective else [])]
-    return [] if entry.writer else list(map(entry.setting_for, names))
 
 
 for _system, _entry in _TABLE.items():

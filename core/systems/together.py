@@ -5,7 +5,6 @@ from itertools import zip_longest
 
 from core.data.corpus import Pair
 from core.models.head import FrozenStates
-from core.models.pcm import Model
 from core.systems.model_persona import ModelPersona, write_together
 from core.systems.persona import COPY_LIMIT, SCORING, Persona, SamplingOptions, asked
 
@@ -41,9 +40,9 @@ def replies_together(
     return [replies[number] for number in range(len(personas))]
 
 
-def shared_passes(model: Model | None) -> Hashable:
-    """What heads must have in common to generate in one batch. Other models have nothing."""
-    backbone = model.backbone if model else None
+def _shared(persona: Persona) -> Hashable:
+    """What heads must have in common to generate in one batch. Other personas have nothing."""
+    backbone = persona.model.backbone if isinstance(persona, ModelPersona) else None
     return (backbone.reader, backbone.max_tokens) if isinstance(backbone, FrozenStates) else None
 
 
@@ -57,8 +56,7 @@ def _generate(
     """After each step, the replies of the personas who have taken it, by their numbers."""
     groups: dict[Hashable, list[int]] = {}
     for number, persona in enumerate(personas):
-        model = persona.model if isinstance(persona, ModelPersona) else None
-        groups.setdefault(shared_passes(model) or number, []).append(number)
+        groups.setdefault(_shared(persona) or number, []).append(number)
 
     def generate(group: list[int]) -> Iterator[list[str]]:
         heads = [each for n in group if isinstance(each := personas[n], ModelPersona)]

@@ -14,10 +14,11 @@ from core.learning.checkpoint import Checkpoint, Progress, State
 from core.learning.cluster import Cluster
 from core.learning.trainer import OBJECTIVES, Trainer
 from core.systems import building, loading, same_text, validation
+from core.systems.budgets import card_settings
 from core.systems.model_system import ModelSystem
 from core.systems.persona import Diverged
 from core.systems.planning import Request, Stage, plan
-from core.systems.recipes import card_settings, recipe
+from core.systems.recipes import recipe
 from core.workspace import runs
 from core.workspace.runs import Card, Run
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from core.errors import UserError
 from core.settings import Settings, resolve, suggestion
+from core.systems.budgets import run_settings
 from core.systems.recipe import HEAD_SUFFIX
-from core.systems.recipes import RECIPES, recipe, run_settings
+from core.systems.recipes import RECIPES, recipe
 
 _ONLY_BY_NAME = ("joint_lr",)  # it unfreezes a model, which a mere `lr` must not do
 

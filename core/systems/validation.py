@@ -10,12 +10,12 @@ from tqdm import tqdm
 
 from core.data.corpus import Newcomer, Pair
 from core.learning import checkpoint
+from core.systems.budgets import card_settings
 from core.systems.model_persona import ModelPersona
 from core.systems.model_system import ModelSystem
 from core.systems.persona import Diverged, Persona
 from core.systems.processors import PROCESSORS
 from core.systems.recipe import FIT_STEP, SPEAKER_BIAS
-from core.systems.recipes import card_settings
 from core.workspace import runs
 from core.workspace.runs import Card, Run
 
