@@ -19,16 +19,16 @@ class FriendAttention(friendshot.Aggregator):
 
     def build(self, config):
         super().build(config)
-        self.query = nn.Linear(config.width, config.attention_width)
-        self.key = nn.Linear(config.width, config.attention_width)
-        # Both start as one projection, so a friend who is like the speaker counts for more.
-        nn.init.normal_(self.query.weight)
-        self.key.load_state_dict(self.query.state_dict())
+        self.sharpness = config.attention_sharpness
+        self.query, self.key = (nn.Linear(config.width, config.width) for _ in range(2))
+        # Both start as the identity, so a friend who is like the speaker counts for more.
+        for layer in (self.query, self.key):
+            nn.init.eye_(layer.weight)
+            nn.init.zeros_(layer.bias)
 
     def forward(self, own, friends, weights=None):
         """`own` is [S, width]. `friends.mean` is [S, F], and is 0 for other speakers' friends."""
-        queries, keys = self.query(own), self.key(friends.vectors)
-        scores = queries @ keys.T / queries.shape[1]
+        scores = self.sharpness * self.query(own) @ self.key(friends.vectors).T
         is_friend = friends.mean > 0
         # The last factor leaves a speaker without friends with no weights at all.
         attention = torch.where(is_friend, scores, -1e9).softmax(1) * is_friend
@@ -43,6 +43,6 @@ friendshot.register(
     prior=friendshot.Prior(
         "attention",
         FriendAttention,
-        [friendshot.Setting("attention_width", 32, "of the queries and keys")],
+        [friendshot.Setting("attention_sharpness", 1.0, "multiplies the attention scores")],
     ),
 )

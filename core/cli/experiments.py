@@ -55,6 +55,8 @@ def add_commands(commands: Commands) -> None:
     sub.add_argument("--seeds", nargs="+", default=[], metavar="N", help=about)
     about = "train a run with each value of a setting, and compare them on validation newcomers"
     sub.add_argument("--sweep", action="append", default=[], metavar="NAME=A,B,C", help=about)
+    about = "measure only perplexity and bits per byte, without controls, for a tenth of the work"
+    sub.add_argument("--likelihood-only", action="store_true", help=about)
 
     about = "show stored scores: all the tables, a paired test, or one table of your choice"
     sub = commands.add("results", results, about, "corpus", "backbone", "tables")

@@ -45,6 +45,7 @@ class Request(Opener):
     settings: Settings = field(default_factory=dict)  # as typed; without a preset, the bundled hold
     seeds: Sequence[int] = ()  # train a run with each
     sweeps: Sequence[tuple[str, Sequence[Any]]] = ()  # settings, each with the values to compare
+    likelihood_only: bool = False  # sample no replies, and leave out the controls and embeddings
 
 
 def reproduce(corpus_name: str, request: Request) -> Results:
@@ -76,7 +77,7 @@ def reproduce(corpus_name: str, request: Request) -> Results:
             return Results(corpus.name, sweeps=made)
         scored: dict[str, Run] = {}
         for shared, group in itertools.groupby(changes, changes.__getitem__):
-            scored |= _fill_tables(corpus, [*group], shared, cluster, request.seeds, request.lm)
+            scored |= _fill_tables(corpus, [*group], shared, cluster, request)
         if corpus.name == plan.DIAL_OF and {plan.OURS, plan.RIVAL} <= changes.keys():
             _turn_dial(changes[plan.OURS], cluster)
     except KeyboardInterrupt:
@@ -139,37 +140,29 @@ def bundled_settings(corpus: str) -> dict[str, Any]:
 
 
 def _fill_tables(
-    corpus: Corpus,
-    systems: Sequence[str],
-    changes: Settings,
-    cluster: Cluster,
-    seeds: Sequence[int] = (),
-    lm: str | None = None,
+    corpus: Corpus, systems: Sequence[str], changes: Settings, cluster: Cluster, request: Request
 ) -> dict[str, Run]:
-    """Train and score these systems, and give their runs: with `seeds`, the first seed's.
+    """Train and score these systems, and give their runs: with several seeds, the first seed's.
 
-    `changes` are the settings that differ from the preset's, and `lm` is the model of `voice`.
+    `changes` are the settings that differ from the preset's.
     """
     scored: dict[str, Run] = {}
     groups = [[name] for name in systems if not recipe(name).shares_passes]
     groups += filter(None, [[name for name in systems if recipe(name).shares_passes]])
     for number, names in enumerate(groups, start=1):
         place = f"[{number}/{len(groups)}] {corpus.name}"
-        for varied in _each(seeds):
+        for varied in _each(request.seeds):
             trained = [
-                loading.load_system(corpus, name, device=cluster.device.type, lm=lm)
+                loading.load_system(corpus, name, device=cluster.device.type, lm=request.lm)
                 if recipe(name).chooses_lm
                 else _trained(corpus, name, changes, cluster, place, varied)
                 for name in names
             ]
-            _measure_together(trained, place)
+            if request.likelihood_only:
+                _measure_likelihoods(trained, place)
+            else:
+                _measure_everything(trained, place, embed=names[0] not in scored)
             for name, system in zip(names, trained, strict=True):
-                for kind, condition in plan.jobs(name, corpus.shots):
-                    # One seed's embeddings are enough to see.
-                    if kind == "replies" or name not in scored:
-                        _measure(system, kind, condition, plan.is_sampled(condition), place)
-                if name not in scored:
-                    trace.record_if_lacking(system)
                 if system.run:
                     scored.setdefault(name, system.run)
                     if varied:
@@ -275,6 +268,25 @@ def _tag(corpus: Corpus, name: str, settings: Settings, varied: Settings) -> str
     return next(tag for tag in tags if tag not in taken)
 
 
+def _measure_likelihoods(systems: Sequence[System], place: str) -> None:
+    """Score the real replies, unless that would hide a run's bundled scores, which say more."""
+    bundled = [file.origin for file in store.files(systems[0].corpus.name, own=False)]
+    for system in systems:
+        if system.has_likelihood and not any(map(scores.origin(system).agrees_with, bundled)):
+            _measure(system, "replies", Condition(system.card.system), False, place)
+
+
+def _measure_everything(systems: Sequence[System], place: str, embed: bool) -> None:
+    """Measure all that the tables lack. One seed's embeddings are enough, so `embed` chooses."""
+    _measure_together(systems, place)
+    for system in systems:
+        for kind, condition in plan.jobs(system.card.system, system.corpus.shots):
+            if kind == "replies" or embed:
+                _measure(system, kind, condition, plan.is_sampled(condition), place)
+        if embed:
+            trace.record_if_lacking(system)
+
+
 def _measure_together(systems: Sequence[System], place: str) -> None:
     """Measure at once the lacking scores of slow systems, and those of their controls on friends.
 
@@ -285,9 +297,9 @@ def _measure_together(systems: Sequence[System], place: str) -> None:
         origin = scores.origin(system)
         for kind, condition in plan.jobs(origin.system, corpus.shots):
             on_friends = kind == "replies" and condition.shots is None
-            if on_friends and not store.holds(corpus.name, kind, condition, origin):
-                job = scores.Job(system, condition.friends, plan.is_sampled(condition))
-                lacking.append((condition, origin, job))
+            sampled = plan.is_sampled(condition)
+            if on_friends and not store.holds(corpus.name, kind, condition, origin, sampled):
+                lacking.append((condition, origin, scores.Job(system, condition.friends, sampled)))
     if lacking:
         conditions, origins, jobs = zip(*lacking, strict=True)
         log.info("%s: scores of %s", place, ", ".join(map(str, conditions)))
@@ -300,7 +312,7 @@ def _measure(
     system: System, kind: plan.Kind, condition: Condition, sampled: bool, place: str
 ) -> None:
     corpus, origin = system.corpus, scores.origin(system)
-    if not store.holds(corpus.name, kind, condition, origin):
+    if not store.holds(corpus.name, kind, condition, origin, sampled and kind == "replies"):
         log.info("%s: %s of %s", place, "scores" if kind == "replies" else kind, condition)
         table = _table(system, kind, condition, sampled)
         store.write(corpus.name, kind, condition.control, origin, table)

@@ -15,6 +15,7 @@ from core import workspace
 from core.errors import UserError
 from core.evaluation.origin import Origin
 from core.evaluation.plan import Kind
+from core.evaluation.result import Result
 from core.systems.condition import Condition
 from core.workspace import migrations
 from core.workspace.runs import BUNDLED
@@ -85,12 +86,16 @@ def bundle_stages(corpus: str, origin: Origin) -> None:
         workspace.write_file(path, own.read_bytes())
 
 
-def holds(corpus: str, kind: Kind, condition: Condition, origin: Origin) -> bool:
-    """Whether the workspace has this very evaluation, and it is sound."""
+def holds(
+    corpus: str, kind: Kind, condition: Condition, origin: Origin, sampled: bool = False
+) -> bool:
+    """Whether the workspace has this very evaluation, undamaged and, if asked, with replies."""
     for file in _own_files(corpus, kind, condition):
         with suppress(UserError):
-            if file.origin.agrees_with(origin) and file.table() is not None:
-                return True
+            if file.origin.agrees_with(origin):
+                return (
+                    Result.from_table(file.table()).whole if sampled else file.table() is not None
+                )
     return False
 
 

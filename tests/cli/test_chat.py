@@ -264,8 +264,8 @@ def test_reproduce_leaves_out_only_the_systems_whose_model_is_missing(
 ):
     asked, lm = [], tiny_lm if named else None
 
-    def record(corpus, systems, changes, cluster, seeds, lm):
-        asked.extend((system, lm) for system in systems)
+    def record(corpus, systems, changes, cluster, request):
+        asked.extend((system, request.lm) for system in systems)
         if "retrieve-friends" in systems:  # the last of them
             raise KeyboardInterrupt
         return {}

@@ -97,6 +97,17 @@ def test_bundled_seeds_give_the_same_means_until_a_user_has_a_run_of_their_own(
     assert "transformer" not in ask("results", "--corpus", "town")["seeds"]
 
 
+def test_likelihoods_alone_are_measured_first_and_the_rest_by_a_later_call(home, seeded_home, ask):
+    shutil.copytree(seeded_home / "runs", home / "runs")
+    quick = ask(*SEEDS, "--likelihood-only")
+    assert set(quick["systems"]["transformer-f"]) == {"ppl", "bpb"}
+    assert not quick["controls"] and "random" not in quick["systems"]
+    whole = ask(*SEEDS)["systems"]
+    assert "bleu1" in whole["transformer-f"]
+    assert whole["transformer-f"]["ppl"] == pytest.approx(quick["systems"]["transformer-f"]["ppl"])
+    assert ask(*SEEDS, "--likelihood-only")["systems"] == whole
+
+
 def test_a_second_call_has_nothing_left_to_do(seeded, ask, caplog):
     with caplog.at_level(logging.INFO):
         assert ask(*SEEDS)["systems"] == ask("results", "--corpus", "town")["systems"]

@@ -74,9 +74,9 @@ def in_fp32(monkeypatch):
 def test_attention_learns_its_ordinary_layers_and_weighs_friends_unequally(town, tiny_lm, suffix):
     users_code.load_plugins([ATTENTION])
     name, corpus = "pcm-ta-attention" + suffix, friendshot.load_corpus("town")
-    run, card = train(corpus, name, lm=tiny_lm, attention_width=8)
+    run, card = train(corpus, name, lm=tiny_lm, attention_sharpness=2.0)
     learnt = weights(run)
-    assert card.config["attention_width"] == len(learnt["aggregator.query.bias"]) == 8
+    assert card.config["attention_sharpness"] == 2 and learnt["aggregator.query.bias"].any()
     assert not torch.equal(learnt["aggregator.query.bias"], learnt["aggregator.key.bias"])
     system = friendshot.load_system(corpus, name)
     table, friends = system.model.aggregator, corpus.newcomer(corpus.newcomers[0]).friends
