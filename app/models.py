@@ -14,12 +14,12 @@ from core.evaluation.results import Results, source_files
 from core.kernels.device import device_for_threads
 from core.settings import Sampling
 from core.systems import loading
-from core.systems.floors import Floor
 from core.systems.model_system import ModelSystem
 from core.systems.outside import Live, Named
 from core.systems.persona import Attribution, Persona
 from core.systems.recipe import TABLE_1
 from core.systems.recipes import listed, recipe_of
+from core.systems.retrieval import Retrieval
 from core.systems.system import System
 from core.systems.together import stream_together
 from core.systems.voice import Voice
@@ -44,7 +44,7 @@ def cached(entries: int) -> Callable[[F], F]:
         corpus = system.corpus.members, system.corpus.is_redacted
         return repr((system.card, system.run, system.language_model, corpus))
 
-    kinds = dict.fromkeys([ModelSystem, Floor, Live, Voice], identity)
+    kinds = dict.fromkeys([ModelSystem, Retrieval, Live, Voice], identity)
     return resources.cached(entries, {**kinds, Speaker: repr})
 
 
@@ -64,7 +64,7 @@ def system(corpus: Corpus, label: str, lm: str | None = None) -> System:
         return _live_system(corpus, live()[label])
     run = loading.locate(corpus, label)
     files = [*run.folder.glob("*.json"), *run.folder.glob("weights-*")] if run else []
-    lm = (lm or usual_lm()) if recipe_of(label).chooses_lm else None
+    lm = (lm or usual_lm()) if recipe_of(label).takes_any_lm else None
     return _system(corpus, label, lm, stamp(files))
 
 
@@ -77,13 +77,13 @@ def loaded(corpus: Corpus, label: str, lm: str | None) -> System:
 
 def headline_systems(backbone: str) -> list[str]:
     """Those that Compare opens on: the paper's Table 1, and `voice`."""
-    voices = [system for system in listed() if recipe_of(system).chooses_lm]
+    voices = [system for system in listed() if recipe_of(system).takes_any_lm]
     return [*listed(TABLE_1, backbone=backbone), *voices]
 
 
 def can_reply(corpus: Corpus, label: str) -> bool:
     """`loading.can_reply`, for the model that the app was started with."""
-    if recipe_of(label).chooses_lm:
+    if recipe_of(label).takes_any_lm:
         return download.is_here(usual_lm())
     return loading.can_reply(corpus, label)
 

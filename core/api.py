@@ -17,9 +17,9 @@ from core.learning.cluster import join
 from core.models.aggregator import Aggregator, SpeakerTable
 from core.models.conditioning import ConditioningModule
 from core.parts import MAML, Conditioning, Objective, Prior, Processor, Setting
-from core.systems import budgets, training
-from core.systems.budgets import card_settings
+from core.systems import training
 from core.systems.condition import Condition
+from core.systems.hyperparameters import card_settings, require_read, spelt_for
 from core.systems.loading import label_of, load_system
 from core.systems.outside import Writer
 from core.systems.persona import Attribution, Persona, Score, Share
@@ -76,8 +76,8 @@ def train(
     """
     named = Condition.parse(on_backbone(system, backbone))
     if not recipe(named.system).writer:  # a mistake should not have to wait for a download
-        budgets.require_read([(named.system, {})], settings, {})
-    changes = budgets.spelt_for(named.system, settings)
+        require_read([(named.system, {})], settings, {})
+    changes = spelt_for(named.system, settings)
     request = Request(named.system, changes, tag or named.run, resume)
     with join(pick_device(device)) as cluster, _working_on(corpus) as opened:
         if not cluster.leads:

@@ -15,7 +15,7 @@ from core.learning.cluster import Cluster
 from core.learning.step import Step
 from core.settings import resolve
 from core.systems import building, training
-from core.systems.budgets import run_settings
+from core.systems.hyperparameters import run_settings
 from core.systems.planning import Request
 from core.systems.recipes import RECIPES
 

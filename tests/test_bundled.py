@@ -17,10 +17,10 @@ from core.evaluation import results as stored
 from core.evaluation.reproduce import bundled_settings
 from core.importing.sources import load_corpus
 from core.settings import resolve
-from core.systems.budgets import budget
 from core.systems.condition import Condition
+from core.systems.hyperparameters import hyperparameters
 from core.systems.loading import load_system
-from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, TABLE_1
+from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, RETRIEVERS, TABLE_1
 from core.systems.recipes import RECIPES, listed
 from core.workspace.runs import BUNDLED, named_run
 from docs import figures
@@ -127,11 +127,11 @@ def test_on_the_real_model_the_heads_still_give_the_bundled_statistics(request, 
 @pytest.mark.parametrize("corpus", HEADS)
 def test_the_heads_have_equal_budgets_and_all_their_scores(bundled, corpus):
     found = bundled[corpus]
-    assert not found.budgets(HEADS[corpus])
+    assert not found.unequal_settings(HEADS[corpus])
     for name in HEADS[corpus]:
         card = named_run(corpus, name, BUNDLED).card()
         assert found.origins[name].is_of(card) and card.search == RECIPES[name].effort.search
-        assert budget(name, card.config) == budget(name, resolve({}))
+        assert hyperparameters(name, card.config) == hyperparameters(name, resolve({}))
         assert found.replies[name].whole and found.replies[name].newcomers == NEWCOMERS[corpus]
         for kind, condition in plan.jobs(name, shots=10):
             if kind != "strength" or corpus == "plays":  # as docs/results.md says
@@ -140,7 +140,7 @@ def test_the_heads_have_equal_budgets_and_all_their_scores(bundled, corpus):
 
 @pytest.mark.parametrize("corpus", HEADS)
 def test_voice_and_the_retrieval_baselines_have_all_their_scores(bundled, corpus):
-    for name in ("voice", *listed(FLOORS)):
+    for name in ("voice", *listed(RETRIEVERS)):
         for _, condition in plan.jobs(name, shots=10):
             result = bundled[corpus].replies[str(condition)]
             assert result.newcomers == NEWCOMERS[corpus]
@@ -197,13 +197,13 @@ def test_every_system_is_scored_on_all_newcomers(results, corpus):
 @pytest.mark.parametrize("corpus", WEIGHTS)
 def test_the_papers_systems_have_equal_budgets_and_no_output_bias(results, corpus):
     found = results[corpus]
-    assert not found.budgets(IN_PAPER[corpus])
+    assert not found.unequal_settings(IN_PAPER[corpus])
     assert not any(found.origins[name].processors for name in IN_PAPER[corpus])
 
 
 @pytest.mark.parametrize("corpus", WEIGHTS)
 def test_the_small_systems_have_all_their_controls(results, corpus):
-    for name in {*IN_PAPER[corpus], *WEIGHTS[corpus], *listed(FLOORS)}:
+    for name in {*IN_PAPER[corpus], *WEIGHTS[corpus], *listed(RETRIEVERS)}:
         for kind, condition in plan.jobs(name, shots=10):
             assert str(condition) in getattr(results[corpus], kind)
 
@@ -224,12 +224,12 @@ def test_reproduce_takes_the_settings_of_the_bundled_baselines(corpus, changes):
 def test_no_run_on_chitchat_needs_a_setting_of_its_own(chitchat, name):
     bundled = named_run("chitchat", name, BUNDLED).card().config
     usual = resolve({}, chitchat.training_pairs) | RECIPES[name].fixed
-    assert budget(name, bundled) == budget(name, usual)
+    assert hyperparameters(name, bundled) == hyperparameters(name, usual)
 
 
 def test_training_pcm_ta_on_the_plays_by_default_has_the_bundled_budget():
     bundled = named_run("plays", "pcm-ta", BUNDLED).card().config
-    assert budget("pcm-ta", bundled) == budget("pcm-ta", resolve({}))
+    assert hyperparameters("pcm-ta", bundled) == hyperparameters("pcm-ta", resolve({}))
 
 
 @pytest.mark.release

@@ -16,7 +16,7 @@ from core.data.graph import FAN_OUT
 from core.evaluation import plan, trace
 from core.evaluation.trace import Stage
 from core.settings import Sampling
-from core.systems.recipe import FLOORS
+from core.systems.recipe import RETRIEVERS
 from core.systems.recipes import RECIPES, listed, plain_label
 from core.systems.system import System
 from core.wording import counted
@@ -251,7 +251,9 @@ def page() -> None:
     with st.container(border=True):
         first, second, third = st.columns(3, gap="medium")
         with first:
-            personal = [s for s in listed() if RECIPES[s].adaptation and RECIPES[s].group != FLOORS]
+            personal = [
+                s for s in listed() if RECIPES[s].adaptation and RECIPES[s].group != RETRIEVERS
+            ]
             system = controls.system(corpus, personal, plan.OURS)
         with second:
             newcomer = _newcomer(system, speaker, earlier)

@@ -163,7 +163,7 @@ def page() -> None:
             "Friends", key="with_friends", help=about, disabled=not recipe.uses_friends
         )
         with st.popover("More"):
-            lm = _chosen_lm() if recipe.chooses_lm else None
+            lm = _chosen_lm() if recipe.takes_any_lm else None
             sampling = controls.sampling()
         st.button("Clear the chat", on_click=partial(link.put, said=[]), disabled=not said)
 
@@ -193,7 +193,7 @@ def page() -> None:
     forgets = "" if recipe.earlier_turns else " This system reads only the latest message."
     anew = "Change the speaker or a setting, and the chat is answered anew."
     st.html(f'<p class="fs-key">{figure.legend(recipe)}.{forgets} {anew}</p>')
-    if lm or not recipe.chooses_lm:
+    if lm or not recipe.takes_any_lm:
         with notes, text.explained():
             try:
                 _answer(corpus, label, lm, recipe.uses_friends and not with_friends, transcript)

@@ -21,7 +21,14 @@ from core.evaluation.trace import later_replies
 from core.settings import Sampling
 from core.systems.loading import trained_systems, with_other_runs
 from core.systems.outside import Live
-from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, OUTSIDE, PAST_THE_PAPER, TABLE_1
+from core.systems.recipe import (
+    ABLATIONS,
+    CONTEXT_MODELS,
+    OUTSIDE,
+    PAST_THE_PAPER,
+    RETRIEVERS,
+    TABLE_1,
+)
 from core.systems.recipes import listed, plain_label, recipe_of
 from core.systems.system import System
 from core.wording import counted
@@ -37,7 +44,7 @@ _NOT_LIVE = (
 # The groups that answer once they are opened, each with its key in a link and its title.
 _MORE = {
     PAST_THE_PAPER: ("past", "More systems that the paper lacks"),
-    FLOORS: ("retrieval", "Retrieval baselines, which repeat someone's real reply"),
+    RETRIEVERS: ("retrieval", "Retrieval baselines, which repeat someone's real reply"),
     CONTEXT_MODELS: ("context", "Context models, which ignore who is speaking"),
     ABLATIONS: ("ablations", "Ablations: PCM+TA with a part taken out or changed"),
 }
@@ -129,7 +136,7 @@ class _Comparison:
             answer = replace(answer, sampling=sampling, source=system.source)
             if scored and scored.digest != digest:
                 card.scores = None  # they are another version's
-        elif system.recipe.chooses_lm:
+        elif system.recipe.takes_any_lm:
             if scored and scored.lm != system.language_model:
                 card.scores, answer = None, replace(answer, name=card.name)  # another model's
             if lm := access.launch().lm:
@@ -227,7 +234,13 @@ def _in_turn(group: Iterable[Card]) -> list[list[Card]]:
         recipe = recipe_of(cards_together[0].label)
         is_slow_alone = recipe.effort.slow and cards_together is not heads
         is_outside = recipe.group == OUTSIDE
-        return recipe.effort.slow, is_slow_alone, recipe.chooses_lm, is_outside, recipe.takes_steps
+        return (
+            recipe.effort.slow,
+            is_slow_alone,
+            recipe.takes_any_lm,
+            is_outside,
+            recipe.takes_steps,
+        )
 
     heads, alone = list[Card](), []
     for card in group:

@@ -14,7 +14,13 @@ from core.evaluation.metrics import METRICS, chance
 from core.evaluation.results import Results
 from core.evaluation.tables import comparison, over_seeds, over_strengths, style_bounds
 from core.systems.condition import Condition
-from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, PAST_THE_PAPER, TABLE_1
+from core.systems.recipe import (
+    ABLATIONS,
+    CONTEXT_MODELS,
+    PAST_THE_PAPER,
+    RETRIEVERS,
+    TABLE_1,
+)
 from core.systems.recipes import BACKBONES, RECIPES, listed, on_backbone, plain_label
 from core.wording import counted
 
@@ -28,7 +34,7 @@ _PAPERS = {"Table 1": paper.OVERALL, "Table 2": paper.ABLATIONS}
 
 def _groups(results: Results) -> dict[str, list[str]]:
     return {
-        "Table 1": [*listed(TABLE_1, FLOORS), *results.outside],
+        "Table 1": [*listed(TABLE_1, RETRIEVERS), *results.outside],
         "Table 2": [plan.OURS, *listed(ABLATIONS)],
         "Past the paper": [plan.OURS, *listed(PAST_THE_PAPER)],
         "Context models": listed(CONTEXT_MODELS),
@@ -73,7 +79,7 @@ def _scores(results: Results) -> None:
         "Lower is better for bits per byte and perplexity.",
         f"Scored in your workspace: {own}." if own else "Bundled scores.",
     ]
-    if results.budgets(members[group]):
+    if results.unequal_settings(members[group]):
         notes.append("They were not all trained alike, so each says how it was.")
     if "random" in members[group]:
         notes.append("BLEU and NIST punish short replies, so even a random real one can lead.")

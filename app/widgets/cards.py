@@ -15,7 +15,7 @@ from core.evaluation import plan
 from core.evaluation.result import Result
 from core.evaluation.results import Results
 from core.systems.condition import Condition
-from core.systems.recipe import FLOORS, HEAD_MARK, OUTSIDE, PAST_THE_PAPER, Recipe
+from core.systems.recipe import HEAD_MARK, OUTSIDE, PAST_THE_PAPER, RETRIEVERS, Recipe
 from core.systems.recipes import plain_label, recipe_of, title
 from core.wording import counted, listing
 
@@ -44,7 +44,7 @@ class Card:
 
 def name(results: Results, label: str) -> str:
     """A system's name without its backbone or language model, which its card says elsewhere."""
-    named = title(label) if recipe_of(label).chooses_lm else results.name(label)
+    named = title(label) if recipe_of(label).takes_any_lm else results.name(label)
     return named.replace(HEAD_MARK, "")
 
 
@@ -121,7 +121,7 @@ def _card(card: Card, shots: int, repeat: str, prediction: str) -> str:
     badge = ""
     if is_the_papers(card.label):
         badge = '<span class="fs-badge fs-paper">The paper\'s method</span>'
-    elif recipe.group in (PAST_THE_PAPER, FLOORS):
+    elif recipe.group in (PAST_THE_PAPER, RETRIEVERS):
         badge = '<span class="fs-badge">Not in the paper</span>'
     summary = recipe_of(plain_label(card.label)).summary  # a head's adds a technical sentence
     facts = {"Reads": _inputs(recipe, shots), "Predicted the real reply": prediction}

@@ -24,7 +24,7 @@ _STRONGEST = 5.0
 
 def to_talk_to(voice_first: bool = False) -> tuple[list[str], str]:
     """The systems that answer any message, and the one to begin with."""
-    live, voice = list(models.live()), [s for s in listed() if recipe_of(s).chooses_lm]
+    live, voice = list(models.live()), [s for s in listed() if recipe_of(s).takes_any_lm]
     # Only the owner can get the model, if it is missing.
     if voice_first and (download.is_here(models.usual_lm()) or not access.read_only()):
         return list(dict.fromkeys([*voice, *live, *listed()])), voice[0]
@@ -40,7 +40,7 @@ def system_label(corpus: Corpus, options: Sequence[str], default: str) -> str:
     if not corpus.has_split:  # nothing can be trained, so begin with a personal one that needn't be
         personal = (s for s in options if recipe_of(s).writer and recipe_of(s).adaptation)
         trained += [s for s in personal if models.can_reply(corpus, s)]
-    if default not in trained and not recipe_of(default).chooses_lm:
+    if default not in trained and not recipe_of(default).takes_any_lm:
         default = next((s for s in options if s in trained), default)
 
     def describe(label: str) -> str:
@@ -66,7 +66,7 @@ def system(corpus: Corpus, options: Sequence[str], default: str) -> System:
 
 
 def origin(system: System) -> str:
-    if system.recipe.chooses_lm:
+    if system.recipe.takes_any_lm:
         return f"Its language model is {text.model_name(system.language_model)}."
     if not system.run:
         return "It needs no training."

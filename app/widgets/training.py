@@ -191,7 +191,7 @@ def _minutes(corpus: Corpus, systems: Sequence[str], preset: str) -> float:
             seconds += config.steps * (
                 config.speakers * _LM_EPISODE if recipe.effort.slow else small
             )
-        if recipe.chooses_lm:
+        if recipe.takes_any_lm:
             seconds += _VOICE_NEWCOMER * len(corpus.newcomers)
         elif name in systems:
             jobs = (c for kind, c in plan.jobs(name, corpus.shots) if kind == "replies")

@@ -19,7 +19,7 @@ from core.evaluation.results import Results
 from core.evaluation.tables import over_strengths, style_bounds
 from core.study.protocol import REAL
 from core.systems.condition import Condition
-from core.systems.recipe import FLOORS, HEAD_MARK, PAST_THE_PAPER
+from core.systems.recipe import HEAD_MARK, PAST_THE_PAPER, RETRIEVERS
 from core.systems.recipes import recipe_of
 from core.wording import counted, listing
 
@@ -99,7 +99,7 @@ def likeness(results: Results) -> Verdict | None:
     metric, question = "style_match", "Who sounds most like the speaker?"
     scored = _plain(results, metric)
     shares = {run: results.replies[run].value(metric) for run in scored}
-    writers = [run for run in scored if recipe_of(run).group != FLOORS]
+    writers = [run for run in scored if recipe_of(run).group != RETRIEVERS]
     if not writers or (newcomers := results.replies[writers[0]].newcomers) < 2:
         return None
     best, *tied = leaders(results, writers, metric)

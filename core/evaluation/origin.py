@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from core.evaluation.plan import WITH_TURNS
-from core.systems.budgets import budget
+from core.systems.hyperparameters import hyperparameters
 from core.systems.recipe import OUTSIDE
 from core.systems.recipes import recipe_of
 from core.workspace.runs import Card
@@ -34,7 +34,7 @@ class Origin:
     processors: dict[str, float]
     evaluation: str  # its settings
     preset: str
-    settings: dict[str, Any]  # those that make up its budget
+    settings: dict[str, Any]  # its hyperparameters
     parameters: int
     tokenizer: str  # perplexities compare only where this is the same
     bound: bool  # its perplexity is an upper bound
@@ -49,7 +49,7 @@ class Origin:
     @property
     def title(self) -> str:
         """The system's name in tables. With an output bias, which the paper lacks, it says so."""
-        if recipe_of(self.system).chooses_lm:
+        if recipe_of(self.system).takes_any_lm:
             return f"{self.name} ({self.lm_title})"
         biased = "logit_bias" in self.processors
         return self.name.removesuffix("+bias") + "+bias" if biased else self.name
@@ -106,7 +106,7 @@ class Origin:
             and _tuned(self) == _tuned(card)
             and self.lm == (recipe_of(card.system).language_model(card.config) or "")
             and _agree(self.revision, card.revision)
-            and _same_settings(self.settings, budget(card.system, card.config))
+            and _same_settings(self.settings, hyperparameters(card.system, card.config))
         )
 
     def fields(self) -> dict[str, str]:

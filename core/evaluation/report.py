@@ -19,8 +19,8 @@ from core.evaluation.metrics import METRICS, chance, rivals
 from core.evaluation.result import shared_text
 from core.evaluation.results import Results, load, pooled
 from core.importing.sources import require_split
-from core.systems.budgets import budget
 from core.systems.condition import Condition
+from core.systems.hyperparameters import hyperparameters
 from core.systems.recipe import PAST_THE_PAPER
 from core.systems.recipes import PRETRAINED, SMALL, listed, recipe_of
 from core.wording import counted
@@ -200,7 +200,8 @@ def as_json(results: Results, all_systems: bool = False) -> Any:
         scores = {metric: asdict(result.estimate(metric)) for metric in result.metrics}
         condition = Condition.parse(label)
         headline = condition.system in listed(PAST_THE_PAPER) and condition.shots is None
-        data["systems" if all_systems or headline or result.whole else "controls"][label] = scores
+        is_system = all_systems or headline or result.whole or not condition.control
+        data["systems" if is_system else "controls"][label] = scores
         if "longest_run" in result.statistics:
             data.setdefault("longest_run", {})[label] = result.longest_run
         if result.seeds:
@@ -262,7 +263,7 @@ def describe_runs(corpus: str, system: str, fingerprint: str | None) -> list[dic
         try:
             card = run.card() if run.has_checkpoint else None
             made_for, used = (card.fingerprint, card.config) if card else run.begun_with()
-            row["settings"] = {"preset": used["preset"], **budget(system, used)}
+            row["settings"] = {"preset": used["preset"], **hyperparameters(system, used)}
         except UserError:
             rows.append(row | {"state": "damaged"})
             continue

@@ -24,8 +24,8 @@ from core.kernels.device import pick_device
 from core.learning.cluster import Cluster
 from core.settings import Settings, describe, resolve, suggestion
 from core.systems import loading, planning, same_text, training, validation
-from core.systems.budgets import budget, require_read, run_settings, spelt_for
 from core.systems.condition import Condition
+from core.systems.hyperparameters import hyperparameters, require_read, run_settings, spelt_for
 from core.systems.model_system import ModelSystem
 from core.systems.opening import Opener
 from core.systems.recipes import SMALL, listed, on_backbone, recipe
@@ -97,10 +97,10 @@ def _systems(request: Request, defaults: Settings) -> dict[str, Settings]:
     models = {name: recipe(name).language_model(resolve(changes[name])) for name in systems}
     if not request.systems and request.backbone == SMALL:
         # A model that --lm names is wanted, and so its absence is an error.
-        optional = {n: m for n, m in models.items() if not (request.lm and recipe(n).chooses_lm)}
+        optional = {n: m for n, m in models.items() if not (request.lm and recipe(n).takes_any_lm)}
         left_out = _without_their_model(optional)
         systems = [name for name in systems if name not in left_out]
-    if any(recipe(name).chooses_lm for name in systems):
+    if any(recipe(name).takes_any_lm for name in systems):
         download.require_usable(request.lm or download.VOICE_MODEL, lora=True)
     return {name: changes[name] for name in systems}
 
@@ -119,7 +119,9 @@ def _without_their_model(models: Mapping[str, str | None]) -> list[str]:
 def _swept_setting(system: str, name: str, values: Sequence[Any], changes: Settings) -> str:
     """The swept setting as the system's card spells it. It has to bear on that system."""
     (setting,) = spelt_for(system, {name: values[0]})
-    one, other, *_ = (budget(system, resolve({**changes, setting: value})) for value in values)
+    one, other, *_ = (
+        hyperparameters(system, resolve({**changes, setting: value})) for value in values
+    )
     if one == other:
         raise UserError(f"{name} has no bearing on {system}. {suggestion(name, one)}".strip())
     return setting
@@ -133,7 +135,7 @@ def bundled_settings(corpus: str) -> dict[str, Any]:
     presets = (file.origin.preset for file in store.files(corpus, own=False))
     changes: dict[str, Any] = {"preset": next(filter(None, presets), "demo")}
     with suppress(UserError):
-        used = budget(plan.RIVAL, named_run(corpus, plan.RIVAL, BUNDLED).card().config)
+        used = hyperparameters(plan.RIVAL, named_run(corpus, plan.RIVAL, BUNDLED).card().config)
         usual = resolve(changes)
         changes |= {name: value for name, value in used.items() if value != usual[name]}
     return changes
@@ -154,7 +156,7 @@ def _fill_tables(
         for varied in _each(request.seeds):
             trained = [
                 loading.load_system(corpus, name, device=cluster.device.type, lm=request.lm)
-                if recipe(name).chooses_lm
+                if recipe(name).takes_any_lm
                 else _trained(corpus, name, changes, cluster, place, varied)
                 for name in names
             ]

@@ -131,7 +131,7 @@ class Results:
         runs = dict.fromkeys(str(Condition.parse(label).plain) for label in labels)
         return [signature(self.origins[run] for run in runs)]
 
-    def budgets(self, labels: Sequence[str]) -> dict[str, str]:
+    def unequal_settings(self, labels: Sequence[str]) -> dict[str, str]:
         """The hyperparameters that set each label's run apart. Empty if all were trained alike."""
         differences = settings.differences([self.origin(label).settings for label in labels])
         return dict(zip(labels, differences, strict=False))
@@ -247,7 +247,7 @@ def _labelled(
             origin = files[0].origin
             of_runs = [n for n, card in named_cards if n not in taken and origin.is_of(card)]
             spare = [file.bundled_as for file in files if file.bundled]
-            spare += [_model_as_run(origin)] * recipe_of(system).chooses_lm
+            spare += [_model_as_run(origin)] * recipe_of(system).takes_any_lm
             spare += [origin.run_id[:_DIGITS], origin.id[:_DIGITS]]
             names = of_runs or [next(name for name in spare if name not in taken)]
             taken.update(names)

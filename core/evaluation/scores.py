@@ -19,10 +19,10 @@ from core.evaluation.plan import evaluation_settings, reply_seed
 from core.evaluation.result import Result
 from core.evaluation.text_metrics import Ngram, Words, slide, words
 from core.evaluation.workers import each_newcomer
-from core.systems.budgets import budget
+from core.systems.hyperparameters import hyperparameters
 from core.systems.outside import Outside
 from core.systems.persona import Persona, Score
-from core.systems.recipe import FLOORS
+from core.systems.recipe import RETRIEVERS
 from core.systems.system import System
 from core.systems.together import replies_together
 
@@ -68,7 +68,7 @@ def origin(system: System) -> Origin:
         processors=card.processors,
         evaluation=evaluation_settings(card.system),
         preset=settings.get("preset", ""),
-        settings={"preset": settings["preset"], **budget(card.system, settings)}
+        settings={"preset": settings["preset"], **hyperparameters(card.system, settings)}
         if settings
         else {},
         parameters=system.parameters,
@@ -193,8 +193,8 @@ def _summed_up(
     if system.recipe.memory:  # it takes a search of all that friends wrote, which only these read
         statistics["longest_run"] = _longest_runs(corpus, newcomers, held_out, written)
     result = text_metrics.with_style_match(corpus, _result(corpus, speakers, statistics), written)
-    # A floor's replies are the corpus's own text, which no bundled file may hold.
-    return result if system.recipe.group == FLOORS else replace(result, written=written)
+    # Retrieved replies are the corpus's own text, which no bundled file may hold.
+    return result if system.recipe.group == RETRIEVERS else replace(result, written=written)
 
 
 def _offsets(speakers: int) -> range:

@@ -16,12 +16,12 @@ from core.evaluation.result import Result, shared_text
 from core.evaluation.results import Results, load
 from core.importing.install import BUILT_IN_FINGERPRINTS
 from core.systems.condition import Condition
-from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, FLOORS, PAST_THE_PAPER, TABLE_1
+from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, PAST_THE_PAPER, RETRIEVERS, TABLE_1
 from core.systems.recipes import listed
 
 Rows = Mapping[str, Sequence[Cell]]  # by label
 
-_BUDGET = "Budget (not equal)"
+_UNEQUAL = "Settings (not equal)"
 _PAIRED = ("ppl", *MATCHES, "bleu1", "bleu4", "nist", "cider", "dist2", "grd_f1", "toksim")
 
 SHOTS = (0, 1, 3, 5)
@@ -55,7 +55,7 @@ def tables(results: Results) -> list[Table]:
 def every_table(results: Results) -> list[Table]:
     """All the tables in the order of an export, with those that these results leave empty."""
     by_control, results = friends(results), empty_controls.without(results)
-    ours, overall = [plan.OURS], [*listed(TABLE_1, FLOORS), *results.outside]
+    ours, overall = [plan.OURS], [*listed(TABLE_1, RETRIEVERS), *results.outside]
     return [
         in_paper(results, "overall", "Table 1: overall performance", overall),
         in_paper(results, "ablations", "Table 2: ablations", listed(ABLATIONS), ours),
@@ -93,7 +93,7 @@ def in_paper(
 
 def likelihood(results: Results) -> Table:
     metrics, rows = [metric for metric in METRICS if metric not in (*IN_PAPER, "style_match")], {}
-    for label in (s for s in results.labels() if s in results.origins and results.replies[s].whole):
+    for label in (s for s in results.labels() if s in results.origins):
         origin = results.origins[label]
         adaptation = f"{origin.inner_steps} × {origin.alpha:g}" if origin.inner_steps else ""
         rows[label] = [*cells(results, label, metrics), adaptation]
@@ -110,7 +110,7 @@ def likelihood(results: Results) -> Table:
 
 def paired(results: Results) -> Table:
     others = sampled(
-        results, [*listed(TABLE_1, ABLATIONS, CONTEXT_MODELS, FLOORS), *results.outside]
+        results, [*listed(TABLE_1, ABLATIONS, CONTEXT_MODELS, RETRIEVERS), *results.outside]
     )
     rows = {
         label: [
@@ -163,9 +163,9 @@ def comparison(results: Results, labels: Sequence[str], title: str) -> Table:
         for gap in (first.minus(other, metric) for other in others):
             rows[-1] += [Score(gap, digits), p_value(gap.p)]
     columns = ["Metric", *labels, *(["Difference", "p"] if others else [])]
-    if budgets := results.budgets(labels):
-        columns.append("Budgets (not equal)")
-        rows = [[*row, " against ".join(budgets.values())] for row in rows]
+    if unequal := results.unequal_settings(labels):
+        columns.append("Settings (not equal)")
+        rows = [[*row, " against ".join(unequal.values())] for row in rows]
     same = same_replies(results, *labels) if others else ""
     alike = same and f"They give the very same reply to {same} messages."
     cut = shared_text_note([first, *others])
@@ -247,7 +247,7 @@ def friend_counts(results: Results) -> Table:
         for s, c in {plan.RIVAL: "Over PAML", **controls}.items()
         if gain(results, plan.OURS, s)
     }
-    budgets = results.budgets([plan.OURS, *others]) if others else {}
+    unequal = results.unequal_settings([plan.OURS, *others]) if others else {}
     rows: list[list[Cell]] = []
     for name, (least, most) in plan.FRIEND_COUNTS.items() if others else ():
         counts = results.replies[plan.OURS].friends
@@ -256,9 +256,9 @@ def friend_counts(results: Results) -> Table:
             gains = (Score(ours.gain(results.replies[s].where(chosen)), 2) for s in others)
             rows.append([name, str(ours.newcomers), *gains])
     columns = ["Friends", "Newcomers", *others.values()]
-    if budgets:
-        columns.append("Budgets (not equal)")
-        rows = [[*row, f"{budgets[plan.OURS]} against {budgets[plan.RIVAL]}"] for row in rows]
+    if unequal:
+        columns.append("Settings (not equal)")
+        rows = [[*row, f"{unequal[plan.OURS]} against {unequal[plan.RIVAL]}"] for row in rows]
     title, labels = f"Gain of PCM+TA by number of friends, in {_GAIN}", [plan.OURS, *others]
     signatures = results.signatures(labels if others else [])
     return Table("friend-counts", title, columns, rows, signatures=signatures)
@@ -275,8 +275,8 @@ def dial(results: Results) -> Table:
         made_for = {origin.fingerprint for origin in on_dial.origins.values()}
         is_ours = corpus not in BUILT_IN_FINGERPRINTS or made_for == {BUILT_IN_FINGERPRINTS[corpus]}
         if is_ours and (lead := gain(on_dial, plan.OURS, plan.RIVAL)):
-            budgets = " against ".join(on_dial.budgets([plan.OURS, plan.RIVAL]).values())
-            rows.append([f"{share:g}" + (f" ({budgets})" if budgets else ""), lead])
+            unequal = " against ".join(on_dial.unequal_settings([plan.OURS, plan.RIVAL]).values())
+            rows.append([f"{share:g}" + (f" ({unequal})" if unequal else ""), lead])
             origins += map(on_dial.origin, (plan.OURS, plan.RIVAL))
     title = f"Gain of PCM+TA by the share of speakers with their community's dialect, in {_GAIN}"
     return Table(
@@ -330,11 +330,11 @@ def at_paper_margins(results: Results) -> Table:
 def over_margins(results: Results) -> Table:
     margins = [tenths / 10 for tenths in range(10)]
     labels = [label for label in gamma_labels(results) if label in plan.GAMMA]
-    budgets, rows = results.budgets(labels), list[list[Cell]]()
+    unequal, rows = results.unequal_settings(labels), list[list[Cell]]()
     for label in labels:
         for hidden, suffix in ((False, ""), (True, ", hidden")):
             points = curve(results.gamma[label], hidden)
-            name = results.name(label) + suffix + (f" ({budgets[label]})" if budgets else "")
+            name = results.name(label) + suffix + (f" ({unequal[label]})" if unequal else "")
             rows.append([name, *(Score(points[c], 2) for c in margins)])
     columns = ["System", *(f"{c:g}" for c in margins)]
     return Table("gamma-curves", "γ-c over c", columns, rows, signatures=results.signatures(labels))
@@ -411,11 +411,11 @@ def by_system(
 ) -> Table:
     """A row for each label that has a figure. `against` are the labels that those are set against.
 
-    If they were not all trained with the same budget, each row says what its own was.
+    If they were not all trained with the same settings, each row says what its own were.
     """
     rows = {label: cells for label, cells in rows.items() if any(cells)}
     others = [label for label in against if label in results.replies and label not in rows]
-    budgets = results.budgets([*rows, *others])
+    unequal = results.unequal_settings([*rows, *others])
     lines: list[list[Cell]] = [[results.name(label), *cells] for label, cells in rows.items()]
     reading = [results.name(label) for label in rows if results.origin(label).earlier_turns]
     note += f" These read the earlier turns: {'; '.join(reading)}." if reading else ""
@@ -424,14 +424,14 @@ def by_system(
     note = f"{note} {results.seeds_note([*rows, *others])}".strip()
     table = Table(key, title, columns, lines, note=note)
     table = replace(table, signatures=results.signatures([*rows, *others]))
-    if not budgets:
+    if not unequal:
         return table
     for line, label in zip(lines, rows, strict=True):
-        own = budgets[label]
-        unlike = (other for other in others if own and budgets[other] != own)
-        rivals_budgets = (f" ({results.name(other)}: {budgets[other]})" for other in unlike)
-        line.append((own or "untrained") + "".join(rivals_budgets))
-    return replace(table, columns=[*columns, _BUDGET], subtitle=_BUDGET)
+        own = unequal[label]
+        unlike = (other for other in others if own and unequal[other] != own)
+        of_rivals = (f" ({results.name(other)}: {unequal[other]})" for other in unlike)
+        line.append((own or "untrained") + "".join(of_rivals))
+    return replace(table, columns=[*columns, _UNEQUAL], subtitle=_UNEQUAL)
 
 
 def cells(results: Results, label: str, metrics: Iterable[str]) -> list[Cell]:

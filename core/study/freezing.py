@@ -19,7 +19,7 @@ from core.study.protocol import REAL, Protocol
 from core.systems import loading
 from core.systems.condition import Condition
 from core.systems.persona import spoken
-from core.systems.recipe import FLOORS
+from core.systems.recipe import RETRIEVERS
 from core.systems.recipes import listed, recipe_of
 
 _READABLE = 200  # characters; a much longer real reply would give itself away
@@ -33,7 +33,7 @@ def available(corpus: Corpus) -> list[str]:
     """
     if not corpus.has_split:  # voice could reply, but no message is held out
         return [REAL]
-    stored, floors = results.load(corpus.name), listed(FLOORS)
+    stored, floors = results.load(corpus.name), listed(RETRIEVERS)
     labels = dict.fromkeys(
         [*loading.with_other_runs(corpus, listed(backbone=None)), *stored.origins]
     )
@@ -109,7 +109,7 @@ def _check(corpus: Corpus, stored: Results, protocol: Protocol) -> None:
         if not (
             system == REAL or loading.can_reply(corpus, system) or _has_replies(stored, system)
         ):
-            if recipe_of(system).chooses_lm:
+            if recipe_of(system).takes_any_lm:
                 download.folder(download.VOICE_MODEL)  # says how to get it
             raise UserError(
                 f"{corpus.name} has no replies by {system[:80]!r}. Train it, or choose from: "

@@ -13,7 +13,6 @@ from core.learning import checkpoint
 from core.learning.checkpoint import Checkpoint
 from core.systems import building
 from core.systems.condition import Condition
-from core.systems.floors import Floor
 from core.systems.model_system import ModelSystem
 from core.systems.recipes import (
     PRETRAINED,
@@ -23,6 +22,7 @@ from core.systems.recipes import (
     recipe_of,
     refuse_unused_lm,
 )
+from core.systems.retrieval import Retrieval
 from core.systems.system import System
 from core.systems.voice import Voice
 from core.workspace import runs
@@ -44,10 +44,10 @@ def load_system(
     """
     label = on_backbone(system, backbone)
     run, system = locate(corpus, label), Condition.parse(label).system
-    refuse_unused_lm(lm, recipe(system).chooses_lm)
-    if recipe(system).chooses_lm:
+    refuse_unused_lm(lm, recipe(system).takes_any_lm)
+    if recipe(system).takes_any_lm:
         return Voice.on(corpus, system, lm, device)
-    return open_run(corpus, run, device) if run else Floor.on(corpus, system)
+    return open_run(corpus, run, device) if run else Retrieval.on(corpus, system)
 
 
 def label_of(run: Run) -> str:

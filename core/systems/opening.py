@@ -66,4 +66,4 @@ class Opener:
 
 def takes_lm(label: str) -> bool:
     """Whether a label names a system that runs on the model which `--lm` chooses."""
-    return not outside.is_live(split_control(label)[0]) and recipe_of(label).chooses_lm
+    return not outside.is_live(split_control(label)[0]) and recipe_of(label).takes_any_lm

@@ -9,7 +9,7 @@ from core.errors import UserError
 from core.learning import checkpoint
 from core.settings import Settings, resolve, with_defaults
 from core.systems import loading
-from core.systems.budgets import budget, run_settings
+from core.systems.hyperparameters import hyperparameters, run_settings
 from core.systems.recipes import recipe
 from core.workspace import runs
 from core.workspace.runs import Run
@@ -90,7 +90,10 @@ def matching(corpus: Corpus, system: str, settings: Settings, tag: str | None = 
 def trained_alike(system: str, one: Settings, other: Settings) -> bool:
     """Whether both settings train a system alike, and its start too, on whichever backbone."""
     start = recipe(system).start_under(with_defaults(other))
-    return all(budget(name, one) == budget(name, other) for name in filter(None, (system, start)))
+    return all(
+        hyperparameters(name, one) == hyperparameters(name, other)
+        for name in filter(None, (system, start))
+    )
 
 
 def _settings_of(run: Run) -> Settings:
@@ -127,7 +130,7 @@ def _resumed(corpus: Corpus, request: Request, tag: str | None) -> tuple[Run, Se
     before = resolve(run.begun_with()[1])
     settings = resolve({**before, **request.changes})
     if run.finished:
-        if budget(run.system, settings) == budget(run.system, before):
+        if hyperparameters(run.system, settings) == hyperparameters(run.system, before):
             return run, before
         return _extension(corpus, run, settings), settings
     run.begin(corpus.fingerprint, run_settings(run.system, settings))

@@ -21,7 +21,7 @@ from core.settings import Config, Settings, pick, with_defaults
 SMALL, PRETRAINED = BACKBONES = ("small", "pretrained")  # that `--backbone` chooses between
 # The groups in which the tables and pages show systems. Starts are shown in none.
 TABLE_1, ABLATIONS, CONTEXT_MODELS = "Table 1", "Ablations", "Context models"
-PAST_THE_PAPER, FLOORS, STARTS = "Past the paper", "Floors", "Starts"
+PAST_THE_PAPER, RETRIEVERS, STARTS = "Past the paper", "Retrieval baselines", "Starts"
 OUTSIDE = "Your systems"  # those that are not in the table of recipes
 OWN_START = "own"  # the same model, pretrained first
 HEAD_SUFFIX, HEAD_MARK = "-head", " (pretrained)"  # end a head's id, and its name
@@ -113,7 +113,7 @@ class Recipe:
         return self.backbone is parts.FROZEN_STATES
 
     @property
-    def chooses_lm(self) -> bool:
+    def takes_any_lm(self) -> bool:
         """Whether it has no run, and is opened on any language model that `--lm` names."""
         return self.backbone is parts.ANY_LM
 
@@ -231,7 +231,7 @@ class Recipe:
 
     def language_model(self, settings: Settings) -> str | None:
         """The pretrained model that has to be downloaded for it, if any."""
-        if self.chooses_lm:
+        if self.takes_any_lm:
             return download.VOICE_MODEL
         return settings["lm"] if "lm" in self.setting_names() else None
 
@@ -241,7 +241,7 @@ class Recipe:
 
     def scored_tokens(self, settings: Settings) -> int:
         """How many tokens of a real reply it scores, or 0 if these settings don't say."""
-        return SCORED_TOKENS if self.chooses_lm else int(settings.get("max_tokens", 0))
+        return SCORED_TOKENS if self.takes_any_lm else int(settings.get("max_tokens", 0))
 
     def has_code_of(self, settings: Settings) -> bool:
         """Whether a run with these settings had today's code, as only a plug-in's may not."""

@@ -12,12 +12,12 @@ from core.systems.recipe import (
     ABLATIONS,
     BACKBONES,
     CONTEXT_MODELS,
-    FLOORS,
     HEAD_SUFFIX,
     OUTSIDE,
     OWN_START,
     PAST_THE_PAPER,
     PRETRAINED,
+    RETRIEVERS,
     SMALL,
     STARTS,
     TABLE_1,
@@ -69,8 +69,8 @@ def _context_model(name: str, summary: str, colour: str, network: parts.NetworkP
     return replace(entry, substitutes={"lr": "context_lr"}, earlier_turns=network is not parts.RLM)
 
 
-def _floor(name: str, summary: str, colour: str, writer: str, **changes: Any) -> Recipe:
-    entry = Recipe(name, summary, FLOORS, colour, parts.RETRIEVAL, objective=None, start=None)
+def _retrieval(name: str, summary: str, colour: str, writer: str, **changes: Any) -> Recipe:
+    entry = Recipe(name, summary, RETRIEVERS, colour, parts.RETRIEVAL, objective=None, start=None)
     return replace(entry, writer=writer, **changes)
 
 
@@ -274,15 +274,15 @@ _TABLE = {
         objective=None,
         start="pcm-ta",
     ),
-    "random": _floor("Random reply", "Any reply of any training speaker.", "#adb5bd", "random"),
-    "retrieve-own": _floor(
+    "random": _retrieval("Random reply", "Any reply of any training speaker.", "#adb5bd", "random"),
+    "retrieve-own": _retrieval(
         "Retrieve own",
         "The newcomer's own reply to the most similar message in their support set.",
         "#7d8b99",
         "own replies",
         adaptation=parts.READ,
     ),
-    "retrieve-friends": _floor(
+    "retrieve-friends": _retrieval(
         "Retrieve friends'",
         "A friend's reply to the most similar message.",
         "#5c7a8a",
@@ -355,7 +355,7 @@ def recipe(system: str) -> Recipe:
 
 def outside_recipe(name: str) -> Recipe:
     """All that is known of a system that is not in the table: it writes text."""
-    floor = _floor(
+    floor = _retrieval(
         name, "A system from outside Friendshot.", "#5f3dc4", "outside", adaptation=parts.READ
     )
     return replace(
@@ -403,7 +403,7 @@ def listed(*groups: str, backbone: str | None = SMALL) -> list[str]:
 
     Without a `backbone`, each head follows its small twin.
     """
-    wanted = groups or (TABLE_1, ABLATIONS, CONTEXT_MODELS, PAST_THE_PAPER, FLOORS)
+    wanted = groups or (TABLE_1, ABLATIONS, CONTEXT_MODELS, PAST_THE_PAPER, RETRIEVERS)
     ids = [system for group in wanted for system in RECIPES if RECIPES[system].group == group]
     return [on_backbone(s, backbone) for s in ids if not RECIPES[s].twin] if backbone else ids
 

@@ -15,7 +15,7 @@ from core.learning.checkpoint import Checkpoint, Progress, State
 from core.learning.cluster import Cluster
 from core.learning.trainer import Trainer
 from core.systems import building, loading, same_text, validation
-from core.systems.budgets import card_settings
+from core.systems.hyperparameters import card_settings
 from core.systems.model_system import ModelSystem
 from core.systems.persona import Diverged
 from core.systems.planning import Request, Stage, plan

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from core.data.corpus import Newcomer, Pair
 from core.learning import checkpoint
 from core.parts import Processor
-from core.systems.budgets import card_settings
+from core.systems.hyperparameters import card_settings
 from core.systems.model_persona import ModelPersona
 from core.systems.model_system import ModelSystem
 from core.systems.persona import Diverged, Persona

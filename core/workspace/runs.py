@@ -33,7 +33,7 @@ class Card:
     system: str
     corpus: str
     fingerprint: str  # of the corpus
-    config: dict[str, Any]  # the settings that its run used: see `budgets.card_settings`
+    config: dict[str, Any]  # the settings that its run used: see `hyperparameters.card_settings`
     start: str | None = None  # the digest of the weights that training began from
     parameters: int = 0
     step: int = 0  # at which these weights were the best so far

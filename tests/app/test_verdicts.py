@@ -15,7 +15,7 @@ from core.evaluation import results as stored
 from core.evaluation import scores, store
 from core.study.report import SIGNIFICANT, report
 from core.systems.condition import Condition
-from core.systems.recipe import FLOORS, TABLE_1
+from core.systems.recipe import RETRIEVERS, TABLE_1
 from core.systems.recipes import listed
 from friendshot import load_system
 from tests.app.pages import opened, words
@@ -172,7 +172,7 @@ def test_data_says_what_else_a_system_needs_trained(town):
 @pytest.mark.parametrize("backbone", ["pretrained", "small"])
 def test_the_pages_cope_with_only_table_1s_heads_retrieval_and_voice(monkeypatch, backbone):
     """As `classics` has them. The scores are those of other corpora, which are quicker to open."""
-    kept = {*listed(TABLE_1, FLOORS, backbone="pretrained"), "voice"} - {"seq2seq"}
+    kept = {*listed(TABLE_1, RETRIEVERS, backbone="pretrained"), "voice"} - {"seq2seq"}
 
     def only_those(name):
         results = stored.load(name)

@@ -15,7 +15,13 @@ from core.errors import Stopped, UserError
 from core.evaluation import reproduce
 from core.settings import resolve
 from core.systems import planning, same_text, training
-from core.systems.budgets import budget, card_settings, require_read, run_settings, spelt_for
+from core.systems.hyperparameters import (
+    card_settings,
+    hyperparameters,
+    require_read,
+    run_settings,
+    spelt_for,
+)
 from core.systems.loading import load_system
 from core.systems.recipes import RECIPES
 from core.workspace import runs
@@ -159,7 +165,7 @@ def test_every_bundled_card_opens_and_keeps_its_budget_when_it_is_written_again(
     for folder in folders:
         card = Run(folder.parent.name, folder.name).card()
         kept = card_settings(card.system, card.config)
-        assert budget(card.system, kept) == budget(card.system, card.config)
+        assert hyperparameters(card.system, kept) == hyperparameters(card.system, card.config)
         assert RECIPES[card.system].config(kept).max_tokens == card.config["max_tokens"]
 
 

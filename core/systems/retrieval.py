@@ -17,9 +17,9 @@ _VERSION = 1  # stands in for the weights' digest: raise it when a floor's repli
 
 
 @dataclass(frozen=True, eq=False)
-class Floor(System):
+class Retrieval(System):
     @classmethod
-    def on(cls, corpus: Corpus, system: str) -> "Floor":
+    def on(cls, corpus: Corpus, system: str) -> "Retrieval":
         digest = f"{stable_hash(f'{system} {_VERSION}'):016x}"
         card = Card(system, corpus.name, corpus.fingerprint, {}, finished=True, digest=digest)
         return cls(card, corpus, None)

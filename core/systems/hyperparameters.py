@@ -15,7 +15,7 @@ from core.systems.recipes import RECIPES, recipe
 _ONLY_BY_NAME = ("joint_lr",)  # it unfreezes a model, which a mere `lr` must not do
 
 
-def budget(system: str, settings: Settings) -> dict[str, Any]:
+def hyperparameters(system: str, settings: Settings) -> dict[str, Any]:
     """The settings that decide a system's weights, with those of starts on the same backbone."""
     stages = takewhile(recipe(system).shares_backbone, _stages(system, settings))
     return pick(settings, (name for stage in [*stages][::-1] for name in stage.setting_names()))
@@ -24,7 +24,7 @@ def budget(system: str, settings: Settings) -> dict[str, Any]:
 def card_settings(system: str, settings: Settings) -> dict[str, Any]:
     """What a run's card holds: the budget, how the run was carried out, and its fixed values."""
     entry = recipe(system)
-    names = ["preset", *budget(system, settings), *entry.execution_names()]
+    names = ["preset", *hyperparameters(system, settings), *entry.execution_names()]
     read = entry.setting_names(with_fixed=True)
     return pick(settings, names) | {name: entry.fixed[name] for name in read if name in entry.fixed}
 
