@@ -1,13 +1,19 @@
-"""Where a pretrained language model's files are. Only `download` ever fetches them."""
+"""Finds a pretrained language model's files, checks that it suits, and offers it if it is missing.
+
+Only `download` ever fetches its weights.
+"""
 
 import hashlib
 import importlib.util
 import inspect
-from functools import cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from core.errors import NotDownloaded, UserError
+from core.wording import listing
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 VOICE_MODEL = "HuggingFaceTB/SmolLM2-360M"
@@ -27,6 +33,40 @@ _PLAIN_LAYERS = {"full_attention", "sliding_attention"}
 # What the arguments of a family's forward pass don't tell:
 _NEED_NO_POSITIONS = {"bloom", "mpt", "mamba2"}  # the mask alone undoes padding
 _OWN_CACHE = {"recurrent_gemma", "minimax"}  # it is not returned, or can't be reordered
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A model or a corpus that is missing, as the commands and the app offer to download it."""
+
+    id: str  # the model's name, or the corpus's
+    name: str  # what a sentence calls it
+    megabytes: float
+    fetch: Callable[[], object]  # raises UserError
+    host: str = "Hugging Face"
+    caveat: str = ""  # why some systems can't use it, if so
+
+    def __str__(self) -> str:
+        return f"{self.name} ({size_text(self.megabytes)} from {self.host})"
+
+
+def offer(model: str, name: str = "") -> Offer:
+    """Make the offer of a missing model. For one of unknown size, that asks Hugging Face."""
+    name, fetch = name or model, partial(download, model)
+    if model in MEGABYTES:  # it is known to suit, so the network waits until the user agrees
+        return Offer(model, name, MEGABYTES[model], fetch)
+    return Offer(model, name, size(model) / 1e6, fetch, caveat=caveat(model))
+
+
+def notice(offers: Sequence[Offer]) -> str:
+    """What a user is told before any of these downloads begins."""
+    total = f", {size_text(sum(each.megabytes for each in offers))} in all" if offers[1:] else ""
+    sentence = f"This downloads {listing([str(each) for each in offers])}{total}."
+    return " ".join([sentence, *(each.caveat for each in offers if each.caveat)])
+
+
+def size_text(megabytes: float) -> str:
+    return f"{megabytes / 1000:.1f} GB" if megabytes >= 1000 else f"{megabytes:.0f} MB"
 
 
 def folder(model: str) -> Path:
@@ -91,52 +131,57 @@ def configuration(model: str, model_folder: Path | None = None) -> Any:
 
 def require_usable(model: str, lora: bool) -> None:
     """Refuse a downloaded model that heads can't run, or with `lora` voice and `lm-*`."""
-    config = configuration(model)
-    _require_generation(model, config)
-    if lora and (objection := _objection_to_lora(model, config)):
+    objection = _check_family(model, configuration(model))
+    if lora and objection:
         raise UserError(objection)
 
 
 def caveat(model: str) -> str:
-    """What a user should know before a download, from the model's configuration alone.
+    """Say why voice and `lm-*` could not run a model, if so, from its configuration on the hub.
 
     A model that no system can use is refused.
     """
-    _require_extra()
-    config = configuration(model, Path(_fetch(model, allow_patterns=["config.json"])))
-    _require_generation(model, config)
-    return _objection_to_lora(model, config)
+    config_folder = Path(_fetch(model, allow_patterns=["config.json"]))
+    return _check_family(model, configuration(model, config_folder))
 
 
-def _require_generation(model: str, config: Any) -> None:
-    """Every system generates for a padded batch, from a cache that it reorders."""
+def _check_family(model: str, config: Any) -> str:
+    """Refuse a model with which no system can reply. Of any other, give the objection to LoRA.
+
+    Every system generates for a padded batch, from a cache that it reorders.
+    """
+    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
+
+    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise UserError(f"{model} is not a causal language model. Choose another.")
+    arguments = set(inspect.signature(MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].forward).parameters)
     needed = {"cache", "attention_mask"}
     if config.model_type not in _NEED_NO_POSITIONS:
         needed.add("position_ids")
-    if not needed <= _forward_arguments(model, config) or config.model_type in _OWN_CACHE:
+    if not needed <= arguments or config.model_type in _OWN_CACHE:
         raise UserError(
             f"{model} is of the family {config.model_type}, with which no system can reply: it "
             "can't go on from the cache of a padded batch. Choose another model."
         )
+    return _objection_to_lora(model, config.get_text_config(), arguments)
 
 
-def _objection_to_lora(model: str, config: Any) -> str:
-    """Why the `lm-*` systems' scores would be wrong on this model, if they would.
+def _objection_to_lora(model: str, config: Any, forward_arguments: set[str]) -> str:
+    """Say why the `lm-*` systems' scores would be wrong on this model, if they would.
 
     Their pairs share one sequence, and only an attention mask keeps them apart. A recurrent or
     convolutional layer would mix them, and GPT-Neo's window and ALiBi count across them. They
     also pass embeddings in place of tokens, which leaves per-layer embeddings out.
     """
-    text = config.get_text_config()
-    layers = set(getattr(text, "layer_types", None) or ()) - _PLAIN_LAYERS
-    if "local" in getattr(text, "attention_layers", ()):
+    layers = set(getattr(config, "layer_types", None) or ()) - _PLAIN_LAYERS
+    if "local" in getattr(config, "attention_layers", ()):
         layers.add("local_attention")
-    takes_positions = {"position_ids", "logits_to_keep"} <= _forward_arguments(model, config)
+    takes_positions = {"position_ids", "logits_to_keep"} <= forward_arguments
     if layers:
         obstacle = f"layers of the kind {', '.join(sorted(layers))}"
-    elif getattr(text, "hidden_size_per_layer_input", 0):
+    elif getattr(config, "hidden_size_per_layer_input", 0):
         obstacle = "per-layer embeddings"
-    elif getattr(text, "alibi", False) or not takes_positions:
+    elif getattr(config, "alibi", False) or not takes_positions:
         obstacle = "attention that takes no given positions"
     else:
         return ""
@@ -146,17 +191,8 @@ def _objection_to_lora(model: str, config: Any) -> str:
     )
 
 
-def _forward_arguments(model: str, config: Any) -> set[str]:
-    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
-
-    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise UserError(f"{model} is not a causal language model. Choose another.")
-    return set(inspect.signature(MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].forward).parameters)
-
-
 def size(model: str) -> int:
     """The bytes that `download` would fetch."""
-    _require_extra()
     files = _fetch(model, dry_run=True)
     if not any(file.filename.endswith(".safetensors") for file in files):
         raise UserError(f"{model} has no safetensors weights. Choose another model.")
@@ -185,6 +221,7 @@ def _wanted(model: str) -> dict[str, Any]:
 
 
 def _fetch(model: str, **options: Any) -> Any:
+    _require_extra()
     from huggingface_hub import snapshot_download
 
     try:

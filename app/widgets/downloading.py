@@ -17,33 +17,31 @@ from core.importing import classics, optional, sources
 
 
 class _Download(threading.Thread):
-    """It goes on when the tab is closed, and every tab sees it."""
+    """A download under way. It goes on when its tab is closed, and every tab sees it."""
 
-    def __init__(
-        self, id: str, megabytes: float, fetch: Callable[[], object], after: "_Download | None"
-    ) -> None:
+    def __init__(self, offer: download.Offer, after: "_Download | None") -> None:
         super().__init__(daemon=True)
-        self.id, self.megabytes, self.fetch, self.after = id, megabytes, fetch, after
+        self.offer, self.after = offer, after
         self.began, self.failure = time.time(), ""
 
     def run(self) -> None:
         if self.after:
             self.after.join()
         try:
-            self.fetch()
+            self.offer.fetch()
         except UserError as error:
             self.failure = str(error)
 
     def megabytes_done(self) -> float:
-        """Of a model. A corpus is a small download, and counts as nothing until it is whole."""
+        """How much of a model has arrived. A corpus is small, and counts only once it is whole."""
         from huggingface_hub.constants import HF_HUB_CACHE
 
         size = 0
-        for file in Path(HF_HUB_CACHE).glob(f"models--{self.id.replace('/', '--')}/blobs/*"):
+        for file in Path(HF_HUB_CACHE).glob(f"models--{self.offer.id.replace('/', '--')}/blobs/*"):
             with suppress(FileNotFoundError):  # a file is renamed when it is whole
                 facts = file.stat()
                 size += facts.st_size if facts.st_mtime >= self.began - 1 else 0
-        return min(size / 1e6, self.megabytes)
+        return min(size / 1e6, self.offer.megabytes)
 
 
 _downloads: dict[str, _Download] = {}  # by the model's name, or the corpus's
@@ -65,7 +63,7 @@ def offer_setup(corpus: str) -> None:
     missing = optional.missing()
     if access.launch().setup:  # once only: after a failure it takes a click
         _start_in_turn([each for each in missing if each.id not in _downloads])
-    running = [_downloads[id] for id in optional.IDS if _is_running(id)]
+    running = [_downloads[id] for id in optional.WITHOUT if _is_running(id)]
     has_classics = classics.NAME in sources.stored_corpora() and is_ready(download.DEFAULT_MODEL)
     just_came = any(id in _downloads for id in (classics.NAME, download.DEFAULT_MODEL))
     leads_on = has_classics and just_came and corpus != classics.NAME
@@ -83,7 +81,7 @@ def offer_setup(corpus: str) -> None:
             failure = next(filter(None, failures), "")
             said = f"There is more to hear with {' and '.join(map(str, missing))}. {failure}"
             st.html(f'<p class="fs-small">{text.with_code(said.strip())}</p>')
-            size = _size(sum(each.megabytes for each in missing))
+            size = download.size_text(sum(each.megabytes for each in missing))
             st.button(
                 f"{'Try again' if failure else 'Download'} ({size})",
                 on_click=partial(_start_in_turn, missing),
@@ -109,20 +107,23 @@ def button(
         return
     if model in _downloads and _downloads[model].failure:
         text.notice(_downloads[model].failure)
-    key = f"size of {model}"
-    if (megabytes := download.MEGABYTES.get(model, st.session_state.get(key))) is None:
+    key = f"offer of {model}"
+    wanted = download.offer(model) if model in download.MEGABYTES else st.session_state.get(key)
+    if not wanted:
         with text.explained():  # even asking for the size leaves the machine, so it takes a click
             if st.button("Ask Hugging Face for its size", key=f"ask {model}"):
-                st.session_state[key] = download.size(model) / 1e6
+                st.session_state[key] = download.offer(model)
                 st.rerun()
         return
+    if wanted.caveat:
+        text.notice(wanted.caveat)
 
     def start() -> None:
-        _start(model, megabytes, partial(download.download, model))
+        _start_in_turn([wanted])
         on_start()
 
     st.button(
-        f"{label} ({_size(megabytes)})",
+        f"{label} ({download.size_text(wanted.megabytes)})",
         f"download {model}",
         help="From Hugging Face",
         on_click=start,
@@ -131,21 +132,15 @@ def button(
     )
 
 
-def _start(
-    id: str, megabytes: float, fetch: Callable[[], object], after: _Download | None = None
-) -> _Download:
-    with _starting:
-        if not _is_running(id):
-            _downloads[id] = _Download(id, megabytes, fetch, after)
-            _downloads[id].start()
-        return _downloads[id]
-
-
-def _start_in_turn(wanted: Sequence[optional.Download]) -> None:
-    """One after another, so that the first can be used while the last still comes."""
+def _start_in_turn(offers: Sequence[download.Offer]) -> None:
+    """Download one after another, so that the first can be used while the last still comes."""
     previous = None
-    for each in wanted:
-        previous = _start(each.id, each.megabytes, each.fetch, previous)
+    with _starting:
+        for each in offers:
+            if not _is_running(each.id):
+                _downloads[each.id] = _Download(each, previous)
+                _downloads[each.id].start()
+            previous = _downloads[each.id]
 
 
 @st.fragment(run_every=1)
@@ -154,18 +149,15 @@ def _follow(running: Sequence[_Download]) -> None:
     if not all(each.is_alive() for each in running):
         st.rerun()
     done = sum(each.megabytes_done() for each in running)
-    total = sum(each.megabytes for each in running)
-    names = ", ".join(text.model_name(each.id) for each in running)
+    total = sum(each.offer.megabytes for each in running)
+    names = ", ".join(text.model_name(each.offer.id) for each in running)
+    progress = f"{download.size_text(done)} of {download.size_text(total)}"
     st.html(
         f'<p class="fs-small"><progress value="{done}" max="{total}"></progress> '
-        f"Downloading {text.said(names)}: {_size(done)} of {_size(total)}</p>",
+        f"Downloading {text.said(names)}: {progress}</p>",
         width="content",
     )
 
 
 def _is_running(id: str) -> bool:
     return id in _downloads and _downloads[id].is_alive()
-
-
-def _size(megabytes: float) -> str:
-    return f"{megabytes / 1000:.1f} GB" if megabytes >= 1000 else f"{megabytes:.0f} MB"

@@ -1,45 +1,21 @@
-"""The `friendshot` command. Each module here has some commands' arguments, and what they print.
+"""The `friendshot` command. `arguments` declares each command, and another module here runs it.
 
-A command imports its libraries only when it runs, as torch takes seconds and most never need it.
+That module is imported only then, as torch takes seconds and most commands never need it.
 """
 
-import argparse
 import io
 import json
 import logging
+import pkgutil
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import NoReturn
 
-from core import VERSION, workspace
-from core.cli import app, corpora, download, experiments, importing, studies, systems
-from core.cli.command import Commands, require_split, write
+from core.cli.arguments import parser
+from core.cli.terminal import write
 from core.errors import UserError
 from core.systems.users_code import load_plugins
-from core.workspace import locks, privacy
-
-_MODULES = (app, systems, download, experiments, corpora, importing, studies)
-_NEED_SPLIT = (experiments.train, experiments.evaluate, experiments.reproduce, studies.create)
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"Error: {message}. See `{self.prog} --help`.\n")
-
-
-def parser() -> argparse.ArgumentParser:
-    top = _Parser(
-        prog="friendshot",
-        description="Make a conversation model talk like a newcomer, from ten of their replies "
-        "and from their friends.",
-    )
-    top.add_argument("--version", action="version", version=f"friendshot {VERSION}")
-    top.set_defaults(uses_corpus=False, plugin=[])
-    commands = Commands(top)
-    for module in _MODULES:
-        module.add_commands(commands)
-    return top
+from core.workspace import locks
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -50,24 +26,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         load_plugins(args.plugin)
         with locks.using(args.corpus) if args.uses_corpus else nullcontext():
-            if args.run in _NEED_SPLIT:
-                require_split(args.corpus)
-            report = args.run(args)
+            report = pkgutil.resolve_name(f"{__name__}.{args.run}")(args)
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt as stop:
         print(f"\nStopped. {stop}".rstrip(), file=sys.stderr)
         return 130
-    finally:
-        privacy.protect(workspace.home())  # the command may have made its first corpus there
     if report:
         write((json.dumps(report.data) if args.json else report.text) + "\n")
     return 0
 
 
 def _write_utf8() -> None:
-    """Redirected output would be in Windows' code page, which has no emoji and often no Chinese."""
+    """Make redirected output UTF-8, as Windows' code page has no emoji and often no Chinese."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             if stream.isatty():

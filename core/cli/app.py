@@ -12,9 +12,12 @@ from typing import Any
 
 from core import download
 from core.addresses import is_loopback
-from core.cli.command import Commands, items, options
-from core.cli.systems import add_live_flags
+from core.cli.terminal import from_flags
 from core.errors import UserError
+from core.importing import optional
+from core.importing.sources import load_corpus
+from core.study import store
+from core.systems.opening import Opener
 from core.workspace import BUNDLED, passphrase
 
 _LAUNCH = "--launch"
@@ -22,7 +25,7 @@ _LAUNCH = "--launch"
 
 @dataclass(frozen=True)
 class Launch:
-    """The command line's wishes, sent as a script argument that no visitor or file can set."""
+    """What the command line asks of the app, as a script argument that no visitor can set."""
 
     live: list[dict[str, Any]] = field(default_factory=list)  # the fields of each `outside.Named`
     public: list[str] = field(default_factory=list)  # the corpora of a read-only app
@@ -41,31 +44,14 @@ class Launch:
         return [*(closed if self.public else []), "--", _LAUNCH, json.dumps(asdict(self))]
 
 
-def add_commands(commands: Commands) -> None:
-    sub = commands.add("app", serve, "open the app in a browser", "lm")
-    sub.add_argument("--port", type=int, help="default: 8501, or the next free one")
-    sub.add_argument(
-        "--host", help="listen there, as 0.0.0.0 for other machines; a passphrase is then asked"
-    )
-    about = "get what `friendshot setup` gets, while the app is already open"
-    sub.add_argument("--setup", action="store_true", help=about)
-    about = "add a live system: chat, or your own as package.module:name; repeat it for more"
-    sub.add_argument("--system", action="append", default=[], help=about)
-    add_live_flags(sub)
-    about = "show the analysis pages of --corpus to anyone, with no passphrase, and change nothing"
-    sub.add_argument("--read-only", action="store_true", help=about)
-    about = "the corpora that --read-only shows"
-    sub.add_argument("--corpus", nargs="+", action="extend", default=[], metavar="C", help=about)
-    about = "go on with --read-only though raters of an unfinished study could see who wrote what"
-    sub.add_argument("--unblind", action="store_true", help=about)
-
-
-def serve(args: Namespace) -> None:
+def app(args: Namespace) -> None:
     if args.lm:
         download.folder(args.lm)  # a mistake should be said here, and not on a page
     launch = Launch(_live(args), _public(args), args.unblind, args.lm, args.setup)
-    if args.setup:
-        _announce_downloads(launch)
+    if args.setup and launch.public:
+        raise UserError("A read-only app downloads nothing. Run `friendshot setup` before it.")
+    if args.setup and (missing := optional.missing()):
+        print(download.notice(missing), "The app opens meanwhile.", flush=True)
     command = [sys.executable, "-m", "streamlit", "run", str(BUNDLED.with_name("app") / "main.py")]
     if args.port is not None:
         command.append(f"--server.port={args.port}")
@@ -81,19 +67,9 @@ def serve(args: Namespace) -> None:
             raise UserError("The app could not run; Streamlit's reason is above.")
 
 
-def _announce_downloads(launch: Launch) -> None:
-    from core.importing import optional
-
-    if launch.public:
-        raise UserError("A read-only app downloads nothing. Run `friendshot setup` before it.")
-    if missing := optional.missing():
-        print(optional.sizes(missing), "The app opens meanwhile.", sep="\n", flush=True)
-
-
 def _live(args: Namespace) -> list[dict[str, Any]]:
-    from core.systems.opening import Opener
-
-    live = options(Opener, args).live(args.system)
+    """The live systems that --system names, each as the fields of its `outside.Named`."""
+    live = from_flags(Opener, args).live(args.system)
     if others := [system for system in args.system if system not in live]:
         raise UserError(
             f"--system adds chat or a package.module:name, not {others[0][:80]!r}. "
@@ -105,15 +81,13 @@ def _live(args: Namespace) -> list[dict[str, Any]]:
 
 
 def _public(args: Namespace) -> list[str]:
+    """The corpora that a read-only app shows to anyone. Any other app has none."""
     if not args.read_only:
         if args.corpus or args.unblind:
             raise UserError("--corpus and --unblind are for --read-only. Add that if you mean it.")
         return []
-    from core.importing.sources import load_corpus
-    from core.study import store
-
     # A built-in corpus is built now, as no visitor may start that.
-    corpora = [load_corpus(n).name for n in items(args.corpus)]
+    corpora = [load_corpus(name).name for name in args.corpus]
     if not corpora:
         raise UserError("Name the corpora that anyone may read, as in --read-only --corpus plays.")
     if not args.unblind and (studies := store.unfinished(corpora)):

@@ -1,73 +1,42 @@
 """The commands that describe, generate and change corpora."""
 
-from __future__ import annotations
-
 import shlex
-import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from core.cli.command import Commands, Report
-from core.errors import UserError
+from tabulate import tabulate
+
+from core import removal
+from core.cli.terminal import Report, can_ask, confirm
+from core.data.corpus import Corpus
+from core.data.export import write
+from core.data.typed import pairs_from_lines
+from core.importing import members, store
+from core.importing.reading import Account
+from core.importing.sources import load_corpus
+from core.importing.synthetic import synthetic
 from core.wording import counted
-
-if TYPE_CHECKING:
-    from core.data.corpus import Corpus
-    from core.importing.reading import Account
-
-
-def add_commands(commands: Commands) -> None:
-    sub = commands.add("inspect", inspect, "describe a corpus", "corpus")
-    sub.add_argument("--speakers", action="store_true", help="list everyone, the busiest first")
-    sub.add_argument("--newcomers", action="store_true", help="list the test newcomers")
-
-    sub = commands.add("member", member, "add someone who joined later", "corpus")
-    sub.add_argument("name", metavar="NAME")
-    sub.add_argument(
-        "--reply",
-        action="append",
-        default=[],
-        metavar="TEXT",
-        help="'message => their reply', or the reply alone; repeat it",
-    )
-    sub.add_argument("--friends", nargs="+", default=[], metavar="SPEAKER")
-    sub.add_argument("--remove", action="store_true", help="take them out again")
-
-    about = "generate a corpus of communities"
-    sub = commands.add("synthesize", synthesize, about, "name", "shots", "replace", "yes")
-    sub.add_argument("--speakers", type=int, default=1200, help="default: 1200")
-    sub.add_argument("--pairs", type=int, help="default: 40 for each speaker")
-    about = "the share of speakers with their community's dialect, from 0 to 1 (default: 0.9)"
-    sub.add_argument("--dialect-share", "--homophily", type=float, default=0.9, help=about)
-    sub.add_argument("--seed", type=int, default=0, help="default: 0")
-
-    sub = commands.add("export", export, "write a corpus out as JSON lines", "corpus")
-    sub.add_argument("--out", type=Path, required=True, metavar="FOLDER")
-
-    sub = commands.add("delete", delete, "delete a corpus, and all that was made from it", "yes")
-    sub.add_argument("corpus", metavar="CORPUS")
+from core.workspace import jobs
 
 
 def inspect(args: Namespace) -> Report:
-    from core.importing.sources import load_corpus
-
     corpus = load_corpus(args.corpus)
     text, data = _describe(corpus)
     if args.newcomers and corpus.has_split:
         rows = [(corpus.display_name(s), len(corpus.friends(s)), s) for s in corpus.newcomers]
         text += _listing(["newcomer", "friends", "id"], sorted(rows))
     if args.speakers:
-        data["members"] = members = _members(corpus)
+        data["members"] = everyone = _members(corpus)
         columns = ["name", "replies", "role", "handle", "id"]
-        text += _listing(columns, [[member[column] for column in columns] for member in members])
+        text += _listing(columns, [[person[column] for column in columns] for person in everyone])
     return Report(text, data)
 
 
 def _members(corpus: Corpus) -> list[dict[str, Any]]:
-    members: list[dict[str, Any]] = [
+    """Everyone in the corpus, the busiest first."""
+    everyone: list[dict[str, Any]] = [
         {
             "id": speaker,
             "handle": corpus.handle(speaker),
@@ -77,31 +46,22 @@ def _members(corpus: Corpus) -> list[dict[str, Any]]:
         }
         for number, speaker in enumerate(corpus.speakers)
     ]
-    return sorted(members, key=lambda member: -member["replies"])
+    return sorted(everyone, key=lambda person: -person["replies"])
 
 
 def _listing(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    from tabulate import tabulate
-
     alignment = ["right" if isinstance(cell, int) else "left" for cell in rows[0]]
     return "\n\n" + tabulate(rows, columns, "plain", disable_numparse=True, colalign=alignment)
 
 
 def synthesize(args: Namespace) -> Report:
-    from core.importing import store
-    from core.importing.synthetic import synthetic
-
     pairs = 40 * args.speakers if args.pairs is None else args.pairs
     source = synthetic(args.speakers, pairs, args.dialect_share, args.seed)
-    store.write_corpus(args.name, source, args.shots, args.replace, confirmation(args))
+    store.write_corpus(args.name, source, args.shots, args.replace, confirm_replacing(args))
     return made(args.name)
 
 
 def member(args: Namespace) -> Report:
-    from core.data.typed import pairs_from_lines
-    from core.importing import members
-    from core.importing.sources import load_corpus
-
     corpus = load_corpus(args.corpus)
     if args.remove:
         members.remove(corpus, args.name)
@@ -112,9 +72,6 @@ def member(args: Namespace) -> Report:
 
 
 def export(args: Namespace) -> Report:
-    from core.data.export import write
-    from core.importing.sources import load_corpus
-
     corpus = load_corpus(args.corpus)
     written = write(corpus, args.out)
     lines = [f"Wrote {corpus.name} to {args.out}, with a README:"]
@@ -124,49 +81,26 @@ def export(args: Namespace) -> Report:
 
 
 def delete(args: Namespace) -> Report:
-    from core import removal
-    from core.workspace import jobs
-
     holdings = removal.holdings(args.corpus)
     jobs.require_idle(holdings.corpus)
     if not args.yes:
-        listed = [f"  {line}" for line in holdings.lines()]
-        print("This deletes, for good:", *listed, *holdings.notes, sep="\n", file=sys.stderr)
-        if not _has_terminal():
-            raise UserError("Nothing was deleted. Add --yes if you mean it.")
-        if _answer("Type the corpus's name to go on: ") != holdings.corpus:
-            raise UserError("Nothing was deleted.")
+        confirm(_holdings_text("This deletes, for good:", holdings), name=holdings.corpus)
     holdings = removal.delete(holdings.corpus)
-    text = "\n".join(["Deleted:", *(f"  {line}" for line in holdings.lines()), *holdings.notes])
-    return Report(
-        text, {"deleted": holdings.corpus, "items": holdings.items, "notes": holdings.notes}
-    )
+    data = {"deleted": holdings.corpus, "items": holdings.items, "notes": holdings.notes}
+    return Report(_holdings_text("Deleted:", holdings), data)
 
 
-def confirmation(args: Namespace) -> Callable[[list[str]], None]:
-    """Says what --replace will cost, and asks if there is anyone to ask."""
-
-    def confirm(costs: list[str]) -> None:
-        print(*costs, sep="\n", file=sys.stderr)
-        if _has_terminal() and not args.yes and _answer("Replace it? [y/N] ") not in ("y", "yes"):
-            raise UserError("Nothing was replaced.")
-
-    return confirm
+def _holdings_text(heading: str, holdings: removal.Holdings) -> str:
+    return "\n".join([heading, *(f"  {line}" for line in holdings.lines()), *holdings.notes])
 
 
-def _has_terminal() -> bool:
-    # A question that goes to a log would never be answered.
-    return all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stderr))
-
-
-def _answer(question: str) -> str:
-    print(question, end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower()
+def confirm_replacing(args: Namespace) -> Callable[[list[str]], None]:
+    """Make the callback that says what --replace will cost, and asks if there is anyone to ask."""
+    return lambda costs: confirm("\n".join(costs), agreed=args.yes or not can_ask())
 
 
 def made(name: str, account: Account | None = None) -> Report:
-    from core.importing.sources import load_corpus
-
+    """Describe a new corpus and any `account` of its import, and suggest the next command."""
     corpus = load_corpus(name)
     text, data = _describe(corpus)
     if not account:  # no pretrained model knows a generated corpus's words

@@ -1,71 +1,26 @@
 """The commands of human evaluation."""
 
 import logging
-import sys
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
-from pathlib import Path
+from argparse import Namespace
 
-from core.cli.command import Commands, Report, items
-from core.errors import UserError
+from core.cli.terminal import Report, confirm
+from core.importing.sources import load_corpus
+from core.study import protocol, ratings, store
+from core.study.rater import link
+from core.study.store import Study
+from core.systems.recipes import on_backbone
 from core.workspace import exports
 
 log = logging.getLogger("friendshot")
-
-
-def add_commands(commands: Commands) -> None:
-    commands = Commands(commands.add("study", None, "run a human evaluation"))
-
-    def of_study(run: Callable[[Namespace], Report], help: str, *shared: str) -> ArgumentParser:
-        sub = commands.add(run.__name__, run, help, *shared)
-        sub.add_argument("name", metavar="NAME")
-        return sub
-
-    about = "freeze the replies, and make a link for each rater"
-    sub = of_study(create, about, "corpus", "backbone", "url")
-    sub.add_argument(
-        "--protocol",
-        choices=["quick", "paper"],
-        default="quick",
-        help="quick takes ten minutes (default)",
-    )
-    sub.add_argument("--mode", choices=["scales", "pairwise"], help="default: scales")
-    sub.add_argument(
-        "--systems", nargs="+", type=str.lower, metavar="S", help="`real` is the real reply"
-    )
-    for flag in ("speakers", "samples", "raters", "ratings-per-item", "seed"):
-        sub.add_argument(f"--{flag}", type=int, metavar="N", help="default: the protocol's")
-
-    commands.add("list", list_, "list the studies")
-    of_study(links, "show the raters' links", "url")
-    of_study(report, "show the results so far")
-
-    sub = of_study(export, "write out the ratings, or the report as LaTeX")
-    sub.add_argument(
-        "--format", choices=["csv", "jsonl", "latex"], help="default: by --out, else csv"
-    )
-    sub.add_argument("--out", type=Path, metavar="FILE", help="default: print it")
-
-    sub = of_study(revoke, "make a rater's link stop working", "url")
-    sub.add_argument("rater", type=int, metavar="RATER")
-    sub.add_argument("--renew", action="store_true", help="give them a new link")
-
-    sub = of_study(exclude, "leave a rater out of the results")
-    sub.add_argument("rater", type=int, metavar="RATER")
-    sub.add_argument("--reason", help="the report states it")
-    sub.add_argument("--undo", action="store_true", help="count them again")
-
-    sub = of_study(delete, "delete a study and its ratings")
-    sub.add_argument("--yes", action="store_true", help="do not ask first")
+_FORMATS = {".jsonl": "jsonl", ".tex": "latex"}  # by a file's suffix; any other is CSV
 
 
 def create(args: Namespace) -> Report:
-    from core.importing.sources import load_corpus
-    from core.study import freezing, protocol
-    from core.systems.recipes import on_backbone
+    from core.study import freezing  # imports torch, which takes seconds
 
     corpus = load_corpus(args.corpus)
-    systems = args.systems and [on_backbone(name, args.backbone) for name in items(args.systems)]
+    corpus.require_split()
+    systems = [on_backbone(name, args.backbone) for name in args.systems] or None
     settings = ("mode", "speakers", "samples", "raters", "ratings_per_item", "seed")
     changes = {name: getattr(args, name) for name in settings} | {"systems": systems}
     available = freezing.available(corpus)
@@ -75,9 +30,6 @@ def create(args: Namespace) -> Report:
 
 
 def links(args: Namespace) -> Report:
-    from core.study.rater import link
-    from core.study.store import Study
-
     study = Study(args.name)
     urls = {n: token and link(args.url, token) for n, token in study.tokens().items()}
     wanted = study.protocol
@@ -93,28 +45,20 @@ def links(args: Namespace) -> Report:
 
 
 def list_(args: Namespace) -> Report:
-    from core.study import store
-
     return Report("\n".join(store.names()) or "There is no study yet.", {"studies": store.names()})
 
 
 def report(args: Namespace) -> Report:
     from core.study.report import report  # its libraries take seconds to import
-    from core.study.store import Study
 
     results = report(Study(args.name))
     return Report(results.text(), results.data)
 
 
 def export(args: Namespace) -> Report:
-    from core.study import ratings
-    from core.study.store import Study
-
     study = Study(args.name)
-    by_suffix = (
-        {".jsonl": "jsonl", ".tex": "latex"}.get(args.out.suffix.lower()) if args.out else None
-    )
-    format = args.format or by_suffix or "csv"
+    suffix = args.out.suffix.lower() if args.out else ""
+    format = args.format or _FORMATS.get(suffix, "csv")
     if format == "latex":
         from core.study.report import report
 
@@ -122,9 +66,8 @@ def export(args: Namespace) -> Report:
     else:
         text = (ratings.as_csv if format == "csv" else ratings.as_jsonl)(study)
     if not args.out:
-        return Report(
-            text.rstrip("\r\n"), {"study": study.name, "ratings": list(ratings.rows(study))}
-        )
+        data = {"study": study.name, "ratings": list(ratings.rows(study))}
+        return Report(text.rstrip("\r\n"), data)
     # With the mark, a spreadsheet reads it as UTF-8.
     content = text.encode("utf-8-sig" if format == "csv" else "utf-8")
     exports.write("a study", [exports.Output(args.out, content, ratings.BEGINNING)])
@@ -132,32 +75,21 @@ def export(args: Namespace) -> Report:
 
 
 def revoke(args: Namespace) -> Report:
-    from core.study.store import Study
-
     Study(args.name).revoke(args.rater, args.renew)
     return links(args)
 
 
 def exclude(args: Namespace) -> Report:
-    from core.study.store import Study
-
     Study(args.name).exclude(args.rater, None if args.undo else args.reason or "")
     text = f"Rater {args.rater} {'counts again' if args.undo else 'is excluded'}."
     return Report(text, {"rater": args.rater, "excluded": not args.undo})
 
 
 def delete(args: Namespace) -> Report:
-    from core.study import store
-    from core.study.store import Study
-
     if not store.path(args.name).exists():
         Study(args.name)  # says which there are
-    question = f"This deletes the study {args.name} and all its ratings, for good."
     if not args.yes:
-        if not sys.stdin.isatty():
-            raise UserError(f"{question} Add --yes if you mean it.")
-        print(question, "Type its name to go on: ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip() != args.name:
-            raise UserError("Nothing was deleted.")
+        warning = f"This deletes the study {args.name} and all its ratings, for good."
+        confirm(warning, name=args.name)
     store.delete(args.name)
     return Report(f"Deleted {args.name}.", {"deleted": args.name})

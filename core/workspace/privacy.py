@@ -1,7 +1,8 @@
-"""Makes a workspace's files and folders their owner's alone, whatever made them.
+"""Keeps other users out of a workspace's folder that they can enter.
 
-The workspace may be a folder that also holds other things, even a `results` of the user's own. So
-only what Friendshot stored is touched, and a folder only if it holds nothing else.
+Friendshot makes its files and folders for their owner alone, but 0.1.0 did not, and a copy may have
+lost its modes. The workspace may be a folder that also holds other things, even a `results` of the
+user's own. So only what Friendshot stored is closed, and a folder only if it holds nothing else.
 """
 
 import os
@@ -26,7 +27,8 @@ _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 def protect(home: Path) -> None:
     """Close a workspace to other users, unless its folder keeps them out, as a new one does.
 
-    No permission is ever added, so a read-only workspace stays read-only.
+    A closed folder guards all that is inside it, so nothing below a corpus's folder is visited. No
+    permission is ever added, so a read-only workspace stays read-only.
     """
     if os.name == "nt":  # it has no modes, and a user's data folder is private already
         return
@@ -38,23 +40,15 @@ def protect(home: Path) -> None:
         ours = {home / kind / corpus for kind in BY_CORPUS for corpus in corpora}
         ours |= {path for pattern in _OTHER_FILES for path in home.glob(pattern)}
         for path in ours:
-            _close_tree(path)
+            _close(path)
         for folder in (*(home / entry for entry in ENTRIES), home):
             if folder.is_dir() and ours.issuperset(folder.iterdir()):
                 ours.add(folder)
                 _close(folder.resolve())
 
 
-def _close_tree(top: Path) -> None:
-    if top.is_symlink():  # it may lead to a colleague's files
-        return
-    _close(top)
-    for parent, folders, files in os.walk(top):
-        for name in (*folders, *files):
-            _close(Path(parent, name))
-
-
 def _close(path: Path) -> None:
+    """Take away others' permissions. A link may lead to a colleague's files, and is left alone."""
     with suppress(OSError):  # it is on a read-only disk, or has just been deleted
         facts = path.lstat()
         is_mine = facts.st_uid == os.geteuid() and not stat.S_ISLNK(facts.st_mode)

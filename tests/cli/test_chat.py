@@ -40,6 +40,7 @@ def typed(monkeypatch):
         stdin = io.TextIOWrapper(io.BytesIO(content), "utf-8")
         stdin.isatty = lambda: terminal
         monkeypatch.setattr(sys, "stdin", stdin)
+        monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal, raising=False)
 
     return typed
 
@@ -184,9 +185,10 @@ def test_a_missing_model_is_offered_and_a_piped_line_is_no_answer(
 ):
     command = ["chat", "--corpus=town", "--lm=maker/large"]
     typed(b"yes\n")
-    assert "727 MB from Hugging Face. Add --yes" in refusal("chat", "--corpus=town")
+    said = refusal("chat", "--corpus=town")
+    assert "727 MB from Hugging Face" in said and "Add --yes" in said
     typed(b"no\n", terminal=True)
-    assert "3,400 MB" in refusal(*command)
+    assert "3.4 GB" in refusal(*command)
     typed(b"y\n", terminal=True)
     assert "has no speaker" in refusal(*command, "--speaker=nobody")
     assert "strength runs" in refusal(*command, "--strength=99") and not fetched

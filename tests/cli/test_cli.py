@@ -1,9 +1,14 @@
+import pkgutil
+
 import pytest
 
-from core.cli import main
+from core import workspace
+from core.cli import main, parser
 from core.data.homophily import homophily
 from core.importing.sources import load_corpus
-from tests.support import ROOT, start, train, train_flags
+from core.study.store import Study
+from tests.support import ROOT, set_flags, start, train, train_flags
+from tests.systems.test_plugins import unload
 
 
 def test_from_a_new_corpus_to_a_reply(home, ask):
@@ -78,6 +83,59 @@ def test_a_wrong_flag_gives_one_line(capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["train", "--steps", "many"])
     assert capsys.readouterr().err.count("\n") == 1
+
+
+def commands(parent):
+    """The parser of each command that runs, by its words."""
+    (subcommands,) = (action for action in parent._actions if action.metavar == "COMMAND")
+    for command in subcommands.choices.values():
+        if command.get_default("run"):
+            yield command.prog.removeprefix("friendshot "), command
+        else:
+            yield from commands(command)
+
+
+def test_every_command_has_its_function_and_its_help():
+    for _, command in commands(parser()):
+        assert callable(pkgutil.resolve_name(f"core.cli.{command.get_default('run')}"))
+        assert "--json" in command.format_help()
+
+
+def test_every_command_that_names_a_system_takes_a_plug_in():
+    taking = {name for name, command in commands(parser()) if "--plugin" in command.format_usage()}
+    names = "app reply chat train evaluate reproduce bundle runs results case"
+    assert taking == {*names.split(), "study create"}
+
+
+def test_a_plug_ins_system_goes_into_a_case_a_study_and_the_bundle(home, project, ask, monkeypatch):
+    (project / "mine.py").write_text("import friendshot\nfriendshot.register('mine', 'My own')")
+    monkeypatch.setattr(workspace, "BUNDLED", project / "checkpoints")
+
+    def in_a_new_process(*command):
+        try:
+            return ask(*command, "--corpus=town", "--plugin=mine.py")
+        finally:
+            unload()
+
+    in_a_new_process("train", "--system=mine", *set_flags("pcm-ta"))
+    in_a_new_process("evaluate", "--system=mine")
+    in_a_new_process("case", "--systems=mine", "--number=0", "--out=case.html")
+    assert "My own" in (project / "case.html").read_text("utf-8")
+    size = "--speakers=1", "--samples=2", "--raters=1"
+    in_a_new_process("study", "create", "pilot", "--systems=mine,real", *size)
+    assert Study("pilot").systems["mine"]["name"] == "My own"
+    in_a_new_process("bundle", "--system=mine", "--private")
+    assert (project / "checkpoints" / "town" / "mine" / "card.json").exists()
+
+
+def test_names_are_parted_by_spaces_commas_or_a_repeated_flag():
+    typed = ["results", "--systems", "A,b", "c,", "--systems=d"]
+    assert parser().parse_args(typed).systems == ["a", "b", "c", "d"]
+
+
+def test_help_imports_no_library_that_takes_time():
+    code = "import sys, core.cli; core.cli.parser(); print({'numpy', 'torch'} & {*sys.modules})"
+    assert start("-c", code, cwd=ROOT).communicate(timeout=100)[0].strip() == "set()"
 
 
 def test_the_api_imports_no_streamlit_and_reports_no_torch(town):

@@ -158,7 +158,7 @@ def test_setup_says_all_sizes_first_and_gets_the_classics_and_both_models_once(
     assert ask("setup") == ask("setup") == {"missing": []}
     assert "classics" in stored_corpora()
     assert models == [download.DEFAULT_MODEL, download.VOICE_MODEL]
-    assert re.findall(r"([\d,]+) MB", caplog.messages[0]) == ["1,013", "14", "272", "727"]
+    assert re.findall(r"([\d.]+) [MG]B", caplog.messages[0]) == ["14", "272", "727", "1.0"]
 
 
 def test_setup_goes_on_without_what_it_cannot_get(home, mirror, models, capsys):

@@ -28,6 +28,13 @@ def open_to_others(folder):
     return {path for path in (folder, *folder.rglob("*")) if mode(path) & 0o077}
 
 
+def reachable_by_others(path):
+    """What others may open: a folder that is closed to them hides all that it holds."""
+    if not mode(path) & 0o077:
+        return set()
+    return {path}.union(*map(reachable_by_others, path.iterdir() if path.is_dir() else ()))
+
+
 def set_modes(folder, files, folders):
     for path in (folder, *folder.rglob("*")):
         path.chmod(folders if path.is_dir() else files)
@@ -51,16 +58,18 @@ def test_a_new_workspace_is_its_owners_alone(tmp_path, monkeypatch, ask):
 @posix
 def test_an_existing_workspace_is_closed_but_not_what_else_is_in_its_folder(home, study, ask):
     workspace.write_file(workspace.results_folder("town") / "a" / "b.parquet", b"")
-    set_modes(home, 0o644, 0o755)
-    ask("study", "list")
-    assert not open_to_others(home)
 
-    theirs = [home / "notes.txt", home / "results" / "thesis.csv"]
-    for path in theirs:
+    def reachable_after_a_command():
+        set_modes(home, 0o644, 0o755)
+        workspace._protect_once.cache_clear()  # as in a new process
+        ask("study", "list")
+        return reachable_by_others(home)
+
+    assert not reachable_after_a_command()
+    users_own = [home / "notes.txt", home / "results" / "thesis.csv"]
+    for path in users_own:
         path.write_text("mine")
-    set_modes(home, 0o644, 0o755)
-    ask("study", "list")
-    assert open_to_others(home) == {home, home / "results", *theirs}
+    assert reachable_after_a_command() == {home, home / "results", *users_own}
 
 
 @posix

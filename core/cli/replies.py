@@ -1,6 +1,4 @@
-"""The commands that have a system reply, once or in a chat, and that ship one."""
-
-from __future__ import annotations
+"""The commands that have a system reply, once or in a chat."""
 
 import io
 import json
@@ -8,96 +6,28 @@ import logging
 import secrets
 import sys
 import textwrap
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from core.cli import download
-from core.cli.command import VOICE, Commands, Report, options, printable, write
+from core import download
+from core.cli.arguments import DEFAULT_SYSTEM, VOICE
+from core.cli.terminal import Report, confirm, from_flags, printable, write
+from core.data.corpus import MAX_CHARACTERS, Corpus
 from core.errors import NotDownloaded, UserError
+from core.importing.sources import load_corpus
 from core.settings import Sampling
-
-if TYPE_CHECKING:
-    from core.data.corpus import Corpus
-    from core.systems.persona import Attribution, Share
-    from core.systems.system import System
+from core.systems.condition import Condition
+from core.systems.opening import Opener, takes_lm
+from core.systems.persona import Attribution, Share
+from core.systems.recipes import on_backbone
+from core.systems.system import System
+from core.workspace import runs
 
 log = logging.getLogger("friendshot")
-DEFAULT_SYSTEM = "pcm-ta"
 _UNSETTLED = "…\N{REPLACEMENT CHARACTER}"  # end a reply that is cut short, or half a character
 _LEAST_SHARE = 0.1  # of a token's probability, for --explain to name its source
-
-
-def add_commands(commands: Commands) -> None:
-    about = "answer one message as a speaker would"
-    sub = commands.add("reply", reply, about, "corpus", "backbone", "device", "friends", "lm")
-    add_system_flags(sub, f"{DEFAULT_SYSTEM} if it is trained, else {VOICE}")
-    sub.add_argument("text", metavar="TEXT", help="the message to answer")
-    _add_reply_flags(sub)
-    sub.add_argument(
-        "--context",
-        action="append",
-        default=[],
-        metavar="TURN",
-        help="an earlier turn, for voice, lm-* and the context models; repeat it, oldest first",
-    )
-    sub.add_argument("--seed", type=int, default=0, help="default: 0")
-    either = sub.add_mutually_exclusive_group()
-    either.add_argument("--explain", action="store_true", help="say where each token came from")
-    either.add_argument(
-        "--scored",
-        action="store_true",
-        help="print the reply that was stored for a held-out message when the system was scored",
-    )
-
-    about = "talk with a speaker, who answers each line of standard input"
-    sub = commands.add("chat", chat, about, "corpus", "backbone", "device", "friends", "lm")
-    add_system_flags(sub, VOICE)
-    _add_reply_flags(sub)
-    about = "of the first reply; each later one takes the next number (default: a random one)"
-    sub.add_argument("--seed", type=int, help=about)
-    sub.add_argument("--yes", action="store_true", help="download a missing model without asking")
-
-    about = "copy a run to checkpoints/"
-    sub = commands.add("bundle", bundle, about, "corpus", "system", "backbone")
-    sub.add_argument("--results", action="store_true", help="copy the corpus's results instead")
-    sub.add_argument("--private", action="store_true", help="allow a corpus that is not built in")
-
-
-def _add_reply_flags(parser: ArgumentParser) -> None:
-    """Who replies, and how their replies are sampled."""
-    about = "a name, a handle or an id (default: the first newcomer, else the busiest speaker)"
-    parser.add_argument("--speaker", help=about)
-    parser.add_argument("--top-k", type=int, default=Sampling.top_k, help="default: %(default)s")
-    parser.add_argument("--temperature", type=float, default=1.0, help="default: 1")
-    about = "above 1 exaggerates what sets the speaker apart; 0 knows nobody (default: 1)"
-    parser.add_argument("--strength", type=float, default=1.0, help=about)
-    parser.add_argument(
-        "--copy-limit",
-        type=int,
-        default=Sampling.copy_limit,
-        metavar="N",
-        help="most tokens in a row that a memory repeats from one message (default: 8; 0 lifts it)",
-    )
-
-
-def add_system_flags(parser: ArgumentParser, default: str = DEFAULT_SYSTEM) -> None:
-    """Add a `--system` that may be live, and so keeps its letter case."""
-    about = f"an id (default: {default}), ID:RUN, chat, or your own as package.module:name"
-    parser.add_argument("--system", help=about)
-    add_live_flags(parser)
-
-
-def add_live_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("--name", help="what to call your own system, or chat")
-    parser.add_argument(
-        "--endpoint",
-        metavar="URL",
-        help="chat's OpenAI-compatible server, which is sent the corpus's text; "
-        "a key goes in FRIENDSHOT_CHAT_KEY",
-    )
-    parser.add_argument("--model", help="chat's model, as that server calls it")
 
 
 def _named_speaker(corpus: Corpus, args: Namespace) -> str:
@@ -112,9 +42,7 @@ def _sampling_options(args: Namespace) -> dict[str, Any]:
 
 def _open_to_reply(corpus: Corpus, label: str, args: Namespace) -> System:
     """Open one of our systems or a live one. A flag that it would ignore is refused."""
-    from core.systems.opening import Opener
-
-    opener = options(Opener, args)
+    opener = from_flags(Opener, args)
     opener.refuse_unused_lm([label])
     if not (named := opener.live([label]).get(label)):
         return opener.load(corpus, label)
@@ -129,8 +57,6 @@ def _reply_data(corpus: Corpus, speaker: str, text: str, lm: str) -> dict[str, A
 
 
 def reply(args: Namespace) -> Report:
-    from core.importing.sources import load_corpus
-
     corpus = load_corpus(args.corpus)
     speaker = _named_speaker(corpus, args)
     if args.scored:
@@ -149,9 +75,6 @@ def reply(args: Namespace) -> Report:
 
 
 def _usual_system(corpus: Corpus, backbone: str) -> str:
-    from core.systems.recipes import on_backbone
-    from core.workspace import runs
-
     trained = runs.saved_runs(corpus.name, on_backbone(DEFAULT_SYSTEM, backbone))
     return DEFAULT_SYSTEM if trained and corpus.has_split else VOICE
 
@@ -163,10 +86,8 @@ def _reply_report(corpus: Corpus, speaker: str, text: str, lm: str) -> Report:
 
 def _scored_reply(args: Namespace, corpus: Corpus, speaker: str) -> tuple[str, str]:
     """The stored reply to a held-out message, and the pretrained model that gave it, if any."""
-    from core.analysis.cases import Catalogue
+    from core.analysis.cases import Catalogue  # its libraries take a second to import
     from core.evaluation import results
-    from core.systems.condition import Condition
-    from core.systems.recipes import on_backbone
 
     if args.lm:
         raise UserError("--scored prints a stored reply, and runs no model. Leave --lm out.")
@@ -195,9 +116,6 @@ def _sources(corpus: Corpus, attribution: Attribution) -> str:
 
 
 def chat(args: Namespace) -> None:
-    from core.importing.sources import load_corpus
-    from core.systems.opening import takes_lm
-
     if isinstance(sys.stdin, io.TextIOWrapper):  # before any of it is read
         encoding = None if sys.stdin.isatty() else "utf-8-sig"
         sys.stdin.reconfigure(encoding=encoding, errors="replace")
@@ -206,7 +124,11 @@ def chat(args: Namespace) -> None:
     try:
         system = _open_to_reply(corpus, label, args)
     except NotDownloaded as missing:
-        download.offer(missing.model, args.yes, for_voice=takes_lm(label))
+        offer = download.offer(missing.model)
+        if offer.caveat and takes_lm(label):
+            raise UserError(offer.caveat) from None
+        confirm(download.notice([offer]), args.yes)
+        offer.fetch()
         system = _open_to_reply(corpus, label, args)
     persona = system.persona(system.speaker(speaker, friends=args.friends))
     name = printable(corpus.display_name(speaker))
@@ -228,8 +150,6 @@ def chat(args: Namespace) -> None:
 
 def _messages(name: str) -> Iterator[str]:
     """The lines of standard input that are not blank. A person at a terminal is prompted."""
-    from core.data.corpus import MAX_CHARACTERS
-
     prompt = "You: " if sys.stdin and sys.stdin.isatty() else ""
     if prompt:
         print(f"Write to {name}. Ctrl-C ends the chat.", file=sys.stderr)
@@ -265,32 +185,3 @@ def _stream(name: str, drafts: Iterator[str]) -> str:
     else:
         write(f"\n{name}: {whole}\n")
     return reply
-
-
-def bundle(args: Namespace) -> Report:
-    from core.evaluation import plan, results
-    from core.importing.sources import BUILT_IN, load_corpus
-    from core.systems import loading
-    from core.systems.condition import Condition
-    from core.systems.recipes import on_backbone, recipe
-
-    if not args.results and recipe(system := Condition.parse(args.system).system).writer:
-        raise UserError(f"{system} is not trained, and so has no run. --results copies its scores.")
-    corpus = load_corpus(args.corpus)
-    if not (corpus.name in (*BUILT_IN, *plan.DIAL) or args.private):
-        raise UserError(
-            f"{corpus.name} is not a built-in corpus. A checkpoint holds its words, results hold "
-            "replies made from it, and git tracks checkpoints/. Add --private if you mean it."
-        )
-    if not args.results:
-        folder = loading.bundle(corpus, on_backbone(args.system, args.backbone)).folder
-    elif bundled := results.bundle(corpus.name):
-        folder = bundled
-        for name in plan.DIAL if corpus.name == plan.DIAL_OF else ():
-            results.bundle(name)
-    else:
-        raise UserError(
-            f"The workspace has no results of the default runs on {corpus.name}. "
-            f"Make them with `friendshot reproduce --corpus {corpus.name}`."
-        )
-    return Report(f"Wrote {folder}", {"folder": str(folder)})

@@ -1,0 +1,64 @@
+"""What all commands share: what one gives back, how it prints, and how it asks."""
+
+import os
+import re
+import sys
+from argparse import Namespace
+from dataclasses import fields
+from typing import Any, NamedTuple, TypeVar
+
+from core.errors import UserError
+
+T = TypeVar("T")
+
+# Control characters, line separators, and the marks that reverse the direction of text.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+class Report(NamedTuple):
+    """What a command prints when it has finished."""
+
+    text: str  # for people
+    data: dict[str, Any]  # for --json
+
+
+def from_flags(kind: type[T], args: Namespace) -> T:
+    """Fill a dataclass of options from the flags that are named as its fields are."""
+    names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in vars(args).items() if name in names})
+
+
+def printable(text: str) -> str:
+    """Turn other people's text into one line that can give a terminal no orders."""
+    return _CONTROLS.sub(" ", text)
+
+
+def write(text: str) -> bool:
+    """Print text at once. False means that its reader has gone, as `head` does."""
+    try:
+        print(text, end="", flush=True)
+    except BrokenPipeError:  # Python must not flush again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return False
+    return True
+
+
+def can_ask() -> bool:
+    """Whether a person would see a question, and answer it. Piped lines are no answer."""
+    return all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stderr))
+
+
+def confirm(warning: str, agreed: bool = False, name: str = "") -> None:
+    """Say what is about to happen, and raise UserError unless the user has agreed or now does.
+
+    They agree with a yes or, if the `name` of what will be deleted is given, by typing that.
+    """
+    print(warning, file=sys.stderr)
+    if agreed:
+        return
+    if not can_ask():
+        raise UserError("Nothing was changed. Add --yes if you mean it.")
+    question = f"Type {name} to go on: " if name else "Go on? [y/N] "
+    print(question, end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ([name.lower()] if name else ["y", "yes"]):
+        raise UserError("Nothing was changed.")
