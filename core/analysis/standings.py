@@ -11,7 +11,7 @@ from core.evaluation.metrics import METRICS
 from core.evaluation.results import Results
 from core.evaluation.tables import SHOTS, by_system, cells, matches_note
 from core.systems.condition import Condition
-from core.systems.recipes import recipe
+from core.systems.recipes import recipe_of
 from core.workspace.runs import Run, own_runs
 
 _LOSSES = ("bpb", "ppl")  # the metrics on which lower is better
@@ -78,7 +78,7 @@ def by_shots(
 
     def with_shots(label: str, shots: int) -> str | None:
         condition = Condition.parse(label)
-        if not recipe(condition.system).adaptation:
+        if not recipe_of(label).adaptation:
             return label
         fewer = str(condition.under(f"{shots}shots"))
         return fewer if fewer in results.replies and not condition.control else None
