@@ -22,7 +22,7 @@ def is_loopback(host: str | None) -> bool:
 
 
 def is_local_visit(listening_on: str | None, headers: Mapping[str, str]) -> bool:
-    """False if the server listens beyond loopback, or the request came by way of a proxy."""
+    """Whether a request must be from this machine: all is on loopback, with no proxy between."""
     sent = {name.lower(): value for name, value in headers.items()}
     try:
         hosts = [

@@ -1,8 +1,12 @@
 """The exceptions that are shown to users without a traceback."""
 
+import os
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
+
+from core import PLUGINS
 
 _IN_CHECKOUT = (Path(__file__).parent.parent / "pyproject.toml").exists()
 _TRAIN = "python core/train.py" if _IN_CHECKOUT else "friendshot train"
@@ -33,14 +37,10 @@ class UserError(Exception):
     def __str__(self) -> str:
         return "".join(map(str, self.args))
 
-    @property
-    def options(self) -> list[Option]:
-        return [part for part in self.args if isinstance(part, Option)]
-
     def worded(self, spell: Callable[[Option], str]) -> str:
         """The message, with each option as `spell` writes it."""
-        if not self.options:
-            return str(self)
+        if not any(isinstance(part, Option) for part in self.args):
+            return str(self)  # a subclass may make its message from other arguments
         return "".join(spell(part) if isinstance(part, Option) else part for part in self.args)
 
 
@@ -51,6 +51,8 @@ class Unusable(UserError):
         super().__init__(problem, corpus, system)
         self.problem = problem
         self.command = f"{_TRAIN} --corpus {corpus} --system {system}"
+        for file in filter(None, os.environ.get(PLUGINS, "").split(os.pathsep)):
+            self.command += f" --plugin {shlex.quote(file)}"
 
     def __str__(self) -> str:
         return f"{self.problem} Train it with `{self.command}`."

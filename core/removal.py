@@ -27,6 +27,7 @@ class Holdings:
         return [f"{kind}: {some(names, 12)}" for kind, names in self.items.items()]
 
     def add(self, kind: str, names: list[str], *paths: Path) -> None:
+        """Count these paths in, under that kind and those names, as far as they exist."""
         if present := [path for path in paths if path.exists() or path.is_symlink()]:
             self.paths += present
             if names:
@@ -86,6 +87,7 @@ def delete(name: str) -> Holdings:
 
 
 def _studies(held: Holdings) -> list[str]:
+    """The names of the studies on the corpus. One that can't be read gets a note in `held`."""
     study_names = []
     for name in studies.names():
         try:

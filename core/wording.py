@@ -8,12 +8,17 @@ _CHARACTER = re.compile(r"(?P<name>.+?) \((?P<play>.+)\)(?P<copy>(-\d+)?)")
 
 
 def counted(count: int, one: str, several: str = "") -> str:
-    """As in "1 speaker" and "1,200 speakers". `several` is for a plural that isn't made with s."""
+    """A count with its noun: "1 speaker" or "1,200 speakers". `several` is an irregular plural."""
     return f"1 {one}" if count == 1 else f"{count:,} {several or one + 's'}"
 
 
 def listing(items: Sequence[str]) -> str:
-    """The items as a sentence lists them: "a", "a and b", or "a, b and c". Empty for none."""
+    """The items as a sentence lists them: "a", "a and b", or "a, b and c". Empty for none.
+
+    Three or more are parted by semicolons if any holds a comma, as "PCM+TA, run seed1" does.
+    """
+    if len(items) > 2 and any(", " in item for item in items):
+        return f"{'; '.join(items[:-1])}; and {items[-1]}"
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
@@ -30,6 +35,9 @@ def name_and_play(corpus: str, name: str) -> tuple[str, str]:
 
 
 def speaker_name(corpus: str, name: str) -> str:
-    """As in "Liza in “Pygmalion”". In brackets, a title such as Mary Price reads as a person."""
+    """A speaker's name for a sentence, with a character's play: "Liza in “Pygmalion”".
+
+    In the handle's brackets, a title such as Mary Price would read as a person.
+    """
     name, play = name_and_play(corpus, name)
     return f"{name} in “{play}”" if play else name

@@ -1,8 +1,9 @@
 """Where users' files live, and how to write there without losing anything."""
 
+import json
 import os
 import re
-import stat
+import shutil
 import threading
 import time
 import unicodedata
@@ -13,7 +14,7 @@ from pathlib import Path
 import platformdirs
 
 from core.errors import UserError
-from core.workspace import privacy
+from core.workspace import migrations, privacy
 
 BUNDLED = Path(__file__).resolve().parents[2] / "checkpoints"
 # Windows renames nothing that another process has open, and a reader soon lets go.
@@ -76,7 +77,7 @@ def results_folder(corpus: str) -> Path:
 
 
 def make_folder(folder: Path) -> None:
-    """Makes a folder of the workspace, and any that are missing above it, for the owner alone."""
+    """Make a folder of the workspace, and any that are missing above it, for the owner alone."""
     try:
         home().mkdir(privacy.FOLDER_MODE, parents=True, exist_ok=True)
         for each in reversed((folder, *folder.parents)):
@@ -94,19 +95,17 @@ def write_file(path: Path, content: bytes, mode: int = 0o666) -> None:
     """
     draft = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.draft")
     try:
-        if holds(path):
+        if is_ours := holds(path):
             make_folder(path.parent)
-            mode, replaces = privacy.FILE_MODE, False
         else:
             path.parent.mkdir(parents=True, exist_ok=True)
-            replaces = path.exists()
-        draft.touch(privacy.FILE_MODE if replaces else mode)
+        draft.touch(privacy.FILE_MODE if is_ours else mode)
         with draft.open("wb") as file:
+            if path.exists() and not is_ours:
+                shutil.copymode(path, draft)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        if replaces:
-            draft.chmod(stat.S_IMODE(path.stat().st_mode))
         rename(draft, path)
     except OSError as error:
         raise cannot_write(path, error) from error
@@ -115,8 +114,18 @@ def write_file(path: Path, content: bytes, mode: int = 0o666) -> None:
             draft.unlink()
 
 
+def write_record(path: Path, kind: str, record: migrations.Record) -> None:
+    """Store a record as JSON, with the current version of its `kind` of format."""
+    write_file(path, (json.dumps(migrations.stamped(kind, record), indent=1) + "\n").encode())
+
+
+def read_record(path: Path, kind: str) -> migrations.Record:
+    """Read a record that this or an earlier release stored as JSON, in the current format."""
+    return migrations.upgraded(kind, json.loads(path.read_bytes()), path)
+
+
 def rename(old: Path, new: Path) -> None:
-    """`os.replace`, which on Windows waits for readers."""
+    """Rename as `os.replace` does, but on Windows wait for the file's readers to let go."""
     deadline = time.monotonic() + RENAME_SECONDS
     while True:
         try:
@@ -129,6 +138,7 @@ def rename(old: Path, new: Path) -> None:
 
 
 def cannot_write(path: Path, error: OSError) -> UserError:
+    """The error for a write that failed, with its cause and its remedy."""
     remedy = "set FRIENDSHOT_HOME to" if holds(path) else "choose"
     return UserError(
         f"Can't write {path}: {error.strerror or error}. What was saved before is intact. "

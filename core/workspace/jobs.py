@@ -1,7 +1,10 @@
-"""Trains and scores in a process of its own, one for a corpus, which outlives its starter."""
+"""Runs `reproduce` in the background, one job for a corpus, so that it outlives the app.
+
+The app and the job's process talk through files in the job's folder. `job.json` says what to do,
+`began` that the process holds `running.lock`, `stop` that it should end, and `exit` how it did.
+"""
 
 import _thread
-import json
 import os
 import signal
 import subprocess
@@ -14,7 +17,7 @@ from pathlib import Path
 
 from core import workspace
 from core.errors import UserError
-from core.workspace import locks, migrations, privacy
+from core.workspace import locks, privacy
 
 # An installed wheel has `core` inside `friendshot`, and a checkout need not be installed at all.
 _JOB_MODULE = __name__.removesuffix("workspace.jobs") + "cli.job"
@@ -25,6 +28,8 @@ _ENDINGS = {"0": "finished", "130": "stopped"}
 
 @dataclass(frozen=True)
 class Job:
+    """What a corpus's latest job was asked to do, and how far it is."""
+
     systems: list[str]
     preset: str
     state: str  # running, stopping, stopped, finished or failed
@@ -40,8 +45,7 @@ def start(corpus: str, systems: Sequence[str], preset: str) -> None:
         workspace.make_folder(folder)
         for name in ("stop", "exit", "began"):
             (folder / name).unlink(missing_ok=True)
-        asked = migrations.stamped("job", {"systems": list(systems), "preset": preset})
-        workspace.write_file(folder / "job.json", json.dumps(asked).encode())
+        workspace.write_record(folder / "job.json", "job", {"systems": systems, "preset": preset})
         paths = [str(_IMPORTED_FROM), *filter(None, [os.environ.get("PYTHONPATH")])]
         settings = {
             "PYTHONPATH": os.pathsep.join(paths),
@@ -75,7 +79,7 @@ def is_running(corpus: str) -> bool:
 
 
 def require_idle(corpus: str) -> None:
-    """Refuses while a job, a training run or another command is at work on the corpus."""
+    """Raise UserError while a job, a training run or another command is at work on the corpus."""
     runs = workspace.home() / "runs" / workspace.corpus_name(corpus)
     if is_running(corpus):
         raise UserError(f"A job is training on {corpus}. Wait for it, or stop it on the Data page.")
@@ -91,16 +95,17 @@ def require_idle(corpus: str) -> None:
 def status(corpus: str) -> Job | None:
     folder = workspace.jobs_folder(corpus)
     try:
-        asked = json.loads((folder / "job.json").read_bytes())
+        asked = workspace.read_record(folder / "job.json", "job")
         with (folder / "output.log").open("rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - 4000))
             lines = log.read().decode(errors="replace").strip().splitlines()
-    except (OSError, ValueError):
+    except (OSError, ValueError, KeyError):
         return None
-    if _is_alive(folder) and not (folder / "exit").exists():
-        state = "stopping" if (folder / "stop").exists() else "running"
-    elif (folder / "exit").exists():
+    is_alive = _is_alive(folder)  # asked first, as a job that ends meanwhile leaves its exit code
+    if (folder / "exit").exists():
         state = _ENDINGS.get((folder / "exit").read_text(), "failed")
+    elif is_alive:
+        state = "stopping" if (folder / "stop").exists() else "running"
     else:
         state = "stopped"  # it was killed, or the machine went down
     return Job(asked["systems"], asked["preset"], state, lines[-1] if lines else "Starting")
@@ -122,7 +127,7 @@ def run(corpus: str, work: Callable[[list[str], str], int]) -> None:
         _thread.interrupt_main()  # as Ctrl-C does, on every platform
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background process ignores it
-    asked, code = json.loads((folder / "job.json").read_bytes()), 1
+    asked, code = workspace.read_record(folder / "job.json", "job"), 1
     with locks.lock(folder / "running.lock"):
         (folder / "began").touch(privacy.FILE_MODE)
         try:

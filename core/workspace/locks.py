@@ -11,8 +11,9 @@ from core import workspace
 from core.workspace import privacy
 
 
-def lock(path: Path) -> FileLock:
-    return FileLock(path, mode=privacy.FILE_MODE)
+def lock(path: Path, nests: bool = False) -> FileLock:
+    """The lock on a file. If it `nests`, the thread that holds it may take it again."""
+    return FileLock(path, mode=privacy.FILE_MODE, is_singleton=nests)
 
 
 def is_held(path: Path) -> bool:
@@ -31,13 +32,12 @@ def corpus_lock(name: str) -> FileLock:
     """The lock to hold while a corpus is changed, so that others wait. Its holder may nest it."""
     folder = workspace.corpus_folder(name)
     workspace.make_folder(folder.parent)
-    path = folder.with_name(f".{folder.name}.lock")
-    return FileLock(path, mode=privacy.FILE_MODE, is_singleton=True)
+    return lock(folder.with_name(f".{folder.name}.lock"), nests=True)
 
 
 @contextmanager
 def using(name: str) -> Iterator[None]:
-    """Shows that this process is at work on a corpus, as any number may be at once.
+    """Show that this process is at work on a corpus, as any number may be at once.
 
     A deletion or a replacement that has begun is waited for, and a later one is refused.
     """
@@ -45,7 +45,7 @@ def using(name: str) -> Iterator[None]:
     path = folder.with_name(f".{folder.name}.{os.getpid()}.user")
     with ExitStack() as held:
         with suppress(OSError):  # a read-only workspace
-            shown = FileLock(path, mode=privacy.FILE_MODE, is_singleton=True)
+            shown = lock(path, nests=True)
             if folder.parent.exists() and not shown.is_locked:  # a caller may hold it already
                 held.callback(_remove, path)
                 with corpus_lock(name) if folder.exists() else nullcontext():

@@ -17,6 +17,7 @@ _MAKING = threading.Lock()
 
 
 def current() -> str:
+    """The passphrase in the environment, else the workspace's, which is made on first use."""
     return os.environ.get(VARIABLE) or _secret(workspace.home() / "passphrase")
 
 
@@ -40,7 +41,7 @@ def is_valid(shown: str) -> bool:
 
 
 class Door:
-    """Slows wrong tries down for everyone at once, as a guesser can open any number of sessions."""
+    """Checks passphrases. A wrong one delays everyone, as a guesser can open many sessions."""
 
     def __init__(self) -> None:
         self._lock, self._wrong, self._next = threading.Lock(), 0, 0.0

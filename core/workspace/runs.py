@@ -18,7 +18,7 @@ from core import settings as all_settings
 from core import workspace
 from core.errors import Unusable, UserError
 from core.settings import Settings
-from core.workspace import locks, migrations
+from core.workspace import locks
 
 BUNDLED = "bundled"  # the name of the run that ships with Friendshot
 _CARD, _SETTINGS, _LOG = "card.json", "run.json", "metrics.jsonl"
@@ -28,7 +28,7 @@ DESCRIBING_FILES = (_CARD, _TAG, _NOT_DEFAULT)  # these say which run a label me
 
 @dataclass(frozen=True)
 class Card:
-    """What a checkpoint says of itself."""
+    """The description that is stored beside a run's weights: what they are, and how to use them."""
 
     system: str
     corpus: str
@@ -53,6 +53,8 @@ class Card:
 
 @dataclass(frozen=True)
 class Run:
+    """One training of a system on a corpus, and the files in its folder."""
+
     corpus: str
     system: str
     number: int | None = None  # None for the bundled run
@@ -89,31 +91,31 @@ class Run:
 
     def card(self) -> Card:
         try:
-            stored = json.loads((self.folder / _CARD).read_bytes())
-            card = convert(migrations.upgraded("card", stored, "It"), Card)
+            card = convert(workspace.read_record(self.folder / _CARD, "card"), Card)
             all_settings.check(card.config)
+            if not re.fullmatch("[0-9a-f]{16}", card.digest):
+                raise ValueError("it names no weights")
         except (OSError, ValidationError, ValueError, LookupError, TypeError, UserError) as error:
-            raise self.unusable(f"has a {_CARD} that can't be used ({_reason(error)})") from error
-        if not re.fullmatch("[0-9a-f]{16}", card.digest):
-            raise self.unusable(f"has a {_CARD} that can't be used (it names no weights)")
+            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+            raise self.unusable(f"has a {_CARD} that can't be used ({cause})") from error
         return card
 
     def write_card(self, card: Card) -> None:
-        _write_json(self.folder / _CARD, migrations.stamped("card", asdict(card)))
+        workspace.write_record(self.folder / _CARD, "card", asdict(card))
 
     def begin(self, fingerprint: str, settings: Settings, tag: str | None = None) -> None:
-        """Record what the run is to do. It is not its system's default until it is made so."""
+        """Record a new run's corpus and settings. Only `make_default` makes it the default."""
         workspace.write_file(self.folder / _NOT_DEFAULT, b"")
         if tag:
             workspace.write_file(self.folder / _TAG, tag.encode())
         record = {"fingerprint": fingerprint, "config": settings}
-        _write_json(self.folder / _SETTINGS, migrations.stamped("run", record))
+        workspace.write_record(self.folder / _SETTINGS, "run", record)
 
     def begun_with(self) -> tuple[str, Settings]:
-        """The fingerprint and the settings that `begin` recorded."""
+        """The corpus's fingerprint and the settings with which the run began."""
         path = self.folder / _SETTINGS
         try:
-            record = migrations.upgraded("run", json.loads(path.read_bytes()), path)
+            record = workspace.read_record(path, "run")
             all_settings.check(record["config"])
             return record["fingerprint"], record["config"]
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
@@ -146,6 +148,7 @@ def saved_runs(corpus: str, system: str) -> list[Run]:
 
 
 def next_run(corpus: str, system: str) -> Run:
+    """A new run, with a number above that of any folder of the system's."""
     names = (folder.name for folder in workspace.runs_folder(corpus, system).glob("*"))
     return Run(corpus, system, max((int(n) for n in names if n.isdecimal()), default=0) + 1)
 
@@ -179,6 +182,7 @@ def default_run(corpus: str, system: str, fingerprint: str | None) -> Run | None
 
 
 def make_default(chosen: Run) -> None:
+    """Make a system's bare id mean this run, by marking each later run as not the default."""
     for run in own_runs(chosen.corpus, chosen.system):
         if run == chosen:
             (run.folder / _NOT_DEFAULT).unlink(missing_ok=True)
@@ -211,11 +215,3 @@ def only_writer(corpus: str, system: str) -> Iterator[None]:
         for draft in folder.glob("*/.*.draft"):  # left by a run that was killed while it wrote
             draft.unlink()
         yield
-
-
-def _reason(error: Exception) -> str:
-    return f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
-
-
-def _write_json(path: Path, record: Mapping[str, Any]) -> None:
-    workspace.write_file(path, (json.dumps(record, indent=2) + "\n").encode())
