@@ -9,7 +9,7 @@ from typing import NamedTuple
 from core.data.corpus import Corpus
 from core.data.pair_ids import pair_ids
 from core.errors import UserError
-from core.importing.readers import exports, files
+from core.importing.readers import exports
 from core.systems.outside import checked_reply, checked_score
 from core.systems.persona import Score
 from core.wording import counted
@@ -35,7 +35,7 @@ def read(corpus: Corpus, path: Path, speakers: Sequence[str]) -> Replies:
     (file,) = exports.on_disk(path).files
     replies, uses = dict[str, str](), Counter[str]()
     losses, unused = dict[str, tuple[object, object, str]](), dict[str, None]()
-    for number, record in enumerate(files.records(file) if file.size else (), start=1):
+    for number, record in enumerate(file.records(), start=1):
         place = f"record {number} of {path.name}"
         if lacking := [key for key in ("id", "reply") if key not in record]:
             raise UserError(f'There is no "{lacking[0]}" in {place}. Write {{"id", "reply"}}.')

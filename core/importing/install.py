@@ -1,18 +1,18 @@
 """Puts a corpus into the workspace, in place of any other of its name, all at once or not at all.
 
 The new folder is written as a draft. Two renames then swap it for the old one. If a kill falls
-between them, the old one is whole under another name, and `recover` brings it back.
+between them, the old one is whole under another name, and `_recover` brings it back.
 """
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from core import workspace
 from core.data import files
 from core.data.corpus import Corpus
-from core.data.files import Card, Damaged, Member
+from core.data.files import Damaged, Member
 from core.data.identities import Identities
 from core.errors import Option, UserError
 from core.wording import counted
@@ -30,24 +30,13 @@ BUILT_IN_FINGERPRINTS = {
     "synthetic-75": "4999dc88219663d0",
     "synthetic-100": "e80b6d5def76ab6d",
 }
-# Is told what a replacement will cost, if anything, before it happens. It may raise to stop it.
+# A function that is told what a replacement will lose, before it happens. It may raise to stop it.
 Confirm = Callable[[list[str]], None]
 _RENAME = " Choose another ", Option("name")
 
 
-@dataclass(frozen=True)
-class Contents:
-    """A corpus that is ready to be stored."""
-
-    card: Card
-    tables: Mapping[str, bytes]  # Parquet files
-    members: Sequence[Member] = ()
-    identities: Identities = field(default_factory=Identities)  # stored apart from the folder
-    leaves_out: bool = False  # some people have not agreed, so no earlier identities may be kept
-
-
 def require_free(name: str, replace: bool, shots: int | None = None) -> None:
-    """The checks that need no data, so that a mistake is named before the slow part."""
+    """Refuse a name that is taken, or too few shots, so that nobody waits for a doomed import."""
     if shots is not None and shots < 1:
         raise UserError(Option("shots"), " must be at least 1.")
     name = workspace.corpus_name(name)
@@ -62,7 +51,7 @@ def require_free(name: str, replace: bool, shots: int | None = None) -> None:
 
 
 def require_own_name(name: str, fingerprint: str | None = None) -> None:
-    """Refuses a built-in corpus's name, unless the fingerprint is that very corpus's."""
+    """Refuse a built-in corpus's name, unless the fingerprint is that very corpus's."""
     name = workspace.corpus_name(name)
     if BUILT_IN_FINGERPRINTS.get(name, fingerprint) != fingerprint:
         raise UserError(
@@ -70,43 +59,54 @@ def require_own_name(name: str, fingerprint: str | None = None) -> None:
         )
 
 
-def install(name: str, new: Contents, replace: bool, confirm: Confirm | None = None) -> None:
-    folder = workspace.corpus_folder(name)
-    draft, old = draft_folder(name), set_aside(name)
+@contextmanager
+def drafting(name: str) -> Iterator[Path]:
+    """Lock a corpus, and yield its draft folder. What is left of the draft is deleted after."""
     with locks.corpus_lock(name):
-        recover(name)
-        require_free(name, replace)
+        _recover(name)
         try:
-            _write(draft, new)
-            is_other_data = folder.exists() and _fingerprint(folder) != new.card.fingerprint
-            if folder.exists():
-                costs = _carry_members(folder, draft, new.identities)
-                if is_other_data and (work := _fitted_work(name, new.leaves_out)):
-                    costs.insert(0, work)
-                if costs and confirm:
-                    confirm(costs)
-                jobs.require_idle(name)  # again, as writing and asking took time
-            if is_other_data and not new.leaves_out and (fingerprint := _fingerprint(folder)):
-                Identities.set_aside(folder.name, fingerprint)
-            if new.identities.ids:
-                new.identities.write_pending(folder.name, new.card.fingerprint)
-            if folder.exists():
-                workspace.rename(folder, old)
-            workspace.rename(draft, folder)
-            if is_other_data:
-                earlier = Identities.earlier(folder.name) if new.leaves_out else []
-                for path in (Identities.path(folder.name), *earlier):
-                    path.unlink(missing_ok=True)
-                # Or the Data page would say that this data's training had finished.
-                shutil.rmtree(workspace.jobs_folder(name), ignore_errors=True)
+            yield draft_folder(name)
         except OSError as error:
-            raise workspace.cannot_write(folder, error) from error
+            raise workspace.cannot_write(workspace.corpus_folder(name), error) from error
         finally:
-            recover(name)
+            _recover(name)
 
 
-def recover(name: str) -> None:
-    """Clears up after a replacement, however far it got. The caller holds the corpus's lock."""
+def swap_in(
+    name: str, identities: Identities, replace: bool, confirm: Confirm | None, leaves_out: bool
+) -> None:
+    """Make the draft the corpus, with its `identities`. Call this within `drafting`.
+
+    `leaves_out` says that some people have not agreed, so no earlier identities may be kept.
+    """
+    folder, draft = workspace.corpus_folder(name), draft_folder(name)
+    old, new = _fingerprint(folder), files.read_card(draft).fingerprint
+    require_own_name(name, new)
+    require_free(name, replace)
+    is_other_data = folder.exists() and old != new
+    if folder.exists():
+        costs = _work_that_stops_fitting(name, leaves_out) if is_other_data else []
+        costs += _carry_members(folder, draft, identities)
+        if costs and confirm:
+            confirm(costs)
+        jobs.require_idle(name)  # again, as asking took time
+    if is_other_data and old and not leaves_out:
+        Identities.set_aside(folder.name, old)
+    if identities.ids:
+        identities.write_pending(folder.name, new)
+    if folder.exists():
+        workspace.rename(folder, set_aside(name))
+    workspace.rename(draft, folder)
+    if is_other_data:
+        earlier = Identities.earlier(folder.name) if leaves_out else []
+        for path in (Identities.path(folder.name), *earlier):
+            path.unlink(missing_ok=True)
+        # Or the Data page would say that this data's training had finished.
+        shutil.rmtree(workspace.jobs_folder(name), ignore_errors=True)
+
+
+def _recover(name: str) -> None:
+    """Clear up after a replacement, however far it got. The caller holds the corpus's lock."""
     folder, draft, old = workspace.corpus_folder(name), draft_folder(name), set_aside(name)
     shutil.rmtree(draft, ignore_errors=True)
     if old.exists():
@@ -129,29 +129,21 @@ def set_aside(name: str) -> Path:
     return folder.with_name(f".{folder.name}.old")
 
 
-def _fitted_work(name: str, loses_identities: bool) -> str | None:
-    """Says what was made from a corpus, and would not fit other data under its name."""
+def _work_that_stops_fitting(name: str, loses_identities: bool) -> list[str]:
+    """Warn of a corpus's runs and results, if it has any, as they will not fit other data."""
     runs = workspace.run_names(name)
     work = [f"runs ({', '.join(runs)})"] if runs else []
     if any(path.is_file() for path in workspace.results_folder(name).rglob("*")):
         work.append("results")
     if not work:
-        return None
+        return []
     needed = str(workspace.corpus_folder(name))
     if loses_identities and Identities.path(name).exists():
         needed += f" and, for its real names, {Identities.path(name)}"
-    return (
+    return [
         f"The {' and '.join(work)} of {workspace.corpus_name(name)} will not fit the new corpus. "
         f"They stay in the workspace, but need the old one: to keep that, first copy {needed}."
-    )
-
-
-def _write(folder: Path, contents: Contents) -> None:
-    for name, content in contents.tables.items():
-        workspace.write_file(folder / f"{name}.parquet", content)
-    if contents.members:
-        files.write_members(folder, list(contents.members))
-    contents.card.sealed(contents.tables).write(folder)
+    ]
 
 
 def _fingerprint(folder: Path) -> str | None:
@@ -162,7 +154,7 @@ def _fingerprint(folder: Path) -> str | None:
 
 
 def _carry_members(folder: Path, draft: Path, identities: Identities) -> list[str]:
-    """Adds the old corpus's members to the draft, as far as they fit. Says what does not."""
+    """Copy the old corpus's added members to the draft, and return warnings of what is lost."""
     try:
         members = files.read_members(folder)
     except Damaged:
@@ -191,7 +183,7 @@ def _carry_members(folder: Path, draft: Path, identities: Identities) -> list[st
 
 
 def _new_ids(old: set[str], folder: Path, new: Corpus, identities: Identities) -> dict[str, str]:
-    """The new id of each of these speakers of the old corpus who is a training speaker now."""
+    """Map ids of the corpus in `folder` to those of the same people in `new`, if trained on."""
     fingerprint = _fingerprint(folder)
     if fingerprint == new.fingerprint:
         return {id: id for id in old.intersection(new.training_speakers)}

@@ -1,6 +1,7 @@
 """Makes conversations of messages: puts them in order, links them, and joins runs into turns."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
@@ -9,8 +10,8 @@ from scipy.sparse.csgraph import connected_components
 from core.data.corpus import MAX_CHARACTERS
 from core.data.split import Flags, Ints
 from core.errors import UserError
+from core.importing.messages import codes, has_text, nullable, rows_among, with_columns
 from core.importing.reading import Fate, Reading
-from core.importing.store import codes, nullable, rows_among, with_columns
 from core.wording import counted
 
 PAUSE = 3600  # seconds, after which a chat message starts something new
@@ -20,8 +21,8 @@ _TELLING = 20  # characters; a shorter text can be the same by chance
 
 
 def without_repeats(messages: pa.Table, reading: Reading) -> pa.Table:
-    """Each message once. Exports of overlapping periods repeat some, perhaps after an edit."""
-    first = rows_among(messages["id"], messages["id"].combine_chunks())
+    """Keep the first message of each id. Overlapping exports repeat some, perhaps edited."""
+    first = rows_among(messages["id"], messages["id"])
     repeats = np.flatnonzero(first != np.arange(len(first)))
     if not len(repeats):
         return messages
@@ -40,51 +41,33 @@ def without_repeats(messages: pa.Table, reading: Reading) -> pa.Table:
 
 
 def in_time_order(messages: pa.Table, reading: Reading) -> pa.Table:
-    """Sort by time. Ties keep the order of their rows, from the bottom if those run back."""
+    """Sort by time. Ties keep the order of their rows, reversed if a table has the newest first."""
     untimed = np.asarray(messages["time"].is_null())
     if untimed.all():
         return messages
-    rooms, times = codes(messages["conversation"]) + 1, messages["time"].to_numpy()
-    if untimed.any():
-        filled = pc.fill_null_backward(pc.fill_null_forward(messages["time"].combine_chunks()))
-        messages, times = with_columns(messages, time=filled), filled.to_numpy()
-        if count := int((untimed & np.asarray(pc.not_equal(messages["text"], ""))).sum()):
-            reading.notes.append(
-                f"Gave {counted(count, 'message')} with no time that of the row above."
-            )
+    times = messages["time"].to_pandas().ffill().bfill().to_numpy()
+    messages = with_columns(messages, time=pa.array(times))
+    if count := int((untimed & has_text(messages)).sum()):
+        reading.notes.append(
+            f"Gave {counted(count, 'message')} with no time that of the row above."
+        )
     if reading.genre != "table":
         return messages.take(np.argsort(times, kind="stable"))
 
-    _require_known_order(messages, rooms, times, reading)
-    forward, backward = _steps(rooms, times)
-    # A conversation whose own times don't tell goes the way of the whole table.
-    overall = np.sign(np.diff(times)).sum()
-    runs_back = np.where(forward == backward, overall < 0, backward > forward)[rooms]
+    rooms, (_, pause) = codes(messages["conversation"]) + 1, _before(messages)
+    if messages["reply_to"].null_count == len(messages):
+        has_twin = pd.DataFrame({"room": rooms, "time": times}).duplicated().to_numpy()
+        _require_few_ties(messages, np.flatnonzero(has_twin & (pause != 0)), reading)
+    # A conversation runs the way that most of its steps in time go, or else as the whole table.
+    direction, overall = np.bincount(rooms, np.sign(pause)), np.sign(np.diff(times)).sum()
+    runs_back = np.where(direction == 0, overall, direction)[rooms] < 0
     # A pair's context and query come before its response, whichever way the rows run.
-    is_own = ~np.asarray(messages["quoted"])
-    row = np.cumsum(is_own) - is_own
+    row = _table_rows(messages)
     return messages.take(np.lexsort((np.where(runs_back, -row, row), times)))
 
 
-def _steps(rooms: Ints, times: np.ndarray) -> tuple[Ints, Ints]:
-    """For each conversation, how often the time rises from row to row, and how often it falls."""
-    order = np.argsort(rooms, kind="stable")
-    step = np.where(np.diff(rooms[order]) == 0, np.diff(times[order]), 0)
-    room, size = rooms[order][1:], rooms.max() + 1
-    return np.bincount(room[step > 0], minlength=size), np.bincount(room[step < 0], minlength=size)
-
-
-def _require_known_order(
-    messages: pa.Table, rooms: Ints, times: np.ndarray, reading: Reading
-) -> None:
-    """Refuse unlinked rows whose times tie far apart, as their order decides every pair."""
-    if messages["reply_to"].null_count < len(messages):
-        return
-    rows = np.argsort(rooms, kind="stable")
-    places = np.lexsort((times[rows], rooms[rows]))
-    order = rows[places]
-    same = (np.diff(times[order]) == 0) & (np.diff(rooms[order]) == 0)
-    tied = order[1:][same & (np.diff(places) > 1)]
+def _require_few_ties(messages: pa.Table, tied: Ints, reading: Reading) -> None:
+    """Refuse many unlinked rows with the time of a row far above, as order decides every pair."""
     if len(tied) > _FEW_TIES * len(messages):
         raise UserError(
             f"The order of the messages can't be told. The rows are not sorted by time, and "
@@ -100,14 +83,15 @@ def _require_known_order(
 
 
 def linked(messages: pa.Table, reading: Reading) -> pa.Table:
-    """The turns, each with the one that it answers. `reading` is told what became of the links.
+    """Join each author's runs of messages into turns, and link each turn to the one it answers.
 
-    `messages` is in time order. Those with no text are gaps, which are taken out here.
+    `messages` is in time order. Its gaps are taken out here, and `reading` is told what became of
+    the links. Arrays have a row number for each message or turn, with -1 for none.
     """
-    ids, speakers = messages["id"].combine_chunks(), codes(messages["speaker"])
+    ids, speakers = messages["id"], codes(messages["speaker"])
     parent = rows_among(messages["reply_to"], ids)
     unlinked = np.asarray(messages["reply_to"].is_null())
-    quoted, kept = np.asarray(messages["quoted"]), np.asarray(pc.not_equal(messages["text"], ""))
+    quoted, kept = np.asarray(messages["quoted"]), has_text(messages)
     absent = (parent < 0) & ~unlinked
     turn = np.arange(len(messages))  # for each message, the first of its turn
     if (chat := reading.genre == "chat") or unlinked.all():
@@ -117,7 +101,7 @@ def linked(messages: pa.Table, reading: Reading) -> pa.Table:
             starter = rows_among(messages["conversation"], ids)
             parent = np.where(unlinked & (before < 0) & (starter != turn), starter, parent)
         same_author = (before >= 0) & (speakers == speakers[before]) & (speakers >= 0)
-        turn = _turns(messages, same_author & (parent == before) & (pause <= SHORT_PAUSE))
+        turn = _turns(messages, before, same_author & (parent == before) & (pause <= SHORT_PAUSE))
 
     # A turn is stored under its first message that has text, but answers what its very first did.
     rows = np.flatnonzero(kept)
@@ -147,7 +131,7 @@ def linked(messages: pa.Table, reading: Reading) -> pa.Table:
 
 
 def with_quotes_traced(messages: pa.Table) -> pa.Table:
-    """Sign the queries and context of a pair table that quote another row's response.
+    """Give an author to a pair table's queries and context that quote another row's response.
 
     A quote gets its author where that is evident: only one response has its long text, or its row
     goes on from the rows above. The split judges the other quotes by their text alone.
@@ -156,18 +140,17 @@ def with_quotes_traced(messages: pa.Table) -> pa.Table:
     if not pc.any(unsigned).as_py():
         return messages
     is_long = pc.greater_equal(pc.utf8_length(messages["text"]), _TELLING)
-    said = messages.filter(pc.and_not(is_long, messages["quoted"]))
-    said = said.group_by("text").aggregate([("speaker", "min"), ("speaker", "count")])
-    said = said.filter(pc.equal(said["speaker_count"], 1))
-    author = said["speaker_min"].take(pc.index_in(messages["text"], said["text"].combine_chunks()))
+    responses = messages.filter(pc.and_not(is_long, messages["quoted"]))
+    responses = responses.group_by("text").aggregate([("speaker", "min"), ("speaker", "count")])
+    responses = responses.filter(pc.equal(responses["speaker_count"], 1))
+    author = responses["speaker_min"].take(pc.index_in(messages["text"], responses["text"]))
     author = pc.coalesce(author, _authors_above(messages))
     return with_columns(messages, speaker=pc.if_else(unsigned, author, messages["speaker"]))
 
 
 def _authors_above(messages: pa.Table) -> pa.ChunkedArray:
-    """For a quote n turns before its response: who gave that text as the response n rows above."""
-    is_response = ~np.asarray(messages["quoted"])
-    responses, row = np.flatnonzero(is_response), np.cumsum(is_response) - is_response
+    """Find each quote's author, if it is n turns back and repeats the response n rows above."""
+    responses, row = np.flatnonzero(~np.asarray(messages["quoted"])), _table_rows(messages)
     turns_back = responses[row] - np.arange(len(messages))
     above = responses[np.maximum(row - turns_back, 0)]
     texts, speakers = codes(messages["text"]), codes(messages["speaker"])
@@ -177,40 +160,38 @@ def _authors_above(messages: pa.Table) -> pa.ChunkedArray:
     return messages["speaker"].take(pa.array(above, mask=~repeats))
 
 
+def _table_rows(messages: pa.Table) -> Ints:
+    """Number the rows of the user's table. A pair's context and query have its response's row."""
+    is_response = ~np.asarray(messages["quoted"])
+    return np.cumsum(is_response) - is_response
+
+
 def _before(messages: pa.Table) -> tuple[Ints, np.ndarray]:
-    """The row before each in its conversation, or -1, and the seconds since, or 0 if unknown."""
-    rooms, times = codes(messages["conversation"]), messages["time"].to_numpy()
-    order = np.argsort(rooms, kind="stable")
-    goes_on = np.diff(rooms[order]) == 0
-    before = np.full(len(rooms), -1)
-    before[order[1:][goes_on]] = order[:-1][goes_on]
-    return before, np.nan_to_num(times - times[before])
+    """For each message, the row before it in its conversation or -1, and the seconds since or 0."""
+    rows = pd.DataFrame({"row": range(len(messages)), "time": messages["time"].to_numpy()})
+    rooms = rows.groupby(codes(messages["conversation"]))
+    return rooms["row"].shift(fill_value=-1).to_numpy(), rooms["time"].diff().fillna(0).to_numpy()
 
 
-def _turns(messages: pa.Table, goes_on: Flags) -> Ints:
-    """For each message, the row where its run begins. No run grows longer than a message may be."""
-    order = np.argsort(codes(messages["conversation"]), kind="stable")  # a run is now unbroken
-
-    def firsts(goes_on: Flags) -> Ints:
-        return np.maximum.accumulate(np.where(goes_on, 0, np.arange(len(order))))
-
-    lengths = pc.utf8_length(messages["text"]).to_numpy()[order] + 1
-    ends = np.cumsum(lengths)
-    ends -= (ends - lengths)[firsts(goes_on[order])]
-    fits = ends // MAX_CHARACTERS == np.roll(ends - lengths, 1) // MAX_CHARACTERS
-    turn = np.empty_like(order)
-    turn[order] = order[firsts(goes_on[order] & fits)]
+def _turns(messages: pa.Table, before: Ints, goes_on: Flags) -> Ints:
+    """For each message, the row where its turn begins. No turn outgrows the limit on a message."""
+    turn, length = np.arange(len(messages)), pc.utf8_length(messages["text"]).to_pylist()
+    for row in np.flatnonzero(goes_on):
+        first = turn[before[row]]
+        if (joined := length[first] + 1 + length[row]) <= MAX_CHARACTERS:
+            turn[row], length[first] = first, joined
     return turn
 
 
 def _joined(texts: pa.ChunkedArray, rows: Ints, turn: Ints) -> pa.Array:
-    """A text for each turn, from these rows, of which each belongs to that `turn`."""
+    """Join the texts in `rows` with spaces, into one for each turn. `turn` has each row's."""
     parts = texts.take(rows[np.argsort(turn, kind="stable")]).combine_chunks()
     offsets = np.concatenate([[0], np.cumsum(np.bincount(turn))])
     return pc.binary_join(pa.LargeListArray.from_arrays(offsets, parts), pa.scalar(" ", parts.type))
 
 
 def _loop_starts(parent: Ints) -> Ints:
+    """The first row of each loop of links, such as two messages that answer each other."""
     children = np.flatnonzero(parent >= 0)
     links = np.ones(len(children), bool), (children, parent[children])
     graph = csr_array(links, (len(parent),) * 2)

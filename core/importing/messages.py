@@ -1,12 +1,17 @@
-"""Messages, whatever they were read from, and the one spelling that their text is given."""
+"""Messages, whatever they were read from: one at a time, and as the rows of an Arrow table."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
-from core.data.split import Choice
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from core.data.split import Choice, Flags, Ints
 
 # Unicode's isolates. WhatsApp puts them around the name in a mention, and so do our readers.
 NAME_START, NAME_END = "\u2068", "\u2069"
@@ -30,9 +35,13 @@ class Message(NamedTuple):
     quoted: bool = False  # given only as a query or as context, so it is never a response
 
 
+TEXT = pa.large_string()
+_SCHEMA = pa.schema(zip(Message._fields, [TEXT] * 5 + [pa.float64(), pa.bool_()], strict=True))
+
+
 @dataclass(frozen=True)
 class Source:
-    """A community whose messages need no mending, such as a built-in or a generated one."""
+    """A built-in or generated community, whose messages are already tidy and linked."""
 
     messages: Iterable[Message]
     names: Mapping[str, str] = field(default_factory=dict)  # readable ones, by speaker id
@@ -48,7 +57,7 @@ def pair(
     response: str,
     time: float | None = None,
 ) -> Iterator[Message]:
-    """A pair as a conversation of its own. `quoted` has the authors and texts up to its query."""
+    """Make a conversation of one pair. `quoted` has (author, text) for its context and query."""
     previous = None
     for turn, (author, text) in enumerate(quoted):
         yield Message(f"{id}/{turn}", author, text, previous, id, time, quoted=True)
@@ -57,7 +66,7 @@ def pair(
 
 
 def mention(who: str) -> str:
-    """Text that is certain to be a mention, of an id or a name, whatever stands around it."""
+    """Write a mention of an id or a name, marked so that no later step must guess where it ends."""
     return f"@{NAME_START}{who}{NAME_END}"
 
 
@@ -71,3 +80,37 @@ def tidy(text: str) -> str:
 def tidy_name(name: str) -> str:
     """The one spelling of a name or an id, whichever keyboard or program wrote it."""
     return tidy(name.replace(NAME_START, "").replace(NAME_END, ""))
+
+
+def as_table(messages: Iterable[Message]) -> pa.Table:
+    """Collect messages in a table, a batch at a time, as Python's objects take far more memory."""
+    batches = []
+    stream = iter(messages)
+    while rows := list(islice(stream, 50_000)):
+        batches.append(pa.record_batch(list(zip(*rows, strict=True)), schema=_SCHEMA))
+    return pa.Table.from_batches(batches, _SCHEMA)
+
+
+def with_columns(messages: pa.Table, **columns: pa.Array) -> pa.Table:
+    """A table of messages with the given columns in place of those of the same names."""
+    return pa.table({name: columns.get(name, messages[name]) for name in _SCHEMA.names}, _SCHEMA)
+
+
+def has_text(messages: pa.Table) -> Flags:
+    """Which rows are messages, and not the gaps that hold the places of dropped ones."""
+    return np.asarray(pc.not_equal(messages["text"], ""))
+
+
+def rows_among(values: pa.Array, among: pa.Array) -> Ints:
+    """The first row of `among` that has each value, or -1 if none has it."""
+    return np.asarray(pc.index_in(values, value_set=among).fill_null(-1), dtype=np.int64)
+
+
+def codes(values: pa.ChunkedArray) -> Ints:
+    """Number the distinct values as they first appear. A null gets -1."""
+    return rows_among(values, values.unique().drop_null())
+
+
+def nullable(rows: Ints) -> pa.Array:
+    """Row numbers as an Arrow array, with a null for each -1."""
+    return pa.array(rows, mask=rows < 0)

@@ -5,7 +5,7 @@ Their text is masked and their speakers are named already, so both are taken as 
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -14,14 +14,11 @@ from core import workspace
 from core.data import export as exported
 from core.data import files as stored
 from core.data.corpus import Corpus
-from core.data.identities import Identities
 from core.errors import UserError
-from core.importing import install
 from core.importing.messages import Message, pair
-from core.importing.readers import files, rows
+from core.importing.readers import rows
 from core.importing.readers.exports import Export, File
 from core.importing.reading import Reading
-from core.workspace import locks
 
 _TABLES = [f"{name}.parquet" for name in stored.TABLES]
 _PAIRS = [f"{part}.jsonl" for part in exported.PARTS]
@@ -29,6 +26,8 @@ _PAIRS = [f"{part}.jsonl" for part in exported.PARTS]
 
 @dataclass(frozen=True)
 class _Line:
+    """A line of an export: one pair."""
+
     speaker: str
     handle: str
     role: str
@@ -40,6 +39,7 @@ class _Line:
 
 
 def is_stored(given: Export) -> bool:
+    """Whether the files are those of a corpus's own folder."""
     names = {file.name for file in given.files}
     return stored.CARD in names and not names.isdisjoint(_TABLES)
 
@@ -52,55 +52,47 @@ def require_whole_folder(path: Path) -> None:
 
 
 def is_exported(given: Export) -> bool:
+    """Whether the files are those that `friendshot export` writes."""
     parts = (file for file in given.files if given.folder and file.name in _PAIRS)
-    return any('"context_speakers":' in next(files.lines(file), "") for file in parts)
+    return any('"context_speakers":' in next(file.lines(), "") for file in parts)
 
 
-def read_stored(given: Export, name: str) -> tuple[install.Contents, int]:
-    """A stored corpus, checked as a draft of the corpus `name`, and its number of messages."""
+def copy_stored(given: Export, draft: Path) -> Corpus:
+    """Copy a corpus's files into the draft folder, and open the copy if it is whole."""
     by_name = _by_name(given, [stored.CARD, *_TABLES], ["follows.parquet", stored.MEMBERS])
-    draft = install.draft_folder(name)
-    with locks.corpus_lock(name):
-        install.recover(name)
-        try:
-            for file in by_name.values():
-                workspace.write_file(draft / file.name, file.read_bytes())
-            corpus = Corpus(draft)
-            corpus.files.check_fingerprint()
-        except stored.Damaged as error:
-            raise UserError(f"{given.name} is damaged ({error.reason}). Get it again.") from error
-        finally:
-            install.recover(name)
-    identities = Identities.of_copy(workspace.corpus_name(name), corpus.fingerprint)
-    contents = install.Contents(corpus.files.card, corpus.files.tables, corpus.members, identities)
-    return contents, len(corpus.files.table("messages", ["parent"]))
+    for name, file in by_name.items():
+        workspace.write_file(draft / name, file.read_bytes())
+    try:
+        corpus = Corpus(draft)
+        corpus.files.check_fingerprint()
+    except stored.Damaged as error:
+        raise UserError(f"{given.name} is damaged ({error.reason}). Get it again.") from error
+    return corpus
 
 
-def read_exported(given: Export, reading: Reading) -> tuple[Iterator[Message], int | None]:
-    """An export's messages and, if it has a split, its number of shots."""
+def read_exported(given: Export, reading: Reading) -> Iterator[Message]:
+    """Read an export's pairs, each as a conversation, with its friendships and any split."""
     needed = [name for name in (*_PAIRS, exported.EDGES) if name != "extra.jsonl"]
     parts = _by_name(given, needed, ["extra.jsonl"])
-    sizes = Counter(line.speaker for line in _lines(parts["query.jsonl"]))
+    held_out = Counter(line.speaker for line in _lines(parts["query.jsonl"]))
+    reading.shots = max(held_out.values(), default=None)
     reading.follows = _friendships(parts[exported.EDGES])
-    if not sizes and parts["support.jsonl"].size:
+    if not held_out and parts["support.jsonl"].size:
         raise UserError(f"query.jsonl of {given.name} is empty. Export it again.")
-
-    def messages() -> Iterator[Message]:
-        lines = (line for name in _PAIRS if name in parts for line in _lines(parts[name]))
-        for number, line in enumerate(lines):
-            if sizes:
-                reading.roles.add((line.speaker, line.role))
-            reading.names[line.speaker] = line.handle
-            context = zip(line.context_speakers, line.context, strict=True)
-            quoted = [*context, (line.query_speaker, line.query)]
-            yield from pair(str(number), quoted, line.speaker, line.response)
-
-    return messages(), max(sizes.values(), default=None)
+    lines = (line for name in _PAIRS if name in parts for line in _lines(parts[name]))
+    for number, line in enumerate(lines):
+        if held_out:
+            reading.roles.add((line.speaker, line.role))
+        reading.names[line.speaker] = line.handle
+        context = zip(line.context_speakers, line.context, strict=True)
+        quoted = [*context, (line.query_speaker, line.query)]
+        yield from pair(str(number), quoted, line.speaker, line.response)
 
 
 def _by_name(given: Export, needed: list[str], optional: list[str]) -> dict[str, File]:
+    """Pick out a folder's files by name. Friendshot writes UTF-8, whatever the user said."""
     own = [file for file in given.files if file.name in (*needed, *optional)]
-    by_name = {file.name: file for file in own}
+    by_name = {file.name: replace(file, encoding="utf-8") for file in own}
     if len(by_name) < len(own):
         raise UserError(f"{given.name} holds several corpora. Give the folder of one of them.")
     if missing := [name for name in needed if name not in by_name]:
@@ -109,7 +101,7 @@ def _by_name(given: Export, needed: list[str], optional: list[str]) -> dict[str,
 
 
 def _lines(file: File) -> Iterator[_Line]:
-    for number, record in enumerate(files.records(file) if file.size else (), start=1):
+    for number, record in enumerate(file.records(), start=1):
         try:
             yield msgspec.convert(record, _Line)
         except msgspec.ValidationError as error:

@@ -5,7 +5,9 @@ gives no way to test a guess at one, and yet the same file gives the same corpus
 """
 
 import re
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -16,13 +18,22 @@ from core.data.identities import Identities
 from core.data.redaction import Redactor
 from core.data.words import UNSPACED
 from core.importing import masking
-from core.importing.messages import NAME_END, NAME_START, tidy, tidy_name
-from core.importing.store import codes, nullable, rows_among, with_columns
+from core.importing.messages import (
+    NAME_END,
+    NAME_START,
+    codes,
+    nullable,
+    rows_among,
+    tidy,
+    tidy_name,
+    with_columns,
+)
+from core.importing.store import Prepared
 from core.workspace.migrations import is_hashed_id
 
 Find = Callable[[str], str | None]  # gives the id that goes with a name in any letter case, if any
 _LONGEST = 80  # characters in a name
-SIGNS = f"[@\uff20{NAME_START}{NAME_END}]|(?i:u|user)/"  # a text without one has no mention
+_SIGNS = f"[@\uff20{NAME_START}{NAME_END}]|(?i:u|user)/"  # a text without one has no mention
 _SIGN = re.compile(
     r"[@\uff20]|(?<=/)user/"
     r"|(?<![A-Za-z0-9])(?!(?<=\d )u/(?:[dmµμ]?l|[km]?g|hr?)\b)u/",  # but not a dose, as in 5 u/ml
@@ -50,51 +61,56 @@ _NOT_NAMES = frozenset(
 class Pseudonyms:
     """The pseudonyms of one import's speakers, and of the others whom they mention."""
 
-    def __init__(self, speakers: Sequence[str], names: Mapping[str, str]) -> None:
-        """`speakers` are real ids as they first appear. `names` leads to them from folded names."""
-        self.ids = {real: f"speaker-{n}" for n, real in enumerate(speakers, start=1)}
-        self._speakers, self._names = len(speakers), names
-        self._handles = handles(self.ids.values(), {})
+    def __init__(self, speakers: list[str], names: Mapping[str, str], left_out: set[str]) -> None:
+        """`speakers` are real ids as they first appear. `names` maps case-folded names to them."""
+        self._ids = {real: f"speaker-{n}" for n, real in enumerate(speakers, start=1)}
+        self._speakers, self._names, self._left_out = len(speakers), names, left_out
+        self._handles = handles(self._ids.values(), {})
         self._known = _with_short_forms(names)
-        self._longest = min(max(map(len, self._known), default=0), _LONGEST)
 
-    def in_text(self, text: str) -> str:
-        return _with_handles(text, self._find, self._handle, self._longest)
+    def in_texts(self, texts: pa.Array) -> pa.Array:
+        """Mask texts, with handles in mentions, and wherever someone who is left out is named."""
+        texts = masked(texts, self._names, lambda t: _with_handles(t, self._find, self._handle))
+        # Other names are hidden only on export, but those of the left out are stored nowhere.
+        hidden = [
+            (name, self._handle(id)) for name, id in self._names.items() if id in self._left_out
+        ]
+        return masking.rewritten(texts, ".", Redactor(hidden)) if hidden else texts
 
-    def without(self, left_out: Container[str]) -> Redactor:
-        """Hides the names of those left out. It can't wait for an export, as none is kept."""
-        names = self._names.items()
-        return Redactor((name, self._handle(real)) for name, real in names if real in left_out)
-
-    def in_tables(self, messages: pa.Table) -> pa.Table:
-        """The messages with numbers for all ids, as a service's own lead back to the authors."""
-        real = pa.array(self.ids, messages["speaker"].type)
-        writers = nullable(rows_among(messages["speaker"], real))
-        return with_columns(
-            messages,
-            speaker=pa.array(self.ids.values()).take(writers),
-            id=pa.array(np.arange(len(messages))),
-            reply_to=nullable(rows_among(messages["reply_to"], messages["id"].combine_chunks())),
-            conversation=nullable(codes(messages["conversation"])),
+    def in_tables(self, prepared: Prepared) -> Prepared:
+        """Put pseudonyms for speakers, and numbers for all other ids, which could lead to them."""
+        turns, ids = prepared.turns, self._ids
+        writers = nullable(rows_among(turns["speaker"], pa.array(ids, turns["speaker"].type)))
+        turns = with_columns(
+            turns,
+            speaker=pa.array(ids.values()).take(writers),
+            id=pa.array(np.arange(len(turns))),
+            reply_to=nullable(rows_among(turns["reply_to"], turns["id"])),
+            conversation=nullable(codes(turns["conversation"])),
+        )
+        # The follows are sorted anew, as their file may be sorted by real id.
+        follows = prepared.follows and sorted({(ids[a], ids[b]) for a, b in prepared.follows})
+        choice = replace(
+            prepared.choice, roles={ids[s]: r for s, r in prepared.choice.roles.items()}
+        )
+        known = self._identities(prepared.names)
+        return replace(
+            prepared, turns=turns, names={}, follows=follows, choice=choice, identities=known
         )
 
-    def in_follows(self, follows: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-        """The follows by pseudonym, sorted anew, as the file may be sorted by real id."""
-        return sorted({(self.ids[a], self.ids[b]) for a, b in follows})
-
-    def identities(self, readable: Mapping[str, str], left_out: Container[str]) -> Identities:
-        """Who is who, from `readable` names by real id. Nothing of anyone `left_out` is kept."""
+    def _identities(self, readable: Mapping[str, str]) -> Identities:
+        """Who is behind each pseudonym, but for the left out. `readable` has names by real id."""
         # A member who never wrote is among the names too, as they may be mentioned later.
-        names = {name: self._id(real) for name, real in self._names.items() if real not in left_out}
-        ids = {real: id for real, id in self.ids.items() if real not in left_out}
+        names = {name: self._id(id) for name, id in self._names.items() if id not in self._left_out}
+        ids = {real: id for real, id in self._ids.items() if real not in self._left_out}
         shown = {id: tidy_name(readable.get(real, real)) for real, id in ids.items()}
         return Identities(ids, names, shown)
 
     def _find(self, name: str) -> str | None:
-        return name if name in self.ids else self._known.get(name.casefold())
+        return name if name in self._ids else self._known.get(name.casefold())
 
     def _id(self, real: str) -> str:
-        return self.ids.setdefault(real, f"mentioned-{len(self.ids) + 1 - self._speakers}")
+        return self._ids.setdefault(real, f"mentioned-{len(self._ids) + 1 - self._speakers}")
 
     def _handle(self, real: str) -> str:
         if (id := self._id(real)) not in self._handles:
@@ -102,9 +118,16 @@ class Pseudonyms:
         return self._handles[id]
 
 
+def masked(texts: pa.Array, members: Iterable[str], in_mentions: Callable[[str], str]) -> pa.Array:
+    """Mask addresses and phone numbers, and apply `in_mentions` to each text with a mention."""
+    # In this order, as an address is no mention, but a mention may be of a phone number.
+    texts = masking.rewritten(masking.mask_addresses(texts), _SIGNS, in_mentions)
+    return masking.Phones(members, texts).masked(texts)
+
+
 def like_the_corpus(corpus: Corpus, texts: Sequence[str]) -> list[str]:
-    """Texts that are added later, tidied and masked, and with pseudonyms if the corpus has them."""
-    identities, added = corpus.identities, masking.mask_addresses(pa.array(map(tidy, texts)))
+    """Tidy and mask a new member's texts, with pseudonyms in mentions if the corpus has them."""
+    identities = corpus.identities
     known = _with_short_forms(identities.names)
     strangers: dict[str, str] = {}
 
@@ -121,30 +144,30 @@ def like_the_corpus(corpus: Corpus, texts: Sequence[str]) -> list[str]:
         return outsiders_handle(id)
 
     if all(is_hashed_id(s) or re.fullmatch(r"speaker-\d+", s) for s in corpus.training_speakers):
-        added = masking.rewritten(added, SIGNS, lambda text: _with_handles(text, find, shown))
-    return list(masking.Phones(identities.names, added).masked(added).to_pylist())
+        in_mentions: Callable[[str], str] = partial(_with_handles, find=find, shown=shown)
+    else:
+        in_mentions = str
+    return list(masked(pa.array(map(tidy, texts)), identities.names, in_mentions).to_pylist())
 
 
-def _with_handles(
-    text: str, find: Find, shown: Callable[[str], str], longest: int = _LONGEST
-) -> str:
-    """The text with what `shown` gives for each id, or stranger's name, that it mentions."""
+def _with_handles(text: str, find: Find, shown: Callable[[str], str]) -> str:
+    """Replace each mention with the handle that `shown` gives for its id, or a stranger's name."""
     parts, done = [], 0
     for sign in _SIGN.finditer(text):
-        if sign.start() >= done and (mentioned := _mentioned(sign, find, longest)):
+        if sign.start() >= done and (mentioned := _mentioned(sign, find)):
             parts += [text[done : sign.end()], shown(mentioned[0])]
             done = mentioned[1]
     return unmarked("".join([*parts, text[done:]]), {})
 
 
-def _mentioned(sign: re.Match[str], find: Find, longest: int) -> tuple[str, int] | None:
-    """Who is mentioned after the sign, and where their name of up to `longest` ends."""
+def _mentioned(sign: re.Match[str], find: Find) -> tuple[str, int] | None:
+    """Find the id or stranger's name after a sign such as @, and where it ends in the text."""
     text, at = sign.string, sign.end()
     at += len(tilde[0]) if (tilde := _TILDE.match(text, at)) else 0
     if marked := _MARKED.match(text, at):
         name = tidy_name(marked[1]).lstrip("~ ")
         return find(name) or name.casefold(), marked.end()
-    for end in range(min(at + longest, len(text)), at, -1):
+    for end in range(min(at + _LONGEST, len(text)), at, -1):
         id = find(name := text[at:end])
         # "@7" is sooner a time than the speaker whose id is 7.
         if id and not (_WITHIN_WORD.match(text, end - 1) or re.fullmatch(r"\d\d?", name)):
@@ -164,13 +187,13 @@ def _mentioned(sign: re.Match[str], find: Find, longest: int) -> tuple[str, int]
 
 
 def unmarked(text: str, names: Mapping[str, str]) -> str:
-    """The text with a readable name for each id that a reader marked, and no marks."""
+    """Remove the marks that `mention` put around ids, and show each id's name, if it has one."""
     text = _MARKED.sub(lambda match: names.get(match[1], match[1]), text)
     return text.replace(NAME_START, "").replace(NAME_END, "")
 
 
 def _with_short_forms(names: Mapping[str, str]) -> dict[str, str]:
-    """From case-folded names to ids, with the forms in which people type those names.
+    """Extend a map of case-folded names to ids with the short forms that people type.
 
     A form that would fit two people leads to itself, and so is hidden as a stranger's name is.
     """

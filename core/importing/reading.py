@@ -12,18 +12,23 @@ from core.wording import counted
 
 Record = TypeVar("Record")
 Read = TypeVar("Read")
-# In a chat, a message without a link answers the one before it. People may have typed, sorted or
-# merged a table's rows. A play's speakers are not people, and keep their names.
-Genre = Literal["chat", "threads", "table", "play"]
+Genre = Literal[
+    "chat",  # a message without a link answers the one before it
+    "threads",  # every reply has a link
+    "table",  # people may have typed, sorted or merged the rows
+    "play",  # the speakers are characters, and keep their names
+    "export",  # Friendshot wrote it, so it is masked and has pseudonyms already
+]
 
-MISREAD = (LookupError, TypeError, AttributeError, ValueError, OverflowError)  # by an odd record
+# What a reader raises when a record is not laid out as its format says.
+MISREAD = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 _EXAMPLES = 3  # dropped texts that the account shows for each reason
 _TEXTS_COUNTED = 10_000  # for each reason, to find those examples
 
 
 @dataclass(frozen=True)
 class Options:
-    """What a user can tell the readers."""
+    """What a user says about how to read their files, where the files alone leave doubt."""
 
     columns: Mapping[str, str] = field(default_factory=dict)  # from a role to a column's name
     dates: Literal["day-first", "month-first"] | None = None
@@ -76,15 +81,17 @@ class Account:
     unused_columns: list[str] = field(default_factory=list)
     examples: dict[Fate, dict[str, int]] = field(default_factory=dict)  # the commonest dropped
 
-    def lines(self) -> list[str]:
+    def lines(self, with_notes: bool = True) -> list[str]:
         lines = [f"Read {counted(self.read, 'message')} as {self.format}, and kept {self.kept:,}."]
         for fate, count in self.dropped.items():
             texts = ", ".join(f"“{t}” ({n:,})" for t, n in self.examples.get(fate, {}).items())
             lines.append(f"Dropped messages that {fate}: {count:,}{texts and f', as in {texts}'}.")
         lines += [f"Kept messages that {fate}: {count:,}." for fate, count in self.links.items()]
-        unused = ", ".join(f"“{column[:60]}”" for column in self.unused_columns)
-        which = "this column" if len(self.unused_columns) == 1 else "these columns"
-        return [*lines, *self.notes, *([f"Did not use {which}: {unused}."] if unused else [])]
+        lines += self.notes if with_notes else []
+        if unused := ", ".join(f"“{column[:60]}”" for column in self.unused_columns):
+            which = "this column" if len(self.unused_columns) == 1 else "these columns"
+            lines.append(f"Did not use {which}: {unused}.")
+        return lines
 
 
 class Reading:
@@ -92,18 +99,25 @@ class Reading:
 
     def __init__(self, options: Options | None = None, genre: Genre = "threads") -> None:
         self.options, self.genre = options or Options(), genre
+        self.is_personal = genre not in ("play", "export")  # it has real people's own names
         self.names: dict[str, str] = {}  # readable ones, by speaker id
         self.aliases: dict[str, str] = {}  # from other names in mentions to ids
         self.follows: Sequence[tuple[str, str]] | None = None
         self.roles: set[tuple[str, str]] = set()  # speakers, with the word for their role
+        self.shots: int | None = None  # those of the split that the roles come from
         self.notes: list[str] = []
         self.unused_columns: list[str] = []
         self.dropped, self.links = Counter[Fate](), Counter[Fate]()
         self.gaps = 0  # how many `gap` has made
         self._dropped_texts = defaultdict[Fate, Counter[str]](Counter)
 
+    def add_names(self, speaker: str, *names: str | None) -> None:
+        """Note the names by which a speaker may be mentioned. The first is the one to show."""
+        self.aliases |= dict.fromkeys(filter(None, names), speaker)
+        self.names[speaker] = next(filter(None, names), speaker)
+
     def drop(self, fate: Fate, example: str = "") -> None:
-        """Count a dropped message. Its text is an `example` if that was what it was judged by."""
+        """Count a dropped message. Pass its text as `example` if it was dropped for its wording."""
         self.dropped[fate] += 1
         example, texts = tidy(example[:200])[:60], self._dropped_texts[fate]
         if example and (example in texts or len(texts) < _TEXTS_COUNTED):
@@ -112,17 +126,22 @@ class Reading:
     def gap(self, fate: Fate, message: Message, example: str = "") -> Message:
         """Drop a message that others saw and may have answered, such as a photo.
 
-        What is given back has no text. It holds the message's place until the links are settled,
-        so that the next message is not taken to answer an earlier one.
+        Returns a gap: the message without its text. A gap holds the message's place until the
+        links are settled, so that the next message is not taken to answer an earlier one.
         """
         self.drop(fate, example)
         self.gaps += 1
         return message._replace(text="")
 
+    def screened(self, message: Message, reasons: Mapping[Fate, object]) -> Message:
+        """The message, or a gap in its place, counted under the first of the reasons that holds."""
+        fate = next((fate for fate, holds in reasons.items() if holds), None)
+        return self.gap(fate, message) if fate else message
+
     def each(
         self, records: Iterable[Record], read: Callable[[Record], Read | None]
     ) -> Iterator[Read]:
-        """The messages that `read` finds. An odd record is counted, and spoils no other."""
+        """Apply `read` to each record. One that is malformed is counted, and spoils no other."""
         for record in records:
             try:
                 if message := read(record):

@@ -18,7 +18,6 @@ from core.importing.messages import Message, Source
 from core.importing.readers import drama, exports, lists
 from core.importing.reading import Reading
 from core.importing.synthetic import synthetic
-from core.workspace import locks
 
 
 def _chitchat() -> Iterator[Message]:
@@ -38,6 +37,7 @@ def _chitchat() -> Iterator[Message]:
 
 
 def _plays(pins: ModuleType, read: Callable[..., Iterator[Message]]) -> Source:
+    """Download the plays that the module `pins` lists, and read them with `read`."""
     folder = plays.download(pins.NAME, pins.files(), pins.MEGABYTES)
     messages = list(read(exports.on_disk(folder), reading := Reading(genre="play")))
     roles = lists.by_speaker(sorted(reading.roles), folder.name)
@@ -70,27 +70,26 @@ def load_corpus(name: str = "chitchat") -> Corpus:
             raise _unknown(name) from None
         if folder.exists() and not os.access(folder.parent, os.W_OK):
             raise
-        corpus = _open_alone(folder.name)
+        corpus = _open_locked(folder.name)
     corpus.files.seal()
     return corpus
 
 
 def require_split(name: str) -> None:
-    """`Corpus.require_split`, without building a built-in corpus, as each of those has a split."""
+    """Refuse a stored corpus that has no split. A built-in one has, so is not built for this."""
     if (name := workspace.corpus_name(name)) not in BUILT_IN and name in stored_corpora():
         load_corpus(name).require_split()
 
 
-def _open_alone(name: str) -> Corpus:
+def _open_locked(name: str) -> Corpus:
     """Open a corpus under its lock, as what looks missing or damaged may be being replaced."""
     folder = workspace.corpus_folder(name)
-    with locks.corpus_lock(name):
-        install.recover(name)
+    with install.drafting(name) as draft:
         if not folder.exists():
             if name not in BUILT_IN:
                 raise _unknown(name)
-            new = store.contents(store.Prepared.of(BUILT_IN[name]()))
-            install.install(name, new, replace=False)
+            store.write_tables(draft, *store.split_into_tables(store.Prepared.of(BUILT_IN[name]())))
+            workspace.rename(draft, folder)
         return Corpus(folder)
 
 

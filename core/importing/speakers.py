@@ -1,14 +1,15 @@
 """Tells who is who: merges slips of spelling, and matches a user's lists to the speakers.
 
 Those lists, of consent, of follows and of a split, may name people by id or by name. Throughout,
-`names` leads from case-folded names and ids to ids.
+`ids` lists the speakers, and `names` maps case-folded names and ids to ids.
 """
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,10 +17,9 @@ from core.data.corpus import Corpus
 from core.data.handles import suggestion
 from core.data.split import Choice, Role
 from core.errors import Option, UserError
-from core.importing.messages import tidy_name
+from core.importing.messages import has_text, rows_among, tidy_name, with_columns
 from core.importing.readers import lists
 from core.importing.reading import Fate, Reading
-from core.importing.store import with_columns
 from core.wording import counted, some
 
 # A spelling is a slip if the usual one is so many times as common. If not, it may be someone else.
@@ -42,76 +42,72 @@ class Consent:
 
 
 def writers(messages: pa.Table) -> list[str]:
-    """The ids of those who wrote any text, as they first appear."""
-    speakers = messages["speaker"].filter(pc.not_equal(messages["text"], ""))
-    return list(speakers.unique().drop_null().to_pylist())
+    """The ids of the speakers who wrote any text, as they first appear."""
+    return list(messages["speaker"].filter(has_text(messages)).unique().drop_null().to_pylist())
 
 
-def ids_by_name(ids: list[str], reading: Reading) -> dict[str, str]:
-    """From case-folded names to ids. Where one speaker's alias is another's id, the id wins."""
+def ids_by_name(messages: pa.Table, reading: Reading) -> dict[str, str]:
+    """Map case-folded names to ids. Where one speaker's alias is another's id, the id wins."""
     named = [
         *((name, id) for id, name in reading.names.items()),
         *reading.aliases.items(),
-        *((id, id) for id in (*reading.names, *ids)),
+        *((id, id) for id in (*reading.names, *writers(messages))),
     ]
     return {tidy_name(name).casefold(): id for name, id in named}
 
 
-def merged_spellings(values: pa.ChunkedArray, what: str, notes: list[str]) -> pa.ChunkedArray:
-    """A hand-typed column with one "ADA." among many "Ada" mended. The notes call it `what`."""
-    counts = pc.value_counts(values.filter(pc.match_substring_regex(values, r"\pL")))
-    spellings = counts.field("values").to_pylist()
-    count = dict(zip(spellings, counts.field("counts").to_pylist(), strict=True))
+def with_slips_mended(messages: pa.Table, column: str, notes: list[str]) -> pa.Table:
+    """Merge rare spellings in a hand-typed column, as one "ADA." among many "Ada", and note it."""
+    values = messages[column]
+    counts = pc.value_counts(values.filter(pc.match_substring_regex(values, r"\pL"))).to_pylist()
+    count = {entry["values"]: entry["counts"] for entry in counts}
     alike = defaultdict(list)
-    for spelling in spellings:
+    for spelling in count:
         alike[_key(spelling)].append(spelling)
     usual = {s: max(group, key=count.__getitem__) for group in alike.values() for s in group}
-    others = [s for s in spellings if usual[s] != s]
-    slips = {s: usual[s] for s in others if _RARER * count[s] <= count[usual[s]]}
-    apart = [s for s in others if s not in slips]
+    slips = {s: usual[s] for s in count if _RARER * count[s] <= count[usual[s]]}
+    apart = [s for s in count if usual[s] != s and s not in slips]
     for odd, done in ((list(slips), "Merged"), (apart, "Kept apart")):
         if odd:
             notes.append(
-                f"{done} {what} that are spelt almost alike, such as “{odd[0][:40]}” and "
+                f"{done} {column}s that are spelt almost alike, such as “{odd[0][:40]}” and "
                 f"“{usual[odd[0]][:40]}” ({len(odd):,} in all)."
             )
-    if not slips:
-        return values
     slip = pc.index_in(values, value_set=pa.array(slips, values.type))
-    return pc.coalesce(pa.array(slips.values(), values.type).take(slip), values)
+    mended = pc.coalesce(pa.array(slips.values(), values.type).take(slip), values)
+    return with_columns(messages, **{column: mended})
 
 
-def honoured(
+def with_consent(
     messages: pa.Table, reading: Reading, consent: Consent, names: Mapping[str, str]
 ) -> tuple[pa.Table, set[str]]:
-    """The messages, with a gap for each that is left out, and the ids of the people left out."""
+    """Turn the messages of those who have not agreed into gaps. Also returns those people's ids."""
     if not consent:
         return messages, set()
-    speakers, texts = messages["speaker"], messages["text"]
+    speakers, texts, written = messages["speaker"], messages["text"], has_text(messages)
     ids = speakers.unique().drop_null().to_pylist()
     named = {_id_of(who, ids, reading, names) for who in consent.only or consent.without}
     left_out = {*ids, *names.values()} - named if consent.only else named
-    goes = pc.is_in(speakers, pa.array(left_out, speakers.type))
+    by_left_out = rows_among(speakers, pa.array(left_out, speakers.type)) >= 0
 
     # A table of pairs may quote anyone without saying whom, so such text is judged by its words.
-    unsigned, written = speakers.is_null(), pc.not_equal(texts, "")
-    unagreed = pc.is_in(texts, texts.filter(goes).unique())
-    unknown = pc.invert(pc.is_in(texts, texts.filter(speakers.is_valid()).unique()))
+    unsigned = np.asarray(speakers.is_null())
+    suspect = unsigned & (rows_among(texts, texts.filter(by_left_out)) >= 0)
+    untraced = unsigned & written & (rows_among(texts, texts.filter(~unsigned)) < 0)
     if consent.only:
-        unagreed = pc.or_(unagreed, unknown)
-    elif count := pc.sum(pc.and_(pc.and_(unsigned, written), unknown)).as_py():
+        suspect |= untraced
+    elif untraced.any():
         reading.notes.append(
-            f"Kept {counted(count, 'message')} whose author the data does not give. To be sure of "
-            "leaving someone out, name the people to keep instead."
+            f"Kept {counted(untraced.sum(), 'message')} whose author the data does not give. To be "
+            "sure of leaving someone out, name the people to keep instead."
         )
-    unagreed = pc.and_(unsigned, unagreed)
-    for fate, dropped in ((Fate.LEFT_OUT, goes), (Fate.MAYBE_LEFT_OUT, unagreed)):
-        reading.dropped[fate] += pc.sum(pc.and_(dropped, written)).as_py()
-    return with_columns(messages, text=pc.if_else(pc.or_(goes, unagreed), "", texts)), left_out
+    reading.dropped[Fate.LEFT_OUT] += int((by_left_out & written).sum())
+    reading.dropped[Fate.MAYBE_LEFT_OUT] += int((suspect & written).sum())
+    return with_columns(messages, text=pc.if_else(by_left_out | suspect, "", texts)), left_out
 
 
 def _id_of(who: str, ids: Sequence[str], reading: Reading, names: Mapping[str, str]) -> str:
-    """The id for a name. One that is misspelt or shared is refused, as a guess might be wrong."""
+    """Find whom a list of consent names. A misspelt or shared name is refused, not guessed at."""
     if (who := tidy_name(who)) in ids:
         return who
     shown = {id: tidy_name(reading.names.get(id, id)) for id in ids}
@@ -130,18 +126,14 @@ def _id_of(who: str, ids: Sequence[str], reading: Reading, names: Mapping[str, s
 def follows(
     reading: Reading, ids: list[str], names: dict[str, str]
 ) -> list[tuple[str, str]] | None:
-    """The follows between two speakers, by id, though a file may have names in any letter case."""
+    """Keep the follows that are between two speakers, with ids in place of any names."""
     if not reading.follows:
         return None if reading.follows is None else []
-    speakers = set(ids)
-    typed = {_key(name): id for name, id in names.items()}
-    named = (
-        [end if end in speakers else typed.get(_key(end), "") for end in pair]
-        for pair in reading.follows
-    )
-    kept = [(a, b) for a, b in named if a in speakers and b in speakers]
+    speakers, id_of = set(ids), _lenient_lookup(ids, names)
+    named = [(id_of(follower), id_of(followed)) for follower, followed in reading.follows]
+    kept = [pair for pair in named if speakers.issuperset(pair)]
     # People who are left out take their follows with them, which may be all that there were.
-    if not kept and not any({*map(_key, pair)} <= typed.keys() for pair in reading.follows):
+    if not kept and not any(map(set(names.values()).issuperset, named)):
         raise UserError(
             "The follows name nobody who wrote a message: they have "
             f"{reading.follows[-1][0][:40]!r}, where the messages have {ids[0][:40]!r}. Use the "
@@ -155,12 +147,8 @@ def follows(
 def split_choice(
     reading: Reading, asked: Choice, ids: Sequence[str], names: Mapping[str, str]
 ) -> Choice:
-    """The split that was `asked` for, else the data's own, with its speakers by id."""
-    speakers = set(ids)
-
-    def id_of(who: str) -> str:
-        return who if who in speakers else names.get(who.casefold(), who)
-
+    """The split that the user `asked` for, or else the data's own, with its speakers by id."""
+    speakers, id_of = set(ids), _lenient_lookup(ids, names)
     if asked.roles:
         listed = ((id_of(who), role.name) for who, role in asked.roles.items())
         roles = lists.by_speaker(listed, "the split")
@@ -185,7 +173,7 @@ def split_choice(
 
 
 def split_notes(corpus: Corpus, given: Mapping[str, Role]) -> list[str]:
-    """What became of the roles that were given, by the corpus's ids."""
+    """Tell the user how far a stored corpus's split follows the roles that they gave its ids."""
     newcomers = [speaker for speaker, role in given.items() if role in (Role.VALIDATION, Role.TEST)]
     held_out = counted(len(newcomers), "speaker is", "speakers are")
     notes = [f"The split is as given: {held_out} kept out of training."]
@@ -202,6 +190,14 @@ def split_notes(corpus: Corpus, given: Mapping[str, Role]) -> list[str]:
     return notes
 
 
+def _lenient_lookup(ids: Sequence[str], names: Mapping[str, str]) -> Callable[[str], str]:
+    """Make a function from a name or an id, however typed, to the id. An unknown name stays."""
+    speakers, typed = set(ids), {_key(name): id for name, id in names.items()} | dict(names)
+    return lambda who: (
+        who if who in speakers else typed.get(who.casefold(), typed.get(_key(who), who))
+    )
+
+
 def _key(spelling: str) -> str:
-    """What the ways of typing a name have in common."""
+    """A name without what varies as people type it: letter case, width and a last full stop."""
     return unicodedata.normalize("NFKC", spelling).casefold().rstrip(".")

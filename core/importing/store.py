@@ -1,24 +1,21 @@
 """Turns messages into a corpus folder: Parquet tables beside a JSON card."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from core import workspace
 from core.data.files import Card, fingerprint
 from core.data.handles import handles
 from core.data.identities import Identities
-from core.data.split import SHOTS, Choice, Ints, Part, Quotes, Role, split
+from core.data.split import SHOTS, Choice, Part, Quotes, Role, split
 from core.importing import install
 from core.importing.masking import mask_built_in
-from core.importing.messages import Message, Source
-
-_TEXT = pa.large_string()
-_SCHEMA = pa.schema(zip(Message._fields, [_TEXT] * 5 + [pa.float64(), pa.bool_()], strict=True))
+from core.importing.messages import TEXT, Source, as_table, rows_among, with_columns
 
 
 @dataclass(frozen=True)
@@ -29,17 +26,18 @@ class Prepared:
     names: Mapping[str, str]  # those that are to stand as handles, by speaker id
     follows: Sequence[tuple[str, str]] | None
     choice: Choice
+    shots: int
     identities: Identities = field(default_factory=Identities)  # if it has pseudonyms
     as_exported: bool = False  # it keeps an export's split, and so every one of its pairs
     leaves_out: bool = False  # some people have not agreed, and no trace of them may be kept
 
     @classmethod
-    def of(cls, source: Source) -> "Prepared":
-        """A source's messages, masked as those of the built-in corpora are."""
+    def of(cls, source: Source, shots: int = SHOTS) -> "Prepared":
+        """Mask a source's messages as those of the built-in corpora are, and sort them by time."""
         table = as_table(source.messages)
         table = with_columns(table, text=mask_built_in(table["text"]))
         table = table if table["time"].null_count else table.sort_by("time")  # a stable sort
-        return cls(table, source.names, source.follows, source.choice)
+        return cls(table, source.names, source.follows, source.choice, shots)
 
 
 def write_corpus(
@@ -51,71 +49,40 @@ def write_corpus(
 ) -> None:
     """Mask, split and store a source. A failure leaves the workspace as it was."""
     install.require_free(name, replace, shots)
-    write_prepared(name, Prepared.of(source), shots, replace, confirm)
+    write_prepared(name, Prepared.of(source, shots), replace, confirm)
 
 
 def write_prepared(
-    name: str, prepared: Prepared, shots: int, replace: bool, confirm: install.Confirm | None = None
+    name: str, prepared: Prepared, replace: bool, confirm: install.Confirm | None = None
 ) -> None:
-    new = contents(prepared, shots)
-    install.require_own_name(name, new.card.fingerprint)
-    install.install(name, new, replace, confirm)
+    """Split and store a prepared community. A failure leaves the workspace as it was."""
+    tables, card = split_into_tables(prepared)
+    with install.drafting(name) as draft:
+        write_tables(draft, tables, card)
+        install.swap_in(name, prepared.identities, replace, confirm, prepared.leaves_out)
 
 
-def contents(prepared: Prepared, shots: int = SHOTS) -> install.Contents:
-    tables, withheld = _tables(prepared, shots)
-    card = Card(shots, fingerprint(tables, shots), withheld)
-    stored = {name: _parquet(table) for name, table in tables.items()}
-    return install.Contents(card, stored, (), prepared.identities, prepared.leaves_out)
+def write_tables(folder: Path, tables: Mapping[str, pa.Table], card: Card) -> None:
+    """Write each table as a Parquet file, and the card with those files' checksums."""
+    contents = {}
+    for name, table in tables.items():
+        pq.write_table(table, sink := pa.BufferOutputStream(), compression="zstd")
+        contents[name] = bytes(sink.getvalue())
+        workspace.write_file(folder / f"{name}.parquet", contents[name])
+    card.sealed(contents).write(folder)
 
 
-def _parquet(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd")
-    return bytes(sink.getvalue())
-
-
-def as_table(messages: Iterable[Message]) -> pa.Table:
-    batches = []
-    stream = iter(messages)
-    while rows := list(islice(stream, 50_000)):
-        columns = dict(zip(Message._fields, zip(*rows, strict=True), strict=True))
-        batches.append(pa.record_batch(columns, schema=_SCHEMA))
-    return pa.Table.from_batches(batches, _SCHEMA)
-
-
-def with_columns(messages: pa.Table, **columns: pa.Array) -> pa.Table:
-    """The table with these in place of its columns of the same names."""
-    for name, column in columns.items():
-        place = messages.schema.get_field_index(name)
-        messages = messages.set_column(place, name, column.cast(messages.schema.types[place]))
-    return messages
-
-
-def codes(values: pa.ChunkedArray) -> Ints:
-    """A number for each value, counted by first appearance, and -1 for a null."""
-    return rows_among(values, values.unique().drop_null())
-
-
-def rows_among(values: pa.Array, among: pa.Array) -> Ints:
-    return np.asarray(pc.index_in(values, value_set=among).fill_null(-1), dtype=np.int64)
-
-
-def nullable(rows: Ints) -> pa.Array:
-    return pa.array(rows, mask=rows < 0)
-
-
-def _tables(prepared: Prepared, shots: int) -> tuple[dict[str, pa.Table], int]:
-    """The corpus's tables, and how many pairs the split withheld from them."""
-    messages = prepared.turns
+def split_into_tables(prepared: Prepared) -> tuple[dict[str, pa.Table], Card]:
+    """Choose the newcomers, and lay the corpus out as the tables and the card that are stored."""
+    messages, shots = prepared.turns, prepared.shots
     ids = sorted(messages["speaker"].unique().drop_null().to_pylist())
-    known = pa.array(ids, _TEXT)
+    known = pa.array(ids, TEXT)
     author = rows_among(messages["speaker"], known)
-    parent = rows_among(messages["reply_to"], messages["id"].combine_chunks())
+    parent = rows_among(messages["reply_to"], messages["id"])
 
     tables, follows = {}, None
     if prepared.follows is not None:
-        ends = [pa.array([pair[end] for pair in prepared.follows], _TEXT) for end in (0, 1)]
+        ends = [pa.array([pair[end] for pair in prepared.follows], TEXT) for end in (0, 1)]
         tables["follows"] = pa.table(ends, ["follower", "followed"])
         follows = np.stack([rows_among(end, known) for end in ends], axis=1)
         follows = follows[(follows >= 0).all(axis=1)]
@@ -148,4 +115,4 @@ def _tables(prepared: Prepared, shots: int) -> tuple[dict[str, pa.Table], int]:
         "pairs": pa.table(pairs).sort_by("speaker"),
         "edges": pa.table({"a": number[chosen.edges[:, 0]], "b": number[chosen.edges[:, 1]]}),
     }
-    return tables, chosen.withheld
+    return tables, Card(shots, fingerprint(tables, shots), chosen.withheld)

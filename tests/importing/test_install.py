@@ -53,7 +53,7 @@ def test_a_failed_write_leaves_the_old_corpus(home, town, monkeypatch):
 def test_a_kill_at_any_point_leaves_the_old_corpus_or_the_new(home, town, tmp_path, monkeypatch):
     """A copy of the workspace, taken before each change to it, is what a kill there would leave."""
     add("Zoe")
-    prepared = store.Prepared.of(synthetic(48, 1200, seed=1))
+    prepared = store.Prepared.of(synthetic(48, 1200, seed=1), shots=4)
     prepared = dataclasses.replace(prepared, identities=Identities({"Real Ann": "s1"}))
     moments, number = [], count()
 
@@ -67,7 +67,7 @@ def test_a_kill_at_any_point_leaves_the_old_corpus_or_the_new(home, town, tmp_pa
     with monkeypatch.context() as patch:
         for owner, name in ((Path, "replace"), (os, "unlink"), (os, "rmdir")):
             patch.setattr(owner, name, copying(getattr(owner, name)))
-        store.write_prepared("town", prepared, shots=4, replace=True)
+        store.write_prepared("town", prepared, replace=True)
     new, found = load_corpus("town").fingerprint, []
     assert any(not (moment / "corpora" / "town").exists() for moment in moments)
     for moment in moments:

@@ -123,10 +123,21 @@ def test_a_zone_is_heeded():
         "02.04.2024 20:05 MESZ",
         "2 de abril de 2024, 6:05 p. m.",
         "2 апреля 2024 21:05 MSK",
+        "2024-04-02 20:05 Europe/Berlin",
+        "2 April 2024, 3:05 PM (America/Argentina/Buenos_Aires)",
+        "2024-04-02T20:05:00+02:00[Europe/Berlin]",
+        "2024-04-02T18:05:00Z[Europe/Berlin]",
     ],
 )
 def test_zones_and_months_are_known_by_name(cell):
     assert read([cell]) == MOMENTS[2:]
+
+
+def test_a_named_zone_has_its_own_summer_time():
+    cells = [["03/14/2024", "13:05 Europe/Berlin"], ["04/02/2024", "20:05 Europe/Berlin"]]
+    assert read(cells, "Date", "Time") == MOMENTS[1:]
+    assert read([f"{day} {clock}" for day, clock in cells]) == MOMENTS[1:]
+    assert read(["13:05 03/14/2024 Europe/Berlin", "20:05 04/02/2024 Europe/Berlin"]) == MOMENTS[1:]
 
 
 def test_a_year_of_two_digits_may_come_first():
@@ -157,6 +168,7 @@ def test_whole_times_need_no_column_of_dates():
         (["14032024", "02042024"], "would be in the year 1970"),
         (["Mar 14 18:00"], "has no year"),
         (["2024-03-14 18:00 XYT"], "is not a time"),
+        (["2024-03-14 18:00 Europe/Atlantis"], "is not a time"),
         (["2.02403E+13"], "rounded by a spreadsheet"),
         (["23:58", "23:59", "00:01"], "'00:01' in row 4 of a.csv is out of order"),
         (["14/03/2024", "03/15/2024"], "Some dates have the day first"),

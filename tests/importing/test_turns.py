@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from core.data.corpus import MAX_CHARACTERS
-from core.importing import links, store
-from core.importing.messages import Message
+from core.importing import links
+from core.importing.messages import Message, as_table
 from core.importing.reading import Reading
 
 
@@ -17,7 +17,7 @@ def linked(*said, chat=True):
         for n, (speaker, text, seconds, *link) in enumerate(said)
     ]
     rows = links.linked(
-        store.as_table(messages), Reading(genre="chat" if chat else "threads")
+        as_table(messages), Reading(genre="chat" if chat else "threads")
     ).to_pylist()
     texts = {row["id"]: row["text"] for row in rows}
     return [(row["text"], texts.get(row["reply_to"])) for row in rows]

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from core.importing.messages import Message, mention
-from core.importing.readers import files, times
+from core.importing.readers import times
 from core.importing.readers.exports import Export
 from core.importing.readers.rows import identifier, plain
 from core.importing.reading import Fate, Reading
@@ -24,7 +24,7 @@ def read(export: Export, reading: Reading) -> Iterator[Message]:
     starters = []
     for file in export.listing(".json"):
         channel = str(file.path)
-        for place, value in files.items(file, {"channel.id", "messages.item"}):
+        for place, value in file.items({"channel.id", "messages.item"}):
             if place == "channel.id":
                 channel = str(value)
                 continue
@@ -36,27 +36,24 @@ def read(export: Export, reading: Reading) -> Iterator[Message]:
     yield from starters
 
 
-def _message(channel: str, reading: Reading, said: dict[str, Any]) -> Message | None:
-    author, reference = said["author"], said.get("reference") or {}
-    for user in (author, *(said.get("mentions") or ())):
-        who, names = str(user["id"]), list(filter(None, (user.get("nickname"), user.get("name"))))
-        reading.aliases |= dict.fromkeys(names, who)
-        reading.names[who] = next(iter(names), who)
+def _message(channel: str, reading: Reading, record: dict[str, Any]) -> Message | None:
+    author, reference = record["author"], record.get("reference") or {}
+    for user in (author, *(record.get("mentions") or ())):
+        reading.add_names(str(user["id"]), user.get("nickname"), user.get("name"))
     # Unless the exporter was told to spell mentions out, they are ids.
-    text = re.sub(r"<@!?(\d+)>", lambda match: mention(match[1]), plain(said.get("content")))
-    id, parent = (identifier(n, "a message") for n in (said["id"], reference.get("messageId")))
-    time = times.seconds(said["timestamp"])
+    text = re.sub(r"<@!?(\d+)>", lambda match: mention(match[1]), plain(record.get("content")))
+    id, parent = (identifier(n, "a message") for n in (record["id"], reference.get("messageId")))
+    time = times.seconds(record["timestamp"])
     message = Message(str(id), str(author["id"]), text, parent, channel, time)
-    if said["type"].strip().lower() not in ("default", "reply"):
+    if record["type"].strip().lower() not in ("default", "reply"):
         reading.drop(Fate.EVENT)
         return None
-    if author.get("isBot"):
-        return reading.gap(Fate.BOT, message)
-    if message.speaker == DELETED_ACCOUNT:
-        return reading.gap(Fate.DELETED, message)
     # Older exports give the type Default to a reply too, but a reply stays within its channel.
     elsewhere = channel.isdecimal() and str(reference.get("channelId") or channel) != channel
-    marked = reference.get("type") in ("Forward", 1) or said.get("forwardedMessage")
-    if marked or (elsewhere and said["type"] != "Reply"):
-        return reading.gap(Fate.FORWARD, message)
-    return message
+    marked = reference.get("type") in ("Forward", 1) or record.get("forwardedMessage")
+    reasons = {
+        Fate.BOT: author.get("isBot"),
+        Fate.DELETED: message.speaker == DELETED_ACCOUNT,
+        Fate.FORWARD: marked or (elsewhere and record["type"] != "Reply"),
+    }
+    return reading.screened(message, reasons)

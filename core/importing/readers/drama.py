@@ -41,30 +41,21 @@ _BEFORE_THE_ACTS, _AFTER_THE_ACTS = ("prologue", "induction", "chorus"), ("epilo
 
 
 def read_tei(export: Export, reading: Reading) -> Iterator[Message]:
-    """A file for each play, in which a speech is an <sp> element."""
-    messages: list[Message] = []
-    for file in sorted(export.listing(".xml"), key=lambda f: (f.path.stem, f.path)):
-        root = _parse(file)
-        play = root.get(_ID) or file.path.stem
-        reading.names.update(_tei_names(root, play))
-        messages += _linked(play, _tei_speeches(root, play))
-    if not messages:
-        raise UserError(f"{export.name} has no speeches. Give TEI .xml files with <sp> elements.")
-    return iter(messages)
+    """Read plays in TEI: a file for each, in which a speech is an <sp> element."""
+    files = sorted(export.listing(".xml"), key=lambda file: (file.path.stem, file.path))
+    plays = (_tei_play(file, reading.names) for file in files)
+    return _linked(plays, f"{export.name} has no speeches. Give TEI .xml files with <sp> elements.")
 
 
 def read_ebooks(export: Export, reading: Reading) -> Iterator[Message]:
-    """A folder for each play and a file for each act, in which a speech is a row of a table."""
-    acts, messages = defaultdict[str, list[File]](list), list[Message]()
+    """Read Standard Ebooks' plays: a folder for each, with a table of speeches for each act."""
+    acts = defaultdict[str, list[File]](list)
     for file in export.listing(".xhtml"):
         acts[_play_of(file, export)].append(file)
-    for play in sorted(acts):
-        messages += _linked(play, _ebook_speeches(play, acts[play], reading.names))
-    if not messages:
-        raise UserError(f"{export.name} has no speeches. Give the .xhtml files of plays.")
     if acts.keys() == classics.plays().keys():
         reading.roles = {(newcomer.id, newcomer.role) for newcomer in classics.newcomers()}
-    return iter(messages)
+    plays = ((play, _ebook_speeches(play, acts[play], reading.names)) for play in sorted(acts))
+    return _linked(plays, f"{export.name} has no speeches. Give the .xhtml files of plays.")
 
 
 def _parse(file: File) -> Element:
@@ -82,12 +73,17 @@ def _parse(file: File) -> Element:
         ) from error
 
 
-def _linked(play: str, speeches: Iterable[Speech]) -> Iterator[Message]:
-    scenes: dict[Element, tuple[int, str]] = {}  # each one's number, and its last speech
-    for number, element, speaker, text in speeches:
-        scene, previous = scenes.get(element, (len(scenes), None))
-        scenes[element] = scene, f"{play}/{number}"
-        yield Message(f"{play}/{number}", speaker, text, previous, f"{play}/{scene}")
+def _linked(plays: Iterable[tuple[str, Iterable[Speech]]], refusal: str) -> Iterator[Message]:
+    """Make a message of each speech of each named play. With no speech at all, raise `refusal`."""
+    id = None
+    for play, speeches in plays:
+        scenes: dict[Element, tuple[int, str]] = {}  # each one's number, and its last speech
+        for number, element, speaker, text in speeches:
+            scene, previous = scenes.get(element, (len(scenes), None))
+            scenes[element] = scene, (id := f"{play}/{number}")
+            yield Message(id, speaker, text, previous, f"{play}/{scene}")
+    if id is None:
+        raise UserError(refusal)
 
 
 def _spoken(element: Element, silent: Set[str], blocks: Set[str]) -> str:
@@ -120,21 +116,24 @@ def _character(id: str, play: str) -> str:
     return id if id.startswith(f"{play}_") else f"{play}_{id}"
 
 
-def _tei_names(root: Element, play: str) -> Iterator[tuple[str, str]]:
-    """Each character's id, with a name like "Damiron (The Creole)"."""
+def _tei_play(file: File, names: dict[str, str]) -> tuple[str, Iterator[Speech]]:
+    """Read a play's id and speeches. Names like "Damiron (The Creole)" are added to `names`."""
 
     def short(element: Element | None, stop: str) -> str:
         return re.split(stop, _tei_text(element), flags=re.IGNORECASE)[0].strip(" .")[:40]
 
+    root = _parse(file)
+    play = root.get(_ID) or file.path.stem
     title = short(root.find(".//{*}titleStmt/{*}title"), r"[;:]|, or\b") or play
     for person in root.iter("{*}person", "{*}personGrp"):
         name = short(next(person.iter("{*}persName", "{*}name"), None), r"[,;(]")
         if name and (id := person.get(_ID)):
-            yield _character(id, play), f"{name} ({title})"
+            names[_character(id, play)] = f"{name} ({title})"
+    return play, _tei_speeches(root, play)
 
 
 def _play_of(file: File, export: Export) -> str:
-    """The title in the name of a play's folder, as in `author_title_translator`."""
+    """Take a play's title from the name of its folder, which is `author_title_translator`."""
     folders = [name for name in file.path.parent.parts if name not in ("src", "epub", "text")]
     _, *rest = parts = (folders or [export.name])[-1].lower().split("_")
     return (rest or parts)[0]
@@ -147,7 +146,7 @@ def _reading_order(file: File) -> tuple[int, list[int], str]:
 
 
 def _ebook_speeches(play: str, acts: list[File], names: dict[str, str]) -> Iterator[Speech]:
-    """A play's speeches. Their speakers' names, like "Liza (Pygmalion)", are added to `names`."""
+    """Read a play's speeches. Speakers' names, like "Liza (Pygmalion)", are added to `names`."""
     known = classics.plays().get(play) or classics.Play(play.replace("-", " ").title())
     joined = {_slug(label): name for name, labels in known.labels.items() for label in labels}
     rows = (row for act in sorted(acts, key=_reading_order) for row in _parse(act).iter("{*}tr"))

@@ -1,29 +1,38 @@
-"""The files of an export, on disk, in a ZIP archive or in memory.
+"""Opens the files of an export, on disk, in a ZIP archive or in memory, within limits.
 
 An archive is read in place. Nothing is unpacked to disk, so no crash can leave real names there.
 """
 
+import codecs
 import gzip
 import io
+import json
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from types import SimpleNamespace
+from typing import IO, Any, TextIO
 
+import chardet
+import ijson
 import zstandard
 
-from core.errors import UserError
+from core.errors import Option, UserError
 
 MAX_FILE = 2 * 10**9  # bytes
 MAX_UNPACKED = 8 * 10**9
 MAX_RATIO = 500  # unpacked over packed, once past 100 MB; text packs about tenfold
 MAX_MEMBERS = 500_000
-PACKED = (".zst", ".gz")
+MAX_LINE = 10**7  # characters
+MAX_DEPTH = 64  # of JSON
+_SAMPLE = 200_000  # bytes that are not all ASCII, by which a table's encoding is told
+# chardet's confidence is low for any short text, but under this it is a blind guess.
+_LEAST_CONFIDENCE = 0.04
 _BROKEN = (zipfile.BadZipFile, gzip.BadGzipFile, zstandard.ZstdError, zlib.error, EOFError)
 _HIDDEN = re.compile(r"(^|/)(\.[^./]|~\$|__MACOSX)")  # what macOS and Office leave beside files
 
@@ -42,14 +51,17 @@ class File:
         return self.path.name
 
     @property
+    def is_packed(self) -> bool:
+        return self.path.suffix.lower() in (".zst", ".gz")
+
+    @property
     def suffix(self) -> str:
         """The suffix of the content, so `.csv` for `chat.CSV.gz`."""
-        packed = self.path.suffix.lower() in PACKED
-        return (self.path.with_suffix("") if packed else self.path).suffix.lower()
+        return (self.path.with_suffix("") if self.is_packed else self.path).suffix.lower()
 
     @contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
-        """The file's content, unpacked if it is packed."""
+        """Open the file as bytes, unpacking it if it is packed."""
         if self.size > MAX_FILE:
             raise UserError(
                 f"{self.name} is over {MAX_FILE // 10**9} GB. Split it, or take a part of it."
@@ -64,17 +76,126 @@ class File:
                     yield io.BufferedReader(_Counted(reader, self), 2**18)
                 else:
                     yield stream
-        except _BROKEN as error:
+        except (
+            *_BROKEN,
+            RuntimeError,
+        ) as error:  # as for a password, or a method that Python lacks
             raise UserError(f"Can't unpack {self.name}: {error}. Get it again.") from error
 
     def read_bytes(self) -> bytes:
         with self.binary() as stream:
             return stream.read()
 
+    def head(self) -> str:
+        """The start of the file's text, to tell its format by."""
+        with self._text() as stream:
+            return stream.read(2**16).removeprefix("\ufeff")
+
+    def lines(self) -> Iterator[str]:
+        with self._text() as stream:
+            while line := stream.readline(MAX_LINE + 1):
+                if len(line) > MAX_LINE:
+                    raise UserError(f"{self.name} has a line of over {MAX_LINE:,} characters.")
+                yield line.removeprefix("\ufeff")
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """Stream the objects of a file that is a JSON array, or has an object on each line."""
+        is_array = self.head().lstrip().startswith("[")
+        values = (item for _, item in self.items({"item"})) if is_array else self._json_lines()
+        for number, record in enumerate(values, start=1):
+            if not isinstance(record, dict):
+                raise UserError(f"Record {number} of {self.name} is not a JSON object.")
+            yield record
+
+    def items(self, places: Collection[str]) -> Iterator[tuple[str, Any]]:
+        """Stream (place, value) for some places of a JSON file, such as "messages.item"."""
+        depth, value_depth, builder = 0, None, ijson.ObjectBuilder()
+        with self._text() as text:
+            stream = SimpleNamespace(read=lambda size: text.read(size).encode(errors="replace"))
+            try:
+                # The buffer is small, so that a burst of [ is stopped before it takes all memory.
+                for place, event, value in ijson.parse(stream, buf_size=2048):
+                    if value_depth is None and place in places and event != "map_key":
+                        value_depth, builder = depth, ijson.ObjectBuilder()
+                    depth += event.startswith("start_") - event.startswith("end_")
+                    if depth > MAX_DEPTH:
+                        raise self._too_deep()
+                    if value_depth is not None:
+                        builder.event(event, value)
+                        if depth == value_depth:
+                            value_depth = None
+                            yield place, builder.value
+            except ijson.JSONError as error:
+                reason = str(error).strip().partition("\n")[0]
+                raise UserError(
+                    f"{self.name} is not whole JSON ({reason}). Export it again."
+                ) from error
+
+    def table_encoding(self) -> str:
+        """Detect the encoding of a delimited table, as Excel saves in its country's code page."""
+        sample = bytearray()
+        with self.binary() as stream:
+            while len(sample) < _SAMPLE and (line := stream.readline(_SAMPLE)):
+                sample += b"" if line.isascii() else line  # ASCII is the same in them all
+        usual, as_utf8 = self._usual_encoding(), sample.decode(errors="replace")
+        if usual == "utf-16" or 2 * as_utf8.count("\ufffd") <= sum(c > "~" for c in as_utf8):
+            return usual
+        era = chardet.EncodingEra.MODERN_WEB
+        ranked = chardet.detect_all(
+            sample, ignore_threshold=True, encoding_era=era, prefer_superset=True
+        )
+        best = ranked[0]
+        # A few accents, as in "café", fit several code pages about as well. Western is commonest.
+        close = [g["encoding"] for g in ranked if g["confidence"] > 0.7 * best["confidence"]]
+        if "Windows-1252" in close:
+            return "Windows-1252"
+        if best["encoding"] and best["confidence"] >= _LEAST_CONFIDENCE:
+            return best["encoding"]
+        raise self._not_text()
+
+    @contextmanager
+    def _text(self) -> Iterator[TextIO]:
+        """Open the file as text. In UTF-8, a bad byte costs one character, and is no error."""
+        encoding = codecs.lookup(self.encoding or self._usual_encoding()).name
+        errors = "replace" if encoding.startswith("utf-8") else "strict"
+        try:
+            with self.binary() as stream:
+                yield io.TextIOWrapper(stream, encoding, errors, newline="")
+        except UnicodeError as error:
+            raise self._not_text() from error
+
+    def _usual_encoding(self) -> str:
+        """UTF-16 for a file with its byte order mark, as Notepad can save one, and else UTF-8."""
+        with self.binary() as stream:
+            mark = stream.read(2)
+        return "utf-16" if mark in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8"
+
+    def _json_lines(self) -> Iterator[Any]:
+        for number, line in enumerate(self.lines(), start=1):
+            try:
+                if line.strip():
+                    yield json.loads(line)
+            except RecursionError:
+                raise self._too_deep() from None
+            except ValueError as error:
+                raise UserError(
+                    f"Line {number} of {self.name} is not JSON ({error}). Give one object on each "
+                    "line, or an array."
+                ) from error
+
+    def _too_deep(self) -> UserError:
+        return UserError(f"{self.name} nests deeper than {MAX_DEPTH} levels, which no export does.")
+
+    def _not_text(self) -> UserError:
+        problem = f"Can't tell the encoding of {self.name}."
+        return UserError(f"{problem} Save it as UTF-8, or name it with ", Option("encoding"), ".")
+
 
 @dataclass(frozen=True)
 class Export:
-    name: str  # for messages
+    """The files that a user gave to be imported."""
+
+    name: str  # by which errors call it
     files: Sequence[File]
     folder: bool  # or else it is a single file, which the user chose whatever its name
 
@@ -96,7 +217,7 @@ def on_disk(path: Path) -> Export:
 
 
 def in_memory(uploads: Sequence[tuple[str, bytes]]) -> Export:
-    """An export of uploaded names and contents. Each gets a folder, as two may have one name."""
+    """Make an export of uploads, each a name and its bytes. Two may have one name."""
     files = []
     for number, (name, content) in enumerate(uploads, start=1):
         path = PurePosixPath(f"{number:04}", PurePosixPath(name).name or "upload")
@@ -106,7 +227,7 @@ def in_memory(uploads: Sequence[tuple[str, bytes]]) -> Export:
 
 @contextmanager
 def opened(export: Export, encoding: str | None = None) -> Iterator[Export]:
-    """The export with its ZIP archives as folders, for as long as the block lasts."""
+    """Yield the export with its ZIP archives opened as folders, and its files in `encoding`."""
     with ExitStack() as stack:
         files, packed = list(export.files), sum(file.size for file in export.files)
         for _ in range(2):  # WhatsApp makes an archive of each chat, and people zip those together
@@ -115,7 +236,7 @@ def opened(export: Export, encoding: str | None = None) -> Iterator[Export]:
             for archive in [f for f in files if f.suffix == ".zip" and len(f.path.parts) == top]:
                 files.remove(archive)
                 files += _members(archive, stack)
-                _check_limits(export.name, len(files), sum(file.size for file in files), packed)
+                _check_limits(export.name, [file.size for file in files], packed)
             if any(file.suffix != ".zip" for file in files):
                 break
         for file in files:
@@ -125,46 +246,32 @@ def opened(export: Export, encoding: str | None = None) -> Iterator[Export]:
 
 
 def check_archive(file: File) -> None:
-    """Holds a file that another library will unpack, such as a workbook, to the same limits."""
+    """Hold an archive that another library will unpack, such as a workbook, to the limits."""
     with ExitStack() as stack:
-        members = _members(file, stack)
-        _check_limits(file.name, len(members), sum(member.size for member in members), file.size)
+        _check_limits(file.name, [member.size for member in _members(file, stack)], file.size)
 
 
-def _members(file: File, stack: ExitStack) -> list[File]:
-    def refused(error: Exception) -> UserError:
-        return UserError(f"Can't unpack {file.name}: {error}. Save it again.")
-
-    def open_member(member: zipfile.ZipInfo) -> IO[bytes]:
-        try:
-            return archive.open(member)  # it stops at the size that the member declares
-        except RuntimeError as error:  # for a password, or a method that Python lacks
-            raise refused(error) from error
-
+def _members(file: File, stack: ExitStack) -> Iterator[File]:
+    """The files in a ZIP archive, which `stack` keeps open. None is read past its stated size."""
     try:
         archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(file.open())))
     except (*_BROKEN, RuntimeError) as error:
-        raise refused(error) from error
-    return [
-        # Some of Windows' own tools write its separator.
-        File(
-            file.path / member.filename.replace("\\", "/").lstrip("/"),
-            member.file_size,
-            partial(open_member, member),
-        )
-        for member in archive.infolist()
-        if not member.is_dir()
-    ]
+        raise UserError(f"Can't unpack {file.name}: {error}. Save it again.") from error
+    for member in archive.infolist():
+        if not member.is_dir():
+            path = member.filename.replace("\\", "/").lstrip("/")  # some tools write Windows' paths
+            yield File(file.path / path, member.file_size, partial(archive.open, member))
 
 
 def _shown(files: Iterable[File]) -> list[File]:
     return sorted((f for f in files if not _HIDDEN.search(str(f.path))), key=lambda f: f.path)
 
 
-def _check_limits(name: str, members: int, unpacked: int, packed: int) -> None:
-    if members > MAX_MEMBERS:
+def _check_limits(name: str, sizes: list[int], packed: int) -> None:
+    """Refuse `packed` bytes that unpack to files of these `sizes`, if too many or too large."""
+    if len(sizes) > MAX_MEMBERS:
         raise UserError(f"{name} has over {MAX_MEMBERS:,} files. Export a shorter period.")
-    if unpacked > 10**8 and unpacked > min(MAX_UNPACKED, MAX_RATIO * packed):
+    if sum(sizes) > max(10**8, min(MAX_UNPACKED, MAX_RATIO * packed)):
         raise UserError(
             f"{name} unpacks to over {MAX_UNPACKED // 10**9} GB, or over {MAX_RATIO} times its "
             "size. Take a part of it."
@@ -172,7 +279,7 @@ def _check_limits(name: str, members: int, unpacked: int, packed: int) -> None:
 
 
 class _Counted(io.RawIOBase):
-    """Holds a packed stream to the limits, as it does not say beforehand how large it is."""
+    """A packed stream that checks the limits as it is read, as its size is not known before."""
 
     def __init__(self, stream: Any, file: File) -> None:
         self._stream, self._file, self._count = stream, file, 0
@@ -183,5 +290,5 @@ class _Counted(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         size: int = self._stream.readinto(buffer)
         self._count += size
-        _check_limits(self._file.name, 1, self._count, self._file.size)
+        _check_limits(self._file.name, [self._count], self._file.size)
         return size

@@ -6,12 +6,11 @@ from dataclasses import replace
 from functools import partial
 
 from core.errors import Option, UserError
-from core.importing import data_of
+from core.importing import data_of, own_formats
 from core.importing.messages import Message
 from core.importing.readers import (
     discord,
     drama,
-    files,
     messenger,
     reddit,
     rows,
@@ -21,8 +20,8 @@ from core.importing.readers import (
     weibo,
     whatsapp,
 )
-from core.importing.readers.columns import TABLE_ADVICE
-from core.importing.readers.exports import PACKED, Export, File
+from core.importing.readers.exports import Export, File
+from core.importing.readers.table import TABLE_ADVICE
 from core.importing.reading import Genre, Reading
 from core.wording import some
 
@@ -40,21 +39,21 @@ READERS: dict[str, tuple[Callable[[Export, Reading], Iterator[Message]], Genre]]
     "weibo": (weibo.read, "threads"),
     "tei": (drama.read_tei, "play"),
     "standardebooks": (drama.read_ebooks, "play"),
+    "friendshot": (own_formats.read_exported, "export"),
 }
 _SIGNS = data_of(__file__)
 _BINARY = (".parquet", *rows.SHEETS, *weibo.SUFFIXES)
 _OF_ONE_KIND = {"weibo": weibo.SUFFIXES, "table": rows.SUFFIXES, "tei": (".xml",)}  # by suffix
 
 
-def named(format: str) -> str:
-    format = format.lower()
-    if format not in READERS and f".{format}" not in rows.SUFFIXES:
-        raise UserError(f"Unknown format {format[:40]!r}. Choose from: {', '.join(READERS)}.")
-    return format if format in READERS else "table"
-
-
 def chosen(export: Export, format: str | None = None) -> tuple[str, Export, list[str]]:
-    """The format, recognised unless it is given, the files to read, and a note of any others."""
+    """Recognise the format, unless given. Returns it, the files to read, and a note of the rest."""
+    if format := format and format.lower():
+        format = "table" if f".{format}" in rows.SUFFIXES else format
+        if format not in READERS:
+            raise UserError(f"Unknown format {format[:40]!r}. Choose from: {', '.join(READERS)}.")
+    elif own_formats.is_exported(export):
+        return "friendshot", export, []
     if not any(file.size for file in export.files):
         raise UserError(f"{export.name} is empty. Export it again.")
     kinds = {file: _kind(file, export.folder) for file in export.files}
@@ -77,7 +76,7 @@ def _require_not_foreign(kinds: dict[File, str | None]) -> None:
     is_unknown = not any(kinds.values())
     suspects = [file for file, kind in kinds.items() if is_unknown or kind == "whatsapp"]
     for file in [f for f in suspects if f.suffix not in _BINARY][:20]:
-        head = files.head(file)
+        head = file.head()
         for what, patterns in _SIGNS["foreign"].items():
             if any(re.match(pattern, head) for pattern in patterns):
                 raise UserError(
@@ -86,7 +85,7 @@ def _require_not_foreign(kinds: dict[File, str | None]) -> None:
 
 
 def _recognised(export: Export, kinds: dict[File, str | None]) -> str:
-    """The format of the file nearest the top, as those below it may be people's attachments."""
+    """Go by the format of the file nearest the top, as those below it may be attachments."""
     for file in sorted(kinds, key=lambda file: len(file.path.parts)):
         if kind := kinds[file]:
             return kind
@@ -120,7 +119,7 @@ def _kind(file: File, in_folder: bool) -> str | None:
         return _kind_by_content(file)
     except UserError:
         # An attachment may be anything. But a packed file is a dump, and must not be passed over.
-        if in_folder and file.path.suffix.lower() not in PACKED:
+        if in_folder and not file.is_packed:
             return None
         raise
 
@@ -128,12 +127,12 @@ def _kind(file: File, in_folder: bool) -> str | None:
 def _kind_by_content(file: File) -> str | None:
     if file.suffix == ".txt" and whatsapp.layout(file):
         return "whatsapp"
-    if file.suffix == ".xml" and re.search(r"<(\w+:)?(TEI|teiCorpus)\b", files.head(file)):
+    if file.suffix == ".xml" and re.search(r"<(\w+:)?(TEI|teiCorpus)\b", file.head()):
         return "tei"
-    if file.suffix == ".xhtml" and drama.CHARACTER in files.head(file):
+    if file.suffix == ".xhtml" and drama.CHARACTER in file.head():
         return "standardebooks"
     if file.suffix in rows.JSON or (file.path.suffix == ".zst" and not file.suffix):
-        keys = set(re.findall(r'(?<!\\)"([\w-]+)"\s*:', files.head(file)))
+        keys = set(re.findall(r'(?<!\\)"([\w-]+)"\s*:', file.head()))
         fitting = (f for f, sets in _SIGNS["keys"].items() if any(map(keys.issuperset, sets)))
         return next(fitting, None)
     return None

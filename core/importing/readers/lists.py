@@ -1,5 +1,6 @@
 """Lists that go with an export, in two columns: who follows whom, and who is in which split."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import dropwhile
 
@@ -14,7 +15,7 @@ _WORDS = {word: Role[role] for role, words in _LISTS["roles"].items() for word i
 
 
 def follows(file: File, undirected: bool) -> list[tuple[str, str]]:
-    """Each follower, and whom they follow."""
+    """Read a table of follows as (follower, followed). With `undirected`, each goes both ways."""
     cells = _cells(file, _LISTS["follows"], lambda row: len(row) == 2)
     ends = ([rows.identifier(cell, file.name) for cell in row] for row in cells if len(row) == 2)
     if not (pairs := [(a, b) for a, b in ends if a and b and a != b]):
@@ -33,7 +34,7 @@ def follows(file: File, undirected: bool) -> list[tuple[str, str]]:
 
 
 def split(file: File) -> dict[str, Role]:
-    """The role of each speaker who is listed."""
+    """Read a table of speakers and their roles in the split."""
 
     def is_entry(row: list) -> bool:
         return len(row) == 2 and rows.key(rows.plain(row[1])) in _WORDS
@@ -50,7 +51,7 @@ def split(file: File) -> dict[str, Role]:
 def by_speaker(
     listed: Iterable[tuple[str, str]], where: str, *remedy: str | Option
 ) -> dict[str, Role]:
-    """Roles from the words for them. Errors call the list `where`, and end with the `remedy`."""
+    """Turn (speaker, word for a role) into roles. Errors name `where`, and end with `remedy`."""
     roles: dict[str, Role] = {}
     for speaker, word in listed:
         if (role := _WORDS.get(rows.key(word))) is None:
@@ -68,13 +69,12 @@ def by_speaker(
 
 
 def _cells(file: File, roles: rows.Roles, is_entry: Callable[[list], bool]) -> list[list]:
-    """Each row's cells for the two `roles`. With no header, the filled ones of each entry."""
-    grids = [grid for ways in rows.sheets(file, ",;\t| ").values() for grid in ways]
-    for grid in grids:
-        for header, headings in enumerate(rows.top(grid)):
-            if len(columns := rows.match(headings, roles)) == 2:
-                table = rows.Table(file.name, grid, header, headings)
-                return [[row[columns[role]] for role in roles] for _, row in table]
-    grid = max(grids, key=lambda grid: sum(is_entry([*filter(None, r)]) for r in rows.top(grid)))
-    filled = ([*filter(rows.plain, row)] for row in grid())
+    """Read the columns of two `roles`. With no header, read the entries' filled cells."""
+    tables = list(rows.candidates(file, ",;\t| "))
+    for table in tables:
+        if len(columns := rows.match(table.headings, roles)) == 2:
+            return [[row[columns[role]] for role in roles] for _, row in table]
+    # The right separator is the one that makes entries of the most rows.
+    entries = Counter(table.grid for table in tables if is_entry([*filter(None, table.headings)]))
+    filled = ([*filter(rows.plain, row)] for grid, _ in entries.most_common(1) for row in grid())
     return list(dropwhile(lambda row: not is_entry(row), filter(None, filled)))  # past any title

@@ -13,7 +13,7 @@ from typing import Any
 
 from core.data.words import UNSPACED
 from core.importing.messages import Message, tidy, tidy_name
-from core.importing.readers import files, is_worded_as, times
+from core.importing.readers import is_worded_as, times
 from core.importing.readers.exports import Export, File
 from core.importing.reading import Fate, Reading
 
@@ -21,9 +21,8 @@ _TITLES = ("thread_path", "threadName", "title")  # what names a thread, best fi
 _MEDIA_KEYS = {"photos", "videos", "audio_files", "files", "gifs", "sticker", "share", "media"}
 _USERNAME = re.compile(r"[a-z0-9._]{3,30}(?= )")
 _REPEATS = 3  # a text that follows its sender's name so often is a notice, in any language
-_REACTION = re.compile(
-    r".+[\u2600-\u27bf\U0001f300-\U0001faff].*\w.*[.。।]"
-)  # an emoji in a sentence
+# A whole sentence with an emoji in it.
+_REACTION = re.compile(r".+[\u2600-\u27bf\U0001f300-\U0001faff].*\w.*[.。।]")
 _EDITED = re.compile(r"(.+?)\s*\((\w+)\)\s*", re.DOTALL)
 _EDIT_WINDOW = 15 * 60  # seconds for which a message can be edited
 
@@ -31,16 +30,16 @@ _EDIT_WINDOW = 15 * 60  # seconds for which a message can be edited
 def read(export: Export, reading: Reading) -> Iterator[Message]:
     deeds = Counter[str]()  # how often each text follows its sender's name
     for file in export.listing(".json"):
-        said = list(_part(file, reading))
-        deeds.update(_wording(_deed(message)[1]) for message, _ in said)
-        screened = (_screened(message, record, deeds, reading) for message, record in said)
+        part = list(_part(file, reading))
+        deeds.update(_wording(_deed(message)[1]) for message, _ in part)
+        screened = (_screened(message, record, deeds, reading) for message, record in part)
         yield from _without_edits(filter(None, screened), reading)
 
 
 def _part(file: File, reading: Reading) -> Iterator[tuple[Message, dict[str, Any]]]:
-    """Each message of a file with its record, oldest first. A file has up to 10,000."""
+    """Read one file of a thread, of up to 10,000 records, as (message, record), oldest first."""
     records, titles, seen, decoded = [], {}, Counter[str](), _decoder(file)
-    for place, value in files.items(file, {"messages.item", "participants.item.name", *_TITLES}):
+    for place, value in file.items({"messages.item", "participants.item.name", *_TITLES}):
         if place == "messages.item":
             records.append(value)
         elif place in _TITLES:
@@ -67,7 +66,7 @@ def _part(file: File, reading: Reading) -> Iterator[tuple[Message, dict[str, Any
 
 
 def _deed(message: Message) -> tuple[str, str]:
-    """The name for its sender that a text opens with, and the rest. Both are empty without one."""
+    """Split a text such as "Nora liked it" into its sender's name and the deed, or ("", "")."""
     sender = message.speaker or ""
     # Some languages put a word before the name, as in "A Nora le gustó un mensaje".
     for text in (message.text, message.text.partition(" ")[2]):
@@ -81,14 +80,14 @@ def _deed(message: Message) -> tuple[str, str]:
 
 
 def _wording(deed: str) -> str:
-    """A deed without the emoji, which differs from one reaction to the next."""
+    """Take the emoji out of a deed such as "reacted 😆", so that like notices count as one."""
     return " ".join(re.findall(rf"[{UNSPACED}]|\S*\w\S*", deed))
 
 
 def _screened(
     message: Message, record: dict[str, Any], deeds: Counter[str], reading: Reading
 ) -> Message | None:
-    """The message, a gap in its place, or None for a notice."""
+    """Return the message, a gap if it is dropped, or None if it is one of Messenger's notices."""
     sender, text = message.speaker or "", message.text
     if is_worded_as("nobody", sender) or record.get("is_unsent") or record.get("isUnsent"):
         return reading.gap(Fate.DELETED, message)
@@ -124,7 +123,7 @@ def _screened(
 
 
 def _without_edits(messages: Iterator[Message], reading: Reading) -> list[Message]:
-    """Instagram lists an edited message twice. Its last wording takes the place of its first."""
+    """Put an edited message's last wording in place of its first, as Instagram lists both."""
     kept: list[Message] = []
     for message in messages:
         edit = _EDITED.fullmatch(message.text) if message.text.endswith(")") else None
@@ -147,8 +146,8 @@ def _without_edits(messages: Iterator[Message], reading: Reading) -> list[Messag
 
 
 def _decoder(file: File) -> Callable[[str], str]:
-    """The export escapes each byte of UTF-8 as if it were a character. Some tools mend that."""
-    content = file.read_bytes()  # in which they are JSON's escapes, unless it was saved again
+    """Make a function that mends a file's texts, if it has each byte of UTF-8 as a character."""
+    content = file.read_bytes()  # those bytes are JSON's escapes, unless it was saved again
     first_bytes = re.findall(rb"(?:\\u00[c-fC-F].|\xc3.)(\\u00[89abAB]|\xc2)?", content)
     if first_bytes.count(b"") > 0.8 * len(first_bytes):  # no second byte follows: they are accents
         return str

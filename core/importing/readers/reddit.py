@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from core.importing.messages import Message, tidy_name
-from core.importing.readers import files, rows, times
+from core.importing.readers import rows, times
 from core.importing.readers.exports import Export
 from core.importing.readers.rows import plain
 from core.importing.reading import Fate, Reading
@@ -20,13 +20,13 @@ _REMOVED = re.compile(r"\[(deleted|removed)\]|\[ ?(deleted|removed) by \w.*\]", 
 
 
 def read(export: Export, reading: Reading) -> Iterator[Message]:
-    """Comments, and optionally submissions, as JSON lines, packed or not."""
+    """Read dumps of comments, and optionally of submissions: JSON lines, packed or not."""
     for file in export.listing("", *rows.JSON):
-        yield from reading.each(files.records(file), lambda r: screened(_message(r), reading))
+        yield from reading.each(file.records(), lambda r: screened(_message(r), reading))
 
 
 def screened(message: Message, reading: Reading) -> Message:
-    """The message, or a gap in its place if no person's words are left of it."""
+    """Return the message, or a gap in its place if it was removed or is AutoModerator's."""
     if message.speaker in ("", DELETED_ACCOUNT) or _REMOVED.fullmatch(message.text.strip()):
         return reading.gap(Fate.DELETED, message)
     return reading.gap(Fate.BOT, message) if message.speaker == "AutoModerator" else message
@@ -53,20 +53,20 @@ def _bare(id: str | int) -> str:
 
 
 def read_convokit(export: Export, reading: Reading) -> Iterator[Message]:
-    """A ConvoKit corpus: utterances.jsonl, or the older utterances.json."""
+    """Read a ConvoKit corpus: utterances.jsonl, or the older utterances.json."""
 
-    def message(said: dict[str, Any]) -> Message:
-        speaker, time = tidy_name(_either(said, "speaker", "user") or ""), None
+    def message(record: dict[str, Any]) -> Message:
+        speaker, time = tidy_name(_either(record, "speaker", "user") or ""), None
         with suppress(ValueError, OverflowError):  # it may be anything at all
-            time = times.seconds(said.get("timestamp"))
+            time = times.seconds(record.get("timestamp"))
         # Its writer spells the first with a hyphen, and its manual with an underscore.
-        links = _either(said, "reply-to", "reply_to"), _either(said, "conversation_id", "root")
-        message = Message(plain(said["id"]), speaker, plain(said["text"]), *links, time)
+        links = _either(record, "reply-to", "reply_to"), _either(record, "conversation_id", "root")
+        message = Message(plain(record["id"]), speaker, plain(record["text"]), *links, time)
         return screened(message, reading)
 
     # A folder may have the same utterances in both forms, of which the newer sorts last.
     for file in {f.path.parent: f for f in export.listing(".jsonl", ".json")}.values():
-        yield from reading.each(files.records(file), message)
+        yield from reading.each(file.records(), message)
 
 
 def _either(record: dict[str, Any], first: str, second: str) -> str | None:

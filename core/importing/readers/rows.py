@@ -17,7 +17,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from core.errors import UserError
 from core.importing.messages import tidy_name
-from core.importing.readers import exports, files
+from core.importing.readers import exports
 from core.importing.readers.exports import File
 
 JSON = (".jsonl", ".ndjson", ".json")
@@ -32,13 +32,15 @@ Roles = Mapping[str, Sequence[str]]  # patterns for the `key` of a column's name
 
 @dataclass(frozen=True)
 class Table:
+    """A file or a sheet, read with one separator, and with one of its rows as the header."""
+
     name: str  # of its file or sheet
     grid: Grid
     header: int  # its row
     headings: list[str]
 
     def __iter__(self) -> Iterator[tuple[int, Sequence[Any]]]:
-        """Each row that has anything, as wide as the header, with its number in the file."""
+        """Yield (number in the file, cells) for each filled row, at least as wide as the header."""
         rows = enumerate(self.grid(), start=1)
         _, names = next(islice(rows, self.header, None))
         width = max(n for n, heading in enumerate(self.headings, start=1) if heading)
@@ -55,34 +57,31 @@ class Table:
         return f"row {row} of {self.name}"
 
 
-def sheets(file: File, separators: str = ",;\t|") -> dict[str, list[Grid]]:
-    """The tables that a file may hold, by name, with the ways in which each might be read."""
+def candidates(file: File, separators: str = ",;\t|") -> Iterator[Table]:
+    """Yield every way to read a file as a table: by each sheet, separator and row near the top."""
+    for name, grid in _grids(file, separators):
+        with suppress(BadQuotes):  # a wrong separator may fail to give even the first rows
+            for header, row in enumerate(islice(grid(), TOP)):
+                yield Table(name, grid, header, list(map(plain, row)))
+
+
+def _grids(file: File, separators: str) -> Iterator[tuple[str, Grid]]:
     if file.suffix in JSON:
         # A key may be left out where it has no value, so only all the records tell the columns.
-        names = list(dict.fromkeys(chain.from_iterable(files.records(file))))
-        return {file.name: [partial(_json, file, names)]}
-    if file.suffix == ".parquet":
-        return {file.name: [partial(_parquet, file)]}
-    if file.suffix in SHEETS:
-        book = _workbook(file)
-        return {
-            file.name if len(book) == 1 else f"{file.name} ({name})": [partial(iter, sheet)]
-            for name, sheet in book.items()
-        }
-    file.encoding = file.encoding or files.table_encoding(file)
-    return {file.name: [partial(delimited, file, separator) for separator in separators]}
-
-
-def top(grid: Grid) -> list[list[str]]:
-    """The first rows, as text. A wrong separator may fail to give even those."""
-    rows: list[list[str]] = []
-    with suppress(BadQuotes):
-        rows.extend(list(map(plain, row)) for row in islice(grid(), TOP))
-    return rows
+        names = list(dict.fromkeys(chain.from_iterable(file.records())))
+        yield file.name, partial(_json, file, names)
+    elif file.suffix == ".parquet":
+        yield file.name, partial(_parquet, file)
+    elif file.suffix in SHEETS:
+        for name, sheet in (book := _workbook(file)).items():
+            yield file.name if len(book) == 1 else f"{file.name} ({name})", partial(iter, sheet)
+    else:
+        file.encoding = file.encoding or file.table_encoding()
+        yield from ((file.name, partial(delimited, file, separator)) for separator in separators)
 
 
 def match(headings: Sequence[str], roles: Roles, given: Mapping[str, int] = {}) -> dict[str, int]:
-    """The column for each role, beside those that are `given`. No column gets two roles."""
+    """Find each role's column by its heading, unless it is `given`. No column gets two roles."""
     keys, columns = list(map(key, headings)), dict(given)
     for role, patterns in roles.items():
         fitting = (n for p in patterns for n, k in enumerate(keys) if k and re.fullmatch(p, k))
@@ -93,13 +92,13 @@ def match(headings: Sequence[str], roles: Roles, given: Mapping[str, int] = {}) 
 
 
 def key(heading: str) -> str:
-    """A column's name, whatever its case, spacing and punctuation."""
+    """A heading in lower case, without spaces or punctuation, as patterns are matched to it."""
     folded = unicodedata.normalize("NFKC", heading[:200]).casefold()
     return re.sub(r"[\W_]+", "", folded) or folded.strip()  # a column may be called #
 
 
 def plain(cell: Any) -> str:
-    """A cell as text. A spreadsheet holds the number 7 as 7.0."""
+    """A cell as text: empty for a missing value, and "7" for a spreadsheet's 7.0."""
     if isinstance(cell, str):
         return cell.strip()
     if cell is None or cell != cell:
@@ -108,6 +107,7 @@ def plain(cell: Any) -> str:
 
 
 def identifier(cell: Any, where: str) -> str | None:
+    """A cell as an id, in one spelling. `where` names its place, should it have been rounded."""
     text = plain(cell)
     if (isinstance(cell, float) and abs(cell) >= 2**53) or ROUNDED.fullmatch(text):
         raise UserError(
@@ -122,12 +122,12 @@ def identifier(cell: Any, where: str) -> str | None:
 
 
 class BadQuotes(UserError):
-    pass
+    """A delimited file has a quotation mark where none can be, with the separator in use."""
 
 
 def delimited(file: File, separator: str) -> Iterator[Sequence[Any]]:
-    csv.field_size_limit(files.MAX_LINE)
-    rows = csv.reader(files.lines(file), delimiter=separator, skipinitialspace=True, strict=True)
+    csv.field_size_limit(exports.MAX_LINE)
+    rows = csv.reader(file.lines(), delimiter=separator, skipinitialspace=True, strict=True)
     done = 0
     try:
         for row in rows:
@@ -144,7 +144,7 @@ def _json(file: File, names: list[str]) -> Iterator[Sequence[Any]]:
     if len(names) > MAX_KEYS:
         raise UserError(f"{file.name} has over {MAX_KEYS:,} different keys, so it is no table.")
     yield names
-    for record in files.records(file):
+    for record in file.records():
         yield [record.get(name) for name in names]
 
 

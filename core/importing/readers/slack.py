@@ -8,7 +8,6 @@ from typing import Any
 
 from core.errors import UserError
 from core.importing.messages import Message, mention
-from core.importing.readers import files
 from core.importing.readers.exports import Export, File
 from core.importing.reading import Fate, Reading
 
@@ -28,19 +27,23 @@ def read(export: Export, reading: Reading) -> Iterator[Message]:
         raise UserError(f"{export.name} has no channel folders. Give the ZIP file that Slack made.")
     bots = {"USLACKBOT"}
     for file in export.listing(".json"):
-        for user in files.records(file) if file.path.stem in ("users", "org_users") else ():
+        for user in file.records() if file.path.stem in ("users", "org_users") else ():
             _learn_names(user["id"], user.get("profile") or {}, user.get("name"), reading)
             if user.get("is_bot"):
                 bots.add(user["id"])
     latest: dict[str, str] = {}  # by thread; `thread_ts` names only its first message
 
-    def message(channel: str, said: dict[str, Any]) -> Message | None:
-        kind, id, text = said.get("subtype"), f"{channel}/{said['ts']}", said.get("text") or ""
-        user, root = said.get("user"), f"{channel}/{said.get('thread_ts') or said['ts']}"
-        by_bot = user in bots or kind == "bot_message" or said.get("bot_id")
+    def message(channel: str, record: dict[str, Any]) -> Message | None:
+        kind, id, text = (
+            record.get("subtype"),
+            f"{channel}/{record['ts']}",
+            record.get("text") or "",
+        )
+        user, root = record.get("user"), f"{channel}/{record.get('thread_ts') or record['ts']}"
+        by_bot = user in bots or kind == "bot_message" or record.get("bot_id")
         upload = _UPLOAD.fullmatch(text)
         if kind == "file_comment":
-            user, text = said["comment"]["user"], said["comment"]["comment"]
+            user, text = record["comment"]["user"], record["comment"]["comment"]
         elif upload:
             text = upload[1]
         if not (by_bot or kind == "tombstone" or (kind in _SPOKEN and user)):
@@ -49,28 +52,29 @@ def read(export: Export, reading: Reading) -> Iterator[Message]:
         parent, room = (None, channel) if root == id else (latest.get(root, root), root)
         if root != id:
             latest[root] = id
-        if shared := (said.get("file") or {}).get("id"):  # the comments on a file are a thread too
+        if shared := (record.get("file") or {}).get(
+            "id"
+        ):  # the comments on a file are a thread too
             parent = latest.get(shared, parent) if kind == "file_comment" else parent
             latest[shared] = id
-        if user and user not in reading.names and (profile := said.get("user_profile")):
+        if user and user not in reading.names and (profile := record.get("user_profile")):
             _learn_names(user, profile, profile.get("name"), reading)  # a guest from elsewhere
-        posted = Message(id, user, _plain(text, reading), parent, room, float(said["ts"]))
-        if by_bot or kind == "tombstone":
-            return reading.gap(Fate.DELETED if kind == "tombstone" else Fate.BOT, posted)
-        return reading.gap(Fate.MEDIA, posted) if upload and not text.strip() else posted
+        posted = Message(id, user, _plain(text, reading), parent, room, float(record["ts"]))
+        reasons = {Fate.DELETED: kind == "tombstone", Fate.BOT: by_bot}
+        return reading.screened(posted, reasons | {Fate.MEDIA: upload and not text.strip()})
 
     for day in days:
-        said = sorted(files.records(day), key=lambda said: float(said.get("ts") or 0))
-        yield from reading.each(said, partial(message, day.path.parent.name))
+        records = sorted(day.records(), key=lambda record: float(record.get("ts") or 0))
+        yield from reading.each(records, partial(message, day.path.parent.name))
 
 
 def _learn_names(id: str, profile: dict[str, Any], login: str | None, reading: Reading) -> None:
-    names = list(filter(None, [profile.get("display_name"), profile.get("real_name"), login]))
-    reading.names[id] = next(iter(names), id)
-    reading.aliases |= dict.fromkeys(names, id)
+    reading.add_names(id, profile.get("display_name"), profile.get("real_name"), login)
 
 
 def _plain(text: str, reading: Reading) -> str:
+    """Turn Slack's markup for mentions, channels and links, such as <@U1|ann>, into text."""
+
     def unwrapped(match: re.Match[str]) -> str:
         sign, target, label = match.groups()
         if sign == "@":

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from core.importing.messages import Message, mention
-from core.importing.readers import files, times
+from core.importing.readers import times
 from core.importing.readers.exports import Export
 from core.importing.readers.rows import plain
 from core.importing.reading import Fate, Reading
@@ -19,7 +19,7 @@ _ANSWERS_TO_A_TOPIC = 3
 def read(export: Export, reading: Reading) -> Iterator[Message]:
     for file in export.listing(".json"):
         chat = _Chat(str(file.path), reading)
-        for place, value in files.items(file, _PLACES):
+        for place, value in file.items(_PLACES):
             if place.endswith("item"):
                 yield from reading.each([value], chat.message)
             elif place.endswith("id"):
@@ -36,35 +36,34 @@ class _Chat:
         self._topics: dict[str, str | None] = {}  # by message; a topic is named by its opening
         self._absent = Counter[str]()
 
-    def message(self, said: dict[str, Any]) -> Message | None:
-        id, reading = f"{self.id}/{plain(said['id'])}", self._reading
-        if said["type"].strip().lower() != "message":
-            self._topics[id] = id if said.get("action") == "topic_created" else None
+    def message(self, record: dict[str, Any]) -> Message | None:
+        id, reading = f"{self.id}/{plain(record['id'])}", self._reading
+        if record["type"].strip().lower() != "message":
+            self._topics[id] = id if record.get("action") == "topic_created" else None
             reading.drop(Fate.EVENT)
             return None
-        parent, topic = self._place(said)
+        parent, topic = self._place(record)
         self._topics[id] = topic
-        speaker, time = str(said["from_id"]), said.get("date_unixtime") or said.get("date")
-        text = self._text(said.get("text") or "")
+        speaker, time = str(record["from_id"]), record.get("date_unixtime") or record.get("date")
+        text = self._text(record.get("text") or "")
         message = Message(id, speaker, text, parent, topic or self.id, times.seconds(time))
         reasons = {
-            Fate.FORWARD: "forwarded_from" in said,  # it is null if their account is gone
-            Fate.BOT: "via_bot" in said or self.with_bot,
+            Fate.FORWARD: "forwarded_from" in record,  # it is null if their account is gone
+            Fate.BOT: "via_bot" in record or self.with_bot,
             Fate.CHANNEL: speaker.startswith(("channel", "chat")),
-            Fate.DELETED: not said.get("from"),
+            Fate.DELETED: not record.get("from"),
         }
-        if reason := next((reason for reason, holds in reasons.items() if holds), None):
-            return reading.gap(reason, message)
-        reading.names[speaker] = said["from"]
-        return message
+        if not any(reasons.values()):
+            reading.names[speaker] = record["from"]
+        return reading.screened(message, reasons)
 
-    def _place(self, said: dict[str, Any]) -> tuple[str | None, str | None]:
-        """A message's parent and topic. In a topic, what answers nothing links to the opening."""
-        if not (number := plain(said.get("reply_to_message_id"))):
+    def _place(self, record: dict[str, Any]) -> tuple[str | None, str | None]:
+        """Find a message's parent and topic. A link to a topic's opening gives only the topic."""
+        if not (number := plain(record.get("reply_to_message_id"))):
             return None, None
         # Ids count within a chat, so a link into another one must not resolve in this.
-        parent = f"{said.get('reply_to_peer_id', self.id)}/{number}"
-        if parent not in self._topics and "reply_to_peer_id" not in said:
+        parent = f"{record.get('reply_to_peer_id', self.id)}/{number}"
+        if parent not in self._topics and "reply_to_peer_id" not in record:
             self._absent[parent] += 1
             if self._absent[parent] >= _ANSWERS_TO_A_TOPIC:
                 self._topics[parent] = parent

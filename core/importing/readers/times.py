@@ -6,20 +6,21 @@ A column is read as a whole: only its other cells can tell what 01/02/2024 or 45
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import pairwise
 from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from core.errors import Option, UserError
 from core.importing import data_of
 from core.importing.messages import tidy_name
 from core.importing.readers.rows import ROUNDED, plain
 
-Where = Callable[[int], str]  # says where a cell is, from its place in the column
+Where = Callable[[int], str]  # names a cell's place for an error, from its row's number
 
 HOUR, DAY = 3600, 86_400  # seconds
 _WORDS = data_of(__file__)
@@ -31,6 +32,8 @@ _FIRST_HOUR = {
 CLOCK = r"\d\d?(?:[:.]| ?h ?|[时時시] ?)\d\d(?:[:.分]\d\d)?"
 _ZONE = "(?-i:[A-Z]{1,4}T|UTC|MSK|MES?Z)"
 _ZONES = {"Z": 0, "UTC": 0, "IST": 19_800}  # dateparser knows the rest, but takes IST for Israel's
+_NAMED_ZONE = re.compile(r" ?[\[(]?\b([A-Z][A-Za-z]+(?:/[A-Z][\w+-]*)+)[])]?$")  # Europe/Berlin
+_OWN_OFFSET = re.compile(rf":[\d.]+(?i: ?[ap]m)? ?(?:Z|{_ZONE}|[+-]\d)")
 _TIME_OF_DAY = re.compile(
     r"(?P<before>\D*?)(?P<hour>\d\d?)"
     r"(?:(?:[:.-]| ?h ?|[时時시] ?)(?P<minute>\d\d)(?:[:.分-](?P<second>\d\d(?:[.,]\d+)?))?)?"
@@ -68,73 +71,64 @@ _REMEDY = "Write it as 2024-03-31 14:05."
 
 
 class BadTime(UserError):
-    pass
+    """A table's cell is no time, or not one at which a message could have been written."""
 
 
-def column(cells: Sequence[str], where: Where, order: str | None = None) -> list[float | None]:
-    """Each cell of a table's column in seconds since 1970, or None if it is empty.
+def column(cells: Mapping[int, str], where: Where, order: str | None = None) -> dict[int, float]:
+    """Turn a column's filled cells, by row, into seconds since 1970.
 
-    `order` is the user's word on dates such as 01/02/2024.
+    `order` is "day-first" or "month-first", if the user has said how to read 01/02/2024.
     """
     read: Callable[[str], float]
-    filled = list(filter(None, cells))
-    if all(map(_RUN_TOGETHER.fullmatch, filled)):
+    texts = list(cells.values())
+    if all(map(_RUN_TOGETHER.fullmatch, texts)):
         read = _run_together
-    elif all(_number(cell) is not None for cell in filled):
-        numbers = [number for number in map(_number, filled) if number is not None]
-        if _plausible(_from_days(min(numbers))) and _plausible(_from_days(max(numbers))):
-            read = lambda cell: _from_days(_number(cell) or 0)  # noqa: E731
-        elif max(numbers) < _EARLIEST and not all(map(_YEAR_LAST.fullmatch, filled)):
-            return list(map(_number, cells))  # turns, or seconds from the start: they have no year
-        else:
-            read = _moment
-    elif all(map(is_clock, filled)) and not any(map(_DATE_FIRST.fullmatch, filled[:1])):
+    elif all(_number(text) is not None for text in texts):
+        numbers = {row: _number(text) or 0 for row, text in cells.items()}
+        if all(_plausible(_from_days(days)) for days in numbers.values()):
+            return {row: _from_days(days) for row, days in numbers.items()}
+        if max(numbers.values()) < _EARLIEST and not all(map(_YEAR_LAST.fullmatch, texts)):
+            return numbers  # turns, or seconds from the start: they have no year
+        read = _moment
+    elif all(map(is_clock, texts)) and not _DATE_FIRST.fullmatch(texts[0]):
         return _within_a_day(cells, where)
     else:
-        order = order or _date_order(filled, is_chat=False)
-        read = lambda cell: _moment(cell, order)  # noqa: E731
-    return [_checked(read, cell, where, n) if cell else None for n, cell in enumerate(cells)]
+        read = partial(_moment, order=order or _date_order(texts, is_chat=False))
+    return {row: _checked(read, text, where(row)) for row, text in cells.items()}
 
 
 def stamps(texts: Sequence[str], order: str | None) -> list[float | None]:
-    """The stamps of a chat, which mostly rise, in seconds since 1970. A damaged one is None."""
+    """Turn a chat's timestamps into seconds since 1970, with None for a damaged one."""
     cells = list(map(cell_text, texts))
     order = order or _date_order(cells, is_chat=True)
-
-    def read(cell: str) -> float | None:
-        with suppress(ValueError, OverflowError):
-            if _split(cell) and _plausible(moment := _moment(cell, order)):
-                return moment
-        return None
-
-    return list(map(read, cells))
+    return [_plausible_moment(cell, order) if _split(cell) else None for cell in cells]
 
 
 def with_clocks(
-    days: Sequence[float | None], cells: Sequence[str], where: Where
-) -> list[float | None]:
-    """Adds a column of times of day to a column of dates."""
-    numbers = [_number(cell) for cell in cells if cell]
-    fractions = all(number is not None and 0 <= number < 1 for number in numbers)
-    # A spreadsheet takes the leading zeros from 000509.
-    width = 6 if any(cell.isdecimal() and len(cell) > 4 for cell in cells) else 4
+    days: dict[int, float], clocks: Mapping[int, str], where: Where
+) -> dict[int, float]:
+    """Add a column of times of day to the dates that `column` gave. A row needs both."""
+    numbers = map(_number, clocks.values())
+    # A spreadsheet holds a time as a fraction of a day, and takes the leading zeros from 000509.
+    are_fractions = all(number is not None and 0 <= number < 1 for number in numbers)
+    width = 6 if any(clock.isdecimal() and len(clock) > 4 for clock in clocks.values()) else 4
 
-    def read(n: int, cell: str) -> float:
-        if fractions:  # of a day, which is how a spreadsheet holds a time
-            return round((_number(cell) or 0) * DAY)
-        try:
-            return since_midnight(cell.zfill(width) if cell.isdecimal() else cell)
-        except ValueError:
-            raise BadTime(f"{cell[:40]!r} in {where(n)} is not a time. {_REMEDY}") from None
+    def read(midnight: float, clock: str) -> float:
+        if are_fractions:
+            return midnight + round((_number(clock) or 0) * DAY)
+        if zone := _NAMED_ZONE.search(clock):
+            return _in_zone(zone, partial(read, midnight))
+        return midnight + since_midnight(clock.zfill(width) if clock.isdecimal() else clock)
 
-    return [
-        day - day % DAY + read(n, cell) if cell and day is not None else None
-        for n, (day, cell) in enumerate(zip(days, cells, strict=True))
-    ]
+    return {
+        row: _parsed(partial(read, day - day % DAY), clocks[row], where(row))
+        for row, day in days.items()
+        if row in clocks
+    }
 
 
 def cell_text(cell: Any) -> str:
-    """A cell as `column` takes it, without what a spreadsheet or a keyboard did to it."""
+    """A cell's text in ASCII digits and the common era, without what a spreadsheet added."""
     text = plain(cell)
     if not text.isascii():
         text = unicodedata.normalize("NFKC", tidy_name(text))
@@ -154,12 +148,8 @@ def cell_text(cell: Any) -> str:
 
 def has_date(text: str) -> bool:
     """Whether a text spells out a date, with or without a time of day."""
-    if _number(text) is None and len(text) < 60:
-        for order in _ORDERS:
-            with suppress(ValueError, OverflowError):
-                if _plausible(_moment(text, order)):
-                    return True
-    return False
+    could_be = _number(text) is None and len(text) < 60
+    return could_be and any(_plausible_moment(text, order) for order in _ORDERS)
 
 
 def is_epoch(text: str) -> bool:
@@ -169,17 +159,14 @@ def is_epoch(text: str) -> bool:
 
 
 def seconds(cell: Any) -> float | None:
-    """One time that a program wrote, as a number or in ISO 8601. Raises ValueError."""
+    """Read a time that a program wrote, as a number or in ISO 8601. Raises ValueError."""
     text = plain(cell)
     return _moment(text) if text else None
 
 
 @lru_cache(2**17)  # a day has few times, and a file many
 def since_midnight(text: str) -> float:
-    """A time of day such as 18.05.09 or 下午6:05 in seconds, less any zone's offset.
-
-    Raises ValueError.
-    """
+    """Read a time of day, such as 18.05.09 or 下午6:05, as seconds in UTC. Raises ValueError."""
     if match := _CLOCK_RUN_TOGETHER.fullmatch(text.strip(" T_-")):
         text = ":".join(match.groups("00"))
     if not (match := _TIME_OF_DAY.fullmatch(text.strip())):
@@ -210,20 +197,25 @@ def is_clock(text: str) -> bool:
     return not re.fullmatch(r"\d+|\d\d-\d\d-\d\d", text)
 
 
-def _checked(read: Callable[[str], float], cell: str, where: Where, n: int) -> float:
+def _parsed(read: Callable[[str], float], cell: str, where: str) -> float:
     try:
-        moment = read(cell)
+        return read(cell)
     except (ValueError, OverflowError):
-        raise BadTime(f"{cell[:40]!r} in {where(n)} is not a time. {_REMEDY}") from None
+        raise BadTime(f"{cell[:40]!r} in {where} is not a time. {_REMEDY}") from None
+
+
+def _checked(read: Callable[[str], float], cell: str, where: str) -> float:
+    """Read a cell with a date. One that was rounded, or is in an unlikely year, is refused."""
+    moment = _parsed(read, cell, where)
     if ROUNDED.fullmatch(cell):
         raise BadTime(
-            f"The time {cell} in {where(n)} was rounded by a spreadsheet. Export it again, with "
+            f"The time {cell} in {where} was rounded by a spreadsheet. Export it again, with "
             "that column as text."
         )
     if not _plausible(moment):
         year = 1970 + math.floor(moment / (365.2425 * DAY) + 0.003)
         lands = f"would be in the year {year}" if year > 4 else "has no year"
-        raise BadTime(f"The time {cell[:40]!r} in {where(n)} {lands}. {_REMEDY}")
+        raise BadTime(f"The time {cell[:40]!r} in {where} {lands}. {_REMEDY}")
     return moment
 
 
@@ -234,6 +226,13 @@ def _common_era(match: re.Match[str]) -> str:
 
 def _plausible(moment: float) -> bool:
     return _EARLIEST <= moment < _LATEST
+
+
+def _plausible_moment(text: str, order: str) -> float | None:
+    with suppress(ValueError, OverflowError):
+        if _plausible(moment := _moment(text, order)):
+            return moment
+    return None
 
 
 def _number(text: str) -> float | None:
@@ -258,9 +257,9 @@ def _run_together(text: str) -> float:
     return _since_1970(datetime.fromisoformat(_RUN_TOGETHER.sub(r"\1 \2", text).strip()))
 
 
-def _within_a_day(cells: Sequence[str], where: Where) -> list[float | None]:
-    """Times of day with no date tell the order only as long as no day ends among them."""
-    moments = {n: since_midnight(cell) for n, cell in enumerate(cells) if cell}
+def _within_a_day(cells: Mapping[int, str], where: Where) -> dict[int, float]:
+    """Read times of day that have no date. They must run one way, or a day may end among them."""
+    moments = {row: since_midnight(cell) for row, cell in cells.items()}
     steps = [(n, moments[n] > moments[m]) for m, n in pairwise(moments) if moments[n] != moments[m]]
     for n, forward in steps:
         if forward != steps[0][1]:
@@ -270,16 +269,19 @@ def _within_a_day(cells: Sequence[str], where: Where) -> list[float | None]:
                 Option("column", "date=NAME"),
                 ".",
             )
-    return [moments.get(n) for n in range(len(cells))]
+    return moments
 
 
 def _moment(text: str, order: str = "day-first") -> float:
+    """Read one date, with or without a time of day, as seconds since 1970. Raises ValueError."""
     if (number := _number(text)) is not None:
         return _epoch(number)
     # Python would take the dots of 18.05.09 for a fraction of an hour, and 18-05 for a zone.
     if text[13:14] not in (".", "-"):
         with suppress(ValueError):
             return _since_1970(datetime.fromisoformat(text))
+    if zone := _NAMED_ZONE.search(text):
+        return _in_zone(zone, partial(_moment, order=order))
     if match := _split(text):
         clock = match["clock"].strip(" ,")
         return _day(match["date"], order) + (since_midnight(clock) if clock else 0)
@@ -289,8 +291,19 @@ def _moment(text: str, order: str = "day-first") -> float:
     return _in_words(text)
 
 
+def _in_zone(name: re.Match[str], read: Callable[[str], float]) -> float:
+    """Read the time before a zone's `name`, such as Europe/Berlin, by that zone's clocks."""
+    try:
+        zone, text = ZoneInfo(name[1]), name.string[: name.start()]
+    except (ZoneInfoNotFoundError, OSError):
+        raise ValueError(name[1]) from None
+    if _OWN_OFFSET.search(text):  # as in 18:05+01:00[Europe/Berlin]
+        return read(text)
+    return (datetime(1970, 1, 1, tzinfo=zone) + timedelta(seconds=read(text))).timestamp()
+
+
 def _split(text: str) -> re.Match[str] | None:
-    """The date in figures, and the time of day, in whichever order they come."""
+    """Match a date in figures and a time of day, in whichever order they come."""
     return _DATE_LAST.fullmatch(text) or _DATE_FIRST.fullmatch(text)
 
 
@@ -311,35 +324,31 @@ def _without_buddhist(year: int) -> int:
 
 
 def _date_order(cells: Sequence[str], is_chat: bool) -> str:
-    """Which part of the dates in figures is the day, for those that don't open with a year."""
-    matches = (_split(cell) for cell in cells if not cell[:4].isdecimal())
+    """Tell from all the cells whether dates such as 01/02/24 open with the day, month or year."""
+    matches = (_split(_NAMED_ZONE.sub("", cell)) for cell in cells if not cell[:4].isdecimal())
     dates = [match["date"] for match in matches if match]
-    parts = {text: re.findall(r"\d+", text) for text in dict.fromkeys(dates)}
+    parts = {text: tuple(map(int, re.findall(r"\d+", text))) for text in dict.fromkeys(dates)}
     if not parts:
         return "day-first"
-    first, second, third = (set(map(int, place)) for place in zip(*parts.values(), strict=True))
+    first, second, third = map(set, zip(*parts.values(), strict=True))
     if max(third) <= 31 and max(second) <= 12 and len(third) > max(len(first), len(second)):
         return "year-first"  # as in 24/03/14: days change more often than years
-    if max(first) > 12 and max(second) > 12:
-        if is_chat:  # the odd ones are damaged
-            lead = sum((int(parts[d][0]) > 12) - (int(parts[d][1]) > 12) for d in dates)
-            return "day-first" if lead >= 0 else "month-first"
+    if max(first) > 12 and max(second) > 12 and not is_chat:
         raise UserError(
             "Some dates have the day first, and some the month. Write them all one way."
         )
-    if max(second) > 12:
-        return "month-first"
-    unsure = [text for text, (a, b, _) in parts.items() if int(a) != int(b)]
-    if max(first) > 12 or not unsure or "." in unsure[0]:  # with dots, the day all but always leads
+    figures = [parts[text] for text in dates]
+    if max(first | second) > 12:  # in a chat, those that disagree with most are damaged
+        lead = sum((a > 12) - (b > 12) for a, b, _ in figures)
+        return "day-first" if lead >= 0 else "month-first"
+    unsure = [text for text, (a, b, _) in parts.items() if a != b]
+    if not unsure or "." in unsure[0]:  # with dots, the day all but always leads
         return "day-first"
-    if is_chat:  # the right order has fewer dates that go back
-        days = [(int(y), int(b), int(a)) for a, b, y in map(parts.__getitem__, dates)]
-        lead = sum(
-            ((y, d, m) > (z, e, n)) - ((y, m, d) > (z, n, e))
-            for (y, m, d), (z, n, e) in pairwise(days)
-        )
-        if lead:
-            return "day-first" if lead > 0 else "month-first"
+    steps = pairwise(figures if is_chat else ())  # in the right order, fewer of a chat's go back
+    if lead := sum(
+        ((y, a, b) > (z, c, d)) - ((y, b, a) > (z, d, c)) for (a, b, y), (c, d, z) in steps
+    ):
+        return "day-first" if lead > 0 else "month-first"
     raise UserError(
         f"The date {unsure[0]!r} can be read two ways. Choose ",
         Option("dates", "day-first"),
@@ -351,7 +360,7 @@ def _date_order(cells: Sequence[str], is_chat: bool) -> str:
 
 @lru_cache(2**15)
 def _in_words(text: str) -> float:
-    """A date whose month is a word, in any language. With no year, it comes out in the year 4."""
+    """Read a date whose month is a word, in any language. With no year, it is in the year 4."""
     # The parser takes seconds to give up, so it gets only what is short and has a day in it.
     if len(text) > 60 or len(text.split()) > 8 or not re.search(r"(?<!\w)\d\d?(?!\d)", text):
         raise ValueError(text)

@@ -69,11 +69,11 @@ def _messages(database: sqlite3.Connection, reading: Reading) -> Iterator[Messag
 
 
 def _marked(text: str) -> str:
-    """On Weibo, a mention runs to the next space or punctuation, and links there."""
+    """Mark the mentions in a text. On Weibo, a name runs to the next space or punctuation."""
     return _MENTION.sub(lambda match: mention(match[1]), text)
 
 
 def _plain(text: str) -> str:
-    """Unless the crawler was told to strip it, text is HTML, with pictures for emoji."""
+    """Turn the crawler's HTML into text, with an emoji's name, such as [笑], for its picture."""
     text = re.sub(r"""<img\b[^<>]*?alt=["']?(\[[^\]<>]*\])[^<>]*>""", r"\1", text)
     return html.unescape(re.sub(r"</?[a-z][^<>]*>", "", text))

@@ -18,7 +18,7 @@ from itertools import accumulate
 
 from core.errors import UserError
 from core.importing.messages import Message, tidy, tidy_name
-from core.importing.readers import files, is_worded_as, times
+from core.importing.readers import is_worded_as, times
 from core.importing.readers.exports import Export, File
 from core.importing.reading import Fate, Reading
 from core.wording import counted
@@ -72,8 +72,8 @@ class _Entry:
 
 
 def layout(file: File) -> str | None:
-    """The layout of a chat's first stamp, or None. A line in another was pasted into a message."""
-    top = [line for line in files.head(file).splitlines() if line.strip()][: _TITLE_LINES + 1]
+    """Find how a chat's lines start, or None if it is no chat. Other starts were pasted in."""
+    top = [line for line in file.head().splitlines() if line.strip()][: _TITLE_LINES + 1]
     for number, line in enumerate(top):
         for start in (_IPHONE, _ANDROID, _OLD_IPHONE):
             # Below the first line, something like a stamp may as well be a row of a table.
@@ -115,6 +115,7 @@ def _is_time(start: re.Match[str]) -> bool:
 
 
 def _entries(file: File) -> list[_Entry]:
+    """Split a chat's file at each line that starts with a timestamp, sound or damaged."""
     if not (start := layout(file)):
         raise UserError(
             f"{file.name} does not begin as a WhatsApp chat does, with a date, a time and a name. "
@@ -124,12 +125,12 @@ def _entries(file: File) -> list[_Entry]:
 
     @cache
     def known() -> set[tuple[str | None, int]]:
-        """Each member, with the lengths that the sound stamps before their name have."""
-        starts = filter(None, map(sound.match, files.lines(file)))
+        """Pair each member with the length of each sound stamp that stands before their name."""
+        starts = filter(None, map(sound.match, file.lines()))
         return {(_split_sender(start.string[start.end() :])[0], start.end()) for start in starts}
 
     entries: list[_Entry] = []
-    for number, line in enumerate(files.lines(file), start=1):
+    for number, line in enumerate(file.lines(), start=1):
         match = sound.match(line) or damaged.match(line)
         sender, rest = _split_sender(line[match.end() :].rstrip()) if match else (None, "")
         if match and match.re is damaged:
@@ -147,7 +148,7 @@ def _entries(file: File) -> list[_Entry]:
 
 
 def _split_sender(line: str) -> tuple[str | None, str]:
-    """Who wrote a line, and what. A notice has no sender, but may quote a title with a colon."""
+    """Split a line into sender and text. A notice has no sender, though it may quote a colon."""
     match = _SENDER.match(line)
     if not match or len(re.findall('["“”„«»]', match[1])) % 2 or line.startswith("- "):
         return None, line
@@ -157,7 +158,7 @@ def _split_sender(line: str) -> tuple[str | None, str]:
 
 
 def _senders(entries: Sequence[_Entry]) -> dict[str | None, str]:
-    """From what stands before each entry's colon to the member that it names, if it names one."""
+    """Map the words before each entry's colon to a member, unless they are a notice's start."""
     counts = Counter(entry.sender for entry in entries if entry.sender)
     sound = [name for name in counts if "\ufffd" not in name]
     subjects = tuple(f"{name} " for name in ("You", *counts))
@@ -173,9 +174,10 @@ def _senders(entries: Sequence[_Entry]) -> dict[str | None, str]:
 
 
 def _own_mark(entries: Sequence[_Entry]) -> str:
-    """The invisible mark before WhatsApp's own words, on an iPhone: that of the phone's language.
+    """Find the invisible mark of direction that an iPhone puts before WhatsApp's own words.
 
-    A keyboard puts the other mark before what people write in the other direction.
+    It is the mark of the phone's language. Keyboards put the other before what people write in
+    the other direction. An Android chat has none.
     """
     if not entries or "[" not in entries[0].start:
         return ""
@@ -185,13 +187,13 @@ def _own_mark(entries: Sequence[_Entry]) -> str:
 
 
 def _forward_tags(entries: Sequence[_Entry]) -> set[str]:
-    """The chat's own words for "Forwarded": those in square brackets before omitted media."""
+    """Learn a chat's word for "Forwarded", which is in square brackets before omitted media."""
     tagged = filter(None, (_TAGGED.match(entry.lines[0]) for entry in entries))
     return {match[1] for match in tagged if _MEDIA.match(match[2])}
 
 
 def _in_order(stamps: Sequence[float | None]) -> list[float | None]:
-    """Times that keep the file's order, which is the true one.
+    """Adjust a chat's timestamps so that they keep the file's order, which is the true one.
 
     Android may stamp a message days late, and winter time sets the clock back. So the longest run
     of stamps that never goes back is kept, and any other message takes the time before it.
@@ -213,7 +215,10 @@ def _in_order(stamps: Sequence[float | None]) -> list[float | None]:
 
 
 def _spoken(entry: _Entry, mark: str, forwards: set[str]) -> tuple[Fate | None, str]:
-    """Why an entry is dropped, or else its words. `mark` is what `_own_mark` gives."""
+    """Return (why the entry is dropped, "") or (None, what its sender wrote).
+
+    `mark` stands before WhatsApp's own words, and `forwards` has the chat's tags for a forward.
+    """
     text = "\n".join(entry.lines)
     if aside := _LAST_ASIDE.search(text, max(len(text) - 120, 0)):
         text = text[: aside.start()]
