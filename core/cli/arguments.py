@@ -1,6 +1,7 @@
 """Every command and its flags. Nothing slow is imported here, so `--help` answers at once."""
 
 from argparse import Action, ArgumentParser, Namespace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -98,30 +99,26 @@ class _Parser(ArgumentParser):
         details |= {"action": _Names, "nargs": "+", "default": []}
         self.option(flag, help=help, metavar=metavar, **details)
 
+    @cached_property
+    def _subcommands(self) -> Any:
+        return self.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-class _Commands:
-    """The subcommands of a parser."""
+    def subcommand(self, name: str, help: str) -> "_Parser":
+        sentence = f"{help[0].upper()}{help[1:]}."
+        return self._subcommands.add_parser(name, help=help, description=sentence)
 
-    def __init__(self, parent: ArgumentParser) -> None:
-        self._parsers = parent.add_subparsers(title="commands", metavar="COMMAND", required=True)
-
-    def add(self, run: str, help: str, *shared: str) -> _Parser:
-        """Add a command with the `shared` flags.
+    def command(self, run: str, help: str, *shared: str) -> "_Parser":
+        """Add a subcommand that runs, with the `shared` flags.
 
         `run` is the command's function in this package, as "module:function". The command has that
         function's name, less the underscore that a Python keyword needs.
         """
-        command = self.add_parser(run.partition(":")[2].rstrip("_"), help)
+        command = self.subcommand(run.partition(":")[2].rstrip("_"), help)
         command.set_defaults(run=run, uses_corpus="corpus" in shared)
         for flag in shared:
             command.option(f"--{flag}", **_SHARED[flag])
         command.switch("--json", "print one JSON object")
         return command
-
-    def add_parser(self, name: str, help: str) -> Any:
-        return self._parsers.add_parser(
-            name, help=help, description=f"{help[0].upper()}{help[1:]}."
-        )
 
 
 def parser() -> ArgumentParser:
@@ -132,14 +129,13 @@ def parser() -> ArgumentParser:
     )
     top.add_argument("--version", action="version", version=f"friendshot {VERSION}")
     top.set_defaults(plugin=[])
-    commands = _Commands(top)
     for add in (_app, _replies, _downloads, _training, _results, _corpora, _imports, _studies):
-        add(commands)
+        add(top)
     return top
 
 
-def _app(commands: _Commands) -> None:
-    app = commands.add("app:app", "open the app in a browser", "lm")
+def _app(top: _Parser) -> None:
+    app = top.command("app:app", "open the app in a browser", "lm")
     app.number("--port", "default: 8501, or the next free one")
     about = "listen there, as 0.0.0.0 for other machines; a passphrase is then asked"
     app.option("--host", help=about)
@@ -154,9 +150,9 @@ def _app(commands: _Commands) -> None:
     app.switch("--unblind", about)
 
 
-def _replies(commands: _Commands) -> None:
+def _replies(top: _Parser) -> None:
     shared = "corpus", "backbone", "device", "friends", "lm"
-    reply = commands.add("replies:reply", "answer one message as a speaker would", *shared)
+    reply = top.command("replies:reply", "answer one message as a speaker would", *shared)
     reply.option("text", metavar="TEXT", help="the message to answer")
     _any_system_flags(reply, f"{DEFAULT_SYSTEM} if it is trained, else {VOICE}")
     _reply_flags(reply)
@@ -169,7 +165,7 @@ def _replies(commands: _Commands) -> None:
     reply.switch("--scored", about, group=either)
 
     about = "talk with a speaker, who answers each line of standard input"
-    chat = commands.add("replies:chat", about, *shared)
+    chat = top.command("replies:chat", about, *shared)
     _any_system_flags(chat, VOICE)
     _reply_flags(chat)
     about = "of the first reply; each later one takes the next number (default: a random one)"
@@ -206,26 +202,26 @@ def _live_flags(command: _Parser) -> None:
     command.option("--model", help="chat's model, as that server calls it")
 
 
-def _downloads(commands: _Commands) -> None:
-    download = commands.add("download:download", "get a pretrained language model", "yes")
+def _downloads(top: _Parser) -> None:
+    download = top.command("download:download", "get a pretrained language model", "yes")
     about = f"a name on Hugging Face, or {VOICE} for chat's model"
     download.option("model", nargs="?", default=DEFAULT_MODEL, metavar="MODEL", help=about)
 
     about = "get the classics and two language models, if the network allows"
-    commands.add("download:setup", about)
+    top.command("download:setup", about)
 
 
-def _training(commands: _Commands) -> None:
+def _training(top: _Parser) -> None:
     shared = "corpus", "backbone", "device"
     about = "train a system, after any pretraining that it needs"
-    train = commands.add("training:train", about, *shared, "system", "set")
+    train = top.command("training:train", about, *shared, "system", "set")
     train.option("--preset", choices=PRESETS, help="default: demo")
     train.number("--steps", "default: the preset's")
     train.number("--seed", "default: 0")
     train.option("--tag", help="name the run, so that SYSTEM:TAG means it")
     train.switch("--resume", "go on with an interrupted run")
 
-    evaluate = commands.add("training:evaluate", "score a system now", *shared, "friends", "lm")
+    evaluate = top.command("training:evaluate", "score a system now", *shared, "friends", "lm")
     _any_system_flags(evaluate, DEFAULT_SYSTEM)
     about = 'score lines of {"id", "reply", "nll"} under --name; several files are several seeds'
     evaluate.option(
@@ -240,7 +236,7 @@ def _training(commands: _Commands) -> None:
     evaluate.number("--steps", f"the steps of adaptation, {about}")
 
     about = "train and evaluate what is missing, and write the tables"
-    reproduce = commands.add("training:reproduce", about, *shared, "set", "tables", "lm")
+    reproduce = top.command("training:reproduce", about, *shared, "set", "tables", "lm")
     reproduce.names("--systems", "S", "default: all, or for a sweep pcm-ta")
     reproduce.option("--preset", choices=PRESETS, help="default: the bundled settings, else demo")
     about = "train a run with each, and give their mean and standard deviation"
@@ -251,19 +247,19 @@ def _training(commands: _Commands) -> None:
     reproduce.switch("--likelihood-only", about)
 
     about = "copy a run to checkpoints/"
-    bundle = commands.add("training:bundle", about, "corpus", "backbone", "system")
+    bundle = top.command("training:bundle", about, "corpus", "backbone", "system")
     bundle.switch("--results", "copy the corpus's results instead")
     bundle.switch("--private", "allow a corpus that is not built in")
 
 
-def _results(commands: _Commands) -> None:
-    runs = commands.add("results:runs", "list the runs on a corpus", "corpus")
+def _results(top: _Parser) -> None:
+    runs = top.command("results:runs", "list the runs on a corpus", "corpus")
     runs.option("--system", type=str.lower, help="default: all")
     about = "make the bare id S mean that run"
     runs.option("--default", type=str.lower, metavar="S:RUN", help=about)
 
     about = "show stored scores: all the tables, a paired test, or one table of your choice"
-    results = commands.add("results:results", about, "corpus", "backbone", "tables")
+    results = top.command("results:results", about, "corpus", "backbone", "tables")
     about = "a paired test of two"
     results.option("--compare", nargs=2, type=str.lower, metavar="S[:RUN][@CONTROL]", help=about)
     own = results.add_argument_group("one table of your choice, with each column's best in bold")
@@ -273,43 +269,43 @@ def _results(commands: _Commands) -> None:
     own.add_argument("--out", type=Path, metavar="FILE", help="write it as .tex or .csv")
 
     about = "export a held-out reply, with the replies that systems were scored on, as a figure"
-    case = commands.add("results:case", about, "corpus", "backbone")
+    case = top.command("results:case", about, "corpus", "backbone")
     case.names("--systems", "S", "two or more", required=True)
     about = "as in a link to Cases (default: where the first system leads the second most)"
     case.number("--number", about, metavar="N")
     case.option("--out", type=Path, required=True, metavar="FILE", help="a .tex or .html file")
 
 
-def _corpora(commands: _Commands) -> None:
-    inspect = commands.add("corpora:inspect", "describe a corpus", "corpus")
+def _corpora(top: _Parser) -> None:
+    inspect = top.command("corpora:inspect", "describe a corpus", "corpus")
     inspect.switch("--speakers", "list everyone, the busiest first")
     inspect.switch("--newcomers", "list the test newcomers")
 
-    member = commands.add("corpora:member", "add someone who joined later", "corpus")
+    member = top.command("corpora:member", "add someone who joined later", "corpus")
     member.option("name", metavar="NAME")
     member.repeated("--reply", "TEXT", "'message => their reply', or the reply alone; repeat it")
     member.option("--friends", nargs="+", default=[], metavar="SPEAKER")
     member.switch("--remove", "take them out again")
 
     about = "generate a corpus of communities"
-    synthesize = commands.add("corpora:synthesize", about, "name", "shots", "replace", "yes")
+    synthesize = top.command("corpora:synthesize", about, "name", "shots", "replace", "yes")
     synthesize.number("--speakers", default=1200)
     synthesize.number("--pairs", "default: 40 for each speaker")
     about = "the share of speakers with their community's dialect, from 0 to 1"
     synthesize.option("--dialect-share", "--homophily", type=float, default=0.9, help=about)
     synthesize.number("--seed", default=0)
 
-    export = commands.add("corpora:export", "write a corpus out as JSON lines", "corpus")
+    export = top.command("corpora:export", "write a corpus out as JSON lines", "corpus")
     export.option("--out", type=Path, required=True, metavar="FOLDER")
 
     about = "delete a corpus, and all that was made from it"
-    commands.add("corpora:delete", about, "yes").option("corpus", metavar="CORPUS")
+    top.command("corpora:delete", about, "yes").option("corpus", metavar="CORPUS")
 
 
-def _imports(commands: _Commands) -> None:
+def _imports(top: _Parser) -> None:
     shared = "shots", "replace", "yes", "keep-names"
     about = "make a corpus from a file, a folder or a ZIP archive"
-    import_ = commands.add("importing:import_", about, "name", *shared)
+    import_ = top.command("importing:import_", about, "name", *shared)
     import_.set_defaults(shots=None)  # Friendshot's own export has its number
     import_.option("source", metavar="SOURCE", type=Path)
     either = import_.add_mutually_exclusive_group()
@@ -337,7 +333,7 @@ def _imports(commands: _Commands) -> None:
     import_.number("--split-seed", "picks who they are (default: 0)", metavar="N")
 
     about = "make a corpus from a service's mutual follows and replies"
-    collect = commands.add("importing:collect", about, *shared)
+    collect = top.command("importing:collect", about, *shared)
     collect.option("network", choices=["bluesky"])
     collect.option("handles", nargs="+", metavar="HANDLE", help="the accounts to start from")
     collect.option("--name", default="bluesky", help="what to call the corpus")
@@ -346,11 +342,11 @@ def _imports(commands: _Commands) -> None:
     collect.option("--service", metavar="URL", help="default: Bluesky's public API")
 
 
-def _studies(top: _Commands) -> None:
-    commands = _Commands(top.add_parser("study", "run a human evaluation"))
+def _studies(top: _Parser) -> None:
+    study = top.subcommand("study", "run a human evaluation")
 
     def of_study(run: str, help: str, *shared: str) -> _Parser:
-        command = commands.add(f"studies:{run}", help, *shared)
+        command = study.command(f"studies:{run}", help, *shared)
         command.option("name", metavar="NAME")
         return command
 
@@ -363,7 +359,7 @@ def _studies(top: _Commands) -> None:
     for flag in ("speakers", "samples", "raters", "ratings-per-item", "seed"):
         create.number(f"--{flag}", "default: the protocol's", metavar="N")
 
-    commands.add("studies:list_", "list the studies")
+    study.command("studies:list_", "list the studies")
     of_study("links", "show the raters' links", "url")
     of_study("report", "show the results so far")
 

@@ -13,7 +13,7 @@ from core.evaluation.results import Results, pooled
 from core.importing.sources import BUILT_IN, load_corpus, require_split, stored_corpora
 from core.systems.condition import Condition
 from core.systems.recipes import RECIPES, SMALL, on_backbone, recipe
-from core.workspace.runs import make_default, named_run
+from core.workspace.runs import choose_default
 
 
 def runs(args: Namespace) -> Report:
@@ -24,15 +24,11 @@ def runs(args: Namespace) -> Report:
     if args.default:
         chosen = Condition.parse(args.default)
         system = chosen.system
-        recipe(system)
-        run = named_run(corpus, system, chosen.run or "")
-        if not run.finished or fingerprint not in (None, run.card().fingerprint):
-            raise UserError(f"{chosen} is no finished run on this version of {corpus}.")
-        make_default(run)
+        recipe(system)  # refuses an unknown id
+        choose_default(corpus, system, chosen.run or "", fingerprint)
     if system and recipe(system).writer:
-        return Report(
-            f"{system} needs no training, and has no runs.", {"corpus": corpus, "runs": []}
-        )
+        text = f"{system} needs no training, and has no runs."
+        return Report(text, {"corpus": corpus, "runs": []})
     systems = [system] if system else RECIPES
     rows = [row for name in systems for row in report.describe_runs(corpus, name, fingerprint)]
     if not rows:
@@ -68,10 +64,10 @@ def results(args: Namespace) -> Report:
         return all_tables(stored, args.backbone, args.tables)
     selection = report.select(stored, args.systems, args.metrics, args.against, args.backbone)
     table, data = selection.table(), report.as_json(selection.results, all_systems=True)
-    rows = {label: data["systems"][label] for label in selection.results.replies}
+    scores = data["systems"]  # cut down to the table's rows and columns, in their order
     data["systems"] = {
-        label: {metric: scores[metric] for metric in selection.metrics if metric in scores}
-        for label, scores in rows.items()
+        label: {name: scores[label][name] for name in selection.metrics if name in scores[label]}
+        for label in selection.results.replies
     }
     if args.against:
         differences = {label: selection.differences(label) for label in data["systems"]}

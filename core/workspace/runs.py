@@ -190,6 +190,14 @@ def make_default(chosen: Run) -> None:
         workspace.write_file(run.folder / _NOT_DEFAULT, b"")
 
 
+def choose_default(corpus: str, system: str, name: str, fingerprint: str | None) -> None:
+    """Make the named run the default, if it is finished and of this version of the corpus."""
+    run = named_run(corpus, system, name)
+    if not run.finished or fingerprint not in (None, run.card().fingerprint):
+        raise UserError(f"{system}:{name} is no finished run on this version of {corpus}.")
+    make_default(run)
+
+
 def checked_tag(tag: str) -> str:
     tag = workspace.plain_name(tag, "run")
     if tag.isdecimal() or tag == BUNDLED:
