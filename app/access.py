@@ -11,7 +11,6 @@ from functools import cache
 
 import streamlit as st
 
-from core.addresses import is_local_visit
 from core.cli.app import Launch
 from core.errors import UserError
 from core.study import store
@@ -51,7 +50,7 @@ def would_unblind() -> bool:
 
 
 def is_owner() -> bool:
-    local = is_local_visit(st.get_option("server.address"), st.context.headers)
+    local = passphrase.is_local_visit(st.get_option("server.address"), st.context.headers)
     if local and not os.environ.get(passphrase.VARIABLE):
         return True
     _announce()

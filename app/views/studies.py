@@ -9,12 +9,12 @@ from streamlit.delta_generator import DeltaGenerator
 
 from app import link, selection
 from app.widgets import colours, confirm, new_study, tables, text, verdicts
-from core.addresses import is_loopback
 from core.evaluation.formats import Table
 from core.study import ratings, store
 from core.study.rater import Rater
 from core.study.rater import link as rater_link
 from core.study.store import Study
+from core.workspace.passphrase import is_loopback
 
 _PARTS = ["Your studies", "New study"]
 _REMARKS = 200  # more would slow the page down, and the export has them all

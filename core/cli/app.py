@@ -11,7 +11,6 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from core import download
-from core.addresses import is_loopback
 from core.cli.terminal import from_flags
 from core.errors import UserError
 from core.importing import optional
@@ -57,7 +56,7 @@ def app(args: Namespace) -> None:
         command.append(f"--server.port={args.port}")
     if args.host is not None:
         command.append(f"--server.address={args.host}")
-        if not (is_loopback(args.host) or launch.public):
+        if not (passphrase.is_loopback(args.host) or launch.public):
             print(passphrase.announcement(), flush=True)
     server = subprocess.Popen([*command, *launch.arguments()])
     # Else a `kill` of this process would leave the server running.

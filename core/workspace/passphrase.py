@@ -1,11 +1,14 @@
-"""The owner's passphrase, which guards an app that other machines can reach."""
+"""The owner's passphrase, and which visits to the app must give it: those from other machines."""
 
 import hmac
+import ipaddress
 import os
 import secrets
 import threading
 import time
+from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from core import workspace
 from core.errors import UserError
@@ -14,6 +17,28 @@ VARIABLE = "FRIENDSHOT_PASSPHRASE"
 TICKET_SECONDS = 12 * 3600
 _LONGEST_WAIT = 30
 _MAKING = threading.Lock()
+_PROXY_HEADERS = {"forwarded", "via", "x-real-ip"}  # and any that begins with x-forwarded-
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def is_local_visit(listening_on: str | None, headers: Mapping[str, str]) -> bool:
+    """Whether a request must be from this machine: all is on loopback, with no proxy between."""
+    sent = {name.lower(): value for name, value in headers.items()}
+    try:
+        hosts = [
+            urlsplit(url).hostname
+            for url in (f"//{sent.get('host', '')}", sent.get("origin", "//localhost"))
+        ]
+    except ValueError:
+        return False
+    is_proxied = any(name in _PROXY_HEADERS or name.startswith("x-forwarded-") for name in sent)
+    return all(map(is_loopback, [listening_on, *hosts])) and not is_proxied
 
 
 def current() -> str:

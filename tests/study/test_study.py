@@ -17,7 +17,6 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from core import removal
-from core.addresses import is_local_visit
 from core.cli import main
 from core.errors import UserError
 from core.importing.sources import load_corpus
@@ -26,6 +25,7 @@ from core.study.protocol import Protocol
 from core.study.rater import BadLink, Rater
 from core.study.report import report
 from core.workspace import passphrase
+from core.workspace.passphrase import is_local_visit
 from tests.study.simulation import QUALITY, raters, simulate
 from tests.support import invented_study
 
