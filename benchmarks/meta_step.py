@@ -6,12 +6,11 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from statistics import median
-from threading import Event
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
@@ -53,7 +52,7 @@ WARM_UP_STEPS = 6  # of ours, which compile its kernels
 class GradientOnly(Step):
     """A step on given episodes, which stops short of the update, as the peers' do."""
 
-    episodes: list[Episode]
+    episodes: list[Episode] = field(kw_only=True)
 
     def sample_episodes(self) -> list[Episode]:
         return self.episodes
@@ -74,20 +73,20 @@ def contenders(sampler: Sampler, config: Config, device: torch.device) -> dict[N
     def ours(train_step: Any, model: Model, second_order: bool) -> Contender:
         changed = Config(**vars(config) | {"second_order": second_order})
         update = optimizer.for_episodes(model, changed, dtype)
-        parts = 0, model, changed, sampler, update, Cluster(device), dtype, Event()
-        return lambda episodes: train_step(model, changed, GradientOnly(*parts, episodes))
+        parts = model, changed, sampler, update, Cluster(device), dtype
+        return lambda episodes: train_step(model, changed, GradientOnly(*parts, episodes=episodes))
 
-    def theirs(peer: Any, second_order: bool, bf16: bool, episodes: list[Episode]) -> None:
+    def by_peer(peer: Any, second_order: bool, bf16: bool, episodes: list[Episode]) -> None:
         peer(stock, episodes, config.inner_lr, second_order, bf16)
         stock.zero_grad()
 
-    steps = {("plain", "floor"): ours(supervised.episode_step, plain, False)}
+    steps = {("plain", "ours"): ours(supervised.episode_step, plain, False)}
     for order, second in ORDERS.items():
         steps[order, "ours"] = ours(maml.train_step, plain, second)
         steps[order, "ours_with_ta"] = ours(maml.train_step, with_ta, second)
         for name, (peer, bf16) in PEERS.items():
             if not bf16 or dtype == torch.bfloat16:  # emulated bf16 would take many minutes
-                steps[order, name] = partial(theirs, peer, second, bf16)
+                steps[order, name] = partial(by_peer, peer, second, bf16)
     return steps
 
 
@@ -148,13 +147,13 @@ def measure(device: torch.device, with_peers: bool) -> dict[str, Any]:
         for name, step in steps.items():
             if name[1] not in PEERS or number < PEER_ROUNDS:
                 seconds[name].append(timed(partial(step, episodes), device))
-    both = zip(seconds["first_order", "ours"], seconds["plain", "floor"], strict=True)
+    both = zip(seconds["first_order", "ours"], seconds["plain", "ours"], strict=True)
     ratios = [ours / plain for ours, plain in both]
 
     def nested(values: dict[Name, Any]) -> dict[str, Any]:
         names = ("ours", "ours_with_ta", *PEERS)
         by_order = {order: {who: values.get((order, who)) for who in names} for order in ORDERS}
-        return {**by_order, "plain": values["plain", "floor"]}
+        return {**by_order, "plain": values["plain", "ours"]}
 
     return {
         **nested({name: median(times) for name, times in seconds.items()}),

@@ -15,10 +15,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from statistics import median
-from threading import Event
 from typing import Any
-
-from core.settings import Sampling
 
 sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
@@ -36,7 +33,7 @@ from core.learning import maml, optimizer
 from core.learning.cluster import Cluster
 from core.learning.step import Step
 from core.lm.model import from_files, open_model
-from core.settings import Settings, resolve
+from core.settings import Sampling, Settings, resolve
 from core.systems import building
 from core.systems.model_system import ModelSystem
 from core.systems.recipe import TABLE_1
@@ -51,7 +48,7 @@ Measure = Callable[[], float]
 
 
 def head(corpus: Corpus, name: str, settings: Settings) -> ModelSystem:
-    """One whose replies never end early."""
+    """An untrained head, whose replies never end early."""
     entry = recipe(name)
     model = building.build(entry, entry.config(settings), corpus)
     building.start_vectors(entry, entry.config(settings), corpus, model)
@@ -90,7 +87,7 @@ def training(system: ModelSystem) -> Measure:
     """One step again and again, so that its pairs' states are at hand after the first time."""
     model, config, dtype = system.model, system.config, pick_dtype("auto", CPU)
     parts = Sampler(system.tokens, 0), optimizer.for_episodes(model, config, dtype, muon=True)
-    step = Step(0, model, config, *parts, Cluster(CPU), dtype, Event())
+    step = Step(model, config, *parts, Cluster(CPU), dtype)
     return lambda: config.speakers / seconds(lambda: maml.train_step(model, config, step))
 
 
@@ -124,8 +121,8 @@ def with_llama_cpp(path: Path) -> dict[str, Measure]:
     def run(read: int, written: int) -> float:
         flags = {"-m": path, "-t": torch.get_num_threads(), "-p": read, "-n": written, "-r": 1}
         command = ["llama-bench", "-o", "json", *(str(x) for flag in flags.items() for x in flag)]
-        (found,) = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-        return float(found["avg_ts"])
+        (report,) = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+        return float(report["avg_ts"])
 
     return {"read llama_cpp": lambda: run(READ, 0), "write llama_cpp": lambda: run(0, WRITTEN)}
 
@@ -178,11 +175,11 @@ def measure(corpus: Corpus, model: str | None, rounds: int, only_turn: bool) -> 
             contenders |= with_llama_cpp(path) if path else {}
         _warm_up, *rows = ([each() for each in contenders.values()] for _ in range(rounds + 1))
     groups = ["turn"] if only_turn else ["read", "write", "turn"]
-    found: dict[str, Any] = {group: {"llama_cpp": None} for group in groups}
+    medians: dict[str, Any] = {group: {"llama_cpp": None} for group in groups}
     for name, figures in zip(contenders, zip(*rows, strict=True), strict=True):
         group, _, contender = name.rpartition(" ")
-        (found[group] if group else found)[contender] = round(median(figures), 2)
-    return found | {"threads": torch.get_num_threads(), "precision": str(dtype)}
+        (medians[group] if group else medians)[contender] = round(median(figures), 2)
+    return medians | {"threads": torch.get_num_threads(), "precision": str(dtype)}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -195,10 +192,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     args = parser.parse_args(arguments)
     tune_process()
     try:
-        found = measure(load_corpus(args.corpus), args.model, max(1, args.rounds), args.only_turn)
+        medians = measure(load_corpus(args.corpus), args.model, max(1, args.rounds), args.only_turn)
     except UserError as error:
         sys.exit(str(error))
-    print(json.dumps(found, indent=None if args.json else 2))
+    print(json.dumps(medians, indent=None if args.json else 2))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
-from threading import Event
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -71,11 +70,11 @@ def step_seconds() -> dict[str, float]:
         )
         model.move(device)
         update = optimizer.for_episodes(model, CONFIG, dtype)
-        parts = model, CONFIG, open_for_training(name), update, Cluster(device), dtype, Event()
+        parts = model, CONFIG, open_for_training(name), update, Cluster(device), dtype
 
         def step(number: int) -> float:
             began = time.perf_counter()
-            maml.train_step(model, CONFIG, Step(number, *parts))
+            maml.train_step(model, CONFIG, Step(*parts, number))
             return time.perf_counter() - began
 
         return step

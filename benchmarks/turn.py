@@ -37,12 +37,12 @@ def ours(corpus: Corpus, model: str) -> Measure:
 
     def turn() -> float:
         began = time.perf_counter()
-        message = prompt.read((np.arange(NEW) + next(turns)) % 256)  # one that it has not read
+        message = prompt.prefill((np.arange(NEW) + next(turns)) % 256)  # one that it has not read
         read = [guards.searchable([message.tokens], voice.model.tokenizer)] * REPLIES
         replies = Branches(prompt.lm, prompt.cache, [message] * REPLIES, WRITTEN)
         limits = _NEVER_ENDS, WRITTEN, Sampling.top_k, Sampling.temperature
-        sampler = Sampler(persona, read, Sampling())
-        deque(sampling.generate([sampler], replies, range(REPLIES), *limits), maxlen=0)
+        predictor = Sampler(persona, read, Sampling()).next_logits
+        deque(sampling.generate([predictor], replies, range(REPLIES), *limits), maxlen=0)
         return time.perf_counter() - began
 
     return turn

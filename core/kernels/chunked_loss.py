@@ -22,11 +22,10 @@ _LOGITS = 2**21  # in a chunk
 def chunked_loss(
     x: Tensor, stack: Tensor, leaf: Tensor, labels: Tensor, share: Tensor, spans: Spans
 ) -> Tensor:
-    """The sum over rows of `share` times the loss."""
+    """The cross-entropy of the logits x Wᵀ, where W is `stack`, summed with each row's `share`."""
     share = share.to(torch.promote_types(x.dtype, torch.float32))
     spans = spans if stack.ndim == 3 else (slice(0, len(x)),)
-    loss: Tensor = _Loss.apply(x, stack, leaf, labels[:, None], share[:, None], spans)
-    return loss
+    return _Loss.apply(x, stack, leaf, labels[:, None], share[:, None], spans)
 
 
 class _Loss(torch.autograd.Function):
@@ -64,7 +63,7 @@ class _Loss(torch.autograd.Function):
 
 
 class _Gradient(torch.autograd.Function):
-    """Hands on the gradients that `_Loss` has found, and knows their derivative."""
+    """The loss's gradients as a function of x and W, so that autograd can differentiate them."""
 
     @staticmethod
     def forward(
@@ -103,7 +102,7 @@ class _Gradient(torch.autograd.Function):
 
 
 def _chunks(x: Tensor, stack: Tensor, spans: Spans) -> Iterator[tuple[int, slice, Tensor, Tensor]]:
-    """Speaker, rows, the speaker's matrix, and the rows' softmax."""
+    """Yield each chunk's speaker, its rows, the speaker's matrix, and the rows' softmax P."""
     size = max(1, _LOGITS // stack.shape[-2] // 256) * 256
     for speaker, span in enumerate(spans):
         matrix = _of(stack, speaker)
@@ -113,9 +112,9 @@ def _chunks(x: Tensor, stack: Tensor, spans: Spans) -> Iterator[tuple[int, slice
 
 
 def _error(p: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Each label's likelihood, and E, which takes the place of P.
+    """Each label's probability, and E = P - onehot, which is written over the softmax P.
 
-    It indexes, as `scatter_` copies the whole of a bf16 tensor to fp32 and back.
+    Indexing is quicker, as `scatter_` copies the whole of a bf16 tensor to fp32 and back.
     """
     cells = torch.arange(len(p), device=p.device)[:, None], labels
     likelihood = p[cells]

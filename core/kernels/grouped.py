@@ -16,24 +16,9 @@ from torch import Tensor
 from core.kernels.packing import Spans
 
 
-def linear(x: Tensor, stack: Tensor, leaf: Tensor, spans: Spans) -> Tensor:
+class Linear(torch.autograd.Function):
     """Each speaker's rows of `x`, times the transpose of their matrix."""
-    result: Tensor = _Linear.apply(x, stack, leaf, spans)
-    return result
 
-
-def outer(a: Tensor, b: Tensor, spans: Spans) -> Tensor:
-    """For each speaker, their rows of `a`, transposed, times their rows of `b`."""
-    result: Tensor = _Outer.apply(a, b, spans)
-    return result
-
-
-def lookup(stack: Tensor, leaf: Tensor, ids: Tensor, owner: Tensor) -> Tensor:
-    result: Tensor = _Lookup.apply(stack, leaf, ids, owner)
-    return result
-
-
-class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, stack: Tensor, leaf: Tensor, spans: Spans) -> Tensor:
         ctx.save_for_backward(x, stack, leaf)
@@ -47,16 +32,18 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, stack, leaf = ctx.saved_tensors
-        for_x = linear(grad, stack.mT, leaf.mT, ctx.spans) if ctx.needs_input_grad[0] else None
+        (x, stack, leaf), spans = ctx.saved_tensors, ctx.spans
+        for_x = Linear.apply(grad, stack.mT, leaf.mT, spans) if ctx.needs_input_grad[0] else None
         # The product runs in the leaf's own layout, so that adding gradients up needs no transpose.
         flipped = leaf.stride(-1) != 1
         a, b = (x, grad) if flipped else (grad, x)
-        for_leaf = a.T @ b if leaf.ndim == 2 else outer(a, b, ctx.spans)
+        for_leaf = a.T @ b if leaf.ndim == 2 else _Outer.apply(a, b, spans)
         return for_x, None, for_leaf.mT if flipped else for_leaf, None
 
 
 class _Outer(torch.autograd.Function):
+    """For each speaker, their rows of `a`, transposed, times their rows of `b`."""
+
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, spans: Spans) -> Tensor:
         ctx.save_for_backward(a, b)
@@ -69,10 +56,13 @@ class _Outer(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         a, b = ctx.saved_tensors
-        return linear(b, grad, grad, ctx.spans), linear(a, grad.mT, grad.mT, ctx.spans), None
+        for_a = Linear.apply(b, grad, grad, ctx.spans)
+        return for_a, Linear.apply(a, grad.mT, grad.mT, ctx.spans), None
 
 
-class _Lookup(torch.autograd.Function):
+class Lookup(torch.autograd.Function):
+    """Each token's row in the embedding table of its `owner`, the speaker."""
+
     @staticmethod
     def forward(ctx: Any, stack: Tensor, leaf: Tensor, ids: Tensor, owner: Tensor) -> Tensor:
         ctx.shape = leaf.shape

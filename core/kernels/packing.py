@@ -7,7 +7,7 @@ fit.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from zlib import crc32
 
 import numpy as np
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from core.data.split import Ints
 from core.data.tokenizer import START, Example
+from core.data.tokens import ranges
 
 # oneDNN compiles a kernel for each new shape of a bf16 product, at about ten times the cost of
 # running it. Rounding sizes up with a few filler rows keeps the shapes few enough to stay cached.
@@ -58,6 +59,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Batch:
+    """Several speakers' pairs, packed: their queries are the source, their responses the target."""
+
     source: Side
     target: Side
     labels: Tensor  # [N] the token to predict at each target row
@@ -68,7 +71,7 @@ class Batch:
     def per_pair(self, rows: Tensor) -> Tensor:
         """Repeat each speaker's row for each of their pairs.
 
-        A plain batch is packed as one speaker, and may come with a row for each pair already.
+        A pretraining batch is packed as one speaker, and may come with a row for each pair already.
         """
         if len(self.examples) == 1:
             return rows.expand(len(self.source.firsts), -1)
@@ -77,7 +80,7 @@ class Batch:
     def with_queries(
         self, texts: Callable[[Example], Sequence[Ints]], max_tokens: int | None = None
     ) -> "Batch":
-        """The same responses, in the same rows. Each query is START and then these texts."""
+        """A batch with the same responses in the same rows, whose queries are START and `texts`."""
 
         def rewritten(example: Example) -> Example:
             return Example(np.concatenate([[START], *texts(example)])[:max_tokens], example.target)
@@ -116,6 +119,11 @@ def pack(
     return Batch(source, target, *tensors, speakers, dtype)
 
 
+def spans_of(counts: Sequence[int]) -> Spans:
+    """The rows of speakers who have these numbers of rows, one speaker after another."""
+    return tuple(slice(*ends) for ends in pairwise(accumulate(counts, initial=0)))
+
+
 def _side(
     tokens: list[Ints],
     owners: Ints,
@@ -125,14 +133,14 @@ def _side(
     tiled: bool,
     device: torch.device | str,
 ) -> tuple[Side, Ints]:
-    """The side, and the rows of its real tokens."""
+    """Lay out each pair's tokens from its first cell on. Also gives the rows that they take."""
     lengths = np.array([len(t) for t in tokens], np.int64)
     pair = np.repeat(np.arange(len(tokens)), lengths)
-    position = np.arange(len(pair)) - (lengths.cumsum() - lengths)[pair]
+    position = ranges(np.zeros_like(lengths), lengths)
     counts = np.bincount(owners[pair], minlength=speakers)
     tile, big_tile = (_TILE, _BIG_TILE) if tiled else (1, 1)
     sizes = _round_up(counts, tile)
-    rows = np.arange(len(pair)) + (sizes.cumsum() - sizes - counts.cumsum() + counts)[owners[pair]]
+    rows = ranges(sizes.cumsum() - sizes, counts)
     total = int(_round_up(max(sizes.sum(), len(pair) + 1), big_tile if sizes.sum() > 512 else tile))
     sizes[-1] += total - sizes.sum()
     cells = first_cells[pair] + position
@@ -149,7 +157,7 @@ def _side(
         owner=torch.from_numpy(np.repeat(np.arange(speakers), sizes)).to(device),
         pair=spread(pair, rows, total, blank=len(tokens)),
         checksums=spread(np.array([crc32(t.tobytes()) for t in tokens])[pair], rows, total),
-        spans=tuple(slice(*ends) for ends in pairwise([0, *sizes.cumsum().tolist()])),
+        spans=spans_of(sizes.tolist()),
         firsts=torch.from_numpy(rows[position == 0]).to(device),
         lengths=lengths,
         row_in_cell=spread(rows, cells, size, blank=filler).view(grid),
@@ -160,7 +168,7 @@ def _side(
 
 
 def _fit_lines(lengths: Ints, widths: Ints) -> tuple[Ints, Ints]:
-    """Give each pair a line, the same in both sides' grids, by first fit and longest first."""
+    """Give each pair a line in both sides' grids, and its offsets there, by first fit."""
     lines, offsets = np.zeros(len(lengths), np.int64), np.zeros_like(lengths)
     source_room, target_room = (np.full(len(lengths), width) for width in widths)
     for pair in np.argsort(-lengths.max(axis=1), kind="stable"):

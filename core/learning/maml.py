@@ -13,7 +13,7 @@ from core.data.episodes import Author, Episode
 from core.kernels.packing import Batch, pack
 from core.learning.step import Step
 from core.models.pcm import Model, Task, prefix
-from core.models.weights import SharedWeights, SpeakerWeights, Tensors
+from core.models.weights import SpeakerWeights, Tensors, Weights
 from core.settings import Config
 
 
@@ -43,7 +43,7 @@ def train_step(model: Model, config: Config, step: Step) -> float:
 
 
 def training_task(model: Model, authors: Sequence[Author | Episode]) -> Task | None:
-    """Training speakers with their own vectors or, if cold, with what a newcomer starts from."""
+    """The TA's view of some training speakers. A cold one's v_s starts as a newcomer's would."""
     if not (table := model.aggregator):
         return None
     friends = table.gather([author.neighbourhood for author in authors])
@@ -64,7 +64,7 @@ def fit_vector(
     if not (length and model.self_embedding):
         return task
     v = task.v.clone().requires_grad_()
-    weights = SharedWeights(phi if second_order else _detached(phi))
+    weights = Weights(phi if second_order else _detached(phi))
     loss = model.loss(weights, support, prefix(replace(task, v=v), weights))
     (gradient,) = torch.autograd.grad(loss, v, create_graph=second_order)
     # A step of fixed length: the gradient's size grows many times over as training goes on.
@@ -74,7 +74,7 @@ def fit_vector(
 def adapt(
     model: Model, phi: Tensors, support: Batch, task: Task | None, config: Config
 ) -> SpeakerWeights:
-    """Each speaker's φ_s, with a gradient that leads back to φ."""
+    """Run the inner loop, and give each speaker's φ_s, with a gradient that leads back to φ."""
     loop = inner_loop(model, phi, support, task, config.inner_lr, config.second_order)
     phi_s = next(islice(loop, config.inner_steps, None))
     if config.second_order or model.inner_step:

@@ -20,7 +20,7 @@ _BATCH, _NEGATIVES = 64, 16  # walks in a step, and random speakers set against 
 
 
 def from_embeddings(corpus: Corpus, config: Config, model: Model) -> Tensor:
-    """`from_words`, with a random projection of the model's own embeddings for a table."""
+    """Speaker vectors from the words they say, by a random projection of the model's embeddings."""
     backbone, rng = model.backbone, torch.Generator().manual_seed(0)
     words = backbone.embed(Weights(model.phi()), torch.arange(backbone.tokenizer.size)).detach()
     tokens = TrainingTokens(corpus, backbone.tokenizer, backbone.max_tokens)
@@ -52,12 +52,9 @@ def from_counts(corpus: Corpus, config: Config, model: Model) -> Tensor:
 
 
 def from_graph(corpus: Corpus, config: Config, model: Model) -> Tensor:
-    return node2vec(corpus.graph, config.width, config.seed)
-
-
-def node2vec(graph: Graph, width: int, seed: int) -> Tensor:
-    """Grover and Leskovec 2016: skip-gram on biased walks over the training graph."""
-    rng, speakers = np.random.default_rng(seed), len(graph.degree)
+    """node2vec (Grover and Leskovec 2016): skip-gram on biased walks over the training graph."""
+    graph, width = corpus.graph, config.width
+    rng, speakers = np.random.default_rng(config.seed), len(graph.degree)
     paths = walks(graph, rng.permutation(np.tile(np.arange(speakers), _WALKS)), rng)
     vectors = torch.tensor(rng.normal(0, 0.1 / width**0.5, (speakers, width))).float()
     contexts = torch.zeros_like(vectors)
@@ -77,7 +74,7 @@ def node2vec(graph: Graph, width: int, seed: int) -> Tensor:
 
 
 def walks(graph: Graph, starts: Ints, rng: np.random.Generator) -> Ints:
-    """A walk from each start. A step is drawn evenly, and redrawn with the weights p and q give."""
+    """node2vec's walk from each start. Rejection sampling gives steps the weights of p and q."""
     speakers = len(graph.degree)
     inside = graph.edges[(graph.edges < speakers).all(axis=1)]
     edges = np.concatenate([inside @ [speakers, 1], inside @ [1, speakers]])

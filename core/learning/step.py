@@ -25,14 +25,16 @@ class Interrupted(Exception):
 
 @dataclass(frozen=True)
 class Step:
-    number: int
+    """One step of a run. An objective draws its data from here, and hands back a loss."""
+
     model: Model
     config: Config
     sampler: Sampler
     optimizer: Optimizer
     cluster: Cluster
     dtype: torch.dtype
-    stop: Event
+    number: int = 0
+    stop: Event = field(default_factory=Event)  # set by Ctrl-C
     logged: dict[str, float] = field(default_factory=dict, init=False)
 
     def log(self, **values: float) -> None:
@@ -62,7 +64,7 @@ class Step:
         return self.update(total)
 
     def update(self, loss: float) -> float:
-        """Apply the gradients of all processes. From this one's part of the loss to the whole."""
+        """Apply all processes' gradients. Takes this process's part of the loss, and gives all."""
         loss, stopping = self.cluster.sum(loss, self.stop.is_set())
         if stopping:
             raise Interrupted

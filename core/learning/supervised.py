@@ -14,16 +14,16 @@ from core.learning.step import Step
 from core.models.lora import Prompted
 from core.models.memory import Positions
 from core.models.pcm import Model, prefix
-from core.models.weights import SharedWeights, Weights, cross_entropy
+from core.models.weights import Weights, cross_entropy
 from core.settings import Config
 
 _MISLED = 0.25  # of a memory's episodes, in which some friends are strangers, or there are none
 
 
 def pretraining_step(model: Model, config: Config, step: Step) -> float:
-    """One step on pairs by anyone. With speaker vectors, each pair has its author's h_s.
+    """One pretraining step, on pairs by anyone. With speaker vectors, each has its author's h_s.
 
-    A model that first meets h_s when it knows its pairs by heart never learns to read it.
+    A model that first meets h_s after it has memorised its pairs never learns to use it.
     """
     size = config.speakers
     if model.aggregator:
@@ -35,13 +35,11 @@ def pretraining_step(model: Model, config: Config, step: Step) -> float:
     local = slice(step.cluster.rank, None, step.cluster.size)
     share = sum(len(pair.target) for pair in pairs[local]) / sum(len(pair.target) for pair in pairs)
 
-    batch, task = (
-        pack([pairs[local]], model.device, step.dtype),
-        training_task(model, authors[local]),
-    )
+    batch = pack([pairs[local]], model.device, step.dtype)
+    task = training_task(model, authors[local])
     h = task.h() if task else None
     speaker = task.aggregator.projection(h) if task else None
-    weights = SharedWeights(model.phi(step.dtype))
+    weights = Weights(model.phi(step.dtype))
     loss = share * model.loss(weights, batch, speaker, step.dropout(), _kl_weight(config, step))
     if task and h is not None and config.ns_weight:
         negatives = np.stack([author.negatives for author in authors[local]])
@@ -57,14 +55,14 @@ def episode_step(model: Model, config: Config, step: Step) -> float:
 
     def loss(episodes: list[Episode]) -> Tensor:
         batch = pack([e.support + e.query for e in episodes], model.device, step.dtype)
-        weights, task = SharedWeights(model.phi(step.dtype)), training_task(model, episodes)
+        weights, task = Weights(model.phi(step.dtype)), training_task(model, episodes)
         return model.loss(weights, batch, prefix(task), step.dropout(), kl_weight)
 
     return step.minimize(loss, step.sample_episodes())
 
 
 def memory_step(model: Model, config: Config, step: Step) -> float:
-    """One step on the query set, once the support set and the friends' replies have been read."""
+    """One step of a memory model: remember the support set and friends' replies, and predict."""
 
     def loss(episode: Episode) -> Tensor:
         assert model.memory
@@ -76,10 +74,10 @@ def memory_step(model: Model, config: Config, step: Step) -> float:
         batch = pack([episode.query], model.device, step.dtype)
         logits, _ = model.logits(weights, batch, dropout=step.dropout())
         labels, positions = batch.labels[batch.share > 0], Positions.along(episode.query)
-        mean: Tensor = model.memory(memories).losses(logits, positions, labels).mean()
+        mean = model.memory(memories).losses(logits, positions, labels).mean()
         if not (isinstance(weights, Prompted) and len(weights.labels)):
             return mean
-        # The prompt has to be read anyway, and has twice the tokens to learn from.
+        # The prompt has to be prefilled anyway, and has twice the tokens to learn from.
         prompt = cross_entropy(weights.logits, weights.labels)
         return (mean + prompt.mean()) / 2
 

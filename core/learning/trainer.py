@@ -6,17 +6,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from tqdm import tqdm
 
-from core.data.episodes import Sampler
 from core.errors import Stopped
-from core.kernels.device import pick_dtype
 from core.learning.checkpoint import Progress, State, write_state
-from core.learning.cluster import Cluster
-from core.learning.optimizer import Optimizer
 from core.learning.step import Interrupted, Step
 from core.models.pcm import Model
 from core.settings import Config
@@ -29,21 +25,18 @@ _LOG_LINES = 200  # in a run
 
 @dataclass
 class Trainer:
+    """Carries out a run's steps, and logs, validates and saves it on the way."""
+
     run: Run
     state: State  # where the run stood when this process took it up
-    model: Model
-    config: Config
+    step: Step  # what all steps share: the model, its data, its optimizer and the processes
     train_step: Callable[[Model, Config, Step], float]  # the objective's code
-    optimizer: Optimizer
-    sampler: Sampler
-    cluster: Cluster
     validate: Callable[[], float]  # the model's loss on validation newcomers
     keep: Callable[[Progress], object]  # saves the model as the best so far
 
     def __post_init__(self) -> None:
-        self.progress, self.steps = self.state.progress, self.config.steps
-        self._dtype = pick_dtype(self.config.precision, self.cluster.device)
-        self.optimizer.restore(self.state.optimizer)
+        self.progress, self.steps = self.state.progress, self.step.config.steps
+        self.step.optimizer.restore(self.state.optimizer)
         self._next_save = time.monotonic() + _SAVE_SECONDS
 
     def fit(self) -> None:
@@ -51,23 +44,22 @@ class Trainer:
 
         A loss that is not finite raises FloatingPointError, and leaves the checkpoint as it was.
         """
-        progress, model, config = self.progress, self.model, self.config
-        parts = model, config, self.sampler, self.optimizer, self.cluster, self._dtype
-        with _stop_requests() as stop, self._bar() as bar:
+        progress, cluster = self.progress, self.step.cluster
+        with _stop_requests(self.step.stop), self._bar() as bar:
             if progress.start and not progress.step and progress.best is None:
-                self.cluster.from_leader(self._validate_start)
+                cluster.from_leader(self._validate_start)
             while progress.step < self.steps:
-                began, step = time.monotonic(), Step(progress.step, *parts, stop)
+                began, step = time.monotonic(), replace(self.step, number=progress.step)
                 try:
-                    progress.unlogged.append(self.train_step(model, config, step))
+                    progress.unlogged.append(self.train_step(step.model, step.config, step))
                 except Interrupted:
-                    self.cluster.from_leader(self._save)
+                    cluster.from_leader(self._save)
                     raise Stopped(f"Saved at step {progress.step} of {self.steps}.") from None
                 for name, value in step.logged.items():
                     progress.unlogged_values.setdefault(name, []).append(value)
                 progress.step += 1
                 progress.seconds += time.monotonic() - began
-                self.cluster.from_leader(self._after_step)
+                cluster.from_leader(self._after_step)
                 bar.set_postfix_str(self._status(), refresh=False)
                 bar.update()
 
@@ -86,7 +78,7 @@ class Trainer:
 
     def _after_step(self) -> None:
         progress = self.progress
-        validating = self._due(self.config.validations)
+        validating = self._due(self.step.config.validations)
         if validating or self._due(_LOG_LINES):
             line = {name: fmean(values) for name, values in progress.unlogged_values.items()}
             line |= {"step": progress.step, "train_loss": fmean(progress.unlogged)}
@@ -100,13 +92,13 @@ class Trainer:
             self._save()
 
     def _due(self, times: int) -> bool:
-        """True at `times` evenly spaced steps, of which the last step is one."""
+        """Whether this is one of `times` evenly spaced steps, of which the last step is one."""
         return self.progress.step * times % self.steps < times
 
     def _save(self) -> None:
-        began, tensors = time.monotonic(), self.optimizer.tensors()
-        state = State(self.progress, self.state.tokenizer, self.model.state_dict(), tensors)
-        write_state(self.run, state)
+        began, step = time.monotonic(), self.step
+        tensors = step.model.state_dict(), step.optimizer.tensors()
+        write_state(self.run, State(self.progress, self.state.tokenizer, *tensors))
         now = time.monotonic()
         self._next_save = now + max(_SAVE_SECONDS, (now - began) / _SAVE_SHARE)
 
@@ -118,7 +110,7 @@ class Trainer:
             unit="step",
             smoothing=0.02,
             mininterval=0.2 if sys.stderr.isatty() else 10,  # a log file keeps every redraw
-            disable=not self.cluster.leads,
+            disable=not self.step.cluster.leads,
         )
 
     def _status(self) -> str:
@@ -128,14 +120,13 @@ class Trainer:
 
 
 @contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
+def _stop_requests(asked: threading.Event) -> Iterator[None]:
     """Turns Ctrl-C, or a scheduler's SIGTERM, into a flag, so that no update is left half done."""
-    asked = threading.Event()
     in_main = threading.current_thread() is threading.main_thread()
     signals = (signal.SIGINT, signal.SIGTERM) if in_main else ()
     before = {number: signal.signal(number, lambda *_: asked.set()) for number in signals}
     try:
-        yield asked
+        yield
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

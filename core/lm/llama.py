@@ -25,7 +25,7 @@ def suits(config: Any, device: torch.device) -> bool:
 
 
 def in_fp16(weight: Tensor) -> Linear:
-    """The product with a frozen matrix. Without FBGEMM, which needs x86, it stays in fp32."""
+    """Make a linear layer that holds its matrix in fp16, or in fp32 without FBGEMM (x86 only)."""
     if not (weight.is_cpu and "fbgemm" in torch.backends.quantized.supported_engines):
         return partial(F.linear, weight=weight.float())
     ops = torch.ops.quantized
@@ -43,7 +43,7 @@ class FastStep:
         self._width = width = self._body.layers[0].self_attn.head_dim
 
         def after(norm: Any, *matrices: Tensor) -> Linear:
-            """The product for unit vectors, with the gains of the norm before it folded in."""
+            """One layer for these matrices and the RMSNorm before them. It takes unit vectors."""
             matrix = torch.cat(matrices)
             return in_fp16(matrix * norm.weight.float() * matrix.shape[1] ** 0.5)
 
@@ -105,10 +105,10 @@ class FastStep:
 
 
 def converted(cache: Any) -> Layers:
-    """A cache of `transformers`, in the form that `FastStep` reads."""
+    """Convert a KV cache of `transformers` to the layout that `FastStep` uses."""
     return [(_paired(layer.keys).float(), layer.values.float()) for layer in cache.layers]
 
 
 def _paired(heads: Tensor) -> Tensor:
-    """The rotary embedding turns dimension i with i + D/2. This puts the two side by side."""
+    """Put dimensions i and i + D/2 side by side, as the rotary embedding turns them together."""
     return heads.unflatten(-1, (2, -1)).mT.flatten(-2)

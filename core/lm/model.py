@@ -1,8 +1,9 @@
 """A frozen Hugging Face language model, of which one copy serves all systems and threads.
 
-It reads texts in two layouts. `read` and `extend` take a padded batch, which a model of any family
-can run. `prefill` and `decode` lay the texts end to end after one prompt, with a mask that lets
-each see only the prompt and itself, so the prompt is neither read nor copied for each of them.
+It takes texts in two layouts. `read` and `extend` take a padded batch, which a model of any family
+can run; heads use that. `prefill` and `decode` lay the texts end to end after one prompt, with a
+mask that lets each see only the prompt and itself, so the prompt is computed and stored once for
+all of them; `voice` and the LoRA systems use that.
 Shapes: B texts, N new tokens, T tokens in all, D width.
 """
 
@@ -11,7 +12,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,16 +36,19 @@ _LORA_SCALE = 2  # LoRA's α over its rank, as is usual
 _BUILDING = threading.Lock()  # `transformers` changes torch's defaults while it builds a model
 
 
-class Read(NamedTuple):
-    """What the model makes of some positions, a row for each."""
+class Prediction(NamedTuple):
+    """The language model's output at some positions, a row for each."""
 
     states: Tensor  # of the last layer
-    logits: Tensor
+    logits: Tensor  # for the next token
+
+    def select(self, rows: Tensor) -> "Prediction":
+        return Prediction(self.states[rows], self.logits[rows])
 
 
 @dataclass(frozen=True)
 class Cache:
-    """Each layer's keys and values, as [B, heads, T, width]. Slicing it selects tokens."""
+    """A KV cache: each layer's keys and values, [B, heads, T, width]. Slicing selects tokens."""
 
     layers: Sequence[tuple[Tensor, Tensor]]
 
@@ -56,7 +60,7 @@ class Cache:
 
     @staticmethod
     def joined(caches: Sequence["Cache"], room: int = 0) -> "Cache":
-        """A copy of these caches end to end, with places for that many more tokens."""
+        """A copy of these caches end to end, followed by `room` places for more tokens."""
 
         def join(parts: Sequence[Tensor]) -> Tensor:
             texts, heads, _, width = parts[0].shape
@@ -69,11 +73,11 @@ class Cache:
 
 @dataclass(frozen=True, eq=False)
 class Text:
-    """A text that the model has read after a prompt."""
+    """A text that has been prefilled after a prompt."""
 
     tokens: Ints
     cache: Cache  # of these tokens alone
-    last: Read  # at the last positions, as many as were asked for
+    last: Prediction  # at the last positions, as many as were asked for
 
 
 @dataclass
@@ -89,7 +93,7 @@ _CALL: ContextVar[_Call | None] = ContextVar("call", default=None)
 
 
 class LanguageModel:
-    """A model in one precision. In fp16, which is for a Llama on a CPU, it runs by `FastStep`."""
+    """A language model in one precision. In fp16, only for a Llama on a CPU, `FastStep` runs it."""
 
     def __init__(self, name: str, dtype: torch.dtype, device: torch.device) -> None:
         self.dtype, self.device, self.tokenizer = dtype, device, open_tokenizer(name)
@@ -118,7 +122,7 @@ class LanguageModel:
 
     @torch.no_grad()
     def extend(self, ids: Tensor, real: Tensor, cache: Any) -> tuple[Tensor, Tensor, Any]:
-        """Read more tokens, [B, N], of a batch that is padded on the left. `real` is [B, T].
+        """Add tokens, [B, N], to a batch that is padded on the left. `real` is its mask, [B, T].
 
         Gives their states, the last one's logits, and the longer cache, which is the family's own.
         """
@@ -135,35 +139,40 @@ class LanguageModel:
         lora: Lora | None = None,
         soft_prefix: Tensor | None = None,
     ) -> list[Text]:
-        """Read each text as if it alone followed the prompt, whose cache may come in parts.
+        """Run the model on each text as if it alone followed the prompt, given as cached parts.
 
         Each text's `last` tokens get logits. A `soft_prefix` is added to the last embedding.
         """
         lengths, counts = np.array([len(text) for text in texts]), np.array(last)
-        ends, cache = lengths.cumsum(), Cache.joined([self._empty_cache, *prompt], lengths.sum())
-        start, wanted = len(cache) - ends[-1], torch.zeros(ends[-1], dtype=torch.bool)
+        start, ends = sum(map(len, prompt)), lengths.cumsum()
+        if not prompt and self.dtype == torch.float16:
+            prompt = [Cache(self.fast_step.empty_cache())]
+        wanted = torch.zeros(ends[-1], dtype=torch.bool)
         wanted[ranges(ends - counts, counts)] = True
         owner = torch.repeat_interleave(torch.tensor(lengths))
         visible = F.pad((owner[:, None] == owner).tril(), (start, 0), value=True)
         inputs = self.embed(torch.tensor(np.concatenate(texts), device=self.device))
         if soft_prefix is not None:
             inputs = torch.cat([inputs[:-1], inputs[-1:] + soft_prefix])
-        read = self._step(cache, inputs, visible.to(self.device), wanted.to(self.device), lora)
+        flags = visible.to(self.device), wanted.to(self.device)
+        (states, logits), cache = self._step(Cache.joined(prompt, ends[-1]), inputs, *flags, lora)
         # Each text gets a copy of its part, as a view would keep the whole prompt's copy alive.
         parts = map(slice, start + ends - lengths, start + ends)
         caches = (Cache.joined([cache[part]]) for part in parts)
-        reads = map(Read, read.states.split(list(last)), read.logits.split(list(last)))
-        return list(map(Text, texts, caches, reads))
+        predictions = map(Prediction, states.split(list(last)), logits.split(list(last)))
+        return list(map(Text, texts, caches, predictions))
 
-    def decode(self, cache: Cache, tokens: Tensor, visible: Tensor, lora: Lora | None) -> Read:
-        """Read one more token of each of N texts, and write them into the cache's last N places.
+    def decode(
+        self, cache: Cache, tokens: Tensor, visible: Tensor, lora: Lora | None
+    ) -> tuple[Prediction, Cache]:
+        """Add one token to each of N texts that share a cache, which must have room for them.
 
         `visible` is [N, T]: the places that belong to each token's text or to the prompt.
         """
         return self._step(cache, self.embed(tokens), visible, visible.any(1), lora)
 
     def padded(self, texts: Sequence[Ints], side: str) -> tuple[Tensor, Tensor]:
-        """The texts as a batch that is padded on that side, and a flag for each real token."""
+        """Pad texts on the "left" or "right". Gives the batch, and a flag for each real token."""
         ids = pad_sequence(list(map(torch.tensor, texts)), True, -1, side).to(self.device)
         return ids.clamp(min=0), ids >= 0
 
@@ -179,25 +188,18 @@ class LanguageModel:
     def fast_step(self) -> llama.FastStep:
         return self._fast_step()
 
-    @cached_property
-    @torch.inference_mode(False)
-    @torch.no_grad()
-    def _empty_cache(self) -> Cache:
-        """A cache of no tokens, which has each layer's shapes."""
-        if self.dtype == torch.float16:
-            return Cache(self.fast_step.empty_cache())
-        *_, cache = self.extend(*self.padded([np.zeros(1, np.int64)], "left"), _dynamic_cache())
-        return Cache([(layer.keys, layer.values) for layer in cache.layers])[:0]
-
     def _step(
         self, cache: Cache, inputs: Tensor, visible: Tensor, wanted: Tensor, lora: Lora | None
-    ) -> Read:
-        """Read N embeddings into the cache's last N places. The `wanted` ones get logits."""
-        if self.dtype == torch.float16:
-            states = self.fast_step(cache.layers, inputs[None], visible[None])[wanted]
-            return Read(states, self.fast_step.output(states))
-        new, earlier = len(inputs), _dynamic_cache()
-        for number, (keys, values) in enumerate(cache[:-new].layers):
+    ) -> tuple[Prediction, Cache]:
+        """Run the model on N more embeddings. Gives the `wanted` ones' output, and the cache."""
+        new, length = visible.shape
+        if self.dtype == torch.float16:  # the fast step writes into the cache's room
+            states = self.fast_step(cache[:length].layers, inputs[None], visible[None])[wanted]
+            return Prediction(states, self.fast_step.output(states)), cache
+        from transformers import DynamicCache  # it is an extra, and takes seconds to import
+
+        earlier = DynamicCache()
+        for number, (keys, values) in enumerate(cache[: length - new].layers):
             earlier.update(keys, values, number)
         arguments = {
             "inputs_embeds": inputs[None],
@@ -207,13 +209,11 @@ class LanguageModel:
         states, logits, longer = self._forward(
             wanted[None], lora, **arguments, cache=earlier, use_cache=True
         )
-        for (keys, values), layer in zip(cache.layers, longer.layers, strict=True):
-            keys[:, :, -new:] = layer.keys[:, :, -new:]
-            values[:, :, -new:] = layer.values[:, :, -new:]
-        return Read(states[0, wanted], logits)
+        layers = [(layer.keys, layer.values) for layer in longer.layers]
+        return Prediction(states[0, wanted], logits), Cache(layers)
 
     def _attention_mask(self, visible: Tensor) -> Tensor | dict[str, Tensor]:
-        """The mask for `transformers`, which leaves any sliding window to whoever gives it one."""
+        """Turn flags into a mask for `transformers`, which won't add a sliding window to one."""
 
         def additive(flags: Tensor) -> Tensor:
             zeros = torch.zeros_like(flags, dtype=self.dtype)
@@ -229,7 +229,7 @@ class LanguageModel:
     def _forward(
         self, wanted: Tensor, lora: Lora | None, **arguments: Any
     ) -> tuple[Tensor, Tensor, Any]:
-        """The one call of the module. Gives all states, the wanted logits, and the cache."""
+        """Call the Hugging Face module. Gives all states, the wanted logits, and the cache."""
         before = _CALL.set(call := _Call(wanted, lora))
         try:
             output = self.module(**arguments)
@@ -256,12 +256,6 @@ def _add_lora(name: str, layer: nn.Module, inputs: tuple[Tensor, ...], y: Tensor
     return y.flatten(0, -2).addmm(narrow, call.lora[up].T, alpha=_LORA_SCALE).view_as(y)
 
 
-def _dynamic_cache() -> Any:
-    from transformers import DynamicCache  # it is an extra, and takes seconds to import
-
-    return DynamicCache()
-
-
 @made_once(3)
 @torch.inference_mode(False)
 def open_model(name: str, dtype: torch.dtype, device: torch.device) -> LanguageModel:
@@ -276,7 +270,7 @@ def quickest_dtype(name: str, device: torch.device) -> torch.dtype:
 
 
 def from_files(name: str, dtype: torch.dtype | str) -> Any:
-    """The frozen module of `transformers`. The `dtype` "auto" is that of its files."""
+    """Load a model's frozen `transformers` module. The `dtype` "auto" is that of its files."""
     from transformers import AutoModelForCausalLM
     from transformers.utils import logging
 

@@ -1,8 +1,8 @@
-"""The language model's states for a corpus's pairs, read once for all heads that learn on them.
+"""The language model's states for a corpus's pairs, computed once for all heads, and stored.
 
-A head changes the logits of the corpus's commonest tokens only, so a position needs few numbers
-beside its state. Its classes are those tokens, then its own token if that is not among them, and
-then all others together. That keeps the distribution proper, at a sixth of the work.
+A head changes the logits of the corpus's commonest tokens only, so it scores over *classes* and not
+the whole vocabulary. They are the common tokens, then the true token if that is not among them, and
+last all other tokens together. That keeps the distribution proper, at a sixth of the work.
 """
 
 import hashlib
@@ -14,7 +14,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,13 +47,22 @@ _IN_MEMORY = 2000  # readings that are not on disk, of about 50 kB each
 
 
 class Reading(NamedTuple):
-    """What the language model makes of one pair."""
+    """The language model's output for one pair, as far as a head needs it."""
 
-    states: Tensor  # [source and target tokens, width], in fp16
-    logits: Tensor  # [target tokens, a few]: those that can't be had from the states
+    states: Tensor  # [query and reply tokens, width], in fp16
+    logits: Tensor  # [reply tokens, a few]: those that can't be had from the states
+
+    @property
+    def query_states(self) -> Tensor:
+        return self.states[: -len(self.logits)]
+
+    @property
+    def reply_states(self) -> Tensor:
+        return self.states[-len(self.logits) :]
 
 
-def key(example: Example) -> int:
+def _key(example: Example) -> int:
+    """A digest of a pair's tokens, by which its reading is found."""
     tokens = np.concatenate([example.source, [-1], example.target]).astype("<i4")
     return int.from_bytes(hashlib.blake2b(tokens.tobytes(), digest_size=7).digest())
 
@@ -62,8 +70,8 @@ def key(example: Example) -> int:
 class StateStore:
     """Readings on disk, in files that are all safe to delete.
 
-    A pair is found by a digest of its tokens, and a file is named by its checksum. So processes can
-    add files side by side, and a stopped one loses only the file that it was making.
+    A file is named by its checksum. So processes can add files side by side, and a stopped one
+    loses only the file that it was making.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -100,15 +108,13 @@ class StateStore:
         self._file_of |= dict.fromkeys(readings, path)
 
     def _open(self, path: Path) -> None:
-        """A file that is gone or damaged is forgotten, so that its pairs are read again."""
+        """Map a file's readings. Forget one that is gone or damaged, to compute them again."""
         with suppress(OSError):
             if _checksum(path.read_bytes()) == path.stem:
                 tensors = load_file(path)
-                states, logits = (
-                    [tensors[name][a:b] for a, b in pairwise([0, *lengths.cumsum(0).tolist()])]
-                    for name, lengths in zip(Reading._fields, tensors["lengths"], strict=True)
-                )
-                readings = map(Reading, states, logits)
+                state_rows, logit_rows = tensors["lengths"].tolist()
+                states = tensors["states"].split(state_rows)
+                readings = map(Reading, states, tensors["logits"].split(logit_rows))
                 self._opened |= zip(tensors["keys"].tolist(), readings, strict=True)
                 return
             path.unlink()
@@ -116,7 +122,7 @@ class StateStore:
 
 
 class Reader:
-    """Reads one corpus's pairs with one language model. It is safe to share between threads."""
+    """Runs one language model on one corpus's pairs, for heads. Threads may share it."""
 
     def __init__(self, corpus: Corpus, model: str, vocabulary: int, device: torch.device) -> None:
         self.corpus, self.model, self.device = corpus, model, device
@@ -125,16 +131,16 @@ class Reader:
         counts = TrainingTokens(corpus, self.tokenizer, 0).word_counts()
         totals = counts.sum(0)
         totals[self.tokenizer.end] = corpus.training_pairs
-        self.common = torch.tensor(np.argsort(-totals, kind="stable")[:vocabulary])
+        self.common = torch.tensor(np.argsort(-totals, kind="stable")[:vocabulary])  # token ids
         self.counts = counts[:, self.common.numpy()]  # [training speakers, common tokens]
-        self.shares = torch.tensor(totals / totals.sum())[self.common].float()
-        own = len(self.common)
-        self.classes = torch.full((self.tokenizer.size,), own)  # by token
-        self.classes[self.common] = torch.arange(own)
+        self.shares = torch.tensor(totals / totals.sum())[self.common].float()  # of the corpus
+        rare = len(self.common)  # the class of a true token that is not common
+        self.classes = torch.full((self.tokenizer.size,), rare)  # by token
+        self.classes[self.common] = torch.arange(rare)
         # The classes whose logits are stored: tokens that stand for line breaks, and the last two.
         line_ends = self.tokenizer.line_ends.targets
-        self._merged = line_ends[self.classes[line_ends] < own]
-        self.stored_classes = torch.cat([self.classes[self._merged], torch.tensor([own, own + 1])])
+        self._merged = line_ends[self.classes[line_ends] < rare]
+        self.stored_classes = torch.tensor([*self.classes[self._merged], rare, rare + 1])
         self._recent: OrderedDict[int, Reading] = OrderedDict()
         self._lock = threading.Lock()
         self.output_layer = cache(self._output_layer)
@@ -146,7 +152,7 @@ class Reader:
         return open_model(self.model, self.dtype, self.device)
 
     def _output_layer(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """The model's matrix and bias for the classes. The last two have rows of zeros."""
+        """The output layer's matrix and bias for the classes. The last two have rows of zeros."""
         layer, scale = self.lm.output, self.lm.logit_scale()
         matrix = scale * layer.weight[self.common].float()
         bias = matrix[:, 0] * 0 if layer.bias is None else scale * layer.bias[self.common].float()
@@ -159,7 +165,7 @@ class Reader:
         return in_fp16(self.output_layer(torch.float32)[0])
 
     def class_logits(self, states: Tensor, change: Tensor) -> Tensor:
-        """The output layer's result for these states, once a head has changed them."""
+        """The classes' logits for the language model's states, once a head has added `change`."""
         matrix, bias = self.output_layer(states.dtype)
         if not (cap := self.lm.softcap):
             return F.linear(states + change, matrix, bias)
@@ -167,7 +173,7 @@ class Reader:
 
     def probabilities(self, reading: Reading) -> Tensor:
         """The language model's own probabilities along a reply: [target tokens, classes]."""
-        states = reading.states[-len(reading.logits) :].to(self.device, torch.float32)
+        states = reading.reply_states.to(self.device, torch.float32)
         logits = self.class_logits(states, 0 * states).cpu()
         return logits.index_add(1, self.stored_classes, reading.logits).softmax(1)
 
@@ -176,8 +182,8 @@ class Reader:
     ) -> Tensor:
         """Apply a logit processor to the common tokens, which are at these columns of the logits.
 
-        It is shown the whole vocabulary, in which one token stands for all the others, whose own
-        logits scoring lacks. So scoring and sampling get the same distribution.
+        Scoring lacks the other tokens' logits. So the processor is shown a vocabulary in which one
+        token has all their probability, and scoring and sampling get the same distribution.
         """
         columns, common = columns.to(logits.device), self.common.to(logits.device)
         others = int(self.classes.argmax())
@@ -188,15 +194,16 @@ class Reader:
         return logits.index_add(1, columns, change[:, common] - change[:, others, None])
 
     def prompt(self, example: Example) -> Ints:
+        """The tokens that the language model is given before a pair's reply."""
         return np.append(self.tokenizer.first, self.tokenizer.query_lines(example))
 
     def _source_rows(self, example: Example) -> slice:
-        """Where in the prompt the query is. The colon before it stands for START."""
+        """The query's positions in its prompt. The colon before it stands for START."""
         return slice(len(self.tokenizer.them), len(self.tokenizer.them) + len(example.source))
 
     def readings(self, examples: Sequence[Example]) -> list[Reading]:
         """Each pair's reading: from the disk or from memory if it is there, else from the model."""
-        wanted = list(map(key, examples))
+        wanted = list(map(_key, examples))
         with self._lock:
             known = {pair: self._store.get(pair) or self._recent.get(pair) for pair in wanted}
         missing = {pair: e for pair, e in zip(wanted, examples, strict=True) if not known[pair]}
@@ -208,7 +215,10 @@ class Reader:
         return [known[pair] or read[pair] for pair in wanted]
 
     def prefill(self, examples: Sequence[Example], heads: int) -> tuple[PaddedBatch, list[Tensor]]:
-        """Begin that many heads' replies to each query, and give each query's states too."""
+        """Prefill the queries, ready for a reply to each by each of several `heads`.
+
+        Gives those replies, which `sampling.generate` then extends, and each query's states.
+        """
         self._require_generation()
         replies = PaddedBatch(self.lm, list(map(self.prompt, examples)) * heads)
         prompts = zip(examples, replies.prompt_states, strict=False)
@@ -216,9 +226,9 @@ class Reader:
         return replies, [states[self._source_rows(example)].half() for example, states in prompts]
 
     def keep(self, examples: Sequence[Example], what: str) -> None:
-        """Store the states of the pairs that have none on disk, after saying what that takes."""
+        """Compute and store the pairs' missing readings, after logging the space that they take."""
         self._store.refresh()
-        distinct = {key(example): example for example in examples}
+        distinct = {_key(example): example for example in examples}
         missing = [each for each in distinct.items() if each[0] not in self._store]
         if not missing:
             return
@@ -264,7 +274,7 @@ class Reader:
                 yield pair, Reading(torch.cat([source, target]).half().cpu(), stored.cpu())
 
     def _stored_logits(self, logits: Tensor, target: Ints) -> Tensor:
-        """What has to be added to the output layer's result, for each of the `stored_classes`."""
+        """What to add to `class_logits` along one reply, for each of the `stored_classes`."""
         labels, merged = torch.tensor(target, device=logits.device), self._merged.to(logits.device)
         plain = logits[:, merged].float()
         logits = self.tokenizer.line_ends.along(logits, target)

@@ -64,7 +64,7 @@ class PretrainedTokenizer(Tokenizer):
 
     @cached_property
     def texts(self) -> list[str]:
-        """Each token as it reads after a word. Alone, Llama 2's space token reads as nothing."""
+        """Each token's text after a word, as Llama 2's space token alone decodes to nothing."""
         word = int(self.exactly("a")[-1])
         skipped = len(self._bpe.decode([word]))
         texts = self._bpe.decode_batch([[word, n] for n in range(self.size)])
@@ -79,7 +79,7 @@ class PretrainedTokenizer(Tokenizer):
         return np.append(self.line(False, example.source[1:]), self.me)
 
     def line(self, own: bool, message: Ints) -> Ints:
-        """A message after "Me:" if it is the speaker's own, and else after "Them:"."""
+        """The tokens of a message's line, labelled "Me:" if it is the speaker's, else "Them:"."""
         return np.concatenate([self.me if own else self.them, message, [self.end]])
 
     def turns(self, context: Sequence[Ints]) -> list[Ints]:
@@ -112,12 +112,12 @@ def open_tokenizer(model: str) -> PretrainedTokenizer:
 
 
 def first_that_fits(lines: Sequence[Ints], room: int) -> int:
-    """The number of the earliest line from which on all fit into that many tokens."""
+    """How many of the first lines have to be dropped for the rest to fit into `room` tokens."""
     return int((np.cumsum([len(line) for line in reversed(lines)]) > room).sum())
 
 
 class LineEnds:
-    """Gives a language model one end token, where its vocabulary has many ways to end a line.
+    """Gives a language model a single end token, where its vocabulary has many ways to end a line.
 
     Most tokens with a line break are blank otherwise, and their probability simply goes to the end
     token. But Qwen and Llama 3 also join a last mark and the break. Such a token counts as the
@@ -145,21 +145,24 @@ class LineEnds:
         return merged
 
     def after(self, logits: Tensor, earlier: Tensor, tokens: Tensor) -> Tensor:
-        """`merged`, for the logits that follow `tokens`, which were drawn from `earlier` logits."""
+        """Merge the line ends of the logits after `tokens`, which `earlier` logits predicted.
+
+        If a token is a mark, the end token gains the probability that it came joined to a break.
+        """
         if not self._joins_marks:
             return self.merged(logits)
         breaks, read_as = self._breaks.to(logits.device), self._read_as.to(logits.device)
         joins = (read_as == tokens[:, None]) & (read_as != self._end)
         joined = earlier.index_select(1, breaks).float().masked_fill(~joins, NEVER).logsumexp(1)
-        odds_of_ended = joined - earlier.gather(1, tokens[:, None])[:, 0].float()
+        log_odds_of_ended = joined - earlier.gather(1, tokens[:, None])[:, 0].float()
         logits = logits.float()
-        ended = logits.logsumexp(1) + odds_of_ended
+        ended = logits.logsumexp(1) + log_odds_of_ended
         end = torch.tensor([self._end], device=logits.device)
         ended = _log_sum(logits[:, self._end], ended)
         return self.merged(logits.index_copy(1, end, ended[:, None]))
 
     def along(self, logits: Tensor, text: Ints) -> Tensor:
-        """`after`, for the logits that predict each token of one text."""
+        """Merge the line ends of the logits that predict each token of one text."""
         if not self._joins_marks:
             return self.merged(logits)
         later = self.after(logits[1:], logits[:-1], torch.tensor(text[:-1], device=logits.device))

@@ -1,4 +1,4 @@
-"""Lays out what `voice` reads: a speaker's latest messages, older ones that fit, and the chat."""
+"""The text that `voice` continues: a speaker's latest messages, older ones, and the chat."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,12 +16,12 @@ _LONGEST_CONTEXT = 4096  # tokens, beyond which a small model follows little and
 _PROMPT_TOKENS = 800  # enough for any ten examples
 _QUERY_TOKENS, _RESPONSE_TOKENS = 16, 48  # of an example, which is there for its response
 _RECENT_TURNS = 2  # that stay beside the message when retrieved examples are put before it
-_DROPPED_AT_ONCE = 16  # of the oldest turns, as each drop means reading the rest again
+_DROPPED_AT_ONCE = 16  # of the oldest turns, as each drop means prefilling the rest again
 
 
 @dataclass(frozen=True)
 class Transcript:
-    """Lays out what `voice` reads: a speaker's latest messages, older ones, and the chat."""
+    """Turns pairs into the tokens of a chat transcript that fits the language model's context."""
 
     tokenizer: PretrainedTokenizer
 
@@ -56,13 +56,10 @@ class Transcript:
         return min(self.tokenizer.context, _LONGEST_CONTEXT)
 
     def _example(self, pair: Pair, length: int) -> Ints:
-        """A pair's lines, cut to `length` times the usual. A response ends with a sentence."""
+        """A pair's lines, cut to `length` times the usual limits, if possible after a sentence."""
         query, response = self.tokenizer.encode([pair.query, pair.response])
         if len(response) > (most := length * _RESPONSE_TOKENS):
-            (response,) = self.tokenizer.encode(
-                [cut_cleanly(self.tokenizer.decode(response[:most]))]
-            )
-        asking = (
-            [self.tokenizer.line(False, query[-length * _QUERY_TOKENS :])] if len(query) else []
-        )
-        return np.concatenate([*asking, self.tokenizer.line(True, response)])
+            shortened = cut_cleanly(self.tokenizer.decode(response[:most]))
+            (response,) = self.tokenizer.encode([shortened])
+        asking = self.tokenizer.line(False, query[-length * _QUERY_TOKENS :])
+        return np.append(asking if len(query) else query, self.tokenizer.line(True, response))

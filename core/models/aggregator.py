@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 
 from core.data.graph import Neighbourhood
 from core.data.split import Ints
-from core.kernels.packing import Spans
+from core.kernels.packing import spans_of
 from core.models.weights import Weights
 from core.settings import Config
 
@@ -31,16 +30,18 @@ class Neighbours:
 def _linear(
     weights: Weights | None, matrix: Tensor, x: Tensor, counts: Ints | None = None
 ) -> Tensor:
-    """Multiply by a matrix, or by each speaker's adapted one for their `counts` of rows."""
+    """Multiply rows by a matrix, or by each speaker's adapted copy of it, if `weights` has one.
+
+    `counts` says how many of the rows each speaker has, if not one.
+    """
     if weights is None or matrix not in weights.values:
         return F.linear(x, matrix)
-    ends = range(len(x) + 1) if counts is None else [0, *counts.cumsum().tolist()]
-    spans: Spans = tuple(slice(*pair) for pair in pairwise(ends))
+    spans = spans_of([1] * len(x) if counts is None else counts.tolist())
     return weights.linear(matrix, x.to(weights.values[matrix].dtype), spans).to(x.dtype)
 
 
 class _Layer(nn.Module):
-    """A map of the node plus a map of its neighbours' mean. Both start as plain averaging."""
+    """A graph convolution: a map of the node plus a map of its neighbours' mean."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -78,7 +79,7 @@ class SpeakerTable(nn.Module):
         self.projection = _Projection(config.width)
 
     def build(self, config: Config) -> None:
-        """Add the layers, if there are any."""
+        """Add the layers that aggregate over friends. A plain table has none."""
 
     def matrices(self) -> list[Tensor]:
         """All weights but the speaker vectors. The projection is the last."""
@@ -110,7 +111,10 @@ class SpeakerTable(nn.Module):
         return own
 
     def negative_sampling_loss(self, h: Tensor, friends: Neighbours, negatives: Ints) -> Tensor:
-        """Eq. 1, summed over speakers. Each of its sums is a mean here, or hubs would swamp it."""
+        """Eq. 1, summed over speakers: h_s should be near friends' vectors, and far from others.
+
+        Each of the paper's sums is a mean here, or speakers with many friends would swamp it.
+        """
         near = (friends.mean * F.logsigmoid(h @ friends.vectors.T)).sum()
         far = F.logsigmoid(-torch.einsum("skd,sd->sk", self.lookup(negatives), h)).mean(1).sum()
         return -(near + far)
@@ -139,5 +143,4 @@ class Aggregator(MeanAggregator):
         """h_s = f^AG(v_s, G). Without friends, both means are zero."""
         first = self.first(weights, own, friends.mean @ friends.vectors).tanh()
         of_friends = self.first(weights, friends.vectors, friends.second_hop, friends.counts).tanh()
-        h: Tensor = self.second(weights, first, friends.mean @ of_friends)
-        return h
+        return self.second(weights, first, friends.mean @ of_friends)

@@ -15,6 +15,11 @@ from core.settings import Config
 
 
 class Backbone(nn.Module):
+    """The base of all backbones.
+
+    Each is made from a corpus, a config, a checkpoint's tokenizer (or "") and a random generator.
+    """
+
     frozen_parameters = 0  # how many weights it uses that are not its own to train or store
     always_batched = False  # one prompt is a batch large enough for the precision of training
     banned: Sequence[int] = (START,)  # tokens that no reply has
@@ -23,21 +28,16 @@ class Backbone(nn.Module):
         super().__init__()
         self.tokenizer, self.max_tokens = tokenizer, config.max_tokens
 
-    @classmethod
-    def open(cls, corpus: Corpus, config: Config, saved: str, rng: torch.Generator) -> "Backbone":
-        """Make a corpus's backbone. `saved` is a checkpoint's tokenizer, or empty for a new one."""
-        raise NotImplementedError
-
     @property
     def reader(self) -> Reader | None:
-        """What gives a head the language model's states. No other network has one."""
+        """The source of a head's inputs, the language model's states. None under other networks."""
         return None
 
     def calibrate(self, examples: Sequence[Example]) -> None:
-        """Fit a new backbone to some training pairs."""
+        """Fit a new backbone's statistics to some training pairs, if it keeps any."""
 
     def classes(self, labels: Tensor) -> Tensor:
-        """Which of the logits of a response that is read whole stands for each of its tokens."""
+        """Each token's column in the logits that score a response. Only a head's are not ids."""
         return labels
 
     def embed(self, weights: Weights, ids: Tensor, owner: Tensor | None = None) -> Tensor:
@@ -45,7 +45,7 @@ class Backbone(nn.Module):
         raise NotImplementedError
 
     def logits(self, weights: Weights, states: Tensor) -> Tensor:
-        """The logits of a network's states. One on a language model gives logits as its states."""
+        """The logits of a network's states. On a language model, the states are logits already."""
         return states
 
     def loss(self, weights: Weights, states: Tensor, batch: Batch) -> Tensor:
@@ -57,14 +57,10 @@ class Backbone(nn.Module):
 class TiedTable(Backbone):
     """The backbone `small`: one learnt table is both the embedding and the output layer."""
 
-    def __init__(self, config: Config, tokenizer: Tokenizer, rng: torch.Generator) -> None:
+    def __init__(self, corpus: Corpus, config: Config, saved: str, rng: torch.Generator) -> None:
+        tokenizer = Tokenizer(saved) if saved else corpus_tokenizer(corpus, config.vocabulary)
         super().__init__(config, tokenizer)
         self.embedding = matrix(rng, tokenizer.size, config.width)
-
-    @classmethod
-    def open(cls, corpus: Corpus, config: Config, saved: str, rng: torch.Generator) -> Backbone:
-        size = config.vocabulary
-        return cls(config, Tokenizer(saved) if saved else corpus_tokenizer(corpus, size), rng)
 
     def embed(self, weights: Weights, ids: Tensor, owner: Tensor | None = None) -> Tensor:
         return weights.embed(self.embedding, ids, owner)

@@ -1,17 +1,19 @@
 """The ways in which a speaker gets into a Transformer, which calls these hooks as it goes.
 
-`speaker` has a row for each pair of the batch, at the scale of a token's embedding.
+Each hook serves training and generation alike. `speaker` is the projected h_s, with a row for each
+pair of the batch, at the scale of a token's embedding.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from core.kernels.packing import Batch, Side
-from core.models.attention import CrossAttention, KvCache
-from core.models.weights import Dropout, Extension, Weights, matrix, norm
+from core.kernels.packing import Side
+from core.models.attention import CrossAttention, Rows
+from core.models.weights import Extension, Inputs, Weights, matrix, norm
 from core.settings import Config
 
 Encode = Callable[[Side], Tensor]  # the Transformer's own encoder, for further text
@@ -19,45 +21,35 @@ Encode = Callable[[Side], Tensor]  # the Transformer's own encoder, for further 
 _LATENT = 32  # the width of VHUCM's z
 
 
-class ConditioningModule(nn.Module):
-    """The hooks, which as they stand tell the network nothing of the speaker."""
+class Offset(NamedTuple):
+    """What a conditioning adds to the decoder's input at every step, with a row for each pair."""
 
-    reads_retrieved = False  # the replies that friends gave to similar queries
+    vectors: Tensor | None = None
+    kl: Tensor | None = None  # the KL term of a latent, which the pair's loss gains
+
+
+class ConditioningModule(nn.Module):
+    """The base of all conditionings. As they stand, its hooks say nothing of the speaker."""
+
+    reads_retrieved = False  # whether it needs the replies that friends gave to similar queries
 
     def __init__(self, config: Config, rng: torch.Generator) -> None:
         super().__init__()
         self.config = config
 
     def encoder_input(self, x: Tensor, source: Side, speaker: Tensor) -> Tensor:
+        """Change the vectors of the queries' tokens, `x`, before they are encoded."""
         return x
 
-    def decoder_input(
-        self,
-        weights: Weights,
-        batch: Batch,
-        encoded: Tensor,
-        y: Tensor,
-        speaker: Tensor,
-        dropout: Dropout,
-    ) -> tuple[Tensor, Tensor | None]:
-        """The new `y`, and each token's share of a KL term, if there is one."""
-        return y, None
+    def decoder_offset(
+        self, inputs: Inputs, encoded: Tensor, speaker: Tensor, y: Tensor | None
+    ) -> Offset:
+        """What to add to the vectors of the responses' tokens, `y`. In generation, `y` is None."""
+        return Offset()
 
-    def decoding_offset(
-        self, weights: Weights, batch: Batch, encoded: Tensor, speaker: Tensor, seeds: Sequence[int]
-    ) -> Tensor | None:
-        """What `decoder_input` would add to each reply's tokens, before the reply is known."""
-        return None
-
-    def decoder_output(self, weights: Weights, batch: Batch, y: Tensor, encode: Encode) -> Tensor:
-        return y
-
-    def decoding_caches(self, weights: Weights, batch: Batch, encode: Encode) -> list[KvCache]:
-        return []
-
-    def decoding_output(self, weights: Weights, y: Tensor, caches: Sequence[KvCache]) -> Tensor:
-        """`decoder_output` for one token of each reply, given the `decoding_caches`."""
-        return y
+    def last_block(self, inputs: Inputs, encode: Encode, attention: CrossAttention) -> Rows:
+        """Make a function that changes the decoder's output, after its last layer."""
+        return lambda y: y
 
 
 class Prefix(ConditioningModule):
@@ -70,21 +62,10 @@ class Prefix(ConditioningModule):
 class EveryStep(ConditioningModule):
     """Li et al. 2016: the speaker's vector is added to every input of the decoder."""
 
-    def decoder_input(
-        self,
-        weights: Weights,
-        batch: Batch,
-        encoded: Tensor,
-        y: Tensor,
-        speaker: Tensor,
-        dropout: Dropout,
-    ) -> tuple[Tensor, Tensor | None]:
-        return y + batch.target.per_row(speaker), None
-
-    def decoding_offset(
-        self, weights: Weights, batch: Batch, encoded: Tensor, speaker: Tensor, seeds: Sequence[int]
-    ) -> Tensor | None:
-        return speaker
+    def decoder_offset(
+        self, inputs: Inputs, encoded: Tensor, speaker: Tensor, y: Tensor | None
+    ) -> Offset:
+        return Offset(speaker)
 
 
 class Latent(ConditioningModule):
@@ -101,37 +82,26 @@ class Latent(ConditioningModule):
             out=new(width, _LATENT, 0.05),
         )
 
-    def decoder_input(
-        self,
-        weights: Weights,
-        batch: Batch,
-        encoded: Tensor,
-        y: Tensor,
-        speaker: Tensor,
-        dropout: Dropout,
-    ) -> tuple[Tensor, Tensor | None]:
-        """Add the vector and a z, which is drawn from the posterior: that has seen the response."""
-        target, query = batch.target, batch.source.mean(encoded)
+    def decoder_offset(
+        self, inputs: Inputs, encoded: Tensor, speaker: Tensor, y: Tensor | None
+    ) -> Offset:
+        """The speaker's vector plus a z: from the prior in generation, else from the posterior."""
+        weights, target = inputs.weights, inputs.batch.target
+        query = inputs.batch.source.mean(encoded)
         mean, log_std = self.gaussian(weights, "prior", query, speaker)
-        # The posterior is given in the prior's units, so the KL is that from a standard normal.
-        shift, spread = self.gaussian(weights, "posterior", query, speaker, target.mean(y))
-        kl = ((shift**2 + (2 * spread).expm1()) / 2 - spread).sum(1)
-        noise = dropout.normal(target, _LATENT).to(mean)
-        z = (mean + log_std.exp() * (shift + spread.exp() * noise)).to(y.dtype)
-        offset = speaker + weights.linear(self.latent["out"], z)
-        return y + target.per_row(offset), target.per_row(kl / kl.new_tensor(target.lengths))
-
-    def decoding_offset(
-        self, weights: Weights, batch: Batch, encoded: Tensor, speaker: Tensor, seeds: Sequence[int]
-    ) -> Tensor | None:
-        """The vector and a z, which is drawn from the prior under each reply's seed."""
-        mean, log_std = self.gaussian(weights, "prior", batch.source.mean(encoded), speaker)
-        noise = [torch.randn(_LATENT, generator=torch.Generator().manual_seed(s)) for s in seeds]
-        z = (mean + log_std.exp() * torch.stack(noise).to(mean)).to(speaker.dtype)
-        return speaker + weights.linear(self.latent["out"], z)
+        if y is None:
+            rngs = (torch.Generator().manual_seed(seed) for seed in inputs.seeds)
+            noise, kl = torch.stack([torch.randn(_LATENT, generator=rng) for rng in rngs]), None
+        else:
+            # The posterior is given in the prior's units, so the KL is that from a standard normal.
+            shift, spread = self.gaussian(weights, "posterior", query, speaker, target.mean(y))
+            kl = ((shift**2 + (2 * spread).expm1()) / 2 - spread).sum(1)
+            noise = shift + spread.exp() * inputs.dropout.normal(target, _LATENT).to(mean)
+        z = (mean + log_std.exp() * noise.to(mean)).to(speaker.dtype)
+        return Offset(speaker + weights.linear(self.latent["out"], z), kl)
 
     def gaussian(self, weights: Weights, name: str, *given: Tensor) -> tuple[Tensor, ...]:
-        """A mean and a log standard deviation for each pair."""
+        """The mean and the log standard deviation of z for each pair, by "prior" or "posterior"."""
         hidden = weights.linear(self.latent[f"{name}_in"], torch.cat(given, 1)).tanh()
         moments = weights.linear(self.latent[f"{name}_out"], hidden)
         return moments.to(torch.promote_types(moments.dtype, torch.float32)).chunk(2, 1)
@@ -149,21 +119,10 @@ class Retrieved(Prefix):
             q=new(width, width), kv=new(2 * width, width), out=new(width, width, 0.01)
         )
 
-    def decoder_output(self, weights: Weights, batch: Batch, y: Tensor, encode: Encode) -> Tensor:
-        retrieved, keys_values = self._encoded(weights, batch, encode)
+    def last_block(self, inputs: Inputs, encode: Encode, attention: CrossAttention) -> Rows:
+        weights, matrices = inputs.weights, self.retrieved
+        batch = inputs.batch.with_queries(lambda example: example.retrieved, self.config.max_tokens)
+        keys_values = weights.linear(matrices["kv"], encode(batch.source), batch.source.spans)
+        attend = attention(batch, self.config.heads, keys_values)
         linear = partial(weights.linear, spans=batch.target.spans)
-        attend = CrossAttention(retrieved, self.config.heads, y.dtype)
-        attended = attend(keys_values, linear(self.retrieved["q"], norm(y)))
-        return y + linear(self.retrieved["out"], attended)
-
-    def decoding_caches(self, weights: Weights, batch: Batch, encode: Encode) -> list[KvCache]:
-        retrieved, keys_values = self._encoded(weights, batch, encode)
-        return [KvCache(keys_values, retrieved.source, self.config.heads)]
-
-    def decoding_output(self, weights: Weights, y: Tensor, caches: Sequence[KvCache]) -> Tensor:
-        attended = caches[0].attend_source(weights.linear(self.retrieved["q"], norm(y)))
-        return y + weights.linear(self.retrieved["out"], attended)
-
-    def _encoded(self, weights: Weights, batch: Batch, encode: Encode) -> tuple[Batch, Tensor]:
-        other = batch.with_queries(lambda example: example.retrieved, self.config.max_tokens)
-        return other, weights.linear(self.retrieved["kv"], encode(other.source), other.source.spans)
+        return lambda y: y + linear(matrices["out"], attend(linear(matrices["q"], norm(y))))

@@ -55,7 +55,7 @@ class NgramModel:
         return probabilities
 
     def blend(self, logits: Tensor, positions: Positions, strength: float) -> Tensor:
-        """A model's logits, moved towards these probabilities.
+        """Move a model's logits towards the n-grams' probabilities, by a product and then a sum.
 
         The product reorders what the model finds likely, and the sum rescues what it rules out.
         The shares within `strength` were chosen on validation newcomers.
@@ -69,7 +69,7 @@ class NgramModel:
 
 @made_once(4)
 def corpus_ngrams(corpus: Corpus, tokenizer: Tokenizer, max_tokens: int = 2**31) -> NgramModel:
-    """The model of a corpus's training replies, each cut to that many tokens."""
+    """The n-gram model of a corpus's training replies, each cut to `max_tokens`."""
     replies = corpus.pairs.response[: corpus.training_pairs]
     tokens = TrainingTokens(corpus, tokenizer, max_tokens)
     return NgramModel(*tokens.joined(replies), tokenizer.size)
@@ -101,18 +101,18 @@ class WordCounts:
 
     @cached_property
     def shares(self) -> Shares:
-        shares: Shares = (self.own + _PRIOR_TOKENS * self.prior) / (self.own.sum() + _PRIOR_TOKENS)
-        return shares
+        """The estimate of how often the speaker says each token."""
+        return (self.own + _PRIOR_TOKENS * self.prior) / (self.own.sum() + _PRIOR_TOKENS)
 
     @cached_property
     def push(self) -> Shares:
         """The log of how much more than usual the speaker says each token, within limits."""
-        return _clipped_log(self.shares / self.usual)
+        return np.log(self.shares / self.usual).clip(_LOWEST, _HIGHEST)
 
     @cached_property
     def friends_push(self) -> Shares:
-        """The push that the friends would give alone."""
-        return _clipped_log(self.prior / self.usual)
+        """The `push` that the friends' counts would give without the speaker's own."""
+        return np.log(self.prior / self.usual).clip(_LOWEST, _HIGHEST)
 
     def excess(self, token: int) -> tuple[float, float]:
         """By how many uses the speaker's count of a token, and the prior's, exceed the usual."""
@@ -125,8 +125,3 @@ def counted(messages: Sequence[Ints], tokenizer: Tokenizer) -> Shares:
     """How often the messages have each token. Their ends count, as in the corpus's shares."""
     tokens = np.concatenate([np.full(len(messages), tokenizer.end), *messages])
     return np.bincount(tokens, minlength=tokenizer.size).astype(np.float32)
-
-
-def _clipped_log(ratios: Shares) -> Shares:
-    logs: Shares = np.log(ratios).clip(_LOWEST, _HIGHEST)
-    return logs

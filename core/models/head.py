@@ -1,8 +1,9 @@
 """The paper's Transformer as a head on a frozen language model.
 
-Its encoder reads the model's states for the query, and its decoder those for the reply so far. Its
-output is added to the reply's states, and starts at zero: an untrained head is the language model.
-Shapes: S speakers, N rows, C classes (see `core.lm.states`).
+The encoder's input is the language model's states for the query, and the decoder's is those for the
+reply so far. The decoder's output is added to the reply's states, and starts at zero: an untrained
+head is the language model. `Head.forward` scores from stored states, and `Head.prefill` generates.
+Shapes: S speakers, C classes of token (see `core.lm.states`).
 """
 
 from collections.abc import Sequence
@@ -18,15 +19,16 @@ from torch import Tensor
 
 from core.data.corpus import Corpus
 from core.data.tokenizer import Example
-from core.kernels.packing import Batch, Side
+from core.kernels.packing import Side, spans_of
 from core.lm.states import Reader, open_reader
 from core.lm.text import open_tokenizer
 from core.models.aggregator import PROJECTION_START, SpeakerTable
 from core.models.backbone import Backbone
 from core.models.conditioning import ConditioningModule
-from core.models.network import Decoding, Output, Queries, Unfinished
+from core.models.network import Decode, Output
+from core.models.sampling import Unfinished
 from core.models.transformer import Transformer
-from core.models.weights import Dropout, Extension, Weights, matrix, norm
+from core.models.weights import Extension, Inputs, Weights, matrix, norm
 from core.settings import Config
 
 # These were chosen on the validation newcomers of `plays`. Both kinds of bias depend on a token's
@@ -40,26 +42,22 @@ _AT_ONCE = 256  # speakers in it, as each has a row as long as the vocabulary
 
 
 class FrozenStates(Backbone):
-    """The backbone `pretrained`. A head on it gives logits as its states."""
+    """The backbone `pretrained`: a frozen language model, whose states are a head's inputs."""
 
-    mean: Tensor
-    spread: Tensor
-    offset: Tensor
+    mean: Tensor  # of each dimension of the states
+    spread: Tensor  # their standard deviation
+    offset: Tensor  # [C]: on the logits, so that tokens are as frequent as in the corpus
 
-    def __init__(self, corpus: Corpus, config: Config) -> None:
-        super().__init__(config, open_tokenizer(config.lm))
+    def __init__(self, corpus: Corpus, config: Config, saved: str, rng: torch.Generator) -> None:
+        super().__init__(config, tokenizer := open_tokenizer(config.lm))
         self._reads = corpus, config.lm, config.vocabulary
-        self.banned = open_tokenizer(config.lm).banned
+        self.banned = tokenizer.banned
         reader = open_reader(*self._reads, torch.device("cpu"))
         self.width = reader.lm.output.in_features
         self.frozen_parameters = reader.lm.module.num_parameters()
         self.register_buffer("offset", torch.zeros(len(reader.common) + 2))
         self.register_buffer("mean", torch.zeros(self.width))
         self.register_buffer("spread", torch.ones(self.width))
-
-    @classmethod
-    def open(cls, corpus: Corpus, config: Config, saved: str, rng: torch.Generator) -> Backbone:
-        return cls(corpus, config)
 
     @property
     def reader(self) -> Reader:
@@ -76,7 +74,7 @@ class FrozenStates(Backbone):
         self.offset[:-2] = ((reader.shares + _UNSURE) / (shares + _UNSURE)).log()
 
     def standardized(self, states: Tensor) -> Tensor:
-        """A few of a language model's dimensions are a hundred times as large as the rest."""
+        """Scale the states' dimensions alike, as a few are a hundred times as large as the rest."""
         return (states - self.mean) / self.spread
 
     def embed(self, weights: Weights, ids: Tensor, owner: Tensor | None = None) -> Tensor:
@@ -87,6 +85,8 @@ class FrozenStates(Backbone):
 
 
 class Head(Transformer):
+    """A small Transformer that corrects the language model's logits for the commonest tokens."""
+
     ta_rate = 0.05  # the TA reaches the logits directly here, and diverges at the whole α
 
     def __init__(
@@ -106,84 +106,76 @@ class Head(Transformer):
         self.words = Extension(bias=matrix(rng, len(self._reader.common) + 2, 1, 0))
 
     def bias_by(self, speakers: SpeakerTable) -> None:
-        """Let h_s reach the logits too, as it is far from them in front of the encoder."""
+        """Let h_s bias the logits directly, by a map that is fitted to these speakers' vectors."""
         self._speakers = [speakers]
 
     def with_speaker_bias(self, weight: float) -> "Head":
-        """A head that shares this one's weights, and gives h_s that weight in its logits."""
+        """A head that shares this one's weights, and multiplies the bias from h_s by `weight`."""
         weighted = copy(self)
         weighted.bias_map = weight * self.bias_map
         return weighted
 
-    def forward(
-        self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout
-    ) -> Output:
-        reader, target = self._reader, batch.target
-        source_states, states, stored = self._readings(batch)
-        x = self._into(weights, self.source_in, batch.source, source_states)
-        y = self._into(weights, self.target_in, target, states)
-        y, kl = self.transform(weights, batch, x, y, prefix, dropout)
+    def forward(self, inputs: Inputs) -> Output:
+        weights, batch, target = inputs.weights, inputs.batch, inputs.batch.target
+        reader, width = self._reader, self._backbone[0].width
+        readings = reader.readings([example for pairs in batch.examples for example in pairs])
+        query_states = _in_rows(batch.source, [each.query_states for each in readings], width)
+        states = _in_rows(target, [each.reply_states for each in readings], width)
+        stored = _in_rows(target, [each.logits for each in readings], len(reader.stored_classes))
+
+        standardized = self._backbone[0].standardized
+        x = self._project(weights, self.source_in, batch.source, standardized(query_states))
+        y = self._project(weights, self.target_in, target, standardized(states))
+        y, kl = self.forward_from(inputs, x, y)
         change = weights.linear(self.out, y, target.spans) / self.width**0.5
         logits = reader.class_logits(states.to(y.dtype), change)
-        bias = self._bias(weights, prefix, len(target.spans)).to(logits.dtype)
+        bias = self._bias(inputs).to(logits.dtype)
         logits = logits.addmm_(F.one_hot(target.owner, len(bias)).to(bias), bias)
         stored_classes = reader.stored_classes.to(logits.device)
         return Output(logits.float().index_add_(1, stored_classes, stored), kl)
 
-    def prefill(self, weights: Weights, queries: Queries) -> Decoding:
-        source = queries.batch.source
-        states = _in_rows(source, queries.states, self._backbone[0].width)
-        x = self._into(weights, self.source_in, source, states)
-        decoding = self.prefill_from(weights, queries, x)
-        decoding.logit_bias = self._bias(weights, queries.prefix, 1)
-        return decoding
+    def prefill(self, inputs: Inputs) -> Decode:
+        """Encode the language model's states for the queries, and return the decoding step."""
+        weights, source, backbone = inputs.weights, inputs.batch.source, self._backbone[0]
+        query_states = _in_rows(source, inputs.query_states, backbone.width)
+        x = self._project(weights, self.source_in, source, backbone.standardized(query_states))
+        decode_from, bias, reader = self.prefill_from(inputs, x), self._bias(inputs), self._reader
 
-    def decode(self, weights: Weights, decoding: Decoding, replies: Unfinished) -> Tensor:
-        """The language model's logits for the whole vocabulary, with the head's change to them."""
-        assert replies.lm and decoding.logit_bias is not None
-        reader, (states, logits) = self._reader, replies.lm
-        like = weights.values[self.target_in]
-        y = weights.linear(self.target_in, self._backbone[0].standardized(states).to(like.dtype))
-        y = self.decode_from(weights, decoding, y + self.positions[decoding.caches[0].length].to(y))
-        change = weights.linear(self.out, y) / self.width**0.5
-        gained = reader.class_gains(change.float()) + decoding.logit_bias
-        return logits.index_add(1, reader.common.to(logits.device), gained[:, :-2])
+        def decode(replies: Unfinished) -> Tensor:
+            """The language model's logits for each reply's next token, plus the head's change."""
+            assert replies.lm
+            states, logits = replies.lm
+            y = weights.linear(self.target_in, backbone.standardized(states).to(x.dtype))
+            y = decode_from(replies, y + self.positions[replies.written.shape[1]].to(y))
+            change = weights.linear(self.out, y) / self.width**0.5
+            gained = reader.class_gains(change.float()) + bias
+            return logits.index_add(1, reader.common.to(logits.device), gained[:, :-2])
+
+        return decode
 
     @property
     def _reader(self) -> Reader:
         return self._backbone[0].reader
 
-    def _readings(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """The queries' states, the replies', and their stored logits, in the batch's rows."""
-        reader, examples = self._reader, [e for pairs in batch.examples for e in pairs]
-        readings = reader.readings(examples)
-        width, stored = self._backbone[0].width, len(reader.stored_classes)
-        return (
-            _in_rows(batch.source, [r.states[: -len(r.logits)] for r in readings], width),
-            _in_rows(batch.target, [r.states[-len(r.logits) :] for r in readings], width),
-            _in_rows(batch.target, [r.logits for r in readings], stored),
-        )
-
-    def _into(self, weights: Weights, matrix: Tensor, side: Side, states: Tensor) -> Tensor:
-        return self._placed(weights, matrix, side, self._backbone[0].standardized(states))
-
-    def _placed(self, weights: Weights, matrix: Tensor, side: Side, vectors: Tensor) -> Tensor:
+    def _project(self, weights: Weights, matrix: Tensor, side: Side, vectors: Tensor) -> Tensor:
+        """Map a side's vectors from the language model's width to the head's, and add positions."""
         x = weights.linear(matrix, vectors.to(weights.values[matrix].dtype), side.spans)
         return x + self.positions.index_select(0, side.positions).to(x.dtype)
 
     def _embed(self, weights: Weights, *sides: Side) -> tuple[Tensor, ...]:
-        """Retrieved replies are read as word vectors, which saves a pass of the language model."""
+        """Embed friends' retrieved replies as word vectors, saving a language model's pass."""
         return tuple(
-            self._placed(weights, self.source_in, side, self.embed(weights, side.ids))
+            self._project(weights, self.source_in, side, self.embed(weights, side.ids))
             for side in sides
         )
 
-    def _bias(self, weights: Weights, prefix: Tensor | None, speakers: int) -> Tensor:
+    def _bias(self, inputs: Inputs) -> Tensor:
         """Each speaker's bias on the logits, [S, C]: φ's own plus that of h_s."""
-        key, rows = self.words["bias"], tuple(slice(n, n + 1) for n in range(speakers))
-        own = weights.linear(key, weights.values[key].new_ones(speakers, 1), rows)
+        weights, key, speakers = inputs.weights, self.words["bias"], len(inputs.batch.examples)
+        ones = weights.values[key].new_ones(speakers, 1)
+        own = weights.linear(key, ones, spans_of([1] * speakers))
         bias = own.float() * self._rates + self._backbone[0].offset
-        return bias if prefix is None else bias + prefix.float() @ self.bias_map
+        return bias if inputs.prefix is None else bias + inputs.prefix.float() @ self.bias_map
 
     @cached_property
     def _rates(self) -> Tensor:
@@ -197,9 +189,8 @@ class Head(Transformer):
         reader, (table,) = self._reader, self._speakers
         fitted = fit_bias_map(table.vectors.detach().numpy(), reader.counts, _PSEUDOCOUNT)
         gains = _LEAST_GAIN + _RAREST_GAIN / (1 + reader.shares / _HALF_GAIN_AT)
-        return F.pad(fitted * gains / (PROJECTION_START * table.first_gain), (0, 2)).to(
-            self.out.device
-        )
+        scaled = fitted * gains / (PROJECTION_START * table.first_gain)
+        return F.pad(scaled, (0, 2)).to(self.out.device)
 
 
 def _in_rows(side: Side, parts: Sequence[Tensor], width: int) -> Tensor:
@@ -213,9 +204,9 @@ def _in_rows(side: Side, parts: Sequence[Tensor], width: int) -> Tensor:
 def fit_bias_map(
     embeddings: NDArray[np.float32], counts: csr_array, pseudocount: float = 1
 ) -> Tensor:
-    """The map from h_s to the log of how much more than usual each token is said.
+    """Fit a map from h_s to the log of how much more than usual a speaker says each token.
 
-    It is [width, vocabulary], by ridge regression. Both arguments have a row for each speaker.
+    The map is [width, vocabulary], by ridge regression. Both arrays have a row for each speaker.
     """
     h = torch.tensor(embeddings)
     sizes = torch.tensor(counts.sum(1), dtype=h.dtype)[:, None]
@@ -227,10 +218,8 @@ def fit_bias_map(
     moments = h.new_zeros(h.shape[1], len(usual))
     for part in (slice(at, at + _AT_ONCE) for at in range(0, len(h), _AT_ONCE)):
         said = torch.tensor(counts[part].toarray(), dtype=h.dtype)
-        moments += (
-            centred[part].T @ ((said + pseudocount) / (sizes[part] * usual + pseudocount)).log()
-        )
+        ratios = (said + pseudocount) / (sizes[part] * usual + pseudocount)
+        moments += centred[part].T @ ratios.log()
     gram = weighted.T @ h
     ridge = (_RIDGE * gram.diag().mean() + 1e-6) * torch.eye(len(gram))
-    solved: Tensor = torch.linalg.solve(gram + ridge, moments)
-    return solved
+    return torch.linalg.solve(gram + ridge, moments)

@@ -17,14 +17,13 @@ from core.data.corpus import Corpus
 from core.data.split import Ints
 from core.data.tokenizer import Example
 from core.errors import UserError
-from core.kernels.packing import Batch
 from core.lm.decoding import Branches
 from core.lm.model import Cache, LanguageModel, Text, lora_shapes, open_model
 from core.lm.text import first_that_fits, open_tokenizer
 from core.models.backbone import Backbone
 from core.models.conditioning import ConditioningModule, Prefix
-from core.models.network import Decoding, Network, Output, Queries, Unfinished
-from core.models.weights import Dropout, Extension, Weights, matrix
+from core.models.network import Decode, Network, Output
+from core.models.weights import Extension, Inputs, Weights, matrix
 from core.settings import Config
 
 _FRIEND = "Friend:"
@@ -36,23 +35,18 @@ class WholeLm(Backbone):
 
     always_batched = True
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, corpus: Corpus, config: Config, saved: str, rng: torch.Generator) -> None:
         super().__init__(config, tokenizer := open_tokenizer(config.lm))
         self.frozen_parameters = lora_shapes(config.lm, config.lm_rank).frozen_parameters
         self.banned, self._name = tokenizer.banned, config.lm
 
-    @classmethod
-    def open(cls, corpus: Corpus, config: Config, saved: str, rng: torch.Generator) -> Backbone:
-        return cls(config)
-
     def embed(self, weights: Weights, ids: Tensor, owner: Tensor | None = None) -> Tensor:
         lm = _model_for(self._name, weights)
-        embedded: Tensor = lm.embed(ids.to(lm.device))
-        return embedded
+        return lm.embed(ids.to(lm.device))
 
 
 class Prompted(Weights):
-    """Weights that have read a prompt. Every query of a persona goes on from its KV cache."""
+    """LoRA weights, and the KV cache of a persona's prompt, from which each query goes on."""
 
     def __init__(self, weights: Weights, cache: Cache, logits: Tensor, labels: Tensor) -> None:
         super().__init__(weights.values)
@@ -61,6 +55,8 @@ class Prompted(Weights):
 
 
 class Lora(Network):
+    """LoRA matrices for each linear layer of a frozen language model. Its states are logits."""
+
     def __init__(
         self,
         backbone: Backbone,
@@ -94,7 +90,8 @@ class Lora(Network):
     def prompt(self, support: Sequence[Example], retrieved: Sequence[Ints]) -> Ints:
         """The tokens of a title, friends' replies and the support set, as many as fit.
 
-        `retrieved` has the most useful reply first. They go before any pair, and then the oldest.
+        `retrieved` has the most useful reply first. For lack of room, friends' replies are dropped
+        first, and then the oldest pairs.
         """
         tokenizer, end = self._tokenizer, self._tokenizer.end
         lines = [np.append(tokenizer.exactly(_FRIEND), reply) for reply in reversed(retrieved)]
@@ -117,19 +114,18 @@ class Lora(Network):
         logits = self._tokenizer.line_ends.along(text.last.logits[:-1], labels)
         return Prompted(weights, text.cache, logits, torch.tensor(labels, device=logits.device))
 
-    def forward(
-        self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout
-    ) -> Output:
+    def forward(self, inputs: Inputs) -> Output:
+        weights, batch, prefix = inputs.weights, inputs.batch, inputs.prefix
         parts: list[Tensor] = []
         for speaker, examples in enumerate(batch.examples):
             if not examples:
                 continue
             own = weights.trainable(speaker)
-            prompt = self._prompt_cache(own, None if prefix is None else prefix[speaker])
+            prompt = self._prompt_cache(own, prefix, speaker)
             for some in _passes(examples):
                 texts = [np.append(self.query_lines(e), e.target[:-1]) for e in some]
-                read = self._prefill(own, [prompt], texts, [len(e.target) for e in some])
-                for text, example in zip(read, some, strict=True):
+                prefilled = self._prefill(own, [prompt], texts, [len(e.target) for e in some])
+                for text, example in zip(prefilled, some, strict=True):
                     parts.append(self._tokenizer.line_ends.along(text.last.logits, example.target))
         rows = batch.share.nonzero()[:, 0]
         logits = self.lora[0].new_zeros(len(batch.share), self._tokenizer.size)
@@ -139,29 +135,25 @@ class Lora(Network):
         used = [*weights.values.values(), *([] if prefix is None else [prefix])]
         return Output(logits + sum((tensor * 0).sum() for tensor in used))
 
-    def prefill(self, weights: Weights, queries: Queries) -> Decoding:
-        asked = [tuple(self.query_lines(example)) for example in queries.batch.examples[0]]
-        distinct = list(dict.fromkeys(asked))  # a query is read once, however many seeds answer it
-        prompt = self._prompt_cache(weights, None if queries.prefix is None else queries.prefix[0])
-        read = self._prefill(weights, [prompt], list(map(np.array, distinct)), [1] * len(distinct))
-        texts = [read[distinct.index(query)] for query in asked]
+    def prefill(self, inputs: Inputs) -> Decode:
+        weights = inputs.weights
+        asked = [tuple(self.query_lines(example)) for example in inputs.batch.examples[0]]
+        distinct = list(dict.fromkeys(asked))  # one pass for a query, however many seeds answer it
+        prompt = self._prompt_cache(weights, inputs.prefix, 0)
+        texts = self._prefill(weights, [prompt], list(map(np.array, distinct)), [1] * len(distinct))
+        queries = [texts[distinct.index(query)] for query in asked]
         lm = _model_for(self._config.lm, weights)
-        return Decoding(branches=Branches(lm, prompt, texts, self.max_tokens, self._lora(weights)))
+        branches = Branches(lm, prompt, queries, self.max_tokens, self._lora(weights))
+        return lambda replies: branches.decode(replies.numbers, replies.written).logits
 
-    def decode(self, weights: Weights, decoding: Decoding, replies: Unfinished) -> Tensor:
-        assert decoding.branches
-        if replies.written.shape[1]:  # the first token's logits came with the query
-            decoding.branches.decode(replies.tokens)
-        return decoding.branches.latest.logits
-
-    def _prompt_cache(self, weights: Weights, prefix: Tensor | None) -> Cache:
-        """The cache of the prompt that the weights have read, or else of the title alone."""
+    def _prompt_cache(self, weights: Weights, prefix: Tensor | None, speaker: int) -> Cache:
+        """The KV cache of a speaker's prompt, or else of the title alone with any h_s added."""
         if isinstance(weights, Prompted):
             return weights.cache
         if prefix is not None:
             # It goes onto the title's last word, as the model has never seen a token of its own.
             projection = self.soft["matrix"]
-            prefix = weights.linear(projection, prefix.to(weights.values[projection].dtype))
+            prefix = weights.linear(projection, prefix[speaker].to(weights.values[projection]))
         return self._prefill(weights, [], [self._tokenizer.title], [1], prefix)[0].cache
 
     def _prefill(
@@ -172,7 +164,7 @@ class Lora(Network):
         last: Sequence[int],
         soft_prefix: Tensor | None = None,
     ) -> list[Text]:
-        """`LanguageModel.prefill`, with these weights."""
+        """Prefill texts after a prompt, in the language model under these LoRA weights."""
         lm = _model_for(self._config.lm, weights)
         twice = self._config.second_order and torch.is_grad_enabled()
         with sdpa_kernel(SDPBackend.MATH) if twice else nullcontext():  # fused has one derivative
@@ -192,7 +184,7 @@ def _model_for(name: str, weights: Weights) -> LanguageModel:
 
 
 def _passes(examples: Sequence[Example]) -> list[list[Example]]:
-    """The examples in equal parts of about _PASS tokens or fewer."""
+    """Split examples into equal parts of about _PASS tokens or fewer, each for one pass."""
     ends = np.cumsum([sum(map(len, (e.source, e.target, *e.context))) for e in examples])
     parts = (ends - 1) * -(-ends[-1] // _PASS) // ends[-1]
     return [list(compress(examples, parts == part)) for part in np.unique(parts)]

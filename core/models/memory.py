@@ -37,6 +37,8 @@ _START = 4  # the frequency feature of "no previous token": above that of any re
 
 
 class _Mlp(nn.Module):
+    """A network with one hidden layer, from columns of features to the logs of masses."""
+
     def __init__(self, inputs: int, outputs: int, rng: torch.Generator) -> None:
         super().__init__()
         self.first = matrix(rng, _HIDDEN, inputs + 1)  # its first column is the bias
@@ -58,7 +60,7 @@ class MemoryNetworks(nn.Module):
         self.ngram = _Mlp(_KINDS * (2 * _ORDERS - 1) + QUERY + 4, _KINDS, rng)
 
     def forward(self, memories: Memories) -> "Memory":
-        """Work out all that does not depend on the query."""
+        """Make a newcomer's memory: the authors' trust and the unigram masses, for any query."""
         device = self.trust.first.device
         usual = torch.tensor(memories.usual, device=device)
         cells = memories.author[memories.message] * len(usual) + memories.tokens
@@ -100,7 +102,7 @@ class Positions:
 
     @classmethod
     def along(cls, examples: Sequence[Example]) -> "Positions":
-        """Every position in their responses."""
+        """Every position in these examples' responses."""
         lengths = np.array([len(example.target) for example in examples])
         before = preceding(np.concatenate([example.target for example in examples]), lengths)
         reply = np.repeat(np.arange(len(examples)), lengths)
@@ -140,11 +142,12 @@ class Memory:
         return self._total(self.masses(logits, positions)).clamp(min=_LEAST).log()
 
     def losses(self, logits: Tensor, positions: Positions, labels: Tensor) -> Tensor:
-        """The cross-entropy of those logits, without taking the log of all the other tokens."""
+        """Each label's loss once the masses are added, without a log of every other token's."""
         total = self._total(self.masses(logits, positions))
         return total.sum(1).log() - total.gather(1, labels[:, None])[:, 0].clamp(min=_LEAST).log()
 
     def masses(self, logits: Tensor, positions: Positions) -> Masses:
+        """What the model, the unigrams and the n-grams each give to every next token."""
         log_p, size = logits.float().log_softmax(1), logits.shape[1]
         cells, counts, in_query = self._matches(positions, size)
         position, token = cells // size, cells % size
@@ -169,7 +172,10 @@ class Memory:
         return total.flatten().index_add_(0, masses.cells, masses.ngrams.sum(1)).view_as(total)
 
     def _matches(self, positions: Positions, size: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The cells that match, their counts [E, kinds, orders], and whether the query has each."""
+        """Find the tokens that followed each position's context in a message or in the query.
+
+        Gives their E cells, their counts [E, kinds, orders], and whether the query has each.
+        """
         memories, device = self.memories, self.trust.device
         position, slot = memories.after(positions.before[:, 0])
         author = memories.author[memories.message[slot]]
@@ -199,5 +205,5 @@ def agreement(before: Ints, other: Ints) -> Ints:
 
 
 def _presence(count: Tensor) -> Tensor:
-    """Nothing for a token that was never said, and little if only by a distrusted author."""
+    """A factor on a token's mass: 0 if it was never said, and small if only by the distrusted."""
     return -(-count).expm1()

@@ -9,11 +9,14 @@ from core.kernels.packing import Batch
 from core.models.aggregator import Neighbours, SpeakerTable
 from core.models.backbone import Backbone
 from core.models.memory import MemoryNetworks
-from core.models.network import Network, Output
-from core.models.weights import Dropout, Weights
+from core.models.network import Network
+from core.models.sampling import Predictor, Unfinished
+from core.models.weights import Dropout, Inputs, Weights
 
 
 class Model(nn.Module):
+    """All of a system's parameters. Its methods are given the values to use, as `Weights`."""
+
     def __init__(
         self,
         backbone: Backbone,
@@ -44,7 +47,7 @@ class Model(nn.Module):
         return self.aggregator.matrices() if self.aggregator and self.adapts_ta else []
 
     def phi(self, dtype: torch.dtype | None = None) -> dict[Tensor, Tensor]:
-        """All that the inner loop adapts: as a rule, the conversation model's weights."""
+        """Each parameter that the inner loop adapts, with its value in that precision."""
         weights = self.conversation_weights() + self.adapted_ta()
         return {weight: weight.to(dtype or weight.dtype) for weight in weights}
 
@@ -60,7 +63,7 @@ class Model(nn.Module):
 
         With a latent, and a `kl_weight` of 1, that is the negative evidence lower bound.
         """
-        states, kl = self.network(weights, batch, prefix, dropout or Dropout())
+        states, kl = self.network(Inputs(weights, batch, prefix, dropout or Dropout()))
         loss = self.backbone.loss(weights, states, batch)
         return loss if kl is None else loss + kl_weight * (kl @ batch.share.to(kl.dtype))
 
@@ -72,19 +75,27 @@ class Model(nn.Module):
         dropout: Dropout | None = None,
     ) -> tuple[Tensor, Tensor | float]:
         """The logits of each token of the responses, and its share of any KL term."""
-        output: Output = self.network(weights, batch, prefix, dropout or Dropout())
+        states, kl = self.network(Inputs(weights, batch, prefix, dropout or Dropout()))
         real = batch.share > 0
-        logits = self.backbone.logits(weights, output.states[real])
-        return logits, 0.0 if output.kl is None else output.kl[real]
+        return self.backbone.logits(weights, states[real]), 0.0 if kl is None else kl[real]
+
+    def prefill(self, inputs: Inputs) -> Predictor:
+        """Encode one speaker's queries, and return what predicts each reply's next token."""
+        decode = self.network.prefill(inputs)
+
+        def next_logits(replies: Unfinished) -> Tensor:
+            logits = self.backbone.logits(inputs.weights, decode(replies)).float()
+            if not logits.sum().isfinite():
+                raise FloatingPointError
+            return logits
+
+        return next_logits
 
     def move(self, device: torch.device) -> None:
         """Move all but the speaker vectors, as only the CPU is sure to have sparse updates."""
-        vectors = self.aggregator.vectors if self.aggregator else None
-        for weight in self.parameters():
-            weight.data = weight.data if weight is vectors else weight.data.to(device)
-        for module in self.modules():
-            for name, buffer in module.named_buffers(recurse=False):
-                setattr(module, name, buffer.to(device))
+        self.to(device)
+        if self.aggregator:
+            self.aggregator.vectors.data = self.aggregator.vectors.data.cpu()
 
 
 @dataclass(frozen=True)
@@ -99,11 +110,10 @@ class Task:
     friends: Neighbours
 
     def h(self, weights: Weights | None = None) -> Tensor:
-        """h_s = f^AG(v_s, G)."""
-        h: Tensor = self.aggregator(self.v, self.friends, weights)
-        return h
+        """Each speaker's task embedding, h_s = f^AG(v_s, G)."""
+        return self.aggregator(self.v, self.friends, weights)
 
 
 def prefix(task: Task | None, weights: Weights | None = None) -> Tensor | None:
-    """What the network is given of h_s. A model without a TA has no task, and so no prefix."""
+    """Project h_s for the network. A model without a TA has no task, and so no prefix."""
     return task.aggregator.projection(task.h(weights), weights) if task else None

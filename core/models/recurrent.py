@@ -4,6 +4,7 @@ RLM, RLMT and the DCGMs are from Sordoni et al. 2015, and SDEN is from Bapna et 
 """
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +13,10 @@ from torch import Tensor, nn
 from core.data.split import Ints
 from core.data.tokenizer import START, Example
 from core.kernels.packing import Batch, Side, pack
-from core.models.attention import CrossAttention, KvCache
-from core.models.network import Decoding, Network, Output, Queries, Unfinished
-from core.models.weights import Dropout, Extension, Weights, matrix, norm
+from core.models.attention import CrossAttention, KvCache, Rows, cross_attention
+from core.models.network import Decode, Network, Output
+from core.models.sampling import Unfinished
+from core.models.weights import Extension, Inputs, Weights, matrix, norm
 from core.settings import Config
 
 
@@ -46,7 +48,7 @@ class Gru(nn.Module):
         state: Tensor | None = None,
         backward: bool = False,
     ) -> tuple[Tensor, Tensor]:
-        """The state at each row, and each sequence's last. A sequence is a run of rows."""
+        """The state at each row, and each sequence's last. Sequences start at the `firsts`."""
         # Longest first, so that the sequences which go on are always the leading ones.
         order = np.argsort(-lengths, kind="stable")
         time, rank = np.nonzero(np.arange(lengths.max())[:, None] < lengths[order])
@@ -73,7 +75,7 @@ class BiGru(nn.Module):
     def forward(
         self, weights: Weights, x: Tensor, firsts: Ints, lengths: Ints
     ) -> tuple[Tensor, Tensor]:
-        """As `Gru`, with the two directions side by side."""
+        """The state at each row and each sequence's last, with both directions side by side."""
         ahead, back = (
             gru(weights, weights.linear(gru.input, x), firsts, lengths, backward=gru is self.back)
             for gru in (self.ahead, self.back)
@@ -81,54 +83,61 @@ class BiGru(nn.Module):
         return torch.cat([ahead[0], back[0]], 1), torch.cat([ahead[1], back[1]], 1)
 
 
+class Context(NamedTuple):
+    """What the decoder is told of the conversation, with a row for each pair."""
+
+    state: Tensor | None = None  # its first state, if not zero
+    offset: Tensor | None = None  # added to its gates at every step
+
+
 class Rlm(Network):
-    """RLM, which reads the response alone."""
+    """RLM, which sees the response alone. The others override `_context` or `_output`."""
 
     def build(self, config: Config, rng: torch.Generator) -> None:
         self.decoder = Gru(self.width, 2 * self.width, rng)
         self.out = matrix(rng, self.width, self.decoder.size)
 
-    def _read(self, weights: Weights, batch: Batch, dropout: Dropout) -> Decoding:
-        """What the decoder starts from."""
-        return Decoding()
+    def forward(self, inputs: Inputs) -> Output:
+        weights, target = inputs.weights, inputs.batch.target
+        state, offset = self._context(inputs)
+        gates = weights.linear(self.decoder.input, self._embed(inputs, target))
+        if offset is not None:
+            gates = gates + target.per_row(offset)
+        states = inputs.dropout(target, self.decoder(weights, gates, *target.runs, state)[0])
+        return Output(self._output(inputs, cross_attention)(states))
 
-    def forward(
-        self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout
-    ) -> Output:
-        return Output(norm(weights.linear(self.out, self._states(weights, batch, dropout))))
+    def prefill(self, inputs: Inputs) -> Decode:
+        weights, cache = inputs.weights, KvCache(inputs.batch)
+        state, offset = self._context(inputs)
+        output = self._output(inputs, cache.cross_attention)
+        if state is None:
+            shape = len(inputs.batch.source.firsts), self.decoder.size
+            state = weights.values[self.out].new_zeros(shape)
 
-    def prefill(self, weights: Weights, queries: Queries) -> Decoding:
-        return self._read(weights, queries.batch, Dropout())
+        def decode(replies: Unfinished) -> Tensor:
+            cache.keep(numbers := replies.numbers)
+            words = self.embed(weights, replies.tokens.to(state.device)) * self.width**0.5
+            gates = weights.linear(self.decoder.input, words)
+            if offset is not None:
+                gates = gates + offset[numbers]
+            state[numbers] = self.decoder.step(weights, gates, state[numbers])
+            return output(state[numbers])
 
-    def decode(self, weights: Weights, decoding: Decoding, replies: Unfinished) -> Tensor:
-        return norm(weights.linear(self.out, self._step(weights, decoding, replies)))
+        return decode
 
-    def _words(self, weights: Weights, ids: Tensor) -> Tensor:
-        return self.embed(weights, ids) * self.width**0.5
+    def _context(self, inputs: Inputs) -> Context:
+        return Context()
 
-    def _inputs(self, weights: Weights, side: Side, dropout: Dropout) -> Tensor:
-        return dropout(side, self._words(weights, side.ids))
+    def _output(self, inputs: Inputs, attention: CrossAttention) -> Rows:
+        """Make the function from the GRU's states to those that the backbone turns into logits."""
+        return lambda states: norm(inputs.weights.linear(self.out, states))
 
-    def _states(self, weights: Weights, batch: Batch, dropout: Dropout) -> Tensor:
-        target, given = batch.target, self._read(weights, batch, dropout)
-        gates = weights.linear(self.decoder.input, self._inputs(weights, target, dropout))
-        if given.offset is not None:
-            gates = gates + target.per_row(given.offset)
-        return dropout(target, self.decoder(weights, gates, *target.runs, given.state)[0])
-
-    def _step(self, weights: Weights, decoding: Decoding, replies: Unfinished) -> Tensor:
-        tokens = replies.tokens.to(self.out.device)
-        gates = weights.linear(self.decoder.input, self._words(weights, tokens))
-        if decoding.offset is not None:
-            gates = gates + decoding.offset
-        if decoding.state is None:
-            decoding.state = gates.new_zeros(len(tokens), self.decoder.size)
-        decoding.state = self.decoder.step(weights, gates, decoding.state)
-        return decoding.state
+    def _embed(self, inputs: Inputs, side: Side) -> Tensor:
+        return inputs.dropout(side, self.embed(inputs.weights, side.ids) * self.width**0.5)
 
 
 class Seq2Seq(Rlm):
-    """Seq2Seq, which attends to a BiGRU's reading of the query, as in Luong et al. 2015."""
+    """Seq2Seq, which attends to a BiGRU's encoding of the query, as in Luong et al. 2015."""
 
     def build(self, config: Config, rng: torch.Generator) -> None:
         super().build(config, rng)
@@ -137,42 +146,29 @@ class Seq2Seq(Rlm):
         self.cross_q, self.cross_kv = new(width, 2 * width), new(2 * width, 2 * width)
         self.cross_out = new(width, width)
 
-    def forward(
-        self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout
-    ) -> Output:
-        states = self._states(weights, batch, dropout)
-        memory, q = self._memory(weights, batch, dropout), weights.linear(self.cross_q, states)
-        attended = CrossAttention(batch, self.heads, q.dtype)(memory, q)
-        return Output(self._join(weights, states, attended))
+    def _output(self, inputs: Inputs, attention: CrossAttention) -> Rows:
+        linear, source = inputs.weights.linear, inputs.batch.source
+        encoded, _ = self.encoder(inputs.weights, self._embed(inputs, source), *source.runs)
+        keys_values = linear(self.cross_kv, inputs.dropout(source, encoded))
+        attend = attention(inputs.batch, self.heads, keys_values)
 
-    def prefill(self, weights: Weights, queries: Queries) -> Decoding:
-        memory = self._memory(weights, queries.batch, Dropout())
-        return Decoding([KvCache(memory, queries.batch.source, self.heads)])
+        def output(states: Tensor) -> Tensor:
+            attended = attend(linear(self.cross_q, states))
+            return norm(linear(self.out, states) + linear(self.cross_out, attended))
 
-    def decode(self, weights: Weights, decoding: Decoding, replies: Unfinished) -> Tensor:
-        states = self._step(weights, decoding, replies)
-        attended = decoding.caches[0].attend_source(weights.linear(self.cross_q, states))
-        return self._join(weights, states, attended)
-
-    def _memory(self, weights: Weights, batch: Batch, dropout: Dropout) -> Tensor:
-        source = batch.source
-        encoded, _ = self.encoder(weights, self._inputs(weights, source, dropout), *source.runs)
-        return weights.linear(self.cross_kv, dropout(source, encoded))
-
-    def _join(self, weights: Weights, states: Tensor, attended: Tensor) -> Tensor:
-        return norm(weights.linear(self.out, states) + weights.linear(self.cross_out, attended))
+        return output
 
 
 class Rlmt(Rlm):
     """RLMT, which reads context, message and response in a row. Each turn opens with START."""
 
-    def _read(self, weights: Weights, batch: Batch, dropout: Dropout) -> Decoding:
+    def _context(self, inputs: Inputs) -> Context:
         def turns(example: Example) -> list[Ints]:
             return [*(np.append(turn, START) for turn in example.context), example.source[1:]]
 
-        side = batch.with_queries(turns).source
-        gates = weights.linear(self.decoder.input, self._inputs(weights, side, dropout))
-        return Decoding(state=self.decoder(weights, gates, *side.runs)[1])
+        weights, side = inputs.weights, inputs.batch.with_queries(turns).source
+        gates = weights.linear(self.decoder.input, self._embed(inputs, side))
+        return Context(state=self.decoder(weights, gates, *side.runs)[1])
 
 
 class Dcgm1(Rlm):
@@ -189,10 +185,10 @@ class Dcgm1(Rlm):
     def _sides(self, batch: Batch) -> list[Side]:
         return [batch.with_queries(lambda example: [*example.context, example.source[1:]]).source]
 
-    def _read(self, weights: Weights, batch: Batch, dropout: Dropout) -> Decoding:
-        bags = [norm(s.mean(self._inputs(weights, s, dropout))) for s in self._sides(batch)]
-        hidden = weights.linear(self.net["hidden"], torch.cat(bags, 1)).tanh()
-        return Decoding(offset=weights.linear(self.net["steer"], hidden))
+    def _context(self, inputs: Inputs) -> Context:
+        bags = [norm(side.mean(self._embed(inputs, side))) for side in self._sides(inputs.batch)]
+        hidden = inputs.weights.linear(self.net["hidden"], torch.cat(bags, 1)).tanh()
+        return Context(offset=inputs.weights.linear(self.net["steer"], hidden))
 
 
 class Dcgm2(Dcgm1):
@@ -212,12 +208,13 @@ class Sden(Rlm):
         width = self.width
         self.encoder = BiGru(width, width, rng)
         join, steer = matrix(rng, 2 * width, 4 * width), matrix(rng, 6 * width, 2 * width, 0.01)
-        self.session = Extension(join=join, steer=steer)
-        self.session.add_module("gru", BiGru(2 * width, width, rng))
+        self.session = Extension(join=join, steer=steer, gru=BiGru(2 * width, width, rng))
 
-    def _read(self, weights: Weights, batch: Batch, dropout: Dropout) -> Decoding:
+    def _context(self, inputs: Inputs) -> Context:
+        weights, batch = inputs.weights, inputs.batch
+
         def encode(side: Side) -> Tensor:
-            _, last = self.encoder(weights, self._inputs(weights, side, dropout), *side.runs)
+            _, last = self.encoder(weights, self._embed(inputs, side), *side.runs)
             return norm(last)
 
         # Without a past, one empty turn carries the message through.
@@ -228,7 +225,5 @@ class Sden(Rlm):
         both = torch.cat([encode(pack([turns], device, batch.dtype).source), messages], 1)
         # Centred, as a GRU without biases could not take the half away itself.
         joined = 4 * (weights.linear(self.session["join"], both).sigmoid() - 0.5)
-        _, last = self.session.get_submodule("gru")(
-            weights, joined, counts.cumsum() - counts, counts
-        )
-        return Decoding(offset=weights.linear(self.session["steer"], last))
+        _, last = self.session["gru"](weights, joined, counts.cumsum() - counts, counts)
+        return Context(offset=weights.linear(self.session["steer"], last))

@@ -10,17 +10,20 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from core.kernels.packing import Batch, Side
-from core.models.attention import CrossAttention, KvCache, SelfAttention
-from core.models.network import Decoding, Network, Output, Queries, Unfinished
-from core.models.weights import Dropout, Extension, Weights, matrix, norm
+from core.kernels.packing import Side
+from core.models.attention import CrossAttention, KvCache, Rows, cross_attention, self_attention
+from core.models.conditioning import Offset
+from core.models.network import Decode, Network, Output
+from core.models.sampling import Unfinished
+from core.models.weights import Extension, Inputs, Weights, matrix, norm
 from core.settings import Config
 
 Linear = Callable[[Tensor, Tensor], Tensor]  # (a parameter, rows) to rows
-Rows = Callable[[Tensor], Tensor]
 
 
 class Layer(nn.Module):
+    """Self-attention, then in a decoder attention to the query, then a feed-forward block."""
+
     def __init__(self, width: int, decoder: bool, rng: torch.Generator) -> None:
         super().__init__()
         new = partial(matrix, rng)
@@ -52,6 +55,8 @@ class Layer(nn.Module):
 
 
 class Transformer(Network):
+    """In its methods, `x` has a row for each token of the queries, and `y` of the responses."""
+
     positions: Tensor
 
     def build(self, config: Config, rng: torch.Generator) -> None:
@@ -63,78 +68,62 @@ class Transformer(Network):
         self.register_buffer("positions", torch.cat([angles.sin(), angles.cos()], 1), False)
 
     def widen(self, parameters: int, rng: torch.Generator) -> None:
-        """Spend that many more parameters on feed-forward units, which at first change nothing."""
+        """Add about that many `parameters` as feed-forward units, which at first change nothing."""
         layers = [layer for layer in self.modules() if isinstance(layer, Layer)]
         units = max(1, round(parameters / (2 * self.width * len(layers))))
         for layer in layers:
             up, down = matrix(rng, units, self.width), matrix(rng, self.width, units, 0)
             layer.wider = Extension(up=up, down=down)
 
-    def forward(
-        self, weights: Weights, batch: Batch, prefix: Tensor | None, dropout: Dropout
-    ) -> Output:
-        x, y = self._embed(weights, batch.source, batch.target)
-        return self.transform(weights, batch, x, y, prefix, dropout)
+    def forward(self, inputs: Inputs) -> Output:
+        x, y = self._embed(inputs.weights, inputs.batch.source, inputs.batch.target)
+        return self.forward_from(inputs, x, y)
 
-    def transform(
-        self,
-        weights: Weights,
-        batch: Batch,
-        x: Tensor,
-        y: Tensor,
-        prefix: Tensor | None,
-        dropout: Dropout,
-    ) -> Output:
-        """`forward`, from the vectors of the queries' tokens, `x`, and of the responses', `y`."""
-        kl = None
-        if prefix is None:
-            encoded = self._encode(weights, batch.source, x, dropout)
-        else:
-            encoded, speaker = self._encode_as(weights, batch, x, prefix, dropout)
-            y, kl = self.conditioning.decoder_input(weights, batch, encoded, y, speaker, dropout)
+    def forward_from(self, inputs: Inputs, x: Tensor, y: Tensor) -> Output:
+        """Run the encoder and the decoder on tokens that are embedded already."""
+        target = inputs.batch.target
+        encoded, (offset, kl) = self._encode_queries(inputs, x, y)
+        if offset is not None:
+            y = y + target.per_row(offset)
+        linear = partial(inputs.weights.linear, spans=target.spans)
+        past = self_attention(target, self.heads, causal=True)
+        sources = self._attend_to(inputs, encoded, cross_attention)
+        for layer, source in zip(self.decoder, sources, strict=True):
+            y = layer(y, linear, past, source, partial(inputs.dropout, target))
+        states = norm(self._last_block(inputs, cross_attention)(y))
+        if kl is None:
+            return Output(states)
+        return Output(states, target.per_row(kl / kl.new_tensor(target.lengths)))
 
-        linear = partial(weights.linear, spans=batch.target.spans)
-        past = SelfAttention(batch.target, self.heads, y.dtype, causal=True)
-        across = CrossAttention(batch, self.heads, y.dtype, past.grid)
-        drop = partial(dropout, batch.target)
-        for layer, kv in zip(self.decoder, self._keys_values(weights, batch, encoded), strict=True):
-            y = layer(y, linear, past, partial(across, kv), drop)
-        encode = partial(self._encode_other, weights, dropout)
-        return Output(norm(self.conditioning.decoder_output(weights, batch, y, encode)), kl)
+    def prefill(self, inputs: Inputs) -> Decode:
+        decode_from = self.prefill_from(inputs, *self._embed(inputs.weights, inputs.batch.source))
 
-    def prefill(self, weights: Weights, queries: Queries) -> Decoding:
-        (x,) = self._embed(weights, queries.batch.source)
-        return self.prefill_from(weights, queries, x)
+        def decode(replies: Unfinished) -> Tensor:
+            tokens = self.embed(inputs.weights, replies.tokens.to(self.positions.device))
+            return decode_from(replies, self._at(self.positions[replies.written.shape[1]], tokens))
 
-    def prefill_from(self, weights: Weights, queries: Queries, x: Tensor) -> Decoding:
-        """`prefill`, from the vectors of the queries' tokens."""
-        (batch, prefix, seeds, _), offset = queries, None
-        if prefix is None:
-            encoded = self._encode(weights, batch.source, x, Dropout())
-        else:
-            encoded, speaker = self._encode_as(weights, batch, x, prefix, Dropout())
-            offset = self.conditioning.decoding_offset(weights, batch, encoded, speaker, seeds)
-        caches = [
-            KvCache(kv, batch.source, self.heads, self.max_tokens)
-            for kv in self._keys_values(weights, batch, encoded)
-        ]
-        encode = partial(self._encode_other, weights, Dropout())
-        return Decoding(caches + self.conditioning.decoding_caches(weights, batch, encode), offset)
+        return decode
 
-    def decode(self, weights: Weights, decoding: Decoding, replies: Unfinished) -> Tensor:
-        tokens = self.embed(weights, replies.tokens.to(self.positions.device))
-        y = self._at(self.positions[decoding.caches[0].length], tokens)
-        return self.decode_from(weights, decoding, y)
+    def prefill_from(self, inputs: Inputs, x: Tensor) -> Callable[[Unfinished, Tensor], Tensor]:
+        """Encode embedded queries, and return a step that takes each reply's embedded token."""
+        encoded, (offset, _) = self._encode_queries(inputs, x, None)
+        cache = KvCache(inputs.batch)
+        pasts = [cache.self_attention(self.heads) for _ in self.decoder]
+        sources = self._attend_to(inputs, encoded, cache.cross_attention)
+        last_block = self._last_block(inputs, cache.cross_attention)
 
-    def decode_from(self, weights: Weights, decoding: Decoding, y: Tensor) -> Tensor:
-        caches, layers = decoding.caches, len(self.decoder)
-        if decoding.offset is not None:
-            y = y + decoding.offset
-        for layer, cache in zip(self.decoder, caches[:layers], strict=True):
-            y = layer(y, weights.linear, cache.attend_past, cache.attend_source)
-        return norm(self.conditioning.decoding_output(weights, y, caches[layers:]))
+        def decode_from(replies: Unfinished, y: Tensor) -> Tensor:
+            cache.keep(replies.numbers)
+            if offset is not None:
+                y = y + offset[replies.numbers]
+            for layer, past, source in zip(self.decoder, pasts, sources, strict=True):
+                y = layer(y, inputs.weights.linear, past, source)
+            return norm(last_block(y))
+
+        return decode_from
 
     def _embed(self, weights: Weights, *sides: Side) -> tuple[Tensor, ...]:
+        """The vectors of each side's tokens, with their positions added."""
         # One lookup for both sides, as each lookup's gradient is as large as the whole table.
         ids, owner = torch.cat([s.ids for s in sides]), torch.cat([s.owner for s in sides])
         positions = self.positions.index_select(0, torch.cat([s.positions for s in sides]))
@@ -144,25 +133,30 @@ class Transformer(Network):
     def _at(self, positions: Tensor, tokens: Tensor) -> Tensor:
         return positions.to(tokens.dtype).add(tokens, alpha=self.width**0.5)
 
-    def _encode(self, weights: Weights, source: Side, x: Tensor, dropout: Dropout) -> Tensor:
-        linear = partial(weights.linear, spans=source.spans)
-        within = SelfAttention(source, self.heads, x.dtype, causal=False)
+    def _encode(self, inputs: Inputs, side: Side, x: Tensor) -> Tensor:
+        linear = partial(inputs.weights.linear, spans=side.spans)
+        within = self_attention(side, self.heads, causal=False)
         for layer in self.encoder:
-            x = layer(x, linear, within, drop=partial(dropout, source))
+            x = layer(x, linear, within, drop=partial(inputs.dropout, side))
         return norm(x)
 
-    def _encode_as(
-        self, weights: Weights, batch: Batch, x: Tensor, prefix: Tensor, dropout: Dropout
-    ) -> tuple[Tensor, Tensor]:
-        """The queries as a speaker reads them, and that speaker's vector for each pair."""
-        speaker = (batch.per_pair(prefix) * self.width**0.5).to(x.dtype)
-        x = self.conditioning.encoder_input(x, batch.source, speaker)
-        return self._encode(weights, batch.source, x, dropout), speaker
+    def _encode_queries(self, inputs: Inputs, x: Tensor, y: Tensor | None) -> tuple[Tensor, Offset]:
+        """The encoded queries, and the decoder's offset. The conditioning may steer either."""
+        source = inputs.batch.source
+        if inputs.prefix is None:
+            return self._encode(inputs, source, x), Offset()
+        speaker = (inputs.batch.per_pair(inputs.prefix) * self.width**0.5).to(x.dtype)
+        encoded = self._encode(inputs, source, self.conditioning.encoder_input(x, source, speaker))
+        return encoded, self.conditioning.decoder_offset(inputs, encoded, speaker, y)
 
-    def _encode_other(self, weights: Weights, dropout: Dropout, text: Side) -> Tensor:
-        return self._encode(weights, text, self._embed(weights, text)[0], dropout)
-
-    def _keys_values(self, weights: Weights, batch: Batch, encoded: Tensor) -> list[Tensor]:
-        """What each decoder layer attends to in the queries."""
+    def _attend_to(self, inputs: Inputs, encoded: Tensor, attention: CrossAttention) -> list[Rows]:
+        """Each decoder layer's attention to the encoded queries."""
         matrices = (layer.get_parameter("cross_kv") for layer in self.decoder)
-        return [weights.linear(each, encoded, batch.source.spans) for each in matrices]
+        linear = partial(inputs.weights.linear, spans=inputs.batch.source.spans)
+        return [attention(inputs.batch, self.heads, linear(each, encoded)) for each in matrices]
+
+    def _last_block(self, inputs: Inputs, attention: CrossAttention) -> Rows:
+        def encode(text: Side) -> Tensor:
+            return self._encode(inputs, text, *self._embed(inputs.weights, text))
+
+        return self.conditioning.last_block(inputs, encode, attention)

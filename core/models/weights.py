@@ -3,7 +3,8 @@
 Adapted weights are therefore plain values, and any number of threads can share one model.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
@@ -14,28 +15,16 @@ from core.kernels.chunked_loss import chunked_loss
 from core.kernels.packing import Batch, Side, Spans
 
 Tensors = Mapping[Tensor, Tensor]  # from a module's parameter to the value that stands in for it
-_MASKS = 509
+_MASKS = 509  # rows in a table of dropout masks; a prime, so that checksums spread over it
 
 
 def matrix(rng: torch.Generator, outputs: int, inputs: int, gain: float = 1.0) -> nn.Parameter:
-    """A new weight. Every weight of a built-in model is a matrix."""
+    """A new random weight. Every weight of a built-in model is a matrix."""
     return nn.Parameter(torch.randn(outputs, inputs, generator=rng) * gain * inputs**-0.5)
 
 
 def norm(x: Tensor) -> Tensor:
     return F.layer_norm(x, x.shape[-1:])
-
-
-class Extension(nn.Module):
-    """Matrices that a shared pretrained network lacks. They learn at `added_lr`."""
-
-    def __init__(self, **matrices: nn.Parameter) -> None:
-        super().__init__()
-        for name, weight in matrices.items():
-            self.register_parameter(name, weight)
-
-    def __getitem__(self, name: str) -> Tensor:
-        return self.get_parameter(name)
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -44,11 +33,22 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return F.cross_entropy(precise, labels, reduction="none")
 
 
-class Weights:
-    """One set of weights for every row, applied in the textbook way."""
+class Extension(nn.ParameterDict):
+    """Weights that a shared pretrained network lacks, by name. They learn at `added_lr`."""
 
-    def __init__(self, values: Tensors) -> None:
-        self.values = values
+    def __init__(self, **weights: nn.Parameter | nn.Module) -> None:
+        super().__init__(weights.items())  # a mapping would be sorted, and stored states are not
+
+
+class Weights:
+    """The values of a network's parameters, the same for every row of a batch.
+
+    A network names a parameter, and this applies its value. Gradients go to `leaves`, which are the
+    values themselves except in first-order MAML: see `core.kernels.grouped`.
+    """
+
+    def __init__(self, values: Tensors, leaves: Tensors | None = None) -> None:
+        self.values, self.leaves = values, leaves or values
 
     def of(self, speaker: int) -> "Weights":
         """The weights of one of a batch's speakers, cut off from the gradient."""
@@ -59,31 +59,21 @@ class Weights:
         return self
 
     def embed(self, table: Tensor, ids: Tensor, owner: Tensor | None) -> Tensor:
+        """Look up tokens in an embedding table. `owner` has each token's speaker."""
         return F.embedding(ids, self.values[table])
 
     def linear(self, matrix: Tensor, x: Tensor, spans: Spans = ()) -> Tensor:
+        """Multiply rows by a matrix's transpose. `spans` has each speaker's rows."""
         return F.linear(x, self.values[matrix])
 
     def output_loss(self, table: Tensor, x: Tensor, batch: Batch) -> Tensor:
-        """The batch's loss, where the logits are `x` times the table."""
-        losses = cross_entropy(self.linear(table, x), batch.labels)
-        return losses @ batch.share.to(losses.dtype)
-
-
-class SharedWeights(Weights):
-    """One set of weights for every row, with a loss that never holds the full logits."""
-
-    def output_loss(self, table: Tensor, x: Tensor, batch: Batch) -> Tensor:
-        value = self.values[table]
-        return chunked_loss(x, value, value, batch.labels, batch.share, batch.target.spans)
+        """The batch's loss, where the logits are the states `x` times the embedding table."""
+        value, leaf = self.values[table], self.leaves[table]
+        return chunked_loss(x, value, leaf, batch.labels, batch.share, batch.target.spans)
 
 
 class SpeakerWeights(Weights):
-    """A set of weights for each speaker. Gradients go to `leaves`, by default the values."""
-
-    def __init__(self, values: Tensors, leaves: Tensors | None = None) -> None:
-        super().__init__(values)
-        self.leaves = leaves or values
+    """A set of weights for each of a batch's speakers: every value is a stack of matrices."""
 
     def of(self, speaker: int) -> Weights:
         return Weights({key: stack.detach()[speaker] for key, stack in self.values.items()})
@@ -96,15 +86,10 @@ class SpeakerWeights(Weights):
         return Weights({key: own(key) for key in self.values})
 
     def embed(self, table: Tensor, ids: Tensor, owner: Tensor | None) -> Tensor:
-        assert owner is not None
-        return grouped.lookup(self.values[table], self.leaves[table], ids, owner)
+        return grouped.Lookup.apply(self.values[table], self.leaves[table], ids, owner)
 
     def linear(self, matrix: Tensor, x: Tensor, spans: Spans = ()) -> Tensor:
-        return grouped.linear(x, self.values[matrix], self.leaves[matrix], spans)
-
-    def output_loss(self, table: Tensor, x: Tensor, batch: Batch) -> Tensor:
-        stack, leaf = self.values[table], self.leaves[table]
-        return chunked_loss(x, stack, leaf, batch.labels, batch.share, batch.target.spans)
+        return grouped.Linear.apply(x, self.values[matrix], self.leaves[matrix], spans)
 
 
 class Dropout:
@@ -126,6 +111,18 @@ class Dropout:
         return x * masks.index_select(0, (side.checksums + side.positions) % _MASKS)
 
     def normal(self, side: Side, width: int) -> Tensor:
-        """Standard normal noise, a row for each pair, picked in the same way."""
+        """Standard normal noise, with a row for each pair, which picks it by its own tokens."""
         table = torch.randn(_MASKS, width, generator=self._rng).to(side.ids.device)
         return table[side.checksums[side.firsts] % _MASKS]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """All that a network is given for one batch, in training, scoring or generation."""
+
+    weights: Weights
+    batch: Batch
+    prefix: Tensor | None = None  # [speakers, width]: each one's h_s, projected for the network
+    dropout: Dropout = field(default_factory=Dropout)
+    seeds: Sequence[int] = ()  # in generation: of each reply, for a network that draws a latent
+    query_states: Sequence[Tensor] = ()  # in a head's generation: the language model's, by query

@@ -14,7 +14,7 @@ from core.systems.recipe import Recipe
 def build(recipe: Recipe, config: Config, corpus: Corpus, tokenizer_spec: str = "") -> Model:
     """A model with random weights, the same for the same seed."""
     rng, speakers = torch.Generator().manual_seed(config.seed), len(corpus.training_speakers)
-    backbone = recipe.backbone.load().open(corpus, config, tokenizer_spec, rng)
+    backbone = recipe.backbone.load()(corpus, config, tokenizer_spec, rng)
     conditioning = recipe.conditioning.load() if recipe.conditioning else ConditioningModule
     with torch.random.fork_rng(devices=[]):  # a plug-in's ordinary modules draw from torch's own
         torch.default_generator.manual_seed(config.seed)

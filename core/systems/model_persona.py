@@ -2,8 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -17,9 +17,8 @@ from core.data.tokenizer import Example
 from core.kernels.packing import Batch, pack
 from core.models import sampling
 from core.models.memory import Memory, Positions, agreement
-from core.models.network import Queries, Unfinished
 from core.models.pcm import Model
-from core.models.weights import cross_entropy
+from core.models.weights import Inputs, cross_entropy
 from core.settings import Sampling
 from core.systems import guards
 from core.systems.adaptation import Adapted
@@ -81,7 +80,7 @@ class ModelPersona(Persona):
         if options.strength == 1:
             return own
         base = self.base().decoder(pairs, seeds, query_states, None)
-        return sampling.Contrast(own, base, options.strength)
+        return partial(sampling.contrast, own, base, options.strength)
 
     @torch.no_grad()
     def decoder(
@@ -90,21 +89,21 @@ class ModelPersona(Persona):
         seeds: Sequence[int],
         query_states: Sequence[Tensor],
         options: Sampling | None,
-    ) -> sampling.Decoder:
+    ) -> sampling.Predictor:
         """Prefill the queries, and give a decoder. Without `options`, it rules out no token."""
         examples, weights = self.encode(pairs), self.state.weights
-        queries = Queries(self._pack(examples), self.state.prefix, seeds, query_states)
+        inputs = Inputs(weights, self._pack(examples), self.state.prefix)
+        predict = self.model.prefill(replace(inputs, seeds=seeds, query_states=query_states))
         query_tokens = [example.source[1:] for example in examples]
 
-        def process(logits: Tensor, replies: Unfinished) -> Tensor:
+        def next_logits(replies: sampling.Unfinished) -> Tensor:
             written = replies.written.numpy()
             positions = Positions.after(written, replies.numbers.numpy(), query_tokens)
-            logits = self._processed(logits, positions, scoring=False)
+            logits = self._processed(predict(replies), positions, scoring=False)
             logits = self.memory(logits, positions) if self.memory else logits
             return self._banned(logits, written, options.copy_limit) if options else logits
 
-        decoding = self.model.network.prefill(weights, queries)
-        return sampling.Decoder(self.model, weights, decoding, process)
+        return next_logits
 
     def score(self, pairs: Sequence[Pair]) -> list[Score]:
         examples, tokenizer = self.encode(pairs), self.model.backbone.tokenizer

@@ -13,6 +13,7 @@ from core.kernels.device import pick_dtype
 from core.learning import checkpoint, optimizer
 from core.learning.checkpoint import Checkpoint, Progress, State
 from core.learning.cluster import Cluster
+from core.learning.step import Step
 from core.learning.trainer import Trainer
 from core.systems import building, loading, same_text, validation
 from core.systems.hyperparameters import card_settings
@@ -64,7 +65,7 @@ def _train_stage(corpus: Corpus, stage: Stage, cluster: Cluster, aside: bool) ->
         update = optimizer.for_episodes(model, config, dtype, entry.muon)
     else:
         update = optimizer.for_pretraining(model, config, dtype)
-    parts = model, config, entry.objective.load(), update, sampler, cluster
+    parts = Step(model, config, sampler, update, cluster, dtype), entry.objective.load()
     try:
         Trainer(stage.run, state, *parts, partial(validation.loss, system), keep).fit()
     except FloatingPointError:

@@ -30,7 +30,6 @@ from core.lm.transcript import REPLY_TOKENS, SHORTEST_CONTEXT, Transcript
 from core.models import sampling
 from core.models.counts import NgramModel, WordCounts, corpus_ngrams, counted
 from core.models.memory import Positions
-from core.models.network import Unfinished
 from core.settings import Sampling
 from core.systems import guards
 from core.systems.persona import Attribution, Persona, Score, Share, require_short
@@ -139,13 +138,12 @@ class VoicePersona(Persona):
         texts: list[str] = []
         for first in range(0, len(pairs), _AT_ONCE):
             batch, done = slice(first, first + _AT_ONCE), texts
-            questions = [prompt.read(self._question(pair)) for pair in pairs[batch]]
+            questions = [prompt.prefill(self._question(pair)) for pair in pairs[batch]]
             read = [guards.searchable([question.tokens], tokenizer) for question in questions]
             replies = Branches(prompt.lm, prompt.cache, questions, REPLY_TOKENS)
             limits = tokenizer.end, REPLY_TOKENS, options.top_k, options.temperature
-            steps = sampling.generate(
-                [Sampler(self, read, options)], replies, seeds[batch], *limits
-            )
+            predictor = Sampler(self, read, options).next_logits
+            steps = sampling.generate([predictor], replies, seeds[batch], *limits)
             for written in steps if streamed else deque(steps, maxlen=1):
                 texts = done + [guards.text(tokens, tokenizer) for tokens in written.tolist()]
                 if streamed:
@@ -265,7 +263,7 @@ class Sampler:
     conversations: Sequence[str]  # that each reply follows, as `guards.ban` searches them
     options: Sampling
 
-    def next_logits(self, replies: Unfinished) -> Tensor:
+    def next_logits(self, replies: sampling.Unfinished) -> Tensor:
         assert replies.lm
         voice, written = self.persona.voice, replies.written
         positions = Positions.after(written.numpy(), replies.numbers.numpy(), ())
@@ -281,9 +279,6 @@ class Sampler:
         push[:, end] = push.gather(1, log_p.argmax(1, keepdim=True))[:, 0]
         pushed = log_p.add_(push, alpha=voice.weights.push * self.options.strength)
         return sampling.min_p(pushed, max(voice.weights.min_p**self.options.temperature, 1e-30))
-
-    def keep(self, going_on: Tensor) -> None:
-        """A sampler keeps nothing for each reply."""
 
     def _guarded(self, log_p: Tensor, replies: list[int], written: Ints) -> Tensor:
         """Rule out the tokens that are implausible, or that a guard forbids."""
@@ -302,7 +297,7 @@ def _log_probabilities(
     voice: VoiceModel, prompt: Prompt, question: tuple[int, ...], response: tuple[int, ...]
 ) -> Tensor:
     target = np.array(response)
-    logits = prompt.logits_along(prompt.read(np.array(question)), target).cpu()
+    logits = prompt.logits_along(prompt.prefill(np.array(question)), target).cpu()
     positions = Positions.along([Example(target[:1], target)])
     return voice.ngrams.blend(logits, positions, voice.weights.ngrams)
 

@@ -7,7 +7,15 @@ import torch
 from core.kernels.packing import pack
 from core.learning import maml
 from core.models.pcm import prefix
-from core.models.weights import Dropout, Weights
+from core.models.weights import Dropout, Weights, cross_entropy
+
+
+class TextbookWeights(Weights):
+    """Weights whose loss holds all the logits, and is left to autograd."""
+
+    def output_loss(self, table, x, batch):
+        losses = cross_entropy(self.linear(table, x), batch.labels)
+        return losses @ batch.share.to(losses.dtype)
 
 
 def fast_loss(model, episodes, config, dtype=None):
@@ -33,10 +41,10 @@ def inner_loop(model, support, task, config):
     # Copies, so that the gradient below is the partial one even where h_s depends on φ.
     phi = {key: value.clone() for key, value in model.phi().items()}
     for _ in range(config.inner_steps):
-        loss = model.loss(Weights(phi), support, prefix(task, Weights(phi)))
+        loss = model.loss(TextbookWeights(phi), support, prefix(task, TextbookWeights(phi)))
         gradients = torch.autograd.grad(loss, list(phi.values()), create_graph=config.second_order)
         phi = {key: phi[key] - config.inner_lr * g for key, g in zip(phi, gradients, strict=True)}
-    return Weights(phi)
+    return TextbookWeights(phi)
 
 
 def unrolled_loss(model, episodes, config):

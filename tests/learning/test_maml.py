@@ -19,11 +19,10 @@ from core.kernels.packing import pack
 from core.learning import maml, speaker_vectors
 from core.models.aggregator import Aggregator
 from core.models.pcm import prefix
-from core.models.weights import Weights
 from core.settings import Config
 from tests import support as shared
 from tests.learning import reference
-from tests.learning.reference import fast_loss, fitted_task, unrolled_loss
+from tests.learning.reference import TextbookWeights, fast_loss, fitted_task, unrolled_loss
 
 SYSTEMS = ["paml", "pcm-ta", "pcm-ta-no-selfemb", "pcm-ta-rag", "pcm-ta-inner"]
 NOBODY = Neighbourhood(np.arange(0), ())
@@ -93,7 +92,7 @@ def test_first_order_is_the_query_gradient_at_the_adapted_weights(town, episodes
     assert not torch.allclose(flat(found), flat(gradients(model, second)), atol=1e-3)
 
     def loss(examples):
-        return model.loss(Weights(model.phi()), pack([examples]))
+        return model.loss(TextbookWeights(model.phi()), pack([examples]))
 
     loss(episode.support).backward()
     torch.optim.SGD(model.parameters(), CONFIG.inner_lr).step()
@@ -183,7 +182,7 @@ def test_only_self_embedding_reads_the_support_set(town, episodes):
 
 def test_fitting_the_speaker_vector_lowers_the_support_loss(town, episodes):
     model, support = build("pcm-ta", town), pack([episodes[1].support])
-    weights, losses = Weights(model.phi()), []
+    weights, losses = TextbookWeights(model.phi()), []
     for config in (settings(fit_step=0.0), settings(fit_step=0.1)):
         task = fitted_task(model, episodes[1], config)
         losses.append(model.loss(weights, support, prefix(task, weights)))

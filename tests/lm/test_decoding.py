@@ -34,16 +34,15 @@ def test_texts_after_one_prompt_get_the_librarys_logits(
 
     prompt = decoding.Prompt(lm, beginning)
     texts = [np.arange(30, 39), np.arange(50, 53), np.array([30, 31, 32, 60])]
-    read, reply = list(map(prompt.read, texts)), np.arange(61, 71)
+    read, reply = list(map(prompt.prefill, texts)), np.arange(61, 71)
     along = prompt.logits_along(read[2], reply)
     torch.testing.assert_close(along, plain(texts[2], reply[:-1])[-10:], atol=0.02, rtol=0)
 
     replies = decoding.Branches(lm, prompt.cache, [read[0], read[1], read[0]], 3)
-    replies.decode(torch.tensor([5, 6, 7]))
-    replies.keep(torch.tensor([False, True, True]))
-    replies.decode(torch.tensor([8, 9]))
+    replies.decode(torch.arange(3), torch.tensor([[5], [6], [7]]))
+    latest = replies.decode(torch.tensor([1, 2]), torch.tensor([[6, 8], [7, 9]]))
     expected = torch.stack([plain(texts[1], [6, 8])[-1], plain(texts[0], [7, 9])[-1]])
-    torch.testing.assert_close(replies.latest.logits, expected, atol=0.02, rtol=0)
+    torch.testing.assert_close(latest.logits, expected, atol=0.02, rtol=0)
 
 
 def test_llamas_fast_step_gives_the_librarys_logits_in_a_padded_batch(tmp_path):
@@ -54,12 +53,13 @@ def test_llamas_fast_step_gives_the_librarys_logits_in_a_padded_batch(tmp_path):
             weight.data = torch.linspace(0.5, 1.5, len(weight))
     texts = [np.arange(4, 30), np.arange(40, 70)]
     replies = decoding.PaddedBatch(lm, [text[:-20] for text in texts])
-    for at in range(-20, 0):
-        replies.decode(torch.tensor([text[at] for text in texts]))
+    written = torch.tensor(np.array([text[-20:] for text in texts]))
+    for length in range(21):
+        latest = replies.decode(torch.arange(2), written[:, :length])
     _, plain = lm.read(texts, [1, 1])
     expected, within = lm.tokenizer.line_ends.merged(plain), 0.02 * plain.std().item()
     assert lm.has_fast_step
-    torch.testing.assert_close(replies.latest.logits, expected, atol=within, rtol=0)
+    torch.testing.assert_close(latest.logits, expected, atol=within, rtol=0)
 
 
 def test_lora_weights_on_the_shared_model_act_as_pefts_own_and_in_that_call_alone(tmp_path):

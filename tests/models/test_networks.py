@@ -10,9 +10,9 @@ from torch.distributions import Normal, kl_divergence
 
 from core.data.tokenizer import Example
 from core.kernels.packing import pack
-from core.models.network import Queries, Unfinished
 from core.models.recurrent import BiGru
-from core.models.weights import Dropout, Weights, cross_entropy
+from core.models.sampling import Unfinished
+from core.models.weights import Inputs, Weights, cross_entropy
 from core.systems.recipes import RECIPES
 from tests.models.small import small_model
 
@@ -70,15 +70,14 @@ def test_a_pair_scores_the_same_alone_and_in_a_batch(kind, speakers):
 def test_decoding_step_by_step_equals_scoring(kind, batch):
     model, weights = build(kind)
     with torch.no_grad():
-        decoding = model.network.prefill(weights, Queries(pack([batch]), PREFIXES[:1]))
+        decode = model.network.prefill(Inputs(weights, pack([batch]), PREFIXES[:1]))
         fed, numbers = torch.tensor(batch[-1].target), torch.arange(len(batch))
         unstarted = Unfinished(numbers, torch.zeros(len(batch), 0, dtype=torch.long))
-        steps = [model.network.decode(weights, decoding, unstarted)[-1]]
-        decoding.keep(numbers == len(batch) - 1)
+        steps = [decode(unstarted)[-1]]
         for length in range(1, len(fed)):
             last = Unfinished(numbers[-1:], fed[None, :length])
-            steps.append(model.network.decode(weights, decoding, last)[0])
-    whole, _ = model.network(weights, pack([batch[-1:]]), PREFIXES[:1], Dropout())
+            steps.append(decode(last)[0])
+    whole, _ = model.network(Inputs(weights, pack([batch[-1:]]), PREFIXES[:1]))
     torch.testing.assert_close(torch.stack(steps), whole[: len(fed)])
 
 
@@ -138,7 +137,8 @@ def test_vhucms_loss_adds_the_kl_from_a_prior_that_depends_on_the_speaker():
     batch = pack([[Example.cut(np.arange(2, 5), np.arange(5, 9), LENGTH)]])
     network, latent = model.network, model.network.conditioning
     x, y = network._embed(weights, batch.source, batch.target)
-    encoded, speaker = network._encode_as(weights, batch, x, PREFIXES[:1], Dropout())
+    encoded, _ = network._encode_queries(Inputs(weights, batch, PREFIXES[:1]), x, y)
+    speaker = PREFIXES[:1] * WIDTH**0.5
     query = batch.source.mean(encoded)
     mean, log_std = latent.gaussian(weights, "prior", query, speaker)
     assert not torch.allclose(mean, latent.gaussian(weights, "prior", query, -speaker)[0])
@@ -154,13 +154,16 @@ def test_vhucm_writes_from_the_prior_and_never_sees_the_response():
     model, weights = build("vhucm-f-sn")
     example = Example.cut(np.arange(2, 5), np.arange(5, 9), LENGTH)
 
-    def steer(example, seed):
-        return model.network.prefill(
-            weights, Queries(pack([[example]]), PREFIXES[:1], [seed])
-        ).offset
+    def first_state(example, seed):
+        decode = model.network.prefill(
+            Inputs(weights, pack([[example]]), PREFIXES[:1], seeds=[seed])
+        )
+        return decode(Unfinished(torch.arange(1), torch.zeros(1, 0, dtype=torch.long)))
 
-    assert torch.equal(steer(example, 0), steer(example._replace(target=np.arange(2, 4)), 0))
-    assert not torch.equal(steer(example, 0), steer(example, 1))
+    assert torch.equal(
+        first_state(example, 0), first_state(example._replace(target=np.arange(2, 4)), 0)
+    )
+    assert not torch.equal(first_state(example, 0), first_state(example, 1))
 
 
 def test_widening_adds_parameters_and_at_first_changes_nothing():
@@ -169,6 +172,6 @@ def test_widening_adds_parameters_and_at_first_changes_nothing():
     before, size = model.loss(weights, batch), sum(w.numel() for w in model.parameters())
     model.network.widen(320, torch.Generator())
     model.double()
-    loss = model.loss(Weights({weight: weight for weight in model.parameters()}), batch)
+    loss = model.loss(type(weights)({weight: weight for weight in model.parameters()}), batch)
     assert loss == before and sum(weight.numel() for weight in model.parameters()) == size + 320
     assert torch.autograd.grad(loss, model.network.encoder[0].wider["down"])[0].any()

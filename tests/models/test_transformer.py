@@ -9,9 +9,8 @@ from torch import nn
 from core.data.tokenizer import END, START, Example
 from core.kernels import chunked_loss
 from core.kernels.packing import pack
-from core.models.network import Queries, Unfinished
-from core.models.sampling import Decoder, generate, sample
-from core.models.weights import Dropout
+from core.models.sampling import Unfinished, generate, sample
+from core.models.weights import Dropout, Inputs
 from tests.models.small import small_model
 
 WIDTH, LENGTH = 16, 20
@@ -76,10 +75,10 @@ def test_a_packed_batch_scores_as_torchs_layers_score_each_pair(layout, speakers
 @given(st.lists(examples, min_size=1, max_size=4))
 def test_cached_decoding_equals_uncached(batch):
     with torch.no_grad():
-        caches = NETWORK.prefill(WEIGHTS, Queries(pack([batch]), PREFIXES[:1]))
+        decode = NETWORK.prefill(Inputs(WEIGHTS, pack([batch]), PREFIXES[:1]))
         fed = torch.tensor(np.array([np.resize(example.target, LENGTH) for example in batch]))
         so_far = (Unfinished(torch.arange(len(batch)), fed[:, :n]) for n in range(LENGTH))
-        steps = [NETWORK.decode(WEIGHTS, caches, replies) for replies in so_far]
+        steps = list(map(decode, so_far))
     for example, cached in zip(batch, torch.stack(steps, dim=1), strict=True):
         uncached = textbook_logits(example, PREFIXES[0])
         torch.testing.assert_close(cached[: len(uncached)] @ TABLE.T, uncached)
@@ -89,9 +88,8 @@ def test_a_reply_depends_on_its_seed_and_not_on_the_rest_of_the_batch():
     batch = [Example.cut(np.arange(2, n), np.arange(0), LENGTH) for n in (2, 5, 19)]
 
     def replies(some, seeds):
-        decoding = MODEL.network.prefill(WEIGHTS, Queries(pack([some]), None, seeds))
-        decoder = Decoder(MODEL, WEIGHTS, decoding, lambda logits, *_: logits)
-        written = [*generate([decoder], None, seeds, END, LENGTH, 50, 3.0)][-1].tolist()
+        predictor = MODEL.prefill(Inputs(WEIGHTS, pack([some]), seeds=seeds))
+        written = [*generate([predictor], None, seeds, END, LENGTH, 50, 3.0)][-1].tolist()
         return [[token for token in reply if token != END] for reply in written]
 
     together = replies(batch, [1, 2, 3])

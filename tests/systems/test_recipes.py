@@ -133,7 +133,7 @@ def test_the_kl_weight_rises_to_one():
 
 
 def test_node2vec_puts_communities_together(town):
-    vectors = speaker_vectors.node2vec(town.graph, 16, seed=0)
+    vectors = speaker_vectors.from_graph(town, configure(width=16, seed=0), None)
     community = torch.tensor([int(speaker[1:]) % 2 for speaker in town.training_speakers])
     cosines = F.cosine_similarity(vectors, vectors[:, None], dim=2).fill_diagonal_(-1)
     assert (community[cosines.argmax(1)] == community).float().mean() > 0.9

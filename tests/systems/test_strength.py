@@ -1,14 +1,12 @@
 """Persona strength: base + strength × (persona - base), among plausible tokens."""
 
 import math
-from types import SimpleNamespace
 
 import pytest
 import torch
 
 from core.errors import UserError
 from core.models import sampling
-from core.models.network import Unfinished
 from friendshot import Newcomer, Pair, load_system
 from tests.support import train
 
@@ -35,13 +33,11 @@ def test_the_odds_are_the_formulas_among_plausible_tokens(town, system, monkeypa
 
 def test_a_token_that_the_reply_has_is_not_made_likelier_again():
     def fixed(*probabilities):
-        return SimpleNamespace(next_logits=lambda *_: torch.tensor([probabilities]).log())
+        return lambda replies: torch.tensor([probabilities]).log()
 
     def odds_after(*written):
-        contrast = sampling.Contrast(fixed(0.4, 0.4, 0.2), fixed(0.2, 0.4, 0.4), strength=3)
-        logits = contrast.next_logits(Unfinished(None, torch.tensor([written], dtype=torch.long)))[
-            0
-        ]
+        replies = sampling.Unfinished(None, torch.tensor([written], dtype=torch.long))
+        (logits,) = sampling.contrast(fixed(0.4, 0.4, 0.2), fixed(0.2, 0.4, 0.4), 3, replies)
         return (logits - logits[1]).exp().tolist()
 
     assert odds_after() == odds_after(2) == pytest.approx([4, 1, 0.125])
