@@ -10,7 +10,7 @@ from core.data.split import SHOTS
 from core.errors import Option, UserError
 from core.importing import pipeline, sources
 from core.importing.readers import exports, formats, table
-from core.importing.reading import Account, Options
+from core.importing.reading import Options
 from core.importing.speakers import Consent
 
 _AUTOMATIC = "automatic"
@@ -28,6 +28,8 @@ _FOLDED = ("format", "dates", "encoding")  # these are under "More options"
 
 
 class _Unconfirmed(Exception):
+    """Replacing the corpus has costs that the user has not yet seen."""
+
     def __init__(self, costs: list[str]) -> None:
         self.costs = costs
 
@@ -79,13 +81,15 @@ def form() -> None:
                 raise _Unconfirmed(costs)
 
         try:
+            if not name:
+                raise UserError("Give the corpus a name.")
             target = pipeline.Target(
                 name, shots, replace, keep_names, confirm=confirm, consent=Consent(only, without)
             )
+            follows = _export([graph]).files[0] if graph else None
+            options = Options(mapped, dates, encoding, format, follows, undirected)
             with st.spinner("Importing", show_time=True):
-                account = _import(
-                    uploads, graph, target, Options(mapped, dates, encoding, undirected), format
-                )
+                account = pipeline.import_files(_export(uploads), target, options)
             st.session_state["imported"] = name.lower(), account
             st.rerun()
         except _Unconfirmed as stopped:
@@ -127,15 +131,5 @@ def _optional(label: str, options: list[str]) -> Any:
     return None if chosen == _AUTOMATIC else chosen
 
 
-def _import(
-    uploads: list[UploadedFile],
-    graph: UploadedFile | None,
-    target: pipeline.Target,
-    options: Options,
-    format: str | None,
-) -> Account:
-    if not target.name:
-        raise UserError("Give the corpus a name.")
-    export = exports.in_memory([(upload.name, upload.getvalue()) for upload in uploads])
-    follows = exports.in_memory([(graph.name, graph.getvalue())]) if graph else None
-    return pipeline.import_files(export, target, options, format, follows)
+def _export(uploads: list[UploadedFile]) -> exports.Export:
+    return exports.in_memory([(upload.name, upload.getvalue()) for upload in uploads])

@@ -8,6 +8,7 @@ from core.cli.terminal import Report
 from core.data.split import Choice
 from core.errors import Stopped, UserError
 from core.importing import bluesky, install, pipeline
+from core.importing.readers import lists
 from core.importing.reading import Options
 from core.importing.speakers import Consent
 
@@ -21,12 +22,14 @@ def import_(args: Namespace) -> Report:
                 f"--column takes a role and a name, as in speaker=Author, not {mapping!r}."
             )
         columns[role.strip().lower().replace("-", "_")] = name
-    options = Options(columns, args.dates, args.encoding, args.undirected)
-    roles = pipeline.given_roles(args.split, options) if args.split else {}
+    options = Options(
+        columns, args.dates, args.encoding, args.format, args.follows, args.undirected
+    )
+    roles = lists.split(args.split, options) if args.split else {}
     choice = Choice(roles, args.newcomers, args.validation, args.split_seed)
     consent = Consent(args.only or (), args.without or ())
     target = replace(_target(args), choice=choice, consent=consent)
-    account = pipeline.import_files(args.source, target, options, args.format, args.follows)
+    account = pipeline.import_files(args.source, target, options)
     return made(args.name, account)
 
 

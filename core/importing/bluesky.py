@@ -47,13 +47,10 @@ PRAGMA user_version = {migrations.FORMATS["collection"]};
 log = logging.getLogger("friendshot")
 
 
-class _NoAccount(UserError):
-    """The account is gone, suspended or unknown."""
-
-
 class _Retry(urllib3.Retry):
+    """urllib3's retries, which also heed the time at which Bluesky says its limit is reset."""
+
     def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float | None:
-        """The seconds to wait. Bluesky names the time at which its limit is reset."""
         wait = super().get_retry_after(response)
         with suppress(KeyError, ValueError):
             wait = wait or int(response.headers["RateLimit-Reset"]) - time.time()
@@ -71,6 +68,7 @@ def path(name: str) -> Path:
 
 @contextmanager
 def collection(name: str, service: str) -> Iterator["Collection"]:
+    """Open the database of what has been fetched for a corpus, or make an empty one."""
     file = path(name)
     if not file.exists():
         workspace.write_file(file, b"")  # SQLite would make it readable by all
@@ -100,11 +98,13 @@ class Collection:
         self._pool = urllib3.ProxyManager(proxy) if proxy else urllib3.PoolManager()
 
     def walk(self, handles: Sequence[str], speakers: int, posts: int) -> None:
+        """Fetch so many speakers, breadth first from the handles, and so many posts of each."""
         if not (1 <= speakers <= MAX_SPEAKERS and posts >= 1):
             raise UserError(f"--speakers runs from 1 to {MAX_SPEAKERS:,}, and --posts starts at 1.")
         for handle in handles:
             actor = _actor(handle)
-            profile = self._ask("app.bsky.actor.getProfile", actor=actor)
+            if not (profile := self._ask("app.bsky.actor.getProfile", actor=actor)):
+                raise UserError(f"Bluesky has no account {actor} to show.")
             if _opted_out(profile):
                 raise UserError(
                     f"{actor} has opted out of being shown to logged-out users. Start from someone "
@@ -127,7 +127,7 @@ class Collection:
             number += 1
 
     def read(self, reading: Reading) -> Iterator[Message]:
-        """The posts. One by someone who was not collected is a query by nobody."""
+        """Read the fetched posts. One by someone who was not collected is a query by nobody."""
         posts = self._sql(
             "SELECT uri, speakers.did, text, parent, root, time FROM posts LEFT JOIN speakers "
             "USING (did) ORDER BY uri"
@@ -140,7 +140,8 @@ class Collection:
         reading.follows = self._sql(follows).fetchall()
         return (Message(*row) for row in posts)
 
-    def _ask(self, method: str, **parameters: object) -> dict[str, Any]:
+    def _ask(self, method: str, **parameters: object) -> dict[str, Any] | None:
+        """Call a method of the service. Returns None for an account that is gone or unknown."""
         url = f"{self._service}/xrpc/{method}"
         fields = {name: str(value) for name, value in parameters.items() if value}
         options: dict[str, Any] = {"retries": _RETRY, "timeout": 30, "preload_content": False}
@@ -151,7 +152,7 @@ class Collection:
                 if answer.status == 200:
                     return dict(json.loads(answer.read(_LARGEST)))
             if answer.status in (400, 404):
-                raise _NoAccount(f"Bluesky has no account {parameters['actor']} to show.")
+                return None
             trouble = f"it answered {answer.status}"
         except (urllib3.exceptions.HTTPError, ValueError, TypeError, RecursionError) as error:
             trouble = str(getattr(error, "reason", error))
@@ -163,6 +164,7 @@ class Collection:
         return int(self._sql("SELECT count(*) FROM speakers").fetchone()[0])
 
     def _admit(self, accounts: Sequence[tuple[str, str]], most: int) -> None:
+        """Make speakers of accounts, each a DID and a handle, until there are `most` speakers."""
         with self._database:
             for account in accounts:
                 if self._count() < most:
@@ -175,10 +177,7 @@ class Collection:
         for _ in range(most // _PAGE + _SPARE_PAGES):
             if cursor is None or count >= most:
                 return
-            try:
-                page = self._ask(_METHODS[kind], actor=did, limit=_PAGE, cursor=cursor)
-            except _NoAccount:
-                page = {kind: []}
+            page = self._ask(_METHODS[kind], actor=did, limit=_PAGE, cursor=cursor) or {kind: []}
             entries = [entry for entry in page[kind] if "reason" not in entry]  # or it is a repost
             with self._database:
                 for entry in entries[: most - count]:
@@ -206,7 +205,7 @@ class Collection:
 
 
 def _actor(given: str) -> str:
-    """The account in a handle, a DID, or a link to a profile or to anything that it posted."""
+    """Find the account in a handle, a DID, or a link to a profile or to one of its posts."""
     given = unquote(tidy_name(given))
     linked = re.search(r"(?:/profile/|^at://|^https?://(?=[^/]+/?$))([^/?#]+)", given)
     return (linked[1] if linked else given.rstrip("/")).removeprefix("@")

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from core.data.corpus import MAX_CHARACTERS
 from core.data.split import Flags, Ints
 from core.errors import UserError
-from core.importing.messages import codes, has_text, nullable, rows_among, with_columns
+from core.importing.messages import codes, has_text, rows_among, with_columns
 from core.importing.reading import Fate, Reading
 from core.wording import counted
 
@@ -127,7 +127,7 @@ def linked(messages: pa.Table, reading: Reading) -> pa.Table:
     turns = messages.take(openers) if len(openers) < len(messages) else messages
     if len(openers) < len(rows):
         turns = with_columns(turns, text=_joined(messages["text"], rows, number[turn[rows]]))
-    return with_columns(turns, reply_to=turns["id"].take(nullable(answered)))
+    return with_columns(turns, reply_to=turns["id"].take(pa.array(answered, mask=answered < 0)))
 
 
 def with_quotes_traced(messages: pa.Table) -> pa.Table:

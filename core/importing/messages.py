@@ -109,8 +109,3 @@ def rows_among(values: pa.Array, among: pa.Array) -> Ints:
 def codes(values: pa.ChunkedArray) -> Ints:
     """Number the distinct values as they first appear. A null gets -1."""
     return rows_among(values, values.unique().drop_null())
-
-
-def nullable(rows: Ints) -> pa.Array:
-    """Row numbers as an Arrow array, with a null for each -1."""
-    return pa.array(rows, mask=rows < 0)

@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 
 from core.data.corpus import MAX_CHARACTERS
 from core.data.identities import Identities
-from core.data.split import SHOTS, Choice, Role, TooSmall
+from core.data.split import SHOTS, Choice, TooSmall
 from core.errors import Option, UserError
 from core.importing import install, links, masking, own_formats, speakers, store
 from core.importing.messages import Message, as_table, has_text, tidy, with_columns
 from core.importing.pseudonyms import Pseudonyms, masked, unmarked
 from core.importing.readers import exports, formats, lists
-from core.importing.readers.exports import Export, File
+from core.importing.readers.exports import Export
 from core.importing.reading import MISREAD, Account, Fate, Options, Reading
 from core.importing.sources import load_corpus
 from core.importing.speakers import Consent
@@ -24,7 +24,6 @@ from core.importing.store import Prepared
 from core.wording import counted
 
 MAX_MESSAGES = 20_000_000
-Follows = list[tuple[str, str]] | None
 
 
 @dataclass(frozen=True)
@@ -40,25 +39,16 @@ class Target:
     consent: Consent = field(default_factory=Consent)
 
 
-def import_files(
-    export: Path | Export,
-    target: Target,
-    options: Options,
-    format: str | None = None,
-    graph: Path | Export | None = None,
-) -> Account:
-    """Import an export, with any follows in `graph`. A failure leaves the workspace as it was."""
+def import_files(export: Path | Export, target: Target, options: Options) -> Account:
+    """Read an export and store it as a corpus. A failure leaves the workspace as it was."""
     install.require_free(target.name, target.replace, target.shots)
     if isinstance(export, Path):
         own_formats.require_whole_folder(export)
         export = exports.on_disk(export)
-    follows = None
-    if graph:
-        follows = lists.follows(_one_file(graph, options, "who follows whom"), options.undirected)
     with exports.opened(export) as opened:
         if own_formats.is_stored(opened):
-            return _import_stored(opened, target, follows)
-    return _store(*prepare_files(export, target, options, format, follows), target)
+            return _import_stored(opened, target, options)
+    return _store(*prepare_files(export, target, options), target)
 
 
 def import_messages(
@@ -69,16 +59,11 @@ def import_messages(
     return _store(*_prepare(_table(read(reading), reading), reading, format, target), target)
 
 
-def prepare_files(
-    export: Export,
-    target: Target,
-    options: Options,
-    format: str | None = None,
-    follows: Follows = None,
-) -> tuple[Prepared, Account]:
+def prepare_files(export: Export, target: Target, options: Options) -> tuple[Prepared, Account]:
     """Read, order, link and mask an export: all of an import but the split and the writing."""
+    follows = lists.follows(options.follows, options) if options.follows else None
     with exports.opened(export, options.encoding) as opened:
-        format, own, notes = formats.chosen(opened, format)
+        format, own, notes = formats.chosen(opened, options.format)
         read, genre = formats.READERS[format]
         reading = Reading(options, genre)
         try:
@@ -100,24 +85,11 @@ def prepare_files(
     return _prepare(messages, reading, format, target)
 
 
-def given_roles(split: Path | Export, options: Options) -> dict[str, Role]:
-    """Read a table of speakers and their roles."""
-    return lists.split(_one_file(split, options, "speakers and their roles"))
-
-
-def _one_file(table: Path | Export, options: Options, of: str) -> File:
-    """The file of a list that goes with an export. A refusal says what it is a table `of`."""
-    if isinstance(table, Path) and not table.is_file():
-        raise UserError(f"{table} is not a file. Give a table of {of}.")
-    (file,) = (exports.on_disk(table) if isinstance(table, Path) else table).files
-    return replace(file, encoding=options.encoding)
-
-
-def _import_stored(folder: Export, target: Target, follows: Follows) -> Account:
+def _import_stored(folder: Export, target: Target, options: Options) -> Account:
     """Copy a corpus's own folder into the workspace, unchanged, so that its runs still fit it."""
     with install.drafting(target.name) as draft:
         corpus = own_formats.copy_stored(folder, draft)
-        if follows or _changes_split(target, corpus.shots):
+        if options.follows or _changes_split(target, corpus.shots):
             raise UserError(
                 f"{folder.name} is a stored corpus, with its own speakers, split, friends and "
                 f"{counted(corpus.shots, 'shot')}. Import it as it is. Then, to change those, "
@@ -126,9 +98,7 @@ def _import_stored(folder: Export, target: Target, follows: Follows) -> Account:
         identities = Identities.of_copy(target.name.lower(), corpus.fingerprint)
         install.swap_in(target.name, identities, target.replace, target.confirm, leaves_out=False)
     count = len(corpus.files.table("messages", ["parent"]))
-    return Account(
-        "corpus", count, count, notes=["It is a corpus already, and is stored unchanged."]
-    )
+    return Account("corpus", count, count, notes=["It is a corpus, and is stored unchanged."])
 
 
 def _changes_split(target: Target, shots: int | None) -> bool:

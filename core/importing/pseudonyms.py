@@ -7,10 +7,10 @@ gives no way to test a guess at one, and yet the same file gives the same corpus
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from core.data.corpus import Corpus
 from core.data.handles import handles, outsiders_handle
@@ -18,16 +18,7 @@ from core.data.identities import Identities
 from core.data.redaction import Redactor
 from core.data.words import UNSPACED
 from core.importing import masking
-from core.importing.messages import (
-    NAME_END,
-    NAME_START,
-    codes,
-    nullable,
-    rows_among,
-    tidy,
-    tidy_name,
-    with_columns,
-)
+from core.importing.messages import NAME_END, NAME_START, tidy, tidy_name, with_columns
 from core.importing.store import Prepared
 from core.workspace.migrations import is_hashed_id
 
@@ -72,31 +63,25 @@ class Pseudonyms:
         """Mask texts, with handles in mentions, and wherever someone who is left out is named."""
         texts = masked(texts, self._names, lambda t: _with_handles(t, self._find, self._handle))
         # Other names are hidden only on export, but those of the left out are stored nowhere.
-        hidden = [
-            (name, self._handle(id)) for name, id in self._names.items() if id in self._left_out
-        ]
-        return masking.rewritten(texts, ".", Redactor(hidden)) if hidden else texts
+        left_out = {name: real for name, real in self._names.items() if real in self._left_out}
+        redactor = Redactor((name, self._handle(real)) for name, real in left_out.items())
+        return masking.rewritten(texts, ".", redactor) if left_out else texts
 
     def in_tables(self, prepared: Prepared) -> Prepared:
         """Put pseudonyms for speakers, and numbers for all other ids, which could lead to them."""
-        turns, ids = prepared.turns, self._ids
-        writers = nullable(rows_among(turns["speaker"], pa.array(ids, turns["speaker"].type)))
+        turns, ids, rooms = prepared.turns, self._ids, prepared.turns["conversation"]
         turns = with_columns(
             turns,
-            speaker=pa.array(ids.values()).take(writers),
+            speaker=pa.array(ids.values()).take(pc.index_in(turns["speaker"], pa.array(ids))),
             id=pa.array(np.arange(len(turns))),
-            reply_to=nullable(rows_among(turns["reply_to"], turns["id"])),
-            conversation=nullable(codes(turns["conversation"])),
+            reply_to=pc.index_in(turns["reply_to"], turns["id"]),
+            conversation=pc.index_in(rooms, rooms.unique().drop_null()),
         )
         # The follows are sorted anew, as their file may be sorted by real id.
         follows = prepared.follows and sorted({(ids[a], ids[b]) for a, b in prepared.follows})
-        choice = replace(
-            prepared.choice, roles={ids[s]: r for s, r in prepared.choice.roles.items()}
-        )
-        known = self._identities(prepared.names)
-        return replace(
-            prepared, turns=turns, names={}, follows=follows, choice=choice, identities=known
-        )
+        roles = {ids[speaker]: role for speaker, role in prepared.choice.roles.items()}
+        choice, identities = replace(prepared.choice, roles=roles), self._identities(prepared.names)
+        return Prepared(turns, {}, follows, choice, prepared.shots, identities, prepared.leaves_out)
 
     def _identities(self, readable: Mapping[str, str]) -> Identities:
         """Who is behind each pseudonym, but for the left out. `readable` has names by real id."""
@@ -127,7 +112,8 @@ def masked(texts: pa.Array, members: Iterable[str], in_mentions: Callable[[str],
 
 def like_the_corpus(corpus: Corpus, texts: Sequence[str]) -> list[str]:
     """Tidy and mask a new member's texts, with pseudonyms in mentions if the corpus has them."""
-    identities = corpus.identities
+    identities, speakers = corpus.identities, corpus.training_speakers
+    has_pseudonyms = all(is_hashed_id(s) or re.fullmatch(r"speaker-\d+", s) for s in speakers)
     known = _with_short_forms(identities.names)
     strangers: dict[str, str] = {}
 
@@ -143,10 +129,9 @@ def like_the_corpus(corpus: Corpus, texts: Sequence[str]) -> list[str]:
             id = strangers.setdefault(id, f"stranger-{len(corpus.members)}-{len(strangers)}")
         return outsiders_handle(id)
 
-    if all(is_hashed_id(s) or re.fullmatch(r"speaker-\d+", s) for s in corpus.training_speakers):
-        in_mentions: Callable[[str], str] = partial(_with_handles, find=find, shown=shown)
-    else:
-        in_mentions = str
+    def in_mentions(text: str) -> str:
+        return _with_handles(text, find, shown) if has_pseudonyms else text
+
     return list(masked(pa.array(map(tidy, texts)), identities.names, in_mentions).to_pylist())
 
 

@@ -4,10 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 from typing import Literal, TypeVar
 
 from core.errors import UserError
 from core.importing.messages import Message, tidy
+from core.importing.readers.exports import File
 from core.wording import counted
 
 Record = TypeVar("Record")
@@ -28,11 +30,13 @@ _TEXTS_COUNTED = 10_000  # for each reason, to find those examples
 
 @dataclass(frozen=True)
 class Options:
-    """What a user says about how to read their files, where the files alone leave doubt."""
+    """What a user adds to an export, and says about how to read it."""
 
     columns: Mapping[str, str] = field(default_factory=dict)  # from a role to a column's name
     dates: Literal["day-first", "month-first"] | None = None
     encoding: str | None = None
+    format: str | None = None  # or else it is recognised
+    follows: Path | File | None = None  # a table of who follows whom
     undirected: bool = False  # each line of the follows is a friendship
 
     def __post_init__(self) -> None:

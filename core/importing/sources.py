@@ -1,12 +1,17 @@
 """Opens corpora by name, and builds the built-in ones on first use."""
 
+import hashlib
 import json
 import os
 import re
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from http.client import HTTPException
 from importlib import resources
 from types import ModuleType
+from urllib.request import urlopen
+
+from tqdm import tqdm
 
 from core import workspace
 from core.data import files
@@ -19,9 +24,11 @@ from core.importing.readers import drama, exports, lists
 from core.importing.reading import Reading
 from core.importing.synthetic import synthetic
 
+_SILENCE = 10  # seconds without a byte, after which the network counts as down
+
 
 def _chitchat() -> Iterator[Message]:
-    """The Chit-Chat Challenge corpus (BYU PCCL, MIT licence), from its makers' package."""
+    """Read the Chit-Chat Challenge corpus (BYU PCCL, MIT licence), from its makers' package."""
     # Not through the package's loader, which decodes with the locale's encoding.
     conversations = json.loads((resources.files("chitchat_dataset") / "dataset.json").read_bytes())
     for conversation, record in conversations.items():
@@ -37,11 +44,28 @@ def _chitchat() -> Iterator[Message]:
 
 
 def _plays(pins: ModuleType, read: Callable[..., Iterator[Message]]) -> Source:
-    """Download the plays that the module `pins` lists, and read them with `read`."""
-    folder = plays.download(pins.NAME, pins.files(), pins.MEGABYTES)
+    """Download the plays that the module `pins` lists, unless they are here, and read them."""
+    folder = workspace.home() / "downloads" / pins.NAME
+    title = f"Downloading {pins.NAME} ({pins.MEGABYTES} MB)"
+    for name, (url, checksum) in tqdm(pins.files().items(), title, unit="file", leave=False):
+        path = folder / name
+        if not (path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() == checksum):
+            workspace.write_file(path, _fetch(url, checksum, pins.NAME))
     messages = list(read(exports.on_disk(folder), reading := Reading(genre="play")))
     roles = lists.by_speaker(sorted(reading.roles), folder.name)
     return Source(messages, reading.names, choice=Choice(roles))
+
+
+def _fetch(url: str, checksum: str, corpus: str) -> bytes:
+    remedy = f"Try again, or import a copy with `friendshot import FOLDER --name {corpus}`."
+    try:
+        with urlopen(url, timeout=_SILENCE) as response:
+            content: bytes = response.read(drama.MAX_BYTES)
+    except (OSError, HTTPException) as error:
+        raise UserError(f"Can't download {url}: {error}. {remedy}") from error
+    if hashlib.sha256(content).hexdigest() != checksum:
+        raise UserError(f"{url} does not match its checksum. {remedy}")
+    return content
 
 
 BUILT_IN: dict[str, Callable[[], Source]] = {

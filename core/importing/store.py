@@ -28,8 +28,8 @@ class Prepared:
     choice: Choice
     shots: int
     identities: Identities = field(default_factory=Identities)  # if it has pseudonyms
-    as_exported: bool = False  # it keeps an export's split, and so every one of its pairs
     leaves_out: bool = False  # some people have not agreed, and no trace of them may be kept
+    as_exported: bool = False  # it keeps an export's split, and so every one of its pairs
 
     @classmethod
     def of(cls, source: Source, shots: int = SHOTS) -> "Prepared":

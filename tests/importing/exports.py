@@ -61,7 +61,7 @@ def delimited(rows, separator=",", end="\n"):
     return file.getvalue()
 
 
-def prepared(files, format=None, keep_names=True, **options):
+def prepared(files, keep_names=True, **options):
     """A path, or files by name, made ready to store. A list is a table's rows, and a dict JSON."""
 
     def saved(content):
@@ -73,7 +73,7 @@ def prepared(files, format=None, keep_names=True, **options):
         files = exports.in_memory([(name, saved(content)) for name, content in files.items()])
     export = exports.on_disk(files) if isinstance(files, Path) else files
     target = Target("unstored", keep_names=keep_names)
-    ready, account = prepare_files(export, target, Options(**options), format)
+    ready, account = prepare_files(export, target, Options(**options))
     return SimpleNamespace(turns=ready.turns, identities=ready.identities, account=account)
 
 

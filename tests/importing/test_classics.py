@@ -82,9 +82,10 @@ def test_the_pinned_files_are_read_in_the_manifests_order(tmp_path):
 
 
 def test_the_well_known_characters_are_test_newcomers():
-    well_known = [newcomer for newcomer in classics.newcomers() if newcomer.well_known]
-    assert len(well_known) == 34 and {newcomer.role for newcomer in well_known} == {"test"}
-    assert classics.FIRST_SPEAKER in [newcomer.id for newcomer in well_known]
+    rows = classics._rows("newcomers.csv")
+    well_known = {row["id"]: row["role"] for row in rows if row["well_known"] == "true"}
+    assert len(well_known) == 34 and set(well_known.values()) == {"test"}
+    assert classics.FIRST_SPEAKER in well_known
 
 
 def test_a_page_that_is_no_play_is_refused(tmp_path):
@@ -98,10 +99,8 @@ def test_downloading_and_importing_give_one_corpus_with_the_listed_split(
     speeches = [row(f"C{n * n // 3 % 5}", f"Line {n}.") for n in range(400)]
     acts = {f"author_play-{number}/act-1.xhtml": act(speeches) for number in range(4)}
     served = write(tmp_path / "served", acts)
-    listed = [("play-0_c1", "test"), ("play-1_c1", "validation")]
-    monkeypatch.setattr(
-        classics, "newcomers", lambda: [classics.Newcomer(*n, True) for n in listed]
-    )
+    listed = {("play-0_c1", "test"), ("play-1_c1", "validation")}
+    monkeypatch.setattr(classics, "roles", lambda: listed)
     plays = {f"play-{number}": classics.Play(f"Play {number}") for number in range(4)}
     monkeypatch.setattr(classics, "plays", lambda: plays)
     handler = partial(SimpleHTTPRequestHandler, directory=served)

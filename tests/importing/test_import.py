@@ -40,7 +40,7 @@ def load(home, tmp_path):
         if follows:
             graph.write_text(follows)
         target = Target("mine", shots, True, keep_names)
-        load.account = import_files(path, target, Options(**options), graph=graph)
+        load.account = import_files(path, target, Options(follows=graph, **options))
         return load_corpus("mine")
 
     return load

@@ -1,7 +1,7 @@
-"""What is known of `classics`, the well-known plays as Standard Ebooks publishes them (CC0).
+"""Pins `classics`, the well-known plays as Standard Ebooks publishes them (CC0).
 
 `manifest.csv` pins each file, `plays.toml` has the titles and the characters whose labels change,
-and `newcomers.csv` has the split.
+and `newcomers.csv` has the split, whose newcomers are either well known or drawn by lot.
 """
 
 import csv
@@ -23,23 +23,18 @@ class Play(msgspec.Struct):
     labels: dict[str, list[str]] = {}  # a character's name, and the other labels of their speeches
 
 
-class Newcomer(msgspec.Struct):
-    id: str
-    role: str
-    well_known: bool  # or else drawn by lot, as any corpus's newcomers are
-
-
 @cache
 def plays() -> dict[str, Play]:
     return msgspec.toml.decode((_FOLDER / "plays.toml").read_bytes(), type=dict[str, Play])
 
 
-def newcomers() -> list[Newcomer]:
-    return msgspec.convert(_rows("newcomers.csv"), list[Newcomer], strict=False)
+def roles() -> set[tuple[str, str]]:
+    """The split: each newcomer's id, with "test" or "validation"."""
+    return {(row["id"], row["role"]) for row in _rows("newcomers.csv")}
 
 
 def files() -> dict[str, tuple[str, str]]:
-    """Each file's address and SHA-256, by its path in the downloaded folder."""
+    """Map each file's path in the downloaded folder to its address and SHA-256."""
     return {
         f"{repo}/{Path(path).name}": (f"{URL}/{repo}/{commit}/{path}", checksum)
         for repo, commit, path, checksum in (row.values() for row in _rows("manifest.csv"))

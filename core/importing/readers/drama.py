@@ -53,7 +53,7 @@ def read_ebooks(export: Export, reading: Reading) -> Iterator[Message]:
     for file in export.listing(".xhtml"):
         acts[_play_of(file, export)].append(file)
     if acts.keys() == classics.plays().keys():
-        reading.roles = {(newcomer.id, newcomer.role) for newcomer in classics.newcomers()}
+        reading.roles = classics.roles()
     plays = ((play, _ebook_speeches(play, acts[play], reading.names)) for play in sorted(acts))
     return _linked(plays, f"{export.name} has no speeches. Give the .xhtml files of plays.")
 

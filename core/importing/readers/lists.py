@@ -3,24 +3,26 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import dropwhile
+from pathlib import Path
 
 from core.data.split import Role
 from core.errors import Option, UserError
 from core.importing import data_of
-from core.importing.readers import rows
+from core.importing.readers import exports, rows
 from core.importing.readers.exports import File
+from core.importing.reading import Options
 
 _LISTS = data_of(__file__)
 _WORDS = {word: Role[role] for role, words in _LISTS["roles"].items() for word in words}
 
 
-def follows(file: File, undirected: bool) -> list[tuple[str, str]]:
-    """Read a table of follows as (follower, followed). With `undirected`, each goes both ways."""
-    cells = _cells(file, _LISTS["follows"], lambda row: len(row) == 2)
+def follows(file: Path | File, options: Options) -> list[tuple[str, str]]:
+    """Read a table of follows as (follower, followed), both ways if it is undirected."""
+    cells = _cells(file, options, "follows", lambda row: len(row) == 2)
     ends = ([rows.identifier(cell, file.name) for cell in row] for row in cells if len(row) == 2)
     if not (pairs := [(a, b) for a, b in ends if a and b and a != b]):
         raise UserError(f"{file.name} needs two columns: the follower, and whom they follow.")
-    if undirected:
+    if options.undirected:
         return [*pairs, *((b, a) for a, b in pairs)]
     folded = {(a.casefold(), b.casefold()) for a, b in pairs}
     if folded.isdisjoint((b, a) for a, b in folded):
@@ -33,13 +35,13 @@ def follows(file: File, undirected: bool) -> list[tuple[str, str]]:
     return pairs
 
 
-def split(file: File) -> dict[str, Role]:
+def split(file: Path, options: Options) -> dict[str, Role]:
     """Read a table of speakers and their roles in the split."""
 
     def is_entry(row: list) -> bool:
         return len(row) == 2 and rows.key(rows.plain(row[1])) in _WORDS
 
-    cells = _cells(file, _LISTS["split"], is_entry)
+    cells = _cells(file, options, "split", is_entry)
     if not any(row[0] for row in cells) or any(len(row) != 2 for row in cells):
         raise UserError(
             f"{file.name} needs two columns: a speaker, and their role (train, validation or test)."
@@ -68,8 +70,13 @@ def by_speaker(
     return roles
 
 
-def _cells(file: File, roles: rows.Roles, is_entry: Callable[[list], bool]) -> list[list]:
-    """Read the columns of two `roles`. With no header, read the entries' filled cells."""
+def _cells(file: Path | File, options: Options, kind: str, is_entry: Callable) -> list[list]:
+    """Read the two columns of a `kind` of list. With no header, read the entries' filled cells."""
+    if isinstance(file, Path):
+        if not file.is_file():
+            raise UserError(f"{file} is not a file. Give the {kind} as a table of two columns.")
+        (file,) = exports.on_disk(file).files
+    roles, file.encoding = _LISTS[kind], options.encoding
     tables = list(rows.candidates(file, ",;\t| "))
     for table in tables:
         if len(columns := rows.match(table.headings, roles)) == 2:

@@ -78,7 +78,7 @@ def read(
         reading.notes.append(f"No conversation goes on from one of the {len(layouts):,} tables.")
     reading.unused_columns = list(dict.fromkeys(name for each in layouts for name in each.unused))
     if graph:
-        reading.follows = lists.follows(graph[0], options.undirected)
+        reading.follows = lists.follows(graph[0], options)
     elif all("response" in each.roles and "query_speaker" not in each.roles for each in layouts):
         reading.follows = []
     shares_ids = len(layouts) == 1 or not _ids_clash(layouts)
