@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 from core.data.corpus import Pair
 from core.study import questions
@@ -14,8 +14,8 @@ from core.study.protocol import Protocol
 @dataclass(frozen=True)
 class Reply:
     text: str
-    seed: int | None = None
-    metrics: dict[str, float] = field(default_factory=dict)
+    seed: int | None = None  # that it was sampled with; the real reply has none
+    metrics: dict[str, float] = field(default_factory=dict)  # its automatic scores
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,12 @@ class Block:
     history: Sequence[Pair]
     queries: Sequence[str]
     replies: dict[str, Sequence[Reply]]  # by system, one for each query
-    check: Pair  # a real exchange that is not among the samples
+    check: Pair  # a real exchange that is not among the samples, for the attention check
 
 
-@dataclass(frozen=True)
-class Item:
+class Item(NamedTuple):
+    """One screen to rate: a reply, a system's set of replies, or a pair to choose between."""
+
     kind: str  # one of questions.ASKED
     sample: int | None  # within the block; None for a set, a check and the practice item
     queries: Sequence[str]
@@ -51,10 +52,8 @@ def items(block: Block, mode: str, rng: Random) -> list[Item]:
     real, asked = block.check.response, [block.check.query]
     spoiled = _scrambled(real, rng)
     if mode == "pairwise":
-        return [
-            *_pairs(block.queries, texts),
-            Item("pair", None, asked, [real, spoiled], {"check": "a"}),
-        ]
+        check = Item("pair", None, asked, [real, spoiled], {"check": "a"})
+        return [*_pairs(block.queries, texts), check]
     rated = [
         Item("reply", sample, [query], [text], {"systems": systems})
         for sample, query in enumerate(block.queries)
@@ -69,11 +68,11 @@ def items(block: Block, mode: str, rng: Random) -> list[Item]:
 def schedule(
     protocol: Protocol, blocks: Sequence[Sequence[Item]], rater: int
 ) -> Iterator[tuple[int, int, bool]]:
-    """A rater's (block, item, whether A and B change places), in their own order."""
+    """A rater's tasks in their own order, as (block, item, whether A and B change places)."""
     rng = Random(f"{protocol.seed} {rater}")
     per_item, raters = protocol.ratings_per_item, protocol.raters
-    mine = [n for n in range(len(blocks)) if (rater - n * per_item) % raters < per_item]
-    for block in rng.sample(mine, len(mine)):
+    dealt = [n for n in range(len(blocks)) if (rater - n * per_item) % raters < per_item]
+    for block in rng.sample(dealt, len(dealt)):
         order = rng.sample(range(len(blocks[block])), len(blocks[block]))
         # Sets come last, as they show together what has to be rated one by one.
         for number in sorted(order, key=lambda n: blocks[block][n].kind == "set"):
@@ -83,6 +82,7 @@ def schedule(
 
 
 def _pairs(queries: Sequence[str], texts: dict[str, list[str]]) -> Iterator[Item]:
+    """An item for every two replies to a query. Systems that wrote the same get one too, to tie."""
     for sample, query in enumerate(queries):
         groups = _grouped({system: own[sample] for system, own in texts.items()})
         for (a, firsts), (b, seconds) in combinations(groups.items(), 2):
@@ -95,6 +95,7 @@ def _pairs(queries: Sequence[str], texts: dict[str, list[str]]) -> Iterator[Item
 
 
 def _grouped(by_system: dict[str, Any]) -> dict[Any, list[str]]:
+    """From each distinct text, or set of texts, to the systems that wrote it."""
     groups: dict[Any, list[str]] = {}
     for system, written in by_system.items():
         groups.setdefault(written, []).append(system)

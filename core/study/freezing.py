@@ -1,7 +1,7 @@
 """Draws a study's samples, and has every system answer them, once and for all."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
 
@@ -23,7 +23,15 @@ from core.systems.recipe import RETRIEVERS
 from core.systems.recipes import listed, recipe_of
 
 _READABLE = 200  # characters; a much longer real reply would give itself away
-Written = tuple[str, int, float | None]  # a reply, its seed, and the real reply's bits per byte
+
+
+@dataclass(frozen=True)
+class _Samples:
+    """The held-out pairs of one speaker that every system answers."""
+
+    speaker: str
+    pairs: dict[int, Pair]  # by their place among the speaker's held-out pairs
+    check: Pair  # another of the speaker's pairs, for the attention check
 
 
 def available(corpus: Corpus) -> list[str]:
@@ -33,12 +41,10 @@ def available(corpus: Corpus) -> list[str]:
     """
     if not corpus.has_split:  # voice could reply, but no message is held out
         return [REAL]
-    stored, floors = results.load(corpus.name), listed(RETRIEVERS)
-    labels = dict.fromkeys(
-        [*loading.with_other_runs(corpus, listed(backbone=None)), *stored.origins]
-    )
-    usable = [s for s in labels if loading.can_reply(corpus, s) or _has_replies(stored, s)]
-    return [REAL, *usable] if set(usable) - set(floors) else [REAL]
+    stored = results.load(corpus.name)
+    labels = [*loading.with_other_runs(corpus, listed(backbone=None)), *stored.origins]
+    usable = [label for label in dict.fromkeys(labels) if _has_replies(corpus, stored, label)]
+    return [REAL, *usable] if set(usable) - set(listed(RETRIEVERS)) else [REAL]
 
 
 def create(
@@ -56,114 +62,110 @@ def freeze(
 ) -> tuple[list[Block], dict[str, dict[str, Any]]]:
     """Each speaker's samples with the replies to them, and each system's name and checkpoint."""
     stored = results.load(corpus.name)
-    _check(corpus, stored, protocol)
-    rng = Random(protocol.seed)
-    speakers = rng.sample(corpus.newcomers, protocol.speakers)
-    picks, checks = [], []
-    for number, speaker in enumerate(speakers):
-        pairs = corpus.held_out(speaker)
-        order = rng.sample(range(len(pairs)), len(pairs))
-        order.sort(key=lambda n: max(len(pairs[n].query), len(pairs[n].response)) > _READABLE)
-        count = len(range(number, protocol.samples, protocol.speakers))
-        picks.append(order[:count])
-        spare = [*(pairs[n] for n in order[count:]), *reversed(corpus.history(speaker))]
-        checks.append(min(spare, key=lambda pair: not 30 < len(pair.response) <= _READABLE))
-    asked = [[corpus.held_out(s)[n] for n in ns] for s, ns in zip(speakers, picks, strict=True)]
-
-    replies, origins, budgets = {}, {}, {}
     for system in protocol.systems:
-        progress(system)
-        if system == REAL:
-            origins[system] = {"name": "The real reply"}
-            replies[system] = [[Reply(pair.response) for pair in pairs] for pairs in asked]
-            continue
-        if loading.can_reply(corpus, system):
-            written, origin = _sampled(corpus, system, speakers, asked, protocol.seed)
-        else:
-            written, origin = _stored(stored, system, speakers, picks)
-        name = Condition.parse(system).title(origin.title)
-        origins[system] = {"name": name, "digest": origin.digest, "preset": origin.preset}
-        replies[system] = _scored(corpus, speakers, asked, written)
-        budgets[system] = origin.settings
-    # In the name, an unequal budget reaches every row of every report and export.
-    for system, budget in zip(budgets, settings.differences([*budgets.values()]), strict=False):
-        origins[system]["name"] += f" ({budget})" if budget else ""
-    # Systems answer the text as typed, but raters get handles in place of members' names.
-    hide, blocks = corpus.redactor, []
-    for n, speaker in enumerate(speakers):
-        *history, check = (
-            Pair(hide(pair.query), hide(pair.response))
-            for pair in (*corpus.newcomer(speaker).support, checks[n])
-        )
-        answers: dict[str, Sequence[Reply]] = {
-            system: [replace(r, text=hide(spoken(corpus, r.text))) for r in by_speaker[n]]
-            for system, by_speaker in replies.items()
-        }
-        queries = [hide(pair.query) for pair in asked[n]]
-        blocks.append(Block(corpus.public_id(speaker), history, queries, answers, check))
-    return blocks, origins
-
-
-def _check(corpus: Corpus, stored: Results, protocol: Protocol) -> None:
-    for system in protocol.systems:
-        if not (
-            system == REAL or loading.can_reply(corpus, system) or _has_replies(stored, system)
-        ):
+        if system != REAL and not _has_replies(corpus, stored, system):
             if recipe_of(system).takes_any_lm:
                 download.folder(download.VOICE_MODEL)  # says how to get it
             raise UserError(
                 f"{corpus.name} has no replies by {system[:80]!r}. Train it, or choose from: "
                 f"{', '.join(available(corpus))}."
             )
+    drawn = list(_draw(corpus, protocol))
+
+    replies, facts, hyperparameters = {}, {}, {}
+    for system in protocol.systems:
+        progress(system)
+        if system == REAL:
+            facts[system] = {"name": "The real reply"}
+            replies[system] = [Reply(p.response) for each in drawn for p in each.pairs.values()]
+            continue
+        if loading.can_reply(corpus, system):
+            written, origin = _sampled(corpus, system, drawn, protocol.seed)
+        else:
+            written, origin = _stored(stored, system, drawn)
+        name = Condition.parse(system).title(origin.title)
+        facts[system] = {"name": name, "digest": origin.digest, "preset": origin.preset}
+        replies[system] = _scored(corpus, drawn, written)
+        hyperparameters[system] = origin.settings
+    # As part of a name, unequal hyperparameters reach every row of every report and export.
+    differences = settings.differences([*hyperparameters.values()])
+    for system, difference in zip(hyperparameters, differences, strict=False):
+        facts[system]["name"] += f" ({difference})" if difference else ""
+    return list(_blocks(corpus, drawn, replies)), facts
 
 
-def _has_replies(stored: Results, label: str) -> bool:
+def _has_replies(corpus: Corpus, stored: Results, label: str) -> bool:
+    """Whether a system can reply now, or else has the replies of its evaluation stored."""
+    if loading.can_reply(corpus, label):
+        return True
     result = stored.replies.get(stored.find(label))
     return bool(result and all(result.written) and not Condition.parse(label).control)
 
 
+def _draw(corpus: Corpus, protocol: Protocol) -> Iterator[_Samples]:
+    """Draw the speakers, and their samples. Pairs that are short enough to read come first."""
+    rng = Random(protocol.seed)
+    for number, speaker in enumerate(rng.sample(corpus.newcomers, protocol.speakers)):
+        pairs = corpus.held_out(speaker)
+        order = rng.sample(range(len(pairs)), len(pairs))
+        order.sort(key=lambda n: max(len(pairs[n].query), len(pairs[n].response)) > _READABLE)
+        count = len(range(number, protocol.samples, protocol.speakers))
+        spare = [*(pairs[n] for n in order[count:]), *reversed(corpus.history(speaker))]
+        check = min(spare, key=lambda pair: not 30 < len(pair.response) <= _READABLE)
+        yield _Samples(speaker, {n: pairs[n] for n in order[:count]}, check)
+
+
 def _sampled(
-    corpus: Corpus, name: str, speakers: Sequence[str], asked: Sequence[Sequence[Pair]], seed: int
-) -> tuple[list[Written], Origin]:
-    system, written = loading.load_system(corpus, name), []
-    personas = system.personas([corpus.newcomer(speaker) for speaker in speakers])
-    for persona, speaker, pairs in zip(personas, speakers, asked, strict=True):
-        seeds = [stable_hash(f"{seed} {speaker} {n}") % 2**32 for n in range(len(pairs))]
-        bits: Sequence[float | None] = [None] * len(pairs)
+    corpus: Corpus, label: str, drawn: Sequence[_Samples], seed: int
+) -> tuple[list[Reply], Origin]:
+    """A system's new replies to all the samples, each with the real reply's bits per byte."""
+    system, replies = loading.load_system(corpus, label), list[Reply]()
+    personas = system.personas([corpus.newcomer(each.speaker) for each in drawn])
+    for persona, each in zip(personas, drawn, strict=True):
+        pairs = list(each.pairs.values())
+        seeds = [stable_hash(f"{seed} {each.speaker} {n}") % 2**32 for n in range(len(pairs))]
+        bits: list[dict[str, float]] = [{}] * len(pairs)
         if system.has_likelihood:
-            bits = [bits_per_byte(sum(s.losses), s.bytes) for s in persona.score(pairs)]
-        written += [*zip(persona.replies(pairs, seeds), seeds, bits, strict=True)]
-    return written, scores.origin(system)
+            bits = [{"bpb": bits_per_byte(sum(s.losses), s.bytes)} for s in persona.score(pairs)]
+        replies += map(Reply, persona.replies(pairs, seeds), seeds, bits)
+    return replies, scores.origin(system)
 
 
-def _stored(
-    stored: Results, name: str, speakers: Sequence[str], picks: Sequence[Sequence[int]]
-) -> tuple[list[Written], Origin]:
-    result, written = stored.replies[stored.find(name)], list[Written]()
-    for speaker, numbers in zip(speakers, picks, strict=True):
-        own = result.where(result.speakers == speaker)
-        for n in numbers:
-            written.append((own.written[n][0], plan.reply_seed(speaker, n), own.bits_per_byte(n)))
-    return written, stored.origin(stored.find(name))
+def _stored(stored: Results, label: str, drawn: Sequence[_Samples]) -> tuple[list[Reply], Origin]:
+    """What `_sampled` gives, taken from the evaluation of a system that can't reply now."""
+    result, replies = stored.replies[stored.find(label)], []
+    for each in drawn:
+        own = result.where(result.speakers == each.speaker)
+        for n in each.pairs:
+            metrics = {} if (bits := own.bits_per_byte(n)) is None else {"bpb": bits}
+            replies.append(Reply(own.written[n][0], plan.reply_seed(each.speaker, n), metrics))
+    return replies, stored.origin(stored.find(label))
 
 
-def _scored(
-    corpus: Corpus,
-    speakers: Sequence[str],
-    asked: Sequence[Sequence[Pair]],
-    written: Sequence[Written],
-) -> list[list[Reply]]:
-    """A system's replies, grouped by speaker, each with its automatic scores."""
+def _scored(corpus: Corpus, drawn: Sequence[_Samples], replies: Sequence[Reply]) -> list[Reply]:
+    """A system's replies to all the samples, with the metrics on their text added."""
+    speakers, asked = [e.speaker for e in drawn], [list(e.pairs.values()) for e in drawn]
     newcomers = [corpus.newcomer(speaker) for speaker in speakers]
-    sums = scores.on_text(corpus, speakers, newcomers, [[text] for text, _, _ in written], asked)
+    sums = scores.on_text(corpus, speakers, newcomers, [[reply.text] for reply in replies], asked)
     metrics = {n: m.score(sums[m.statistics]) for n, m in METRICS.items() if m.statistics in sums}
-    replies = (
-        Reply(
-            text,
-            seed,
-            {name: float(values[row]) for name, values in metrics.items()}
-            | ({} if bits is None else {"bpb": bits}),
-        )
-        for row, (text, seed, bits) in enumerate(written)
-    )
-    return [[next(replies) for _ in pairs] for pairs in asked]
+    return [
+        replace(reply, metrics={n: float(each[row]) for n, each in metrics.items()} | reply.metrics)
+        for row, reply in enumerate(replies)
+    ]
+
+
+def _blocks(
+    corpus: Corpus, drawn: Sequence[_Samples], replies: Mapping[str, Sequence[Reply]]
+) -> Iterator[Block]:
+    """Each speaker's block. Systems answered the text as typed, but raters see no member's name."""
+    hide, end = corpus.redactor, 0
+    for each in drawn:
+        start, end = end, end + len(each.pairs)
+        shown = (*corpus.newcomer(each.speaker).support, each.check)
+        *history, check = (Pair(hide(pair.query), hide(pair.response)) for pair in shown)
+        answers: dict[str, Sequence[Reply]] = {
+            system: [replace(r, text=hide(spoken(corpus, r.text))) for r in written[start:end]]
+            for system, written in replies.items()
+        }
+        queries = [hide(pair.query) for pair in each.pairs.values()]
+        yield Block(corpus.public_id(each.speaker), history, queries, answers, check)

@@ -23,6 +23,8 @@ _SECONDS = {"opening": 90, "history": 40, "reply": 12, "set": 15, "pair": 12}  #
 
 @dataclass(frozen=True)
 class Protocol:
+    """A study's systems, size and seed. One that can't work is refused as it is made."""
+
     corpus: str
     systems: Sequence[str]
     mode: str
@@ -33,21 +35,19 @@ class Protocol:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        least = 2 if self.mode == "scales" else 1  # one reply has no diversity
+        fewest = 2 if self.mode == "scales" else 1  # one reply has no diversity
+        systems, raters, per_item = self.systems, self.raters, self.ratings_per_item
         rules = {
             f"the mode is one of {', '.join(MODES)}": self.mode in MODES,
-            "it takes at least two different systems": 2
-            <= len({*self.systems})
-            == len(self.systems),
-            f"there are from 1 to {MAX_RATERS} raters": 1 <= self.raters <= MAX_RATERS,
-            "ratings per item run from 1 to the number of raters": 1
-            <= self.ratings_per_item
-            <= self.raters,
+            "it takes at least two different systems": 2 <= len({*systems}) == len(systems),
+            f"there are from 1 to {MAX_RATERS} raters": 1 <= raters <= MAX_RATERS,
+            "ratings per item run from 1 to the number of raters": 1 <= per_item <= raters,
             "some raters would have nothing to do, so add speakers or ratings per item": (
-                self.speakers * self.ratings_per_item >= self.raters
+                self.speakers * per_item >= raters
             ),
-            f"it takes {least} or more samples for each speaker": self.samples
-            >= least * self.speakers,
+            f"it takes {fewest} or more samples for each speaker": (
+                self.samples >= fewest * self.speakers
+            ),
             "the seed runs from 0 to 4294967295": 0 <= self.seed < 2**32,
         }
         for rule, holds in rules.items():
@@ -75,8 +75,9 @@ class Protocol:
         return f"{counted(self.samples, 'sample')} of {counted(self.speakers, 'speaker')}"
 
     def _load(self) -> dict[str, int]:
-        speakers = -(-self.speakers * self.ratings_per_item // self.raters)
-        samples, systems = -(-speakers * self.samples // self.speakers), len(self.systems)
+        """How many of each kind of thing in `_SECONDS` the busiest rater has to read or rate."""
+        speakers = math.ceil(self.speakers * self.ratings_per_item / self.raters)
+        samples, systems = math.ceil(speakers * self.samples / self.speakers), len(self.systems)
         load = {"opening": 1, "history": speakers}
         if self.mode == "pairwise":
             return load | {"pair": samples * math.comb(systems, 2) + speakers}

@@ -47,6 +47,7 @@ PREFERENCE = Question(
     {"a": "A is better", "b": "B is better", "tie": "Equally good", "bad": "Both bad"},
     "AB=X",
 )
+# The questions on each kind of item, and the paper's heading for each scale.
 ASKED = {"reply": (APPROPRIATENESS, CONSISTENCY), "set": (DIVERSITY,), "pair": (PREFERENCE,)}
 COLUMNS = {"appropriateness": "H-Appr", "diversity": "H-Div", "consistency": "H-Cons"}
 SCALE_ENDS = (1, 5)
@@ -85,7 +86,7 @@ PRACTICE_HISTORY = (
     ("Do you like cooking?", "nope lol, toast is my limit"),
 )
 PRACTICE_QUERY = "What did you do yesterday?"
-PRACTICE = {
+PRACTICE = {  # by mode: the practice item's replies, and the hint that is shown with them
     "scales": (
         ["walked the dog in the rain lol"],
         "This one answers the question, and has the speaker's dog and their “lol”: 4 or 5 on both.",

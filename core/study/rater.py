@@ -12,7 +12,6 @@ from core.study import questions, store
 from core.study.store import MAX_TEXT, Study, Unavailable
 
 _LONGEST = 3600  # seconds on one item
-_TASK = "FROM tasks JOIN items USING (block, item) JOIN blocks USING (block)"
 
 
 class BadLink(UserError):
@@ -28,12 +27,15 @@ def link(base: str, token: str) -> str:
 
 @dataclass(frozen=True)
 class Rater:
+    """One rater of one study. Their tasks have positions from 0, which is the practice item."""
+
     study: Study
     number: int
     token: str
 
     @classmethod
     def find(cls, token: str) -> "Rater":
+        """The rater whose link has this token, in any study of the workspace."""
         trouble = None
         for name in store.names() if re.fullmatch("[0-9a-f]{32}", token) else ():
             try:
@@ -54,24 +56,17 @@ class Rater:
         return done, total, total if first is None else first
 
     def task(self, position: int) -> dict[str, Any]:
-        rows = self.study.ask(
-            f"SELECT * {_TASK} LEFT JOIN ratings USING (rater, position) WHERE rater = ? AND "
-            "position = ?",
-            self.number,
-            position,
+        """What the rater sees at a position, with what they have answered there, if anything."""
+        query = (
+            "SELECT kind, history, queries, replies, answer, skipped, ifnull(comment, '') comment, "
+            "swapped FROM tasks JOIN items USING (block, item) JOIN blocks USING (block) "
+            "LEFT JOIN ratings USING (rater, position) WHERE rater = ? AND position = ?"
         )
-        if not rows:
+        if not (task := next(self.study.records(query, self.number, position), None)):
             raise UserError("There is no such item.")
-        row = rows[0]
-        return {
-            "kind": row["kind"],
-            "history": json.loads(row["history"]),
-            "queries": json.loads(row["queries"]),
-            "replies": json.loads(row["replies"])[:: -1 if row["swapped"] else 1],
-            "answer": json.loads(row["answer"] or "{}"),
-            "skipped": row["skipped"],
-            "comment": row["comment"] or "",
-        }
+        if task.pop("swapped"):
+            task["replies"].reverse()
+        return task
 
     def begins_speaker(self, position: int) -> bool:
         """Whether this task is about another speaker than the one before it."""
@@ -89,10 +84,8 @@ class Rater:
         """Store a rating. Saving a position again corrects it, and keeps the first `seconds`."""
         asked = questions.ASKED[self.task(position)["kind"]]
         kept = {} if skipped else {q.name: answer.get(q.name) for q in asked}
-        if not (
-            skipped
-            or all(type(kept[q.name]) in (int, str) and kept[q.name] in q.options for q in asked)
-        ):
+        answered = (type(kept[q.name]) in (int, str) and kept[q.name] in q.options for q in asked)
+        if not (skipped or all(answered)):
             raise UserError("Answer every question, or skip this item.")
         if max(len(comment), len(skipped or "")) > MAX_TEXT:
             raise UserError(f"A comment can have {MAX_TEXT:,} characters at most.")

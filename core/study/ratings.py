@@ -1,10 +1,11 @@
-"""Reads a study's ratings out, unblinded."""
+"""Reads out a study's ratings and remarks, with the systems that raters did not see."""
 
 import csv
 import io
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from core.evaluation.formats import inert
@@ -53,48 +54,34 @@ def rows(study: Study) -> Iterator[dict[str, Any]]:
     A pair of identical replies is shown to nobody, and ties. Those ties come last, marked
     `identical`, so that the rows hold all that the report counts.
     """
-    for row in study.ask(
+    for row in study.records(
         f"SELECT * FROM {_RATED} JOIN blocks USING (block) JOIN raters USING (rater) "
         "WHERE block != ? ORDER BY rater, position",
         PRACTICE,
     ):
-        answer = json.loads(row["answer"]) | {"identical": False}
+        answer = row["answer"] | {"identical": False}
         if row["kind"] == "pair":
             answer["b_shown_first"] = bool(row["swapped"])
         if row["swapped"] and answer.get("preference") in _OTHER_WAY:
             answer["preference"] = _OTHER_WAY[answer["preference"]]
-        yield from _by_system(dict(row), answer)
-    for row in study.ask(_UNSEEN_TIES):
-        yield from _by_system(dict(row), {"preference": "tie", "identical": True})
+        yield from _by_system(row, answer)
+    for row in study.records(_UNSEEN_TIES):
+        yield from _by_system(row, {"preference": "tie", "identical": True})
 
 
 def remarks(study: Study) -> Iterator[Remark]:
-    for row in study.ask(
+    """Every comment and every skip of a study, rater by rater."""
+    for row in study.records(
         f"SELECT * FROM {_RATED} JOIN raters USING (rater) "
         "WHERE comment != '' OR skipped NOT NULL ORDER BY rater, position"
     ):
-        key, queries, replies = (json.loads(row[name]) for name in ("key", "queries", "replies"))
         order = -1 if row["swapped"] else 1
-        if row["kind"] == "pair":
-            queries.append("")  # both replies answer the one message
-        writers = list(zip(*key["pairs"], strict=True)) if "pairs" in key else [key.get("systems")]
-        if "check" in key or "practice" in key:
-            about = "an attention check" if "check" in key else "the practice item"
-        else:
-            about = " against ".join(
-                " and ".join(study.systems[system]["name"] for system in dict.fromkeys(side))
-                for side in writers[::order]
-            )
+        # Both replies of a pair answer its one message.
+        exchanges = list(zip_longest(row["queries"], row["replies"][::order], fillvalue=""))
+        about, answer = _about(study, row["key"], order), _in_words(row)
+        excluded = row["excluded"] is not None
         yield Remark(
-            row["rater"],
-            row["position"],
-            list(zip(queries, replies[::order], strict=True)),
-            about,
-            f"Skipped: {row['skipped']}"
-            if row["skipped"]
-            else _in_words(row["kind"], row["answer"]),
-            row["comment"],
-            row["excluded"] is not None,
+            row["rater"], row["position"], exchanges, about, answer, row["comment"], excluded
         )
 
 
@@ -110,22 +97,32 @@ def as_csv(study: Study) -> str:
     return file.getvalue()
 
 
-def _in_words(kind: str, stored: str) -> str:
+def _about(study: Study, key: dict[str, Any], order: int) -> str:
+    """Who wrote an item, as in "PAML against PCM+TA". An `order` of -1 swaps the sides."""
+    if "check" in key or "practice" in key:
+        return "an attention check" if "check" in key else "the practice item"
+    sides = list(zip(*key["pairs"], strict=True)) if "pairs" in key else [key["systems"]]
+    names = ((study.systems[s]["name"] for s in dict.fromkeys(side)) for side in sides[::order])
+    return " against ".join(map(" and ".join, names))
+
+
+def _in_words(rating: dict[str, Any]) -> str:
     """A stored answer, as in "Appropriateness 4 (Fits this message)" or "A is better"."""
-    parts, answer = [], json.loads(stored)
-    for question in questions.ASKED[kind]:
-        label = question.options[value := answer[question.name]]
-        parts.append(label if kind == "pair" else f"{question.name.capitalize()} {value} ({label})")
-    return ", ".join(parts)
+    if rating["skipped"]:
+        return f"Skipped: {rating['skipped']}"
+    if rating["kind"] == "pair":
+        return questions.PREFERENCE.options[rating["answer"]["preference"]]
+    given = ((q, rating["answer"][q.name]) for q in questions.ASKED[rating["kind"]])
+    return ", ".join(f"{q.name.capitalize()} {value} ({q.options[value]})" for q, value in given)
 
 
 def _by_system(item: dict[str, Any], answer: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    key, queries, replies = (json.loads(item[name]) for name in ("key", "queries", "replies"))
-    row = {name: item.get(name) for name in COLUMNS} | answer
-    row |= {"check": key.get("check"), "query": "\n".join(queries)}
+    """The export's rows for one answer: one for each system, or pair, that wrote the item."""
+    key, row = item["key"], {name: item.get(name) for name in COLUMNS} | answer
+    row |= {"check": key.get("check"), "query": "\n".join(item["queries"])}
     if item["kind"] == "pair":
-        row["reply"], row["reply_b"] = replies
+        row["reply"], row["reply_b"] = item["replies"]
     else:
-        row["reply"] = "\n".join(replies)
+        row["reply"] = "\n".join(item["replies"])
     for first, second in key.get("pairs") or [(s, None) for s in key.get("systems", [None])]:
         yield row | {"system": first, "system_b": second}

@@ -1,10 +1,10 @@
 """The paper's Table 3 from a study's ratings, and all that it takes to trust it."""
 
-import json
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -20,14 +20,15 @@ from core.study.store import PRACTICE, Study
 _OUTCOMES = {"a": 1, "b": -1, "tie": 0, "bad": 0}
 _TITLES = COLUMNS | {"preference": "Preference"}
 SIGNIFICANT = 0.05
-_Correlation = tuple[float, int]  # Spearman's, and the number of items behind it
 
 
 @dataclass
 class Report:
-    notes: list[str] = field(default_factory=list)  # what holds for all the tables
+    """A study's results, as tables for people and as `data` for JSON."""
+
+    notes: list[str]  # what holds for all the tables
+    data: dict[str, Any]
     tables: list[Table] = field(default_factory=list)
-    data: dict[str, Any] = field(default_factory=dict)
 
     def text(self) -> str:
         tables = (replace(table, note=table.explanation).text() for table in self.tables)
@@ -45,53 +46,61 @@ class Report:
 
 def report(study: Study) -> Report:
     """Work out the report from the ratings that the study has now."""
-    everything = pd.DataFrame(ratings.rows(study), columns=ratings.COLUMNS)
-    everything = everything.astype({"identical": bool})
-    counted = everything[everything[["check", "skipped", "excluded"]].isna().all(axis=1)]
-    answers = everything[~everything["identical"]].drop_duplicates(["rater", "position"])
-    raters = _raters(study, answers)
-    made = Report(_notes(study, answers, counted, raters))
-    made.data = {
+    rows = pd.DataFrame(ratings.rows(study), columns=ratings.COLUMNS).astype({"identical": bool})
+    rows["counts"] = rows[["check", "skipped", "excluded"]].isna().all(axis=1)
+    # The export has an answer once for each system that wrote the item, and has the unseen ties.
+    answers = rows[~rows["identical"]].drop_duplicates(["rater", "position"])
+    counted, names = rows[rows["counts"]], {s: facts["name"] for s, facts in study.systems.items()}
+    data: dict[str, Any] = {
         "study": study.name,
         "protocol": vars(study.protocol),
         "checkpoints": study.systems,
-        "ratings": len(answers.index.intersection(counted.index)),
+        "ratings": int(answers["counts"].sum()),
         "identical_ties": int(counted["identical"].sum()),
-        "raters": raters,
+        "raters": list(_raters(study, answers)),
         "systems": {},
     }
+    made = Report(_notes(study, answers, counted, data), data)
     if len(counted):
-        analyse = _pairwise if study.protocol.mode == "pairwise" else _scales
-        analyse(study, counted, made)
-    made.tables.append(_raters_table(raters))
-    made.data = as_json(made.data)
-    return made
+        add_scores = _add_preferences if study.protocol.mode == "pairwise" else _add_scales
+        comparisons = add_scores(made, names, counted, _metrics(study))
+        _add_tests(made, names, comparisons)
+        _add_agreement(made, answers[answers["counts"]], list(comparisons))
+        _add_correlations(made, comparisons)
+    made.tables.append(_raters_table(data["raters"]))
+    return replace(made, data=as_json(data))
 
 
-def _scales(study: Study, counted: pd.DataFrame, into: Report) -> None:
-    names = {system: facts["name"] for system, facts in study.systems.items()}
+class _Comparison(NamedTuple):
+    """The answers to one question, arranged for the paired tests and for the correlations."""
+
+    gaps: dict[tuple[str, str], pd.DataFrame]  # for two systems, each rater's `gap` on each sample
+    items: pd.DataFrame  # the mean `rating` of each item, beside its automatic scores
+
+
+def _add_scales(
+    into: Report, names: dict[str, str], counted: pd.DataFrame, metrics: pd.DataFrame
+) -> dict[str, _Comparison]:
+    """Add Table 3, and its twin in standard deviations from each rater's own mean."""
     raw: dict[str, dict[str, Estimate]] = {system: {} for system in names}
     normalised: dict[str, dict[str, Estimate]] = {system: {} for system in names}
-    gaps, alphas, correlations = {}, {}, {}
+    comparisons = {}
     for scale in COLUMNS:
-        rated = counted.dropna(subset=scale).astype({scale: int}).fillna({"sample": -1})
-        once = rated.drop_duplicates(["rater", "position"])
-        habits = once.groupby("rater")[scale]
-        spread = rated["rater"].map(habits.std(ddof=0)).replace(0, 1)
-        rated = rated.assign(z=(rated[scale] - rated["rater"].map(habits.mean())) / spread)
+        rated = counted.dropna(subset=scale).fillna({"sample": -1})
+        rated = rated.astype({scale: int, "sample": int})
+        by_rater = rated.drop_duplicates(["rater", "position"]).groupby("rater")[scale]
+        spread = rated["rater"].map(by_rater.std(ddof=0)).replace(0, 1)
+        rated["z"] = (rated[scale] - rated["rater"].map(by_rater.mean())) / spread
         for system, own in rated.groupby("system"):
-            raw[system][scale] = _score(own, scale, SCALE_ENDS)
-            normalised[system][scale] = _score(own, "z", (-math.inf, math.inf))
+            raw[system][scale] = _without_p(_mean(own, scale).within(*SCALE_ENDS))
+            normalised[system][scale] = _without_p(_mean(own, "z"))
         wide = rated.pivot(index=["block", "sample", "rater"], columns="system", values=scale)
         both = (pair for pair in combinations(names, 2) if {*pair} <= {*wide})
-        gaps[scale] = {
-            (a, b): (wide[a] - wide[b]).dropna().rename("gap").reset_index() for a, b in both
-        }
-        alphas[scale] = _agreement(once, scale)
+        gaps = {(a, b): (wide[a] - wide[b]).dropna().rename("gap").reset_index() for a, b in both}
         # A set has no sample of its own, and goes with the mean of its replies' scores.
         keys = ["block", "system"] if scale == "diversity" else ["block", "system", "sample"]
-        means = rated.astype({"sample": int}).groupby(keys)[scale].mean()
-        correlations[scale] = _correlations(_metrics(study).groupby(keys).mean(), means)
+        means = rated.groupby(keys)[scale].mean()
+        comparisons[scale] = _Comparison(gaps, metrics.groupby(keys).mean().assign(rating=means))
     for key, title, table, note in (
         ("human", "Table 3: human evaluation", raw, LEGEND),
         ("normalised", "Ratings in each rater's own standard deviations", normalised, ""),
@@ -99,15 +108,15 @@ def _scales(study: Study, counted: pd.DataFrame, into: Report) -> None:
         rows = [[names[s], *(_cell(table[s].get(scale)) for scale in COLUMNS)] for s in names]
         into.tables.append(Table(key, title, ["System", *COLUMNS.values()], rows, note=note))
     into.data |= {"systems": raw, "normalised": normalised}
-    _add_tests(into, names, gaps)
-    _add_checks(into, alphas, correlations)
+    return comparisons
 
 
-def _pairwise(study: Study, counted: pd.DataFrame, into: Report) -> None:
-    names = {system: facts["name"] for system, facts in study.systems.items()}
+def _add_preferences(
+    into: Report, names: dict[str, str], counted: pd.DataFrame, metrics: pd.DataFrame
+) -> dict[str, _Comparison]:
+    """Add a pairwise study's table: each system's Bradley-Terry strength, wins and losses."""
     games = counted.rename(columns={"system": "first", "system_b": "second"})
-    games = games.astype({"sample": int})
-    games["outcome"] = games["preference"].map(_OUTCOMES)
+    games = games.astype({"sample": int}).assign(outcome=games["preference"].map(_OUTCOMES))
     swapped = games.rename(columns={"first": "second", "second": "first"})
     sides = pd.concat([games, swapped.assign(outcome=-games["outcome"])], ignore_index=True)
     strengths = statistics.strengths(games, list(names))
@@ -122,34 +131,28 @@ def _pairwise(study: Study, counted: pd.DataFrame, into: Report) -> None:
     columns = ["System", "Bradley-Terry", "Wins", "Losses", "Ties", "Both bad", "Identical"]
     note = "Identical counts the ties between identical replies."
     into.tables.append(Table("human", "Pairwise preferences", columns, rows, True, note))
+
     by_pair = dict(list(sides.rename(columns={"outcome": "gap"}).groupby(["first", "second"])))
-    played = {pair: by_pair[pair] for pair in combinations(names, 2) if pair in by_pair}
-    _add_tests(into, names, {"preference": played})
+    gaps = {pair: by_pair[pair] for pair in combinations(names, 2) if pair in by_pair}
+    # A preference goes with the difference between the two replies' automatic scores.
     means = games.groupby(["block", "sample", "first", "second"])["outcome"].mean()
-    metrics = _metrics(study).set_index(["block", "sample", "system"])
-    first, second = (
-        metrics.reindex(means.index.droplevel(by)).set_axis(means.index)
-        for by in ("second", "first")
-    )
-    seen = counted[~counted["identical"]]
-    alpha = _agreement(seen.drop_duplicates(["rater", "position"]), "preference")
-    _add_checks(into, {"preference": alpha}, {"preference": _correlations(first - second, means)})
+    metrics = metrics.set_index(["block", "sample", "system"])
+    first = metrics.reindex(means.index.droplevel("second")).set_axis(means.index)
+    second = metrics.reindex(means.index.droplevel("first")).set_axis(means.index)
+    return {"preference": _Comparison(gaps, (first - second).assign(rating=means))}
 
 
-def _add_tests(
-    into: Report, names: dict[str, str], gaps: dict[str, dict[Any, pd.DataFrame]]
-) -> None:
+def _add_tests(into: Report, names: dict[str, str], comparisons: dict[str, _Comparison]) -> None:
+    """Add the paired test of every two systems on every question."""
     rows: list[list[Cell]] = []
     into.data["tests"] = []
-    for scale, pairs in gaps.items():
+    for scale, (gaps, _) in comparisons.items():
         widest = 1 if scale == "preference" else SCALE_ENDS[1] - SCALE_ENDS[0]
-        tests = {pair: _mean(g, "gap", (-widest, widest)) for pair, g in pairs.items() if len(g)}
+        tests = {p: _mean(g, "gap").within(-widest, widest) for p, g in gaps.items() if len(g)}
         corrected = statistics.holm([test.p for test in tests.values()])
-        for ((a, b), test), holm in zip(tests.items(), corrected, strict=True):
-            p = math.nan if math.isnan(test.p) else holm
+        for ((a, b), test), p in zip(tests.items(), corrected, strict=True):
             into.data["tests"].append({"scale": scale, "a": a, "b": b, **vars(test), "p_holm": p})
-            gap = _cell(Estimate(test.value, test.low, test.high))
-            starred = p_value(p) + ("*" if p < SIGNIFICANT else "")
+            gap, starred = _cell(_without_p(test)), p_value(p) + ("*" if p < SIGNIFICANT else "")
             rows.append([names[a], names[b], _TITLES[scale], gap, p_value(test.p), starred])
     title = "Paired tests, with Holm's correction within each scale"
     columns = ["System", "Minus", "On", "Difference", "p", "Corrected"]
@@ -158,63 +161,52 @@ def _add_tests(
         into.tables.append(Table("tests", title, columns, rows, note=note))
 
 
-def _add_checks(
-    into: Report, alphas: dict[str, float], correlations: dict[str, dict[str, _Correlation]]
-) -> None:
-    """Add how far raters agree with each other, and with the automatic metrics, on each scale."""
-    into.data["alpha"] = alphas
-    for place, key in enumerate(("correlations", "correlation_counts")):
-        into.data[key] = {
-            scale: {metric: pair[place] for metric, pair in by_metric.items()}
-            for scale, by_metric in correlations.items()
-        }
-    columns = [_TITLES[scale] for scale in alphas]
+def _add_agreement(into: Report, answers: pd.DataFrame, scales: list[str]) -> None:
+    """Add how far raters agree with each other on each question."""
+    alphas = into.data["alpha"] = {}
+    for scale in scales:
+        given = answers.dropna(subset=scale)[["rater", "block", "item", scale]].to_numpy()
+        by_item = [(rater, (block, item), answer) for rater, block, item, answer in given]
+        alphas[scale] = statistics.agreement(by_item, ordinal=scale in COLUMNS)
+    columns = ["Measure", *(_TITLES[scale] for scale in scales)]
     rows: list[list[Cell]] = [["Krippendorff's α", *map(_number, alphas.values())]]
     note = "1 is full agreement and 0 is chance. It takes two raters on the same items."
-    title = "Agreement between raters"
-    into.tables.append(Table("agreement", title, ["Measure", *columns], rows, note=note))
-    rows = []
-    for name, metric in METRICS.items():
-        pairs = [by_metric.get(name, (math.nan, 0)) for by_metric in correlations.values()]
-        if any(count for _, count in pairs):
-            rows.append([metric.title, *(f"{_number(r)} (n = {count})" for r, count in pairs)])
+    into.tables.append(Table("agreement", "Agreement between raters", columns, rows, note=note))
+
+
+def _add_correlations(into: Report, comparisons: dict[str, _Comparison]) -> None:
+    """Add each automatic metric's correlation with the ratings, over the items that have both."""
+    values, counts = {}, {}
+    for scale, (_, items) in comparisons.items():
+        rated = {name: items[[name, "rating"]].dropna() for name in METRICS if name in items}
+        values[scale] = {n: statistics.correlation(r[n], r["rating"]) for n, r in rated.items()}
+        counts[scale] = {name: len(both) for name, both in rated.items()}
+    into.data |= {"correlations": values, "correlation_counts": counts}
+    rows: list[list[Cell]] = [
+        [metric.title, *(f"{_number(values[s][name])} (n = {counts[s][name]})" for s in values)]
+        for name, metric in METRICS.items()
+        if any(by_metric.get(name) for by_metric in counts.values())
+    ]
     title = "Spearman correlation of each automatic metric with the ratings"
+    columns = ["Metric", *(_TITLES[scale] for scale in comparisons)]
     note = "n is the number of rated replies, sets or pairs behind a figure."
     if rows:
-        into.tables.append(Table("correlations", title, ["Metric", *columns], rows, note=note))
-
-
-def _mean(rated: pd.DataFrame, column: str, ends: tuple[float, float]) -> Difference:
-    """A column's mean, with an interval that stops at the ends of its scale."""
-    return statistics.mean(rated[column], rated["block"], rated["rater"]).within(*ends)
-
-
-def _score(rated: pd.DataFrame, column: str, ends: tuple[float, float]) -> Estimate:
-    mean = _mean(rated, column, ends)
-    return Estimate(mean.value, mean.low, mean.high)
-
-
-def _agreement(once: pd.DataFrame, scale: str) -> float:
-    items = zip(once["block"], once["item"], strict=True)
-    return statistics.agreement(
-        [*zip(once["rater"], items, once[scale], strict=True)], scale in COLUMNS
-    )
+        into.tables.append(Table("correlations", title, columns, rows, note=note))
 
 
 def _metrics(study: Study) -> pd.DataFrame:
     """Each reply's automatic scores. The real reply has none, as it is their reference."""
-    rows = study.ask("SELECT block, sample, system, metrics FROM replies")
-    return pd.DataFrame(
-        {k: row[k] for k in ("block", "sample", "system")} | json.loads(row["metrics"])
-        for row in rows
-    )
+    replies = study.records("SELECT metrics, block, sample, system FROM replies")
+    return pd.DataFrame(reply.pop("metrics") | reply for reply in replies)
 
 
-def _correlations(metrics: pd.DataFrame, means: pd.Series) -> dict[str, _Correlation]:
-    """Each metric's correlation with the mean ratings, over the items that have that metric."""
-    joined = metrics.join(means.rename("rating"), how="inner")
-    rated = {m: joined[[m, "rating"]].dropna() for m in METRICS if m in joined}
-    return {m: (statistics.correlation(r[m], r["rating"]), len(r)) for m, r in rated.items()}
+def _mean(rated: pd.DataFrame, column: str) -> Difference:
+    return statistics.mean(rated[column], rated["block"], rated["rater"])
+
+
+def _without_p(mean: Difference) -> Estimate:
+    """A mean as a plain estimate, which a table shows with neither a sign nor a star."""
+    return Estimate(mean.value, mean.low, mean.high)
 
 
 def _cell(estimate: Estimate | None) -> Cell:
@@ -226,9 +218,8 @@ def _number(value: float) -> str:
     return "n/a" if math.isnan(value) else f"{value:z.2f}"
 
 
-def _raters(study: Study, answers: pd.DataFrame) -> list[dict[str, Any]]:
+def _raters(study: Study, answers: pd.DataFrame) -> Iterator[dict[str, Any]]:
     """Each rater's progress and care. `answers` has one row for each item that a rater answered."""
-    facts = []
     for rater, token, excluded, items in study.ask(
         "SELECT rater, token, excluded, count(*) FROM raters JOIN tasks USING (rater) "
         "WHERE block != ? GROUP BY rater",
@@ -242,20 +233,17 @@ def _raters(study: Study, answers: pd.DataFrame) -> list[dict[str, Any]]:
             rated = checks.pivot(index="block", columns="check", values="appropriateness")
             rated = rated.reindex(columns=["real", "scrambled"]).dropna()
             passed = rated["real"] > rated["scrambled"]
-        facts.append(
-            {
-                "rater": rater,
-                "done": len(own),
-                "items": items,
-                "skipped": int(own["skipped"].count()),
-                "median_seconds": float(own["seconds"].astype(float).median()),
-                "checks_passed": int(passed.sum()),
-                "checks": len(passed),
-                "revoked": token is None,
-                "excluded": excluded,
-            }
-        )
-    return facts
+        yield {
+            "rater": rater,
+            "done": len(own),
+            "items": items,
+            "skipped": int(own["skipped"].count()),
+            "median_seconds": float(own["seconds"].astype(float).median()),
+            "checks_passed": int(passed.sum()),
+            "checks": len(passed),
+            "revoked": token is None,
+            "excluded": excluded,
+        }
 
 
 def _raters_table(raters: list[dict[str, Any]]) -> Table:
@@ -275,26 +263,24 @@ def _raters_table(raters: list[dict[str, Any]]) -> Table:
 
 
 def _notes(
-    study: Study, answers: pd.DataFrame, counted: pd.DataFrame, raters: list[dict[str, Any]]
+    study: Study, answers: pd.DataFrame, counted: pd.DataFrame, data: dict[str, Any]
 ) -> list[str]:
-    """What the results rest on. `counted` has the rows of the export that go into them."""
-    exclusions = [
-        f"Rater {rater} is excluded: {reason.rstrip('.')}."
-        for rater, reason in study.exclusions().items()
-    ]
+    """Sentences on what the results rest on. `counted` has the export's rows that go into them."""
+    raters, protocol = data["raters"], study.protocol
+    excluded = study.exclusions().items()
+    exclusions = [f"Rater {rater} is excluded: {why.rstrip('.')}." for rater, why in excluded]
     if counted.empty:
         return ["No ratings count yet, so there are no results.", *_left_out(answers), *exclusions]
-    speakers, by = counted["block"].nunique(), counted["rater"].nunique()
-    rated = len(answers.index.intersection(counted.index))
+    speakers, active = counted["block"].nunique(), counted["rater"].nunique()
     notes = [
-        f"{wording.counted(rated, 'rating')} by {by} of {wording.counted(len(raters), 'rater')}, "
-        f"on {speakers} of {wording.counted(study.protocol.speakers, 'speaker')} of "
-        f"{study.protocol.corpus}.",
+        f"{wording.counted(data['ratings'], 'rating')} by {active} of "
+        f"{wording.counted(len(raters), 'rater')}, on {speakers} of "
+        f"{wording.counted(protocol.speakers, 'speaker')} of {protocol.corpus}.",
         *_left_out(answers),
     ]
-    if ties := int(counted["identical"].sum()):
-        count = wording.counted(ties, "tie")
-        notes.append(f"The results also count {count} between identical replies, shown to nobody.")
+    if data["identical_ties"]:
+        ties = wording.counted(data["identical_ties"], "tie")
+        notes.append(f"The results also count {ties} between identical replies, shown to nobody.")
     notes += exclusions
     if any(r["done"] < r["items"] and not r["excluded"] for r in raters):
         notes.append("Not every rater has finished.")
@@ -303,7 +289,7 @@ def _notes(
             f"{wording.counted(speakers, 'speaker is', 'speakers are')} too few for intervals and "
             f"tests, which take {statistics.MIN_SPEAKERS} or more: others may give another order."
         )
-    elif by > 1:
+    elif active > 1:
         notes.append("Intervals allow for both speakers and raters, and few of either widen them.")
     else:
         notes.append("Intervals are over speakers. Another rater might rate otherwise.")

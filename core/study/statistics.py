@@ -47,8 +47,9 @@ def mean(values: ArrayLike, speakers: ArrayLike, raters: ArrayLike) -> Differenc
 
 
 def holm(p: Sequence[float]) -> list[float]:
-    """The p-values after Holm's correction. A test that could not be made counts as p = 1."""
-    return multipletests(np.nan_to_num(p, nan=1.0), method="holm")[1].tolist() if len(p) else []
+    """The p-values after Holm's correction. A NaN stays one, and counts as 1 for the others."""
+    corrected = multipletests(np.nan_to_num(p, nan=1.0), method="holm")[1] if len(p) else []
+    return np.where(np.isnan(p), math.nan, corrected).tolist()
 
 
 def agreement(ratings: Sequence[tuple[Hashable, Hashable, int | str]], ordinal: bool) -> float:
@@ -83,9 +84,9 @@ def strengths(games: pd.DataFrame, systems: Sequence[str]) -> dict[str, Estimate
         return np.asarray(choix.ilsr_pairwise_dense(wins, max_iter=2000, tol=1e-4))
 
     def draw(ids: np.ndarray) -> np.ndarray:
-        return np.bincount(
-            rng.integers(ids.max() + 1, size=ids.max() + 1), minlength=ids.max() + 1
-        )[ids]
+        """Resample the speakers, or the raters, and give each game's weight in that resample."""
+        count = ids.max() + 1
+        return np.bincount(rng.integers(count, size=count), minlength=count)[ids]
 
     rng = np.random.default_rng(0)
     values, arms = fit(np.ones(len(games))), np.full(len(systems), math.nan)

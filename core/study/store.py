@@ -6,7 +6,7 @@ import os
 import secrets
 import sqlite3
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from random import Random
@@ -34,6 +34,7 @@ CREATE TABLE ratings (rater INTEGER, position INTEGER, answer TEXT, skipped TEXT
     seconds REAL, saved TEXT DEFAULT CURRENT_TIMESTAMP, PRIMARY KEY (rater, position));
 PRAGMA user_version = {migrations.FORMATS["study"]};
 """
+_JSON_COLUMNS = {"history", "metrics", "queries", "replies", "key", "answer"}
 PRACTICE = -1  # the block of the practice item
 
 
@@ -55,34 +56,33 @@ class Study:
         (row,) = self.ask("SELECT * FROM study")
         self.protocol = Protocol(**json.loads(row["protocol"]))
         self.systems: dict[str, dict[str, str]] = json.loads(row["systems"])
-        self.fingerprint, self.created = row["fingerprint"], row["created"]
 
     def ask(self, sql: str, *values: object) -> list[sqlite3.Row]:
-        """Runs one statement. When it returns, any change is on the disk."""
-        with self._connection() as connection:
-            return connection.execute(sql, values).fetchall()
+        """Run one SQL statement, and give its rows. When it returns, any change is on the disk."""
+        try:
+            address = f"{self.path.resolve().as_uri()}?{_mode(self.path)}"
+            with closing(sqlite3.connect(address, 10, uri=True, isolation_level=None)) as database:
+                database.row_factory = sqlite3.Row
+                database.execute("PRAGMA synchronous = FULL")
+                return database.execute(sql, values).fetchall()
+        except sqlite3.Error as error:
+            raise Unavailable(f"Can't use {self.path}: {error}.") from error
+
+    def records(self, sql: str, *values: object) -> Iterator[dict[str, Any]]:
+        """The rows of a query as dictionaries, with the columns that hold JSON decoded."""
+        for row in map(dict, self.ask(sql, *values)):
+            yield row | {name: json.loads(row[name] or "{}") for name in _JSON_COLUMNS & row.keys()}
 
     def tokens(self) -> dict[int, str | None]:
-        """Each rater's secret. None if it was revoked."""
+        """The secret in each rater's link, by the rater's number. A revoked one is None."""
         return dict(map(tuple, self.ask("SELECT rater, token FROM raters ORDER BY rater")))
-
-    @property
-    def unfinished(self) -> bool:
-        """Whether a rater who has a link, and who counts, has something left to rate."""
-        return bool(
-            self.ask(
-                "SELECT 1 FROM raters JOIN tasks USING (rater) LEFT JOIN ratings "
-                "USING (rater, position) WHERE token NOT NULL AND excluded IS NULL "
-                "AND saved IS NULL LIMIT 1"
-            )
-        )
 
     def revoke(self, rater: int, renew: bool = False) -> None:
         """Make a rater's link stop working. Their ratings stay, and `renew` makes a new link."""
         self._set(rater, "UPDATE raters SET token = ? WHERE rater = ?", _token() if renew else None)
 
     def restore(self, rater: int) -> None:
-        """Gives a new link to a rater who has none. A link that works stays as it is."""
+        """Give a new link to a rater who has none. A link that works stays as it is."""
         self._set(rater, "UPDATE raters SET token = ? WHERE rater = ? AND token IS NULL", _token())
 
     def exclusions(self) -> dict[int, str]:
@@ -100,19 +100,6 @@ class Study:
         if not 1 <= rater <= self.protocol.raters:
             raise UserError(f"The raters of {self.name} are 1 to {self.protocol.raters}.")
         self.ask(sql, value, rater)
-
-    @contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
-        try:
-            address = f"{self.path.resolve().as_uri()}?{_mode(self.path)}"
-            with closing(
-                sqlite3.connect(address, 10, uri=True, isolation_level=None)
-            ) as connection:
-                connection.row_factory = sqlite3.Row
-                connection.execute("PRAGMA synchronous = FULL")
-                yield connection
-        except sqlite3.Error as error:
-            raise Unavailable(f"Can't use {self.path}: {error}.") from error
 
 
 def _mode(file: Path) -> str:
@@ -132,9 +119,13 @@ def names() -> list[str]:
 
 
 def unfinished(corpora: Collection[str]) -> list[str]:
-    """The names of the studies of these corpora that people are still rating."""
+    """The names of these corpora's studies in which a rater who counts can still rate something."""
+    open_task = (
+        "SELECT 1 FROM raters JOIN tasks USING (rater) LEFT JOIN ratings USING (rater, position) "
+        "WHERE token NOT NULL AND excluded IS NULL AND saved IS NULL LIMIT 1"
+    )
     studies = map(Study, names())
-    return [s.name for s in studies if s.protocol.corpus.lower() in corpora and s.unfinished]
+    return [s.name for s in studies if s.protocol.corpus.lower() in corpora and s.ask(open_task)]
 
 
 def free_name(stem: str) -> str:
@@ -160,66 +151,39 @@ def create(
     systems: Mapping[str, Any],
     fingerprint: str,
 ) -> Study:
-    target = path(name)
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
-    try:
-        workspace.write_file(draft, b"")  # SQLite would make it readable by all
-        with closing(sqlite3.connect(draft)) as connection:
-            connection.executescript(_SCHEMA)
-            facts = json.dumps(asdict(protocol)), json.dumps(systems), fingerprint
-            connection.execute(
-                "INSERT INTO study (protocol, systems, fingerprint) VALUES (?, ?, ?)", facts
-            )
-            for table, rows in _rows(protocol, blocks).items():
-                marks = ", ".join("?" * len(rows[0]))
-                connection.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
-            connection.commit()
-            connection.execute("PRAGMA journal_mode = WAL")
+    """Store a new study, whole or not at all. `systems` has each one's name and checkpoint."""
+    facts = ("study (protocol, systems, fingerprint)", asdict(protocol), systems, fingerprint)
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(_SCHEMA)
+        for table, *row in itertools.chain([facts], _rows(protocol, blocks)):
+            cells = [json.dumps(c) if isinstance(c, list | tuple | dict) else c for c in row]
+            database.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", cells)
+        database.commit()
         require_free(name)
-        draft.rename(target)
-    except (OSError, sqlite3.Error) as error:
-        raise UserError(f"Can't write {target}: {error}.") from error
-    finally:
-        draft.unlink(missing_ok=True)
-    return Study(name)
+        workspace.write_file(path(name), database.serialize())
+    study = Study(name)
+    study.ask("PRAGMA journal_mode = WAL")  # so that reading the report holds up no rater
+    return study
 
 
-def _rows(protocol: Protocol, blocks: Sequence[design.Block]) -> dict[str, list[tuple]]:
+def _rows(protocol: Protocol, blocks: Sequence[design.Block]) -> Iterator[tuple[Any, ...]]:
+    """Each row of a new study, after the name of its table."""
     rng = Random(protocol.seed)
     items = [design.items(block, protocol.mode, rng) for block in blocks]
-    histories = [json.dumps([(p.query, p.response) for p in block.history]) for block in blocks]
-    raters = range(1, protocol.raters + 1)
-    return {
-        "blocks": [
-            (PRACTICE, "", json.dumps(questions.PRACTICE_HISTORY)),
-            *((n, block.speaker, histories[n]) for n, block in enumerate(blocks)),
-        ],
-        "replies": [
-            (n, sample, system, reply.text, reply.seed, json.dumps(reply.metrics))
-            for n, block in enumerate(blocks)
-            for system, replies in block.replies.items()
-            for sample, reply in enumerate(replies)
-        ],
-        "items": [
-            (
-                n,
-                number,
-                item.kind,
-                item.sample,
-                *map(json.dumps, (item.queries, item.replies, item.key)),
-            )
-            for n, of_block in [(PRACTICE, [design.practice(protocol.mode)]), *enumerate(items)]
-            for number, item in enumerate(of_block)
-        ],
-        "raters": [(rater, _token(), None) for rater in raters],
-        "tasks": [
-            (rater, position, *task)
-            for rater in raters
-            for position, task in enumerate(
-                [(PRACTICE, 0, False), *design.schedule(protocol, items, rater - 1)]
-            )
-        ],
-    }
+    yield "blocks", PRACTICE, "", questions.PRACTICE_HISTORY
+    yield "items", PRACTICE, 0, *design.practice(protocol.mode)
+    for n, block in enumerate(blocks):
+        yield "blocks", n, block.speaker, [(pair.query, pair.response) for pair in block.history]
+        for system, replies in block.replies.items():
+            for sample, reply in enumerate(replies):
+                yield "replies", n, sample, system, reply.text, reply.seed, reply.metrics
+        for number, item in enumerate(items[n]):
+            yield "items", n, number, *item
+    for rater in range(1, protocol.raters + 1):
+        yield "raters", rater, _token(), None
+        yield "tasks", rater, 0, PRACTICE, 0, False
+        for position, task in enumerate(design.schedule(protocol, items, rater - 1), start=1):
+            yield "tasks", rater, position, *task
 
 
 def _token() -> str:
