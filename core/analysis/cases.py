@@ -1,4 +1,4 @@
-"""A case is a query with several systems' replies. Finds held-out ones in the stored results."""
+"""Cases, which are queries with several systems' replies, and their search in stored results."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ from core.systems.recipes import recipe_of
 
 @dataclass(frozen=True)
 class Answer:
-    """What one condition made of a case."""
+    """One condition's reply in a case, and all that it takes to make that reply again."""
 
     system: str  # the condition's label
     name: str
@@ -31,7 +31,7 @@ class Answer:
     sampling: Sampling | None  # None if only its likelihood was stored, and no reply
     reply: tuple[Mark, ...]
     bits_per_byte: float | None  # of the real reply, if there is one
-    run: str | None = None  # which a bare label meant then, as later training changes the default
+    run: str | None = None  # the run that a bare label meant, as later training changes the default
     scored: bool = False  # written during the evaluation, in a batch and maybe in lower precision
     source: str | None = None  # how `--system` names it, if it is a live outside system
     lm: str | None = None  # how `--lm` names its language model, if that is not the default
@@ -80,6 +80,7 @@ class Catalogue:
 
     def __init__(self, corpus: Corpus, results: Results) -> None:
         self.corpus, self.results = corpus, results
+        # For each row, the speaker and the reply's place among their held-out ones.
         self.places = [(s, n) for s in corpus.newcomers for n in range(len(corpus.rows(s, True)))]
 
     @cached_property
@@ -114,8 +115,7 @@ class Catalogue:
         a, b = (self.results.replies[s].statistics["likelihood"][:, 0] for s in (first, second))
         per_byte = b[:, 0] / b[:, 2].clip(1) - a[:, 0] / a[:, 2].clip(1)
         # Two tokenizers may cut a long reply at different places.
-        saved: Floats = per_byte * np.minimum(a[:, 2], b[:, 2]) / math.log(2)
-        return saved
+        return per_byte * np.minimum(a[:, 2], b[:, 2]) / math.log(2)
 
     def choose(self, labels: Sequence[str], row: int | None = None) -> int:
         """Check a case's labels and row. By default, find where the first leads the second most."""
@@ -143,7 +143,7 @@ class Catalogue:
         return np.array(list(filter(has, rows)), np.int64)
 
     def stored(self, row: int, label: str, marked: Overlaps) -> Answer:
-        """What the condition gave when it was evaluated."""
+        """A condition's answer in a row, as it was stored when the condition was evaluated."""
         results, condition = self.results, Condition.parse(label)
         written = results.replies[label].written[row]
         reply = self.corpus.shown(spoken(self.corpus, written[0])) if written else ""
@@ -176,7 +176,7 @@ class Catalogue:
         ]
 
     def scored_reply(self, label: str, speaker: str, query: str, seed: int) -> str:
-        """The reply that was stored. The seed tells apart two turns with the same query."""
+        """A condition's stored reply to a held-out query. The seed tells apart equal queries."""
         result, system = self.results.replies.get(self.results.find(label)), Condition.parse(label)
         if not result and system.run and system.system in self.results.origins:
             raise UserError(

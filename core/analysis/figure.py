@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from html import escape
 from pathlib import Path
@@ -60,6 +60,8 @@ def legend(recipe: Recipe) -> str:
 
 
 def marked(marks: Iterable[Mark]) -> str:
+    """A reply as HTML, with its marked words coloured and their sources as titles."""
+
     def span(mark: Mark) -> str:
         kind = f' class="fs-from-{mark.kind}"' if mark.kind in KINDS else ""
         text, source = escape(mark.text), escape(mark.source)
@@ -86,6 +88,7 @@ def commands(case: Case) -> list[str]:
 
 
 def html(case: Case) -> str:
+    """A case as a whole HTML page."""
     title = escape(f"{speaker_name(case.corpus, case.handle)}, {case.corpus}")
     script = escape("\n".join(commands(case)))
     return (
@@ -97,6 +100,7 @@ def html(case: Case) -> str:
 
 
 def latex(case: Case) -> str:
+    """A case as a LaTeX figure, with its commands in comments."""
     notes = ["Needs booktabs and xcolor."]
     notes += [line for command in commands(case) for line in re.split("[\r\n]", command)]
     rows = (
@@ -120,7 +124,7 @@ def latex(case: Case) -> str:
 
 
 def write(case: Case, path: Path) -> None:
-    """Export a case as HTML or LaTeX, as the path ends. It replaces only an earlier case."""
+    """Export a case as HTML or LaTeX, by the path's suffix, over nothing but an earlier case."""
     if not (kind := {".html": html, ".tex": latex}.get(path.suffix.lower())):
         raise UserError(f"A case is written as .tex or .html, and not as {path.name}.")
     beginning = (
@@ -129,20 +133,16 @@ def write(case: Case, path: Path) -> None:
     exports.write("a case", [exports.Output(path, kind(case).encode(errors="replace"), beginning)])
 
 
-def _rows(case: Case) -> list[tuple[str, Iterable[Mark], str]]:
-    said = [
-        ("Speaker", speaker_name(case.corpus, case.handle)),
-        *(("Earlier", turn) for turn in case.pair.context),
-        ("Query", case.pair.query),
-    ]
+def _rows(case: Case) -> Iterator[tuple[str, Iterable[Mark], str]]:
+    """Each row of a case's table: its label, its text, and its bits per byte, if any."""
+    yield "Speaker", [Mark(speaker_name(case.corpus, case.handle))], ""
+    yield from (("Earlier", [Mark(turn)], "") for turn in case.pair.context)
+    yield "Query", [Mark(case.pair.query)], ""
     if case.pair.response:
-        said.append(("Real reply", case.pair.response))
-    rows: list[tuple[str, Iterable[Mark], str]] = [(a, [Mark(b)], "") for a, b in said]
+        yield "Real reply", [Mark(case.pair.response)], ""
     for answer in case.answers:
-        bits = answer.bits_per_byte
-        reply = answer.reply if answer.sampling else [Mark(_NO_REPLY)]
-        rows.append((answer.name, reply, "" if bits is None else f"{bits:.2f}"))
-    return rows
+        bits = "" if answer.bits_per_byte is None else f"{answer.bits_per_byte:.2f}"
+        yield answer.name, answer.reply if answer.sampling else [Mark(_NO_REPLY)], bits
 
 
 def _command(case: Case, answer: Answer) -> str:

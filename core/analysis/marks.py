@@ -22,30 +22,35 @@ _NOTABLE = 0.4  # of a token's probability
 
 
 class Mark(NamedTuple):
+    """A stretch of a reply, and where else its words were said."""
+
     text: str
     kind: str = ""  # one of KINDS, or none
     source: str = ""  # the message that has it, and whose that is
 
 
 class Overlaps:
-    """For one newcomer. The query comes before the speaker, and the speaker before friends."""
+    """Marks a reply's words that are in the query, a newcomer's replies, or their friends'.
+
+    A word that is in several is credited to the first of those.
+    """
 
     def __init__(self, corpus: Corpus, newcomer: Newcomer) -> None:
         self._content, everyday = lexicon(corpus).content, lexicon(corpus).everyday
-        self._own = self._index([("own", "They said", p.response) for p in newcomer.support])
-        said = []
+        self._own = self._index("own", "They said", [pair.response for pair in newcomer.support])
+        said: dict[str, tuple[str, str]] = {}
         for friend in newcomer.friends[: FAN_OUT[0]]:
             texts = corpus.texts(corpus.pairs.response[corpus.rows(friend)[-_PER_FRIEND:]])
             name = speaker_name(corpus.name, corpus.handle(friend))
-            said += [("friend", f"{name} said", text) for text in texts]
+            said = self._index("friend", f"{name} said", texts) | said
         # Some friend has said nearly every everyday word, so those would tell nothing.
-        self._friends = {w: source for w, source in self._index(said).items() if w not in everyday}
+        self._friends = {w: source for w, source in said.items() if w not in everyday}
 
     def __call__(self, reply: str, query: str, writer: Recipe | None = None) -> list[Mark]:
-        """If a system wrote the reply, no word is credited to a history that it never reads."""
+        """Split a reply into marks. None credits a history that its `writer` never reads."""
         friends = self._friends if not writer or writer.uses_friends else {}
         own = self._own if not writer or writer.adaptation else {}
-        known = friends | own | self._index([("query", "The query", query)])
+        known = friends | own | self._index("query", "The query", [query])
         marks, done = [], 0
         for term, start, end in self._terms(reply):
             if term in known:
@@ -54,15 +59,12 @@ class Overlaps:
                 done = end
         return [mark for mark in (*marks, Mark(reply[done:])) if mark.text]
 
-    def _index(self, said: Sequence[tuple[str, str, str]]) -> dict[str, tuple[str, str]]:
-        return {
-            term: (kind, f"{who}: {text}")
-            for kind, who, text in reversed(said)
-            for term, _, _ in self._terms(text)
-        }
+    def _index(self, kind: str, who: str, texts: Sequence[str]) -> dict[str, tuple[str, str]]:
+        """From each term to its mark's kind and source, which quotes the first text with it."""
+        return {t: (kind, f"{who}: {text}") for text in texts[::-1] for t, *_ in self._terms(text)}
 
     def _terms(self, text: str) -> Iterator[tuple[str, int, int]]:
-        """Content words and their places. Where there are no spaces, pairs of characters."""
+        """A text's content words, or pairs of characters in unspaced scripts, with their spans."""
         for match in _WORD.finditer(text):
             word, (start, end) = match[0].lower().replace("\u2019", "'"), match.span()
             if not re.fullmatch(f"[{UNSPACED}]", word):
@@ -75,7 +77,7 @@ class Overlaps:
 def attributed(
     corpus: Corpus, tokens: Iterable["Attribution"], name_of: Callable[[str], str] | None = None
 ) -> list[Mark]:
-    """A system's own account of a reply. A token is marked if memory or counts gave much of it.
+    """Mark the tokens of a reply that owe much of their probability to a memory or word counts.
 
     Friends go by their handles, unless there is a `name_of`.
     """

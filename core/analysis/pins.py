@@ -1,4 +1,4 @@
-"""Pinned cases: a JSON file each, whole in itself, so that it outlives the weights behind it."""
+"""Stores pinned cases. Each is a JSON file with all its text, and so outlives the weights."""
 
 import hashlib
 import json
@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+import msgspec
+
 from core import workspace
-from core.analysis.cases import Answer, Case
-from core.analysis.marks import Mark
-from core.data.corpus import Corpus, Pair
+from core.analysis.cases import Case
+from core.data.corpus import Corpus
 from core.errors import UserError
-from core.settings import Sampling
 from core.workspace import migrations
 
 MAX_NOTE = 2000  # characters
@@ -51,10 +51,8 @@ def pinned(corpus: str) -> list[Path]:
 
 def read(path: Path) -> Case:
     try:
-        fields = migrations.upgraded("pin", json.loads(path.read_bytes()), path)
-        pair = Pair(**fields["pair"] | {"context": tuple(fields["pair"]["context"])})
-        fields |= {"pair": pair, "answers": tuple(map(_answer, fields["answers"]))}
-        return Case(**fields)
+        stored = json.loads(path.read_bytes())
+        return msgspec.convert(migrations.upgraded("pin", stored, path), Case)
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise UserError(f"The pin {path} is damaged. Delete it.") from error
 
@@ -66,12 +64,6 @@ def _find(case: Case) -> Path | None:
             if identity(read(path)) == wanted:
                 return path
     return None
-
-
-def _answer(fields: dict) -> Answer:
-    reply = tuple(Mark(*mark) for mark in fields["reply"])
-    fields |= {"sampling": fields["sampling"] and Sampling(**fields["sampling"]), "reply": reply}
-    return Answer(**fields)
 
 
 def _folder(corpus: str) -> Path:

@@ -31,6 +31,8 @@ class Surroundings:
 
 @dataclass(frozen=True, eq=False)
 class Map:
+    """Speakers laid out in a plane by their embeddings. Training speakers come first."""
+
     speakers: Sequence[str]
     points: Floats  # [speakers, 2]
     method: str
@@ -55,18 +57,16 @@ class Map:
 
     def journey(self, speaker: str) -> tuple[Floats | None, Floats | None]:
         """Where the speaker lies from their own replies alone, and with their friends."""
-        before, after = _embeddings(self.system, speaker) if self.system else (None, None)
-        stored = speaker in self.rows
-        return self._place(before), self.points[self.rows[speaker]] if stored else self._place(
-            after
-        )
+        before, after = _embeddings(self.system, speaker)
+        end = self.points[self.rows[speaker]] if speaker in self.rows else self._place(after)
+        return self._place(before), end
 
     def surroundings(self, speaker: str) -> Surroundings | None:
         """The true cosines around a speaker, which a flat map of everyone squeezes into a spot.
 
         None without the system's weights, or if it knows nothing of the speaker.
         """
-        before, after = _embeddings(self.system, speaker) if self.system else (None, None)
+        before, after = _embeddings(self.system, speaker)
         if self.system is None or after is None:
             return None
         corpus = self.system.corpus
@@ -81,26 +81,27 @@ class Map:
         return replace(groups, alone=None if before is None else float(before @ after))
 
     def _place(self, embedding: Floats | None) -> Floats | None:
-        """Among its nearest training speakers, as fitting a map anew would move everyone."""
+        """Put an embedding among its nearest training speakers, as a new fit would move them."""
         if embedding is None:
             return None
         nearest = np.argsort(-self._trained @ embedding)[:_NEIGHBOURS]
-        centre: Floats = np.median(self.points[nearest], axis=0)
-        return centre
+        return np.median(self.points[nearest], axis=0)
 
     @cached_property
     def _trained(self) -> Floats:
+        """The unit embeddings of the map's training speakers."""
         assert self.system
-        unit: Floats = normalize(self.system.embeddings(some_training_speakers(self.system.corpus)))
-        return unit
+        return normalize(self.system.embeddings(some_training_speakers(self.system.corpus)))
 
 
 @lru_cache(8)
-def _embeddings(system: ModelSystem, speaker: str) -> tuple[Floats | None, Floats | None]:
+def _embeddings(system: ModelSystem | None, speaker: str) -> tuple[Floats | None, Floats | None]:
     """A speaker's unit embedding without their friends, and with them. A zero one is None.
 
     A training speaker has only the second, as their own vector was trained among their friends.
     """
+    if system is None:
+        return None, None
     if system.corpus.role(speaker) == "training":
         return None, normalize(system.embeddings([speaker]))[0]
     newcomer = system.corpus.newcomer(speaker)
@@ -111,13 +112,13 @@ def _embeddings(system: ModelSystem, speaker: str) -> tuple[Floats | None, Float
 
 
 def communities(corpus: Corpus) -> dict[str, int]:
-    """By Louvain's method on the graph alone. Community 0 is the largest."""
+    """The number of each speaker's community in the graph, if any. 0 is the largest."""
     numbers = corpus.graph.communities.tolist()
     return {speaker: n for speaker, n in zip(corpus.speakers, numbers, strict=True) if n >= 0}
 
 
 def typical_words(corpus: Corpus, speakers: Sequence[str], count: int = 20) -> list[str]:
-    """Those that the group says most above everyone's rate, measured in standard deviations."""
+    """The words that a group says most above everyone's rate, in standard deviations."""
     group, everyone = _counts(corpus, speakers), _usual(corpus)
     rate = group.total() / max(1, everyone.total())
 

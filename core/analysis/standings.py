@@ -18,7 +18,7 @@ _LOSSES = ("bpb", "ppl")  # the metrics on which lower is better
 
 
 def marked(results: Results, title: str, systems: Sequence[str], reference: str) -> Table:
-    """Every metric, with ▲ or ▼ where a score is above or below the reference's beyond noise."""
+    """A table of every metric, with ▲ or ▼ where a score is beyond noise of the reference's."""
     metrics = list(dict.fromkeys(["bpb", "speaker_match", "style_match", *METRICS]))
 
     def with_mark(label: str, metric: str, cell: Cell) -> Cell:
@@ -39,7 +39,7 @@ def marked(results: Results, title: str, systems: Sequence[str], reference: str)
 
 
 def leaders(results: Results, labels: Sequence[str], metric: str) -> list[str]:
-    """The best of those that have the metric, and then all that are within noise of it."""
+    """The label with the best score on a metric, and then all that are within noise of it."""
     scored = {s: results.replies[s] for s in results.labels(metric) if s in labels}
     order = sorted(scored, key=lambda s: scored[s].value(metric), reverse=metric not in _LOSSES)
     return [
@@ -95,6 +95,6 @@ def by_shots(
 
 
 def training_log(corpus: str, system: str) -> list[dict[str, float]]:
-    """That of the latest run in the workspace, else the bundled one. Empty if none is kept."""
+    """The log of a system's latest run in the workspace, or else of its bundled run, if any."""
     logs = (run.log() for run in (*own_runs(corpus, system)[:1], Run(corpus, system)))
     return next(filter(None, logs), [])

@@ -5,14 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from core.data.files import CorpusFiles, damaged_members, read_card
 from core.data.graph import Graph
@@ -28,12 +27,14 @@ if TYPE_CHECKING:
 
 MAX_CHARACTERS = 100_000  # in one message; a model reads only `max_tokens` of it
 Friends = Literal["real", "strangers", "community", "earlier", "none"]
-# How an id shows that it has a phone number. Bare digits are sooner a service's own id.
+# Finds a phone number in an id. Bare digits are more likely a service's own id.
 _PHONE_NUMBER = re.compile(r"\+\d(?:\W{0,2}\d){5}|^0\d{8,12}$|^\(?\d+(?:[ ().-]+\d{2,}){2,}$")
 
 
 @dataclass(frozen=True)
 class Pair:
+    """A message, and a speaker's reply to it."""
+
     query: str
     response: str
     context: tuple[str, ...] = ()  # the turns before the query, oldest first
@@ -57,7 +58,7 @@ class PairTable:
     addressee: Ints  # who wrote the query, or -1
     response: Ints  # message rows
     query: Ints
-    turns: Ints
+    turns: Ints  # how many messages before the query are its context
     held_out: Ints
 
 
@@ -78,20 +79,17 @@ class Corpus:
 
         speakers = self.files.table("speakers").to_pydict()
         self.members = self.files.members  # who joined later; they come after everyone else
-        joined = range(len(speakers["id"]), len(speakers["id"]) + len(self.members))
-        for column in ("id", "handle"):
-            speakers[column] += [member["name"] for member in self.members]
-        speakers["role"] += ["added"] * len(joined)
-        self.speakers: tuple[str, ...] = tuple(speakers["id"])
-        self._handles: list[str] = speakers["handle"]
-        self._roles: list[str] = speakers["role"]
+        added = [member["name"] for member in self.members]
+        self.speakers: tuple[str, ...] = (*speakers["id"], *added)
+        self._handles: list[str] = speakers["handle"] + added
+        self._roles: list[str] = speakers["role"] + ["added"] * len(added)
         self._numbers = {handle.casefold(): n for n, handle in enumerate(self._handles)}
         self._numbers |= {speaker: n for n, speaker in enumerate(self.speakers)}
         # Added members go by their own names, and --keep-names keeps phone numbers as ids.
         self._aliases = {
             speaker: outsiders_handle(f"alias-{self.fingerprint}-{n}")
             for n, speaker in enumerate(self.speakers)
-            if n in joined or _PHONE_NUMBER.search(speaker)
+            if self._roles[n] == "added" or _PHONE_NUMBER.search(speaker)
         }
         self._numbers |= {alias: self._numbers[id] for id, alias in self._aliases.items()}
         self.training_speakers = self._with_role("training")
@@ -99,24 +97,18 @@ class Corpus:
         self.newcomers = self._with_role("test")
         self._check_members()
 
-        pairs = self.files.table("pairs")
-        if self.members:
-            pairs = pa.concat_tables([pairs, self._members_pairs(joined).cast(pairs.schema)])
-        self.pairs = PairTable(**{name: pairs[name].to_numpy() for name in pairs.column_names})
+        self.pairs = self._pair_table()
+        # Where each speaker's pairs begin in `pairs`, and last where they all end.
         self.starts: Ints = np.searchsorted(self.pairs.speaker, np.arange(len(self.speakers) + 1))
         self.training_pairs = int(self.starts[len(self.training_speakers)])
-        edges = np.stack(
-            [column.to_numpy() for column in self.files.table("edges").columns], axis=1
-        )
-        added = [
-            (self.number(f), self.number(m["name"])) for m in self.members for f in m["friends"]
-        ]
-        edges = np.vstack([edges, np.array(added, np.int64).reshape(-1, 2)])
+        stored = np.column_stack(self.files.table("edges").columns)
+        new = [(self.number(f), self.number(m["name"])) for m in self.members for f in m["friends"]]
+        edges = np.vstack([stored, np.array(new, np.int64).reshape(-1, 2)])
         self.graph = Graph(edges, len(self.speakers), len(self.training_speakers))
 
     @property
     def has_split(self) -> bool:
-        """A group that is too small to hold out newcomers has only training speakers."""
+        """Whether newcomers are held out. A group too small for that has only training speakers."""
         return bool(self.newcomers)
 
     def require_split(self) -> None:
@@ -156,7 +148,7 @@ class Corpus:
     def display_name(self, speaker: str) -> str:
         """The speaker's real name on the importer's machine, and elsewhere their handle.
 
-        It is for the importer's eyes. Whatever is stored, exported or shown to others has handles.
+        Only the importer may see it. Whatever is stored, exported or shown to others has handles.
         """
         return self._display_names[self.number(speaker)]
 
@@ -167,7 +159,7 @@ class Corpus:
 
     @cached_property
     def redactor(self) -> Redactor:
-        """Puts handles in place of the members' known names, in any text that others will see."""
+        """A function that puts handles in place of members' names, for text that others see."""
 
         def handle(id: str) -> str:
             return self.handle(id) if id in self._numbers else outsiders_handle(id)
@@ -219,7 +211,7 @@ class Corpus:
             raise UserError(f"{self.name} has been replaced meanwhile. Open it again.")
 
     def role(self, speaker: str) -> str:
-        """`training`, `validation`, `test`, `unused`, or `added` for a later member."""
+        """A speaker's role: `training`, `validation`, `test`, `unused`, or `added` later."""
         return self._roles[self.number(speaker)]
 
     def friends(self, speaker: str) -> tuple[str, ...]:
@@ -227,9 +219,9 @@ class Corpus:
         return tuple(self.speakers[n] for n in self.graph.friends(self.number(speaker)))
 
     def strangers(self, speaker: str, in_community: bool = False) -> tuple[str, ...]:
-        """The control for `friends`: as many others, each about as well connected.
+        """The control for `friends`: as many other speakers, each about as well connected.
 
-        The speaker's own community may have fewer to offer.
+        With `in_community` they come from the speaker's own community, which may have fewer.
         """
         number = self.number(speaker)
         rng = np.random.default_rng(stable_hash(self.speakers[number]))
@@ -279,12 +271,16 @@ class Corpus:
         return network
 
     def rows(self, speaker: str, held_out: bool = False) -> Ints:
-        """Where a speaker's pairs are in `pairs`."""
-        number = self.number(speaker)
-        rows = np.arange(self.starts[number], self.starts[number + 1])
+        """Where a speaker's history, or else their held-out pairs, are in `pairs`."""
+        rows = self.all_rows(self.number(speaker))
         return rows[self.pairs.held_out[rows] == held_out]
 
+    def all_rows(self, number: int) -> Ints:
+        """Where the pairs of the speaker with this number are in `pairs`, held out or not."""
+        return np.arange(self.starts[number], self.starts[number + 1])
+
     def texts(self, messages: Ints) -> list[str]:
+        """The texts of the messages in these rows, redacted if the corpus is."""
         texts = self.stored_texts(messages)
         return list(map(self.redactor, texts)) if self.is_redacted else texts
 
@@ -292,41 +288,27 @@ class Corpus:
         """The texts as typed, even of a redacted corpus. Models' caches are made from these."""
         return [self._messages["text"][row].as_py() for row in messages.tolist()]
 
-    def messages_of(self, speaker: str) -> tuple[Ints, Ints]:
-        """The rows of what each of a speaker's messages answers, or -1, and of those messages.
-
-        The split is ignored. A message that follows their own answers nothing.
-        """
-        authors = self.files.table("messages", ["speaker"])["speaker"]
-        is_own = pc.equal(authors, self.speakers[self.number(speaker)]).fill_null(False).to_numpy()
-        parents = self._parents[is_own]
-        return np.where(is_own[parents], -1, parents), np.flatnonzero(is_own)
-
-    def training_messages(self) -> Ints:
-        """The rows of every query and response that training may read."""
+    def training_messages(self, with_context: bool = False) -> Ints:
+        """The rows of every query and response that training may read, and of their context."""
         end = self.training_pairs
-        return np.union1d(self.pairs.query[:end], self.pairs.response[:end])
+        turn, left = self.pairs.query[:end], self.pairs.turns[:end]
+        rows = [self.pairs.response[:end], turn]
+        while with_context and len(turn):
+            turn, left = self.parents[turn[left > 0]], left[left > 0] - 1
+            rows.append(turn)
+        return np.unique(np.concatenate(rows))
 
     def context(self, row: int) -> Ints:
         """The rows of the messages before a pair's query, oldest first."""
         chain = [self.pairs.query[row]]
         for _ in range(self.pairs.turns[row]):
-            chain.append(self._parents[chain[-1]])
+            chain.append(self.parents[chain[-1]])
         return np.array(chain[:0:-1], np.int64)
 
-    def training_context(self) -> Ints:
-        """The rows of every earlier turn that training may read."""
-        end = self.training_pairs
-        turn, left, turns = self.pairs.query[:end], self.pairs.turns[:end], []
-        while len(turn):
-            turn, left = self._parents[turn[left > 0]], left[left > 0] - 1
-            turns.append(turn)
-        return np.unique(np.concatenate(turns))
-
     @cached_property
-    def _parents(self) -> Ints:
-        parents: Ints = self.files.table("messages", ["parent"])["parent"].to_numpy()
-        return parents
+    def parents(self) -> Ints:
+        """For each stored message, the row of the one that it answers, or -1."""
+        return np.asarray(self.files.table("messages", ["parent"])["parent"])
 
     @cached_property
     def _messages(self) -> pa.Table:
@@ -366,7 +348,7 @@ class Corpus:
 
     @cached_property
     def identities(self) -> Identities:
-        """Who the pseudonyms stand for. It is empty for anyone but the importer."""
+        """Who the pseudonyms stand for. Only the importer's workspace knows of anyone."""
         return Identities.read(self.name, self.fingerprint)
 
     def _check_members(self) -> None:
@@ -378,11 +360,15 @@ class Corpus:
                 reason = f"a friend of {member['name']} is no training speaker"
                 raise damaged_members(self.folder, reason)
 
-    def _members_pairs(self, numbers: range) -> pa.Table:
-        speaker = np.repeat(numbers, [len(member["replies"]) for member in self.members])
-        query, zero = len(self._parents) + 2 * np.arange(len(speaker)), np.zeros_like(speaker)
-        columns = [speaker, zero - 1, query + 1, query, zero, zero > 0]
-        return pa.table(columns, [field.name for field in fields(PairTable)])
+    def _pair_table(self) -> PairTable:
+        """The stored pairs, and then the added members', whose messages follow the stored ones."""
+        pairs = self.files.table("pairs")
+        if self.members:
+            speaker = np.array([self.number(m["name"]) for m in self.members for _ in m["replies"]])
+            query, zero = len(self.parents) + 2 * np.arange(len(speaker)), np.zeros_like(speaker)
+            added = [speaker, zero - 1, query + 1, query, zero, zero > 0]
+            pairs = pa.concat_tables([pairs, pa.table(added, schema=pairs.schema)])
+        return PairTable(**{name: pairs[name].to_numpy() for name in pairs.column_names})
 
     def _pair(self, row: int) -> Pair:
         query, response = self.texts(np.array([self.pairs.query[row], self.pairs.response[row]]))

@@ -1,4 +1,4 @@
-"""What each training step sees. A pure function of seed and step, so resuming needs no state."""
+"""Draws what each training step sees from the seed and the step, so resuming needs no state."""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -14,30 +14,26 @@ from core.data.tokens import Retriever, TrainingTokens
 from core.errors import UserError
 
 _WINDOW = 8  # an episode spans at most 8 K consecutive replies
-_PLENTY = 4  # a reserved episode comes out of 4 K replies or more, so a start keeps half of them
-_FRIENDLESS = 0.1  # of a start's pairs, or the model would be lost with a newcomer who has none
+_PLENTY = 4  # a reserved episode comes out of 4 K replies or more, so pretraining keeps half
+_FRIENDLESS = 0.1  # the share of pretraining's pairs without friends, as a newcomer may have none
 
 
 @dataclass(frozen=True)
-class Episode:
-    """A training speaker, posed as a newcomer."""
+class Author:
+    """A training speaker, with what a model that has speaker vectors is told of them."""
 
     speaker: int
-    support: list[Example]
-    query: list[Example]
     neighbourhood: Neighbourhood
     negatives: Ints  # random speakers, for Eq. 1
     cold: bool  # start from a newcomer's blank vector, not from the speaker's trained one
 
 
 @dataclass(frozen=True)
-class Author:
-    """The author of a pair in pretraining. The fields mean what an `Episode`'s do."""
+class Episode(Author):
+    """A training speaker who poses as a newcomer, with pairs to adapt to and to be scored on."""
 
-    speaker: int
-    neighbourhood: Neighbourhood
-    negatives: Ints
-    cold: bool
+    support: list[Example]
+    query: list[Example]
 
 
 def reserve(corpus: Corpus, share: float) -> Ints:
@@ -49,7 +45,7 @@ def reserve(corpus: Corpus, share: float) -> Ints:
     shots, stretches = corpus.shots, []
     rng = np.random.default_rng(0)
     for speaker in range(len(corpus.training_speakers)):
-        rows = np.arange(*corpus.starts[speaker : speaker + 2])
+        rows = corpus.all_rows(speaker)
         if count := len(rows) // (_PLENTY * shots):
             turns = rng.permutation(count) + rng.random()
             for turn, stretch in zip(turns, np.array_split(rows, count), strict=True):
@@ -62,7 +58,8 @@ def reserve(corpus: Corpus, share: float) -> Ints:
 class Sampler:
     """Draws episodes and pretraining batches. If any pairs are reserved, only episodes have those.
 
-    On a corpus of more than `most_pairs`, that many are reserved.
+    `reserved_share` of the training pairs are reserved or, if there are more than `most_pairs`,
+    that many.
     """
 
     def __init__(
@@ -79,7 +76,7 @@ class Sampler:
         if 0 < most_pairs < corpus.training_pairs:
             reserved_share = (most_pairs + 0.5) / corpus.training_pairs
         self._reserved = reserve(corpus, reserved_share)
-        self._plain = np.setdiff1d(np.arange(corpus.training_pairs), self._reserved)
+        self._unreserved = np.setdiff1d(np.arange(corpus.training_pairs), self._reserved)
         self._with_retrieved = lru_cache(4096)(self._retrieve)
         counts = np.diff(corpus.starts)[: len(corpus.training_speakers)]
         # A square root: even chances would repeat quiet speakers' few replies until they are learnt
@@ -97,13 +94,13 @@ class Sampler:
         return Archive(self.tokens)
 
     def pairs(self, step: int, count: int) -> list[Example]:
-        """The next pairs of a pass over all that are not reserved, shuffled anew each time."""
+        """A step's batch for pretraining. Each pass over the unreserved pairs is shuffled anew."""
         return self.tokens.examples(self._rows(step, count))
 
     def authored(
         self, step: int, count: int, negatives: int, cold_share: float
     ) -> tuple[list[Example], list[Author]]:
-        """The same pairs, and for each what a model with speaker vectors is told of its author."""
+        """A step's batch for pretraining, as `pairs` gives it, and the author of each pair."""
         corpus, rows = self._corpus, self._rows(step, count)
         rng = np.random.default_rng([self._seed, 3, step])
         speakers = corpus.pairs.speaker[rows].tolist()
@@ -120,20 +117,22 @@ class Sampler:
         return examples, list(map(Author, speakers, around, others, cold))
 
     def _retrieve(self, speaker: int) -> list[Example]:
-        """All of a speaker's pairs at once, as a search for each would take longer than a step."""
+        """Retrieve for all of a speaker's pairs, as a search for each takes longer than a step."""
         assert self._retriever
         corpus = self._corpus
-        examples = self.tokens.examples(np.arange(*corpus.starts[speaker : speaker + 2]))
+        examples = self.tokens.examples(corpus.all_rows(speaker))
         friends = corpus.graph.around(corpus.graph.friends(speaker)).friends
         return self._retriever(examples, friends, speaker)
 
     def _rows(self, step: int, count: int) -> Ints:
-        size = len(self._plain)
+        size = len(self._unreserved)
         count = min(count, size)
         epoch, batch = divmod(step, size // count)
         if epoch != self._epoch:
             self._epoch = epoch
-            self._order = np.random.default_rng([self._seed, 0, epoch]).permutation(self._plain)
+            self._order = np.random.default_rng([self._seed, 0, epoch]).permutation(
+                self._unreserved
+            )
         return self._order[batch * count : (batch + 1) * count]
 
     def episode_pairs(self) -> list[Example]:
@@ -164,16 +163,13 @@ class Sampler:
             return self._retriever(encoded, around.friends, speaker) if self._retriever else encoded
 
         others = rng.integers(len(corpus.training_speakers), size=negatives)
-        return Episode(speaker, examples(support), examples(query), around, others, cold)
+        return Episode(speaker, around, others, cold, examples(support), examples(query))
 
     def _reserved_sets(self, number: int) -> Ints:
         """The two sets of the reserved episode with that number. Each pass swaps their roles."""
         epoch, place = divmod(number, len(self._reserved))
-        chosen = np.random.default_rng([self._seed, 4, epoch]).permutation(len(self._reserved))[
-            place
-        ]
-        sets: Ints = np.roll(self._reserved[chosen], epoch + chosen, axis=0)
-        return sets
+        order = np.random.default_rng([self._seed, 4, epoch]).permutation(len(self._reserved))
+        return np.roll(self._reserved[order[place]], epoch + order[place], axis=0)
 
     def _any_sets(self, rng: np.random.Generator) -> Ints:
         """Draw a speaker's two sets: as for a newcomer, runs of replies with a gap between them."""

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -78,14 +77,12 @@ def write(corpus: Corpus, folder: Path) -> Written:
     corpus = corpus.redacted
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Give --out a folder.")
-    lines = {part: io.BytesIO() for part in PARTS}
-    counts = Counter(dict.fromkeys(PARTS, 0))
+    lines: dict[str, list[bytes]] = {part: [] for part in PARTS}
     leaked = _leaked(corpus)
     for part, record in _records(corpus, leaked):
         # ASCII, so that it reads the same in any default encoding.
-        lines[part].write(json.dumps(record).encode() + b"\n")
-        counts[part] += 1
-    edges = _edges(corpus)
+        lines[part].append(json.dumps(record).encode() + b"\n")
+    counts, edges = {part: len(lines[part]) for part in PARTS}, _edges(corpus)
     shots = counted(corpus.shots, "pair")
     facts = {"name": corpus.name, "fingerprint": corpus.fingerprint, "shots": shots}
     notes = _notes(corpus, leaked)
@@ -94,12 +91,13 @@ def write(corpus: Corpus, folder: Path) -> Written:
     table = io.StringIO()
     csv.writer(table).writerows([EDGE_COLUMNS, *edges])
 
+    # How each file of an earlier export begins, as only those may be overwritten.
     pair = r'\{"id": "p[0-9a-f]{16}", "speaker": '
     # Anyone's list of edges may begin as ours does, so it takes the README to tell them apart.
     edge = ",".join(EDGE_COLUMNS) + r"\s" if (folder / README).exists() else "$"
     files = [
         exports.Output(folder / README, readme.encode(), TITLE),
-        *(exports.Output(folder / f"{part}.jsonl", lines[part].getvalue(), pair) for part in PARTS),
+        *(exports.Output(folder / f"{p}.jsonl", b"".join(lines[p]), pair) for p in PARTS),
         exports.Output(folder / EDGES, table.getvalue().encode(), edge),
     ]
     exports.write("a corpus", files, privacy.FILE_MODE)
@@ -113,7 +111,7 @@ def speaker_in(cell: str) -> str:
 
 def _leaked(corpus: Corpus) -> Flags:
     """The messages in training that repeat a newcomer's, as an earlier release's import allowed."""
-    messages = corpus.files.table("messages", ["speaker", "text", "parent", "conversation"])
+    messages = corpus.files.table("messages", ["speaker", "text", "conversation"])
     replies = corpus.pairs.response[: corpus.training_pairs]
     # Only a table of pairs, whose every row is a conversation, quotes. In a play, a line by nobody
     # is spoken in chorus.
@@ -122,9 +120,8 @@ def _leaked(corpus: Corpus) -> Flags:
     newcomers = {*corpus.newcomers, *corpus.validation_newcomers}
     by_newcomer = np.array([author in newcomers for author in messages["speaker"].to_pylist()])
     quotes = Quotes.among(messages["text"], np.asarray(messages["speaker"].is_null()))
-    leaked = quotes.of_newcomers(by_newcomer, replies, messages["parent"].to_numpy())
-    in_training = np.union1d(corpus.training_messages(), corpus.training_context())
-    return leaked & np.isin(np.arange(len(leaked)), in_training)
+    leaked = quotes.of_newcomers(by_newcomer, replies, corpus.parents)
+    return leaked & np.isin(np.arange(len(leaked)), corpus.training_messages(with_context=True))
 
 
 def _notes(corpus: Corpus, leaked: Flags) -> list[str]:
@@ -144,34 +141,27 @@ def _notes(corpus: Corpus, leaked: Flags) -> list[str]:
 
 
 def _records(corpus: Corpus, leaked: Flags) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each pair as it is exported, after the part of the export that it belongs to."""
     authors = corpus.files.table("messages", ["speaker"])["speaker"].to_pylist()
     authors = [author and corpus.public_id(author) for author in authors]
     for speaker in corpus.training_speakers + corpus.validation_newcomers + corpus.newcomers:
         role = corpus.role(speaker)
         who = {"speaker": corpus.public_id(speaker), "handle": corpus.handle(speaker), "role": role}
-        for held_out, pairs in ((False, corpus.history(speaker)), (True, corpus.held_out(speaker))):
-            ids, rows = pair_ids(corpus, speaker, held_out), corpus.rows(speaker, held_out)
-            for place, (id, row, pair) in enumerate(zip(ids, rows, pairs, strict=True)):
-                context = corpus.context(row)
-                if role == "training":
-                    if leaked[corpus.pairs.query[row]]:
-                        continue
-                    context = context[np.flatnonzero(leaked[context]).max(initial=-1) + 1 :]
-                record = {
-                    "id": id,
-                    **who,
-                    "context": corpus.texts(context),
-                    "query": pair.query,
-                    "response": pair.response,
-                    "query_speaker": authors[corpus.pairs.query[row]],
-                    "context_speakers": [authors[turn] for turn in context],
-                }
-                if role == "training":
-                    yield "train", record
-                elif held_out:
-                    yield "query", record
-                else:
-                    yield "support" if place < corpus.shots else "extra", record
+        rows = [*corpus.rows(speaker), *corpus.rows(speaker, held_out=True)]
+        ids = pair_ids(corpus, speaker) + pair_ids(corpus, speaker, held_out=True)
+        for place, (id, row) in enumerate(zip(ids, rows, strict=True)):
+            turns = np.append(corpus.context(row), corpus.pairs.query[row])
+            part = "support" if place < corpus.shots else "extra"
+            if corpus.pairs.held_out[row]:
+                part = "query"
+            elif role == "training":  # a leaked turn goes, and with it all that came before
+                part, turns = "train", turns[np.flatnonzero(leaked[turns]).max(initial=-1) + 1 :]
+            if len(turns):
+                *context, query, reply = corpus.texts(np.append(turns, corpus.pairs.response[row]))
+                *earlier, asker = (authors[turn] for turn in turns)
+                said = {"context": context, "query": query, "response": reply}
+                writers = {"query_speaker": asker, "context_speakers": earlier}
+                yield part, {"id": id} | who | said | writers
 
 
 def _edges(corpus: Corpus) -> list[list[str]]:

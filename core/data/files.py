@@ -29,7 +29,9 @@ _UNREADABLE = (OSError, ValueError, LookupError, TypeError, RecursionError, pa.A
 
 
 class Damaged(UserError):
-    def __init__(self, message: str, reason: str = "") -> None:
+    """A corpus's file is not as it was written. `reason` is the message without its remedy."""
+
+    def __init__(self, message: str, reason: str) -> None:
         super().__init__(message)
         self.reason = reason
 
@@ -102,7 +104,7 @@ class CorpusFiles:
         return table
 
     def cached(self, name: str, make: Callable[[], bytes]) -> bytes:
-        """What `make` gives, which is slow. It is kept in a ZIP file, which has a checksum."""
+        """Call a slow function once, and keep its bytes in a ZIP file, which has a checksum."""
         path = self.folder / "cache" / f"{name}.{self.card.fingerprint}.zip"
         # A damaged archive raises all sorts of errors, and each only means making it again.
         with suppress(Exception), ZipFile(path) as archive:
@@ -168,17 +170,17 @@ def read_card(folder: Path) -> Card:
     try:
         return msgspec.convert(_record("corpus", folder / CARD), Card)
     except _UNREADABLE as error:
-        raise _damaged(folder, f"{CARD}: {_reason(error)}") from error
+        raise _damaged(folder, f"{CARD}: {str(error)[:200]}") from error
 
 
 def read_members(folder: Path) -> list[Member]:
     if not (folder / MEMBERS).exists():
         return []
     try:
-        members = msgspec.convert(_record("members", folder / MEMBERS)["members"], list[Member])
+        members = msgspec.convert(_record("members", folder / MEMBERS).get("members"), list[Member])
         json.dumps(members, ensure_ascii=False).encode()  # JSON can hold half an emoji
     except _UNREADABLE as error:
-        raise damaged_members(folder, _reason(error)) from error
+        raise damaged_members(folder, str(error)[:200]) from error
     return members
 
 
@@ -203,10 +205,6 @@ def _record(kind: str, path: Path) -> dict[str, Any]:
 
 class _Stamp(TypedDict):
     format: Annotated[int, msgspec.Meta(ge=1)]
-
-
-def _reason(error: Exception) -> str:
-    return f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
 
 
 def _damaged(folder: Path, reason: str) -> Damaged:

@@ -33,7 +33,10 @@ class Neighbourhood:
 
 
 class Graph:
-    """Adjacency lists in one array, as networkx takes seconds to open a large graph."""
+    """Each speaker's friends among the training speakers, all by number.
+
+    The adjacency lists are in one array, as networkx takes seconds to open a large graph.
+    """
 
     def __init__(self, edges: Ints, speakers: int, training: int) -> None:
         self.edges = edges
@@ -62,9 +65,9 @@ class Graph:
         return Neighbourhood(friends, tuple(s[s != speaker][: FAN_OUT[1]] for s in second))
 
     def around(self, friends: Sequence[int] | Ints, hidden: Sequence[int] = ()) -> Neighbourhood:
-        """A newcomer's sample. It is fixed, and dropping one friend leaves the others' alone.
+        """A newcomer's friends and some of theirs, without the `hidden` ones at the second hop.
 
-        The `hidden` speakers are kept out of the second hop.
+        The sample is always the same, and dropping one friend leaves the others' friends alone.
         """
         first = _some(np.unique(np.array(friends, np.int64)), FAN_OUT[0], np.random.default_rng(0))
         visible = {f: self.friends(f)[~np.isin(self.friends(f), hidden)] for f in first}
@@ -96,10 +99,6 @@ class Graph:
             chosen += nearest[free[nearest]].tolist()
             free[nearest] = False
         return chosen
-
-    def stranger(self, like: int, avoid: Ints, rng: np.random.Generator) -> int | None:
-        """`strangers` for one speaker, if there is any."""
-        return next(iter(self.strangers(np.array([like]), avoid, rng)), None)
 
 
 def _some(items: Ints, count: int, rng: np.random.Generator) -> Ints:

@@ -4,33 +4,35 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow.compute as pc
 
 from core.data.corpus import Corpus, Pair
-from core.data.words import WORD
+from core.data.words import tf_idf
 
-_PER_FRIEND = 200  # their latest pairs, so that a busy friend costs no more than another
+PER_FRIEND = 200  # their latest pairs, so that a busy friend costs no more than another
 
 
 @dataclass(frozen=True)
 class History:
-    """Scoring narrows it to what the split allows. A chat reads it `whole`."""
+    """A corpus's messages by speaker: those that the split allows or, for a chat, all."""
 
     corpus: Corpus
     until: int | None = None  # only the messages before this row
     whole: bool = False  # also held-out and withheld replies, and messages that answer nobody
 
-    def pairs(self, speaker: str) -> list[Pair]:
-        """The speaker's messages, earliest first, each after the one that it answers, if any."""
-        return self._pairs(speaker, slice(None))
-
     def latest(self, speakers: Iterable[str]) -> list[Pair]:
         """The latest pairs of each of these speakers in turn."""
-        return [pair for each in speakers for pair in self._pairs(each, slice(-_PER_FRIEND, None))]
+        return [pair for each in speakers for pair in self.pairs(each, slice(-PER_FRIEND, None))]
 
-    def _pairs(self, speaker: str, part: slice) -> list[Pair]:
+    def pairs(self, speaker: str, part: slice = slice(None)) -> list[Pair]:
+        """The speaker's messages, earliest first, each after the one that it answers, if any."""
         corpus = self.corpus
         if self.whole and corpus.role(speaker) != "added":
-            queries, responses = corpus.messages_of(speaker)
+            authors = corpus.files.table("messages", ["speaker"])["speaker"]
+            id = corpus.speakers[corpus.number(speaker)]
+            is_own = pc.equal(authors, id).fill_null(False).to_numpy()
+            parents, responses = corpus.parents[is_own], np.flatnonzero(is_own)
+            queries = np.where(is_own[parents], -1, parents)  # nobody answers themselves
         else:
             rows = corpus.rows(speaker)
             queries, responses = corpus.pairs.query[rows], corpus.pairs.response[rows]
@@ -45,9 +47,7 @@ class Search:
     """Finds the texts that are nearest to a message, by the TF-IDF cosine of their words."""
 
     def __init__(self, texts: Sequence[str]) -> None:
-        from sklearn.feature_extraction.text import TfidfVectorizer  # takes a second to import
-
-        self._tfidf = TfidfVectorizer(token_pattern=WORD, sublinear_tf=True)
+        self._tfidf = tf_idf()
         # The last text keeps the vocabulary from being empty, as it is where no text has a word.
         self._vectors = self._tfidf.fit_transform([*texts, "_"])[:-1]
 

@@ -1,21 +1,19 @@
 """How alike friends talk, measured on their words alone."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
 from scipy.special import stdtrit
-from sklearn.feature_extraction.text import TfidfVectorizer
 
 from core.data.corpus import Corpus
 from core.data.split import Ints
-from core.data.words import WORD
+from core.data.words import WORD, tf_idf
 
 REPLIES = 20  # a fixed number: busy speakers have both more words and more friends
-_EDGES = 2000
-_FEWEST = 10  # friendships, for a measure
+_FEWEST, _MOST = 10, 2000  # friendships in a measure
 
 
 @dataclass(frozen=True)
@@ -49,9 +47,9 @@ def verdict(corpus: Corpus, alike: Homophily | None) -> str:
 
 
 def homophily(corpus: Corpus) -> Homophily | None:
-    """Over training speakers. None if too few friendships can be set against strangers."""
+    """Compare how alike friends and strangers talk in training. None if too few can be."""
     rng = np.random.default_rng(0)
-    quiet = _quiet(corpus)
+    _, usable, quiet = _friendships(corpus)
 
     def sample(speaker: int, other: int) -> str | None:
         # Replies to each other share a topic, which is not a shared way of talking.
@@ -61,21 +59,19 @@ def homophily(corpus: Corpus) -> Homophily | None:
             return None
         return " ".join(corpus.texts(corpus.pairs.response[rng.choice(rows, REPLIES, False)]))
 
-    documents: list[str] = []
+    documents: list[str] = []  # three for each trio
     trios = []
-    edges = _friendships(corpus)
-    for edge in rng.permutation(edges[~np.isin(edges, quiet).any(axis=1)])[:_EDGES]:
+    for edge in rng.permutation(usable)[:_MOST]:
         speaker, friend = rng.permutation(edge)
         avoid = np.concatenate([[speaker], corpus.graph.friends(speaker), quiet])
-        stranger = corpus.graph.stranger(friend, avoid, rng)
-        if stranger is not None:
+        for stranger in corpus.graph.strangers(np.array([friend]), avoid, rng):  # one, or none
             trio = [sample(speaker, friend), sample(friend, speaker), sample(stranger, speaker)]
             if all(trio):
                 documents += filter(None, trio)
                 trios.append((speaker, friend, stranger))
-    vectors = _tf_idf(documents)
-    if vectors is None or len(trios) < _FEWEST:
+    if len(trios) < _FEWEST or not re.search(WORD, " ".join(documents)):
         return None
+    vectors = tf_idf().fit_transform(documents)
     friends, strangers = (np.ravel(vectors[0::3].multiply(vectors[i::3]).sum(1)) for i in (1, 2))
     if not strangers.any():
         return None
@@ -83,24 +79,20 @@ def homophily(corpus: Corpus) -> Homophily | None:
     return Homophily(float(friends.mean()), float(strangers.mean()), len(trios), beyond_noise)
 
 
-def _friendships(corpus: Corpus) -> Ints:
-    """The edges between training speakers."""
-    edges: Ints = corpus.graph.edges[(corpus.graph.edges < len(corpus.training_speakers)).all(1)]
-    return edges
-
-
-def _quiet(corpus: Corpus) -> Ints:
-    """The training speakers who have too few replies to compare."""
-    return np.flatnonzero(np.diff(corpus.starts)[: len(corpus.training_speakers)] < REPLIES)
+def _friendships(corpus: Corpus) -> tuple[Ints, Ints, Ints]:
+    """The edges among training speakers, the usable ones, and who has too few replies to use."""
+    speakers = len(corpus.training_speakers)
+    edges = corpus.graph.edges[(corpus.graph.edges < speakers).all(axis=1)]
+    quiet = np.flatnonzero(np.diff(corpus.starts)[:speakers] < REPLIES)
+    return edges, edges[~np.isin(edges, quiet).any(axis=1)], quiet
 
 
 def _why_unmeasured(corpus: Corpus) -> str:
-    edges, quiet, speakers = _friendships(corpus), _quiet(corpus), len(corpus.training_speakers)
+    (edges, usable, quiet), speakers = _friendships(corpus), len(corpus.training_speakers)
     if len(edges) and (corpus.graph.degree == speakers - 1).all():
         return "All the training speakers are friends, and none is a stranger to compare with"
     if len(edges) < _FEWEST:
         return f"There are fewer than {_FEWEST} friendships among the training speakers"
-    usable = edges[~np.isin(edges, quiet).any(axis=1)]
     has_stranger = np.bincount(usable.ravel(), minlength=speakers) < speakers - len(quiet) - 1
     if len(usable) >= _FEWEST > has_stranger[usable].all(axis=1).sum():
         return f"Those who have {REPLIES} replies are nearly all friends, with too few strangers"
@@ -108,7 +100,7 @@ def _why_unmeasured(corpus: Corpus) -> str:
 
 
 def _is_above_zero(gaps: NDArray[np.float64], trios: Ints) -> bool:
-    """Whether the mean gap is, by a jackknife that leaves out all the trios of one speaker."""
+    """Whether the mean gap is above 0 beyond noise, by a jackknife over the trios' speakers."""
     _, members, counts = np.unique(trios.ravel(), return_inverse=True, return_counts=True)
     if counts.max() == len(gaps):  # all of it may be one speaker's way of talking
         return False
@@ -123,7 +115,7 @@ class WordSimilarity:
     def __init__(self, corpus: Corpus) -> None:
         self._corpus = corpus
         sample = corpus.training_speakers[:: max(1, len(corpus.training_speakers) // 1000)]
-        self._vectorizer = _vectorizer().fit(map(self._document, sample))
+        self._vectorizer = tf_idf().fit(map(self._document, sample))
 
     def __call__(self, replies: Sequence[str], speakers: Sequence[str]) -> list[float]:
         """How alike `replies` are to 20 replies of each speaker, from 0 to 1."""
@@ -134,14 +126,3 @@ class WordSimilarity:
         rows = self._corpus.rows(speaker)
         rows = rows[:: max(1, len(rows) // REPLIES)][:REPLIES]
         return " ".join(self._corpus.texts(self._corpus.pairs.response[rows]))
-
-
-def _vectorizer() -> TfidfVectorizer:
-    return TfidfVectorizer(token_pattern=WORD, sublinear_tf=True)
-
-
-def _tf_idf(documents: list[str]) -> csr_matrix | None:
-    try:
-        return _vectorizer().fit_transform(documents)
-    except ValueError:  # no document, or no word in any
-        return None

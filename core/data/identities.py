@@ -22,11 +22,12 @@ class Identities:
     shown: dict[str, str] = field(default_factory=dict)  # from an id to the name that they go by
 
     def find(self, who: str) -> str | None:
+        """The corpus's id for a real id or a name, if it is known."""
         who = " ".join(who.split())
         return self.ids.get(who) or self.names.get(who.casefold())
 
     def people(self, speakers: Iterable[str]) -> dict[str, str]:
-        """From each of a corpus's speakers to a key that they have in any corpus, old or new.
+        """Give each of a corpus's speakers a key that they have in any corpus, old or new.
 
         Pseudonyms are numbers, and the same number may be someone else after another import.
         """
@@ -57,7 +58,7 @@ class Identities:
 
     @classmethod
     def of_copy(cls, corpus: str, fingerprint: str) -> "Identities":
-        """What `read` gives, or else the identities of another corpus with the same content."""
+        """A corpus's own identities, or else those of another corpus with the same content."""
         identities = cls.read(corpus, fingerprint)
         for path in sorted(cls.path(corpus).parent.glob("*.json")):
             with suppress(UserError):  # another corpus's damaged file is no matter here

@@ -70,7 +70,7 @@ class Memories:
 
 
 class Archive:
-    """Holds training speakers' replies only, so no newcomer's can reach a memory."""
+    """Gathers memories from training speakers' replies, so no newcomer's can reach another."""
 
     def __init__(self, tokens: TrainingTokens) -> None:
         self._tokens, self._corpus = tokens, tokens.corpus
@@ -101,7 +101,7 @@ class Archive:
         tokens, lengths = self._tokens.joined(rows)
         counts = self._counts
         if speaker is not None:  # a newcomer's replies are in no count
-            counts = counts - self._count(np.arange(*self._corpus.starts[speaker : speaker + 2]))
+            counts = counts - self._count(self._corpus.all_rows(speaker))
         return Memories(
             tokens=np.concatenate([*own, tokens]),
             lengths=np.array([*map(len, own), *lengths], np.int64),
@@ -125,8 +125,8 @@ class Archive:
         return corpus.speakers[memories.speakers[author]], corpus.texts(np.array([row]))[0]
 
     def _replies(self, author: int, speaker: int | None, until: int | None) -> Ints:
-        """Message rows. No reply answers a newcomer, so none may answer one who poses as one."""
-        pairs, span = self._corpus.pairs, slice(*self._corpus.starts[author : author + 2])
+        """The rows of an author's replies, but for those to the speaker, as a newcomer has none."""
+        pairs, span = self._corpus.pairs, self._corpus.all_rows(author)
         rows = pairs.response[span][pairs.addressee[span] != speaker]
         return rows if until is None else rows[rows < until]
 

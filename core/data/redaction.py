@@ -52,7 +52,7 @@ class Redactor:
     """Replaces whole names, first names and surnames, whatever their letter case and accents."""
 
     def __init__(self, members: Iterable[tuple[str, str]]) -> None:
-        """`members` has each name that is known, with the handle of whoever has it."""
+        """Learn the names of `members`, each of which comes with its bearer's handle."""
         whole: dict[Words, str] = {}
         parts: dict[Words, str] = {}
         self._in_any_case: set[Words] = set()
@@ -104,9 +104,9 @@ class Redactor:
             if first < done or words[first] not in self._first_words:
                 continue
             last = first
-            while last + 1 < min(first + self._longest, len(tokens)) and _WITHIN_NAME.fullmatch(
-                text[tokens[last].end() : tokens[last + 1].start()]
-            ):
+            while last + 1 < min(first + self._longest, len(tokens)):
+                if not _WITHIN_NAME.fullmatch(text[tokens[last].end() : tokens[last + 1].start()]):
+                    break
                 last += 1
             for end in range(last + 1, first, -1):
                 form = tuple(words[first:end])
@@ -117,7 +117,7 @@ class Redactor:
 
 
 def without_last_word(text: str) -> str:
-    """The text up to a word that may yet grow. That may end in half of a character's bytes."""
+    """Cut off a last word that may yet grow, even one that ends in half a character's bytes."""
     return regex.sub(r"(?r)[\pL\pM\pN\ufffd]+\Z", "", text, count=1)
 
 

@@ -4,6 +4,7 @@ The split works on row numbers. Messages are in time order; `author[m]` is a spe
 `parent[m]` the row that message m answers, with -1 for none.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -25,6 +26,7 @@ NEWCOMERS = 200
 ONE_IN = 4  # of so many newcomers, one is for validation, and the rest for testing
 MODEST = 15  # a speaker with over 15 K replies is a newcomer only if too few others qualify
 CONTEXT_TURNS = 4
+_SHOTS_FLAG = Option("shots")
 
 
 class Role(IntEnum):
@@ -66,7 +68,7 @@ class Choice:
 
     @property
     def draws(self) -> bool:
-        """Whether it asks for newcomers to be drawn, even where the data names its own."""
+        """Whether the user asks for newcomers to be drawn, even where the data names its own."""
         return (self.newcomers, self.validation, self.seed) != (None, None, None)
 
 
@@ -106,12 +108,12 @@ class Quotes:
 
 
 class TooSmall(UserError):
-    pass
+    """The community has too few speakers or replies for the split that was asked for."""
 
 
 @dataclass(frozen=True)
 class _Talk:
-    """Who answered whom."""
+    """Who answered whom: all that the split knows of a community."""
 
     author: Ints
     parent: Ints
@@ -136,7 +138,7 @@ def split(
     shots: int,
     choice: Choice,
 ) -> Split:
-    """`ids` has each speaker's id. A `quoted` message is only ever a query or context."""
+    """Give each of the speakers, `ids`, a role. A `quoted` message is never a response."""
     replies = np.flatnonzero((author >= 0) & (parent >= 0) & (author[parent] != author) & ~quoted)
     replies = replies[np.argsort(author[replies], kind="stable")]
     # Lots come from a hash, as a random generator's stream may change between NumPy releases.
@@ -152,19 +154,16 @@ def split(
         raise _too_small(talk, given)
     drawn = np.isin(result.role, [Role.VALIDATION, Role.TEST]).sum()
     if drawn < (choice.newcomers or 0):
-        raise TooSmall(
+        problem = (
             f"Found only {drawn:,} of the {choice.newcomers:,} newcomers: each needs a friend in "
-            f"training, and {2 * shots} replies that answer no other newcomer. Lower ",
-            Option("newcomers"),
-            " or ",
-            Option("shots"),
-            ".",
+            f"training, and {2 * shots} replies that answer no other newcomer."
         )
+        raise TooSmall(problem, " Lower ", Option("newcomers"), " or ", _SHOTS_FLAG, ".")
     return result
 
 
 def _unsplit(talk: _Talk) -> Split:
-    """Everyone as a training speaker, even one who never replies, as nothing will be trained."""
+    """Make everyone a training speaker, even one who never replies, as nothing is trained."""
     if not len(talk.replies):
         raise TooSmall("Nobody replies to anyone else, so there is no way of answering to learn.")
     roles = np.full(len(talk.lots), Role.TRAINING, dtype=np.int64)
@@ -172,31 +171,28 @@ def _unsplit(talk: _Talk) -> Split:
 
 
 def _as_given(talk: _Talk, given: Ints) -> Split:
-    """The user's own split. A newcomer with too few replies is used for nothing at all."""
+    """Follow the user's own split. A newcomer with too few replies is used for nothing at all."""
     needed, kept = 2 * talk.shots, talk.counts(_hold_out(talk, given).response)
     given = np.where((given != Role.TRAINING) & (kept < needed), Role.UNUSED, given)
+    remedy = " Change the split, or lower ", _SHOTS_FLAG, "."
     for role, part in ((Role.TEST, "test"), (Role.TRAINING, "training")):
         if not (kept[given == role] >= needed).any():
             raise TooSmall(
                 f"The split has no {part} speaker with {needed} replies, not counting those that "
-                "answer a newcomer. Change the split, or lower ",
-                Option("shots"),
-                ".",
+                "answer a newcomer.",
+                *remedy,
             )
     if (given == Role.VALIDATION).any():
         return _hold_out(talk, given)
-    wanted = -(-int((given == Role.TEST).sum()) // (ONE_IN - 1))
+    wanted = math.ceil((given == Role.TEST).sum() / (ONE_IN - 1))
     if result := _draw(talk, given, wanted, wanted):
         return result
-    raise TooSmall(
-        "The split has no validation speaker with enough replies, and training can spare none. "
-        "Change the split, or lower ",
-        Option("shots"),
-        ".",
-    )
+    problem = "The split has no validation speaker with enough replies, and training can spare none"
+    raise TooSmall(problem, ".", *remedy)
 
 
 def _too_small(talk: _Talk, given: Ints) -> TooSmall:
+    """The refusal where no newcomers can be drawn, with a number of shots that would do, if any."""
     counts, shots = talk.counts(talk.replies), talk.shots
     lower = range(min(shots - 1, counts.max(initial=0) // 2), 0, -1)
     fewer = next((k for k in lower if _draw(replace(talk, shots=k), given, None, None)), None)
@@ -207,18 +203,13 @@ def _too_small(talk: _Talk, given: Ints) -> TooSmall:
         "4, and replies to a newcomer don't count. Add conversations"
     )
     if fewer:
-        return TooSmall(
-            f"{problem}, or lower ",
-            Option("shots"),
-            ": ",
-            Option("shots", str(fewer)),
-            " would do.",
-        )
-    return TooSmall(f"{problem}: no lower ", Option("shots"), " would do.")
+        lower_value = Option("shots", str(fewer))
+        return TooSmall(f"{problem}, or lower ", _SHOTS_FLAG, ": ", lower_value, " would do.")
+    return TooSmall(f"{problem}: no lower ", _SHOTS_FLAG, " would do.")
 
 
 def _draw(talk: _Talk, given: Ints, most: int | None, validation: int | None) -> Split | None:
-    """Adds newcomers to any that are `given`. They need a friend, unless too few can have one."""
+    """Add newcomers to any that are `given`. They need a friend, unless too few can have one."""
     has_edges = len(_hold_out(talk, given).edges) > 0
     befriended = _choose(talk, given, most, validation, True) if has_edges else None
     return befriended or _choose(talk, given, most, validation, False)
@@ -227,6 +218,7 @@ def _draw(talk: _Talk, given: Ints, most: int | None, validation: int | None) ->
 def _choose(
     talk: _Talk, given: Ints, most: int | None, validation: int | None, befriended: bool
 ) -> Split | None:
+    """Hold out up to `most` speakers by lot, each with a friend if `befriended`, or give None."""
     counts, needed = talk.counts(talk.replies), 2 * talk.shots
     queue = np.lexsort((talk.lots, np.maximum(counts, MODEST * talk.shots)))
     queue = queue[(counts[queue] >= needed) & (given[queue] == Role.TRAINING)]
@@ -258,7 +250,7 @@ def _choose(
 
 
 def _hold_out(talk: _Talk, roles: Ints) -> Split:
-    """Keeps out of training every word of those whose role is not for training."""
+    """Split by these roles, keeping every word of a newcomer or unused speaker out of training."""
     author, parent, replies, follows = talk.author, talk.parent, talk.replies, talk.follows
     speakers, shots = len(roles), talk.shots
     by_newcomer = np.isin(author, np.flatnonzero(roles != Role.TRAINING))

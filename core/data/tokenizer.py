@@ -42,6 +42,8 @@ class Example(NamedTuple):
 
 
 class Tokenizer:
+    """The small models' tokenizer. `spec` is its JSON, which a checkpoint stores."""
+
     end = END
     _reserved = _RESERVED
 
@@ -73,14 +75,15 @@ class Tokenizer:
         return text.removeprefix(" ")
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
-        """Each token's text. A character split over tokens goes to the last of them."""
+        """The text of each of these tokens. A character split over several goes to the last."""
         stream = decoders.DecodeStream(skip_special_tokens=False)
         steps = (stream.step(self._bpe, i - _RESERVED) if i >= _RESERVED else "" for i in ids)
         return [piece or "" for piece in steps]
 
     def byte_count(self, ids: Ints) -> int:
         """The UTF-8 bytes that a text's tokens cover, less the space that `encode` added."""
-        return max(0, int(self._token_bytes[ids].sum()) - 1)
+        spellings = (self._bpe.id_to_token(i - _RESERVED) for i in ids if i >= _RESERVED)
+        return max(0, sum(map(len, spellings)) - 1)  # a spelling has a character for each byte
 
     @cached_property
     def opens_word(self) -> NDArray[np.bool_]:
@@ -116,16 +119,9 @@ class Tokenizer:
 
     @cached_property
     def texts(self) -> list[str]:
-        """Each token's text."""
+        """The text of every token in the vocabulary."""
         texts: list[str] = self._bpe.decode_batch([[n] for n in range(self.size - _RESERVED)])
         return [""] * _RESERVED + texts
-
-    @cached_property
-    def _token_bytes(self) -> Ints:
-        lengths = np.zeros(self.size, dtype=np.int64)
-        for token, number in self._bpe.get_vocab().items():
-            lengths[number + _RESERVED] = len(token)  # byte-level: one character for each byte
-        return lengths
 
 
 def cut_cleanly(text: str) -> str:

@@ -7,11 +7,11 @@ from safetensors.numpy import load, save
 from scipy.sparse import csr_array
 
 from core.data.corpus import Corpus
+from core.data.history import PER_FRIEND
 from core.data.split import Ints
 from core.data.tokenizer import Example, Tokenizer
 
-_RETRIEVED = 2
-_PER_FRIEND = 200  # their latest pairs, so that a busy friend costs no more than another
+_RETRIEVED = 2  # friends' replies for each query
 
 
 def corpus_tokenizer(corpus: Corpus, size: int) -> Tokenizer:
@@ -25,7 +25,7 @@ def corpus_tokenizer(corpus: Corpus, size: int) -> Tokenizer:
 
 
 class TrainingTokens:
-    """The only text that training can reach: newcomers' messages are never encoded here."""
+    """The training pairs as token ids. Training reads nothing else, and so no newcomer's text."""
 
     def __init__(
         self, corpus: Corpus, tokenizer: Tokenizer, max_tokens: int, context: bool = False
@@ -34,9 +34,7 @@ class TrainingTokens:
         self._context = context
 
         def encode() -> bytes:
-            rows = corpus.training_messages()
-            rows = np.union1d(rows, corpus.training_context()) if context else rows
-            return save(_encode(corpus, tokenizer, rows))
+            return save(_encode(corpus, tokenizer, corpus.training_messages(context)))
 
         name = f"{'turns' if context else 'tokens'}-{tokenizer.digest}.safetensors"
         arrays = load(corpus.files.cached(name, encode))
@@ -90,9 +88,9 @@ class Retriever:
     def __call__(
         self, examples: Sequence[Example], friends: Ints, speaker: int | None = None
     ) -> list[Example]:
-        """The examples, each with `retrieved`. `speaker` is their author, if one from training."""
+        """Add friends' replies to each example. `speaker` is its author, if a training speaker."""
         corpus = self._tokens.corpus
-        spans = (np.arange(*corpus.starts[f : f + 2])[-_PER_FRIEND:] for f in friends)
+        spans = (corpus.all_rows(friend)[-PER_FRIEND:] for friend in friends)
         rows = np.concatenate([np.zeros(0, np.int64), *spans])
         # No friend's pair answers a newcomer, so none may answer a speaker who poses as one.
         rows = rows[corpus.pairs.addressee[rows] != speaker]
@@ -111,11 +109,12 @@ class Retriever:
 
 
 def ranges(firsts: Ints, lengths: Ints) -> Ints:
-    """`arange(first, first + length)` for each, end to end."""
+    """Join `arange(first, first + length)` for each first and length into one array."""
     return np.arange(lengths.sum()) + np.repeat(firsts - lengths.cumsum() + lengths, lengths)
 
 
 def _counts(members: Ints, starts: Ints, columns: int) -> csr_array:
+    """Count each row's members, which begin at that row's place in `starts`."""
     ones = np.ones(len(members), np.float32)
     counts = csr_array((ones, members, starts), (len(starts) - 1, columns), copy=True)
     counts.sum_duplicates()
@@ -123,6 +122,7 @@ def _counts(members: Ints, starts: Ints, columns: int) -> csr_array:
 
 
 def _encode(corpus: Corpus, tokenizer: Tokenizer, rows: Ints) -> dict[str, np.ndarray]:
+    """These messages' `ids`, end to end, and the `starts` of all messages among them."""
     ids, lengths = [], []
     for chunk in _chunks(corpus, rows):
         encoded = tokenizer.encode(chunk)
