@@ -12,7 +12,6 @@ from core import workspace
 from core.analysis.cases import Case
 from core.data.corpus import Corpus
 from core.errors import UserError
-from core.workspace import migrations
 
 MAX_NOTE = 2000  # characters
 
@@ -28,10 +27,9 @@ def pin(corpus: Corpus, case: Case) -> None:
     """Store a case of this corpus, over any earlier pin of it, unless the corpus is gone."""
     if len(case.note) > MAX_NOTE:
         raise UserError(f"A note can have {MAX_NOTE:,} characters at most.")
-    content = json.dumps(migrations.stamped("pin", asdict(case)), indent=1)
     with corpus.while_stored():
         path = _find(case) or _folder(case.corpus) / f"{identity(case)}.json"
-        workspace.write_file(path, content.encode())
+        workspace.write_record(path, "pin", asdict(case))
 
 
 def unpin(corpus: str, stem: str) -> None:
@@ -51,8 +49,7 @@ def pinned(corpus: str) -> list[Path]:
 
 def read(path: Path) -> Case:
     try:
-        stored = json.loads(path.read_bytes())
-        return msgspec.convert(migrations.upgraded("pin", stored, path), Case)
+        return msgspec.convert(workspace.read_record(path, "pin"), Case)
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise UserError(f"The pin {path} is damaged. Delete it.") from error
 

@@ -39,15 +39,20 @@ def marked(results: Results, title: str, systems: Sequence[str], reference: str)
 
 
 def leaders(results: Results, labels: Sequence[str], metric: str) -> list[str]:
-    """The label with the best score on a metric, and then all that are within noise of it."""
+    """The label with the best score on a metric, and then all that are within noise of it.
+
+    Where runs cut replies at different places, the best score of all may lose a paired test on the
+    replies that two share. So the best is the first that loses to no other.
+    """
+    sign = -1 if metric in _LOSSES else 1
     scored = {s: results.replies[s] for s in results.labels(metric) if s in labels}
-    order = sorted(scored, key=lambda s: scored[s].value(metric), reverse=metric not in _LOSSES)
-    return [
-        label
-        for label in order
-        if metric in results.shared_metrics(label, order[0])
-        and not scored[label].minus(scored[order[0]], metric).beyond_noise
-    ]
+    order = sorted(scored, key=lambda label: -sign * scored[label].value(metric))
+    for best in order:
+        rivals = (s for s in order if s != best and metric in results.shared_metrics(s, best))
+        leads = {rival: scored[best].minus(scored[rival], metric) for rival in rivals}
+        if not any(lead.beyond_noise and sign * lead.value < 0 for lead in leads.values()):
+            return [best, *(rival for rival, lead in leads.items() if not lead.beyond_noise)]
+    return order  # each loses to another, so none is ahead
 
 
 def places(bits_per_byte: Mapping[str, float], digits: int) -> dict[str, int]:

@@ -320,13 +320,12 @@ class Corpus:
 
     def _find(self, speaker: str) -> int | None:
         """A speaker's row, by id or handle, or by the id or name behind their pseudonym."""
-        if speaker in self._numbers:
-            return self._numbers[speaker]
-        hashed = self._numbers.get(migrations.hashed_id(speaker))
-        number = self._numbers.get(speaker.strip().casefold(), hashed)
-        if number is None:
-            number = self._numbers.get(self.identities.find(speaker) or "")
-        return self._by_display_name.get(speaker.strip().casefold()) if number is None else number
+        folded = speaker.strip().casefold()
+        for key in (speaker, folded, migrations.hashed_id(speaker)):
+            if key in self._numbers:
+                return self._numbers[key]
+        id = self.identities.find(speaker) or ""
+        return self._numbers[id] if id in self._numbers else self._by_display_name.get(folded)
 
     @cached_property
     def _display_names(self) -> list[str]:

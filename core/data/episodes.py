@@ -129,10 +129,8 @@ class Sampler:
         count = min(count, size)
         epoch, batch = divmod(step, size // count)
         if epoch != self._epoch:
-            self._epoch = epoch
-            self._order = np.random.default_rng([self._seed, 0, epoch]).permutation(
-                self._unreserved
-            )
+            rng = np.random.default_rng([self._seed, 0, epoch])
+            self._epoch, self._order = epoch, rng.permutation(self._unreserved)
         return self._order[batch * count : (batch + 1) * count]
 
     def episode_pairs(self) -> list[Example]:

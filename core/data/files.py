@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, TypedDict
 from zipfile import ZipFile
 
 import msgspec
@@ -23,8 +23,6 @@ from core.workspace import locks, migrations
 CARD, MEMBERS = "corpus.json", "members.json"
 TABLES = ("messages", "speakers", "pairs", "edges")  # and `follows`, if there were any
 PAIR_COLUMNS = ("speaker", "addressee", "response", "query", "turns", "held_out")
-# The CRC-32 of the handles in the built-in plays, by that corpus's fingerprint.
-_KNOWN_HANDLES = {"3cda116fcf2d978f": 4154844327}
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError, RecursionError, pa.ArrowException)
 
 
@@ -50,8 +48,7 @@ class Card:
         return replace(self, checksums={name: zlib.crc32(data) for name, data in files.items()})
 
     def write(self, folder: Path) -> None:
-        content = json.dumps(migrations.stamped("corpus", asdict(self)), indent=2)
-        workspace.write_file(folder / CARD, content.encode())
+        workspace.write_record(folder / CARD, "corpus", asdict(self))
 
 
 class Reply(TypedDict):
@@ -87,7 +84,9 @@ class CorpusFiles:
                     raise _damaged(folder, f"{path.name}: {error.strerror}") from error
         if self.card.checksums is None:
             self.check_fingerprint()
-            if not _handles_fit(self.table("speakers").to_pydict(), self.card.fingerprint):
+            speakers = self.table("speakers").to_pydict()
+            generated = handles(speakers["id"], {})
+            if not migrations.handles_fit(self.card.fingerprint, speakers, generated):
                 raise _damaged(folder, "speakers.parquet has a wrong handle")
         elif (actual := self.card.sealed(self.tables).checksums or {}) != self.card.checksums:
             changed = min(name for name, _ in actual.items() ^ self.card.checksums.items())
@@ -142,19 +141,6 @@ class CorpusFiles:
             raise _damaged(self.folder, f"its tables do not match {CARD}")
 
 
-def _handles_fit(speakers: dict[str, list[str]], fingerprint: str) -> bool:
-    """Whether the handles, which the fingerprint leaves out, are those that the ids give."""
-    if fingerprint in _KNOWN_HANDLES:
-        return zlib.crc32(json.dumps(speakers["handle"]).encode()) == _KNOWN_HANDLES[fingerprint]
-    made = handles(speakers["id"], {})
-    others = [
-        h for id, h in zip(speakers["id"], speakers["handle"], strict=True) if h != made.get(id)
-    ]
-    # Speakers have given names all or none, but in plays, where a name ends with the play's.
-    is_named = 2 * len(others) > len(made) or all(")" in handle for handle in others)
-    return is_named and all(others)
-
-
 def fingerprint(tables: Mapping[str, pa.Table], shots: int) -> str:
     """A digest of all that a model can see. It ignores file names, handles and Parquet's bytes."""
     digest = hashlib.sha256(str(shots).encode())
@@ -168,7 +154,7 @@ def fingerprint(tables: Mapping[str, pa.Table], shots: int) -> str:
 
 def read_card(folder: Path) -> Card:
     try:
-        return msgspec.convert(_record("corpus", folder / CARD), Card)
+        return msgspec.convert(workspace.read_record(folder / CARD, "corpus"), Card)
     except _UNREADABLE as error:
         raise _damaged(folder, f"{CARD}: {str(error)[:200]}") from error
 
@@ -177,7 +163,8 @@ def read_members(folder: Path) -> list[Member]:
     if not (folder / MEMBERS).exists():
         return []
     try:
-        members = msgspec.convert(_record("members", folder / MEMBERS).get("members"), list[Member])
+        record = workspace.read_record(folder / MEMBERS, "members")
+        members = msgspec.convert(record.get("members"), list[Member])
         json.dumps(members, ensure_ascii=False).encode()  # JSON can hold half an emoji
     except _UNREADABLE as error:
         raise damaged_members(folder, str(error)[:200]) from error
@@ -185,8 +172,7 @@ def read_members(folder: Path) -> list[Member]:
 
 
 def write_members(folder: Path, members: list[Member]) -> None:
-    content = json.dumps(migrations.stamped("members", {"members": members}), indent=1)
-    workspace.write_file(folder / MEMBERS, content.encode())
+    workspace.write_record(folder / MEMBERS, "members", {"members": members})
 
 
 def damaged_members(folder: Path, reason: str) -> Damaged:
@@ -195,16 +181,6 @@ def damaged_members(folder: Path, reason: str) -> Damaged:
         "again.",
         f"{MEMBERS}: {reason}",
     )
-
-
-def _record(kind: str, path: Path) -> dict[str, Any]:
-    stored = json.loads(path.read_bytes())
-    msgspec.convert(stored, _Stamp)
-    return migrations.upgraded(kind, stored, path)
-
-
-class _Stamp(TypedDict):
-    format: Annotated[int, msgspec.Meta(ge=1)]
 
 
 def _damaged(folder: Path, reason: str) -> Damaged:

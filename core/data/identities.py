@@ -1,6 +1,5 @@
 """Who a corpus's pseudonyms stand for: a private file of the importer's, apart from the corpus."""
 
-import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,7 +8,6 @@ from pathlib import Path
 
 from core import workspace
 from core.errors import UserError
-from core.workspace import migrations
 from core.workspace.migrations import hashed_id, is_hashed_id
 
 
@@ -90,7 +88,7 @@ class Identities:
     @classmethod
     def _read(cls, path: Path, fingerprint: str) -> "Identities":
         try:
-            stored = migrations.upgraded("identities", json.loads(path.read_bytes()), path)
+            stored = workspace.read_record(path, "identities")
             if stored["fingerprint"] != fingerprint:
                 return cls()
             return cls(dict(stored["ids"]), dict(stored["names"]), dict(stored["shown"]))
@@ -104,5 +102,4 @@ class Identities:
 
     def write_pending(self, corpus: str, fingerprint: str) -> None:
         record = {"fingerprint": fingerprint, **vars(self)}
-        content = json.dumps(migrations.stamped("identities", record), indent=1)
-        workspace.write_file(self.pending_path(corpus), content.encode())
+        workspace.write_record(self.pending_path(corpus), "identities", record)

@@ -82,7 +82,7 @@ class Tokenizer:
 
     def byte_count(self, ids: Ints) -> int:
         """The UTF-8 bytes that a text's tokens cover, less the space that `encode` added."""
-        spellings = (self._bpe.id_to_token(i - _RESERVED) for i in ids if i >= _RESERVED)
+        spellings = (str(self._bpe.id_to_token(i - _RESERVED)) for i in ids if i >= _RESERVED)
         return max(0, sum(map(len, spellings)) - 1)  # a spelling has a character for each byte
 
     @cached_property

@@ -5,7 +5,9 @@ filled in here, so readers still take an empty field or a missing column as unkn
 """
 
 import hashlib
+import json
 import re
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -38,7 +40,9 @@ def stamped(kind: str, record: Record) -> Record:
 def upgraded(kind: str, stored: Record, source: object) -> Record:
     """A stored record in the current format, without its version. `source` names it in errors."""
     record = dict(stored)
-    version = record.pop("format")
+    version = record.pop("format", None)
+    if type(version) is not int or version < 1:  # every reader takes this error for damage
+        raise ValueError("it has no valid format")
     require_known(kind, version, source)
     for old in range(version, FORMATS[kind]):
         record = _MIGRATIONS.get((kind, old), dict)(record)
@@ -62,6 +66,19 @@ def hashed_id(real: str) -> str:
 
 def is_hashed_id(speaker: str) -> bool:
     return bool(re.fullmatch("[0-9a-f]{16}", speaker))
+
+
+def handles_fit(fingerprint: str, speakers: Record, generated: dict[str, str]) -> bool:
+    """Check the handles of a corpus from before checksums, as its fingerprint leaves them out.
+
+    `speakers` is its table of that name, and `generated` has the handle that each id gives.
+    """
+    if fingerprint == "3cda116fcf2d978f":  # the built-in plays, whose handles have a known CRC-32
+        return zlib.crc32(json.dumps(speakers["handle"]).encode()) == 4154844327
+    stored = zip(speakers["id"], speakers["handle"], strict=True)
+    named = [handle for id, handle in stored if handle != generated[id]]
+    # Either all speakers have names or none, but for plays, where a name ends with "(the play)".
+    return all(named) and (2 * len(named) > len(generated) or all(")" in name for name in named))
 
 
 def _identities_1(record: Record) -> Record:

@@ -71,3 +71,17 @@ def test_a_command_whose_scores_were_replaced_names_the_remedy(home, town, tmp_p
     score("second", "--replace")
     said = refusal(*shlex.split(command, comments=True)[1:])
     assert "--replace" in said and "use --system=mine." in said
+
+
+def test_the_leader_loses_no_paired_test_where_replies_are_cut_differently(home, town, tmp_path):
+    def score(name, loss_of):
+        replies = lines(town, lambda pair: pair.response)
+        for number, line in enumerate(replies):
+            line |= loss_of(len(line["reply"].encode()), is_long=number % 2)
+        assert main(evaluate_flags(tmp_path / f"{name}.jsonl", replies, name)) == 0
+
+    score("whole", lambda size, is_long: {"nll": size * (0.2 if is_long else 1.2)})
+    score("cut", lambda size, is_long: {"nll": 3.0, "bytes": 3} if is_long else {"nll": size * 1.0})
+    stored = results.load("town")
+    assert stored.replies["whole"].value("bpb") < stored.replies["cut"].value("bpb")
+    assert standings.leaders(stored, ["whole", "cut"], "bpb") == ["cut"]
