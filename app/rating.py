@@ -69,7 +69,7 @@ def _view(rater: Rater) -> dict[str, Any]:
         "task": task,
         "newSpeaker": rater.begins_speaker(position),
         "questions": list(map(_question, questions.ASKED[task["kind"]])),
-        "instructions": [*questions.INSTRUCTIONS[mode], questions.KEYS[mode]],
+        "instructions": questions.INSTRUCTIONS[mode],
         "skips": questions.SKIPS,
         "hint": "" if position else questions.PRACTICE[mode][1],
         "longest": MAX_TEXT,

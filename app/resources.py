@@ -12,9 +12,8 @@ import streamlit as st
 
 from app import access
 from core import workspace
-from core.analysis.cases import Catalogue
+from core.analysis.cases import Catalogue, typical_newcomer
 from core.analysis.marks import Overlaps
-from core.analysis.typical import typical_newcomer
 from core.data import homophily
 from core.data.corpus import Corpus, Newcomer, Pair
 from core.data.identities import Identities

@@ -2,7 +2,7 @@
 
 import json
 
-from core.data.pair_ids import pair_ids
+from core.data.export import pair_ids
 
 
 def lines(corpus, reply=lambda pair: pair.response, speakers=None):

@@ -9,9 +9,8 @@ import streamlit as st
 from app import link, navigation, resources, selection
 from app.widgets import colours, confirm, deleting, plots, text, training, upload
 from core.data import homophily
-from core.data.corpus import Corpus
+from core.data.corpus import Corpus, pairs_from_lines
 from core.data.graph import FAN_OUT
-from core.data.typed import pairs_from_lines
 from core.importing import members
 from core.wording import counted
 

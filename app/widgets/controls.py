@@ -8,7 +8,7 @@ import streamlit as st
 from app import access, glossary, link, models
 from app.widgets import downloading, text
 from core import download
-from core.analysis.typical import typical_message
+from core.analysis.cases import typical_message
 from core.data.corpus import Corpus, Pair
 from core.errors import NotDownloaded, UserError
 from core.evaluation import plan

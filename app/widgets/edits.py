@@ -9,9 +9,8 @@ import streamlit as st
 
 from app import access, link
 from app.widgets import controls
-from core.data.corpus import Corpus, Newcomer, Pair
+from core.data.corpus import Corpus, Newcomer, Pair, pairs_from_lines, pairs_to_lines
 from core.data.graph import FAN_OUT
-from core.data.typed import pairs_from_lines, pairs_to_lines
 from core.errors import UserError
 from core.systems.system import MAX_SHOTS
 from core.wording import listing

@@ -15,6 +15,7 @@ from core.errors import UserError
 from core.evaluation.intervals import Floats
 from core.evaluation.plan import FRIEND_COUNTS, reply_seed
 from core.evaluation.results import Results
+from core.importing import classics
 from core.settings import Sampling
 from core.systems.condition import Condition
 from core.systems.persona import spoken
@@ -195,3 +196,32 @@ class Catalogue:
             )
         row = next((row for row in rows if reply_seed(*self.places[row]) == seed), rows[0])
         return spoken(self.corpus, result.written[row][0])
+
+
+def typical_newcomer(corpus: Corpus) -> str:
+    """The test newcomer that the app opens on, if possible with another newcomer within two steps.
+
+    `classics` names its own. Elsewhere it is the one nearest to the median number of friends,
+    among those who have any.
+    """
+    if classics.FIRST_SPEAKER in corpus.newcomers:
+        return classics.FIRST_SPEAKER
+    linked = [speaker for speaker in corpus.newcomers if corpus.friends(speaker)]
+    by_friends = sorted(linked or corpus.newcomers, key=lambda s: len(corpus.friends(s)))
+    places = sorted(range(len(by_friends)), key=lambda n: abs(n - len(by_friends) // 2))
+    preferred = [by_friends[place] for place in places]
+    return next((s for s in preferred if _is_near_a_newcomer(corpus, s)), preferred[0])
+
+
+def _is_near_a_newcomer(corpus: Corpus, speaker: str) -> bool:
+    edges, near = corpus.graph.edges, np.array([corpus.number(speaker)])
+    for _ in range(2):
+        near = np.unique(edges[np.isin(edges, near).any(axis=1)])
+    newcomers = {*corpus.newcomers, *corpus.validation_newcomers} - {speaker}
+    return any(corpus.speakers[number] in newcomers for number in near)
+
+
+def typical_message(messages: Sequence[str]) -> str:
+    """The message that the app opens on: one of median length, among the questions if any."""
+    ordered = sorted([text for text in messages if "?" in text] or messages, key=len)
+    return ordered[(len(ordered) - 1) // 2]

@@ -10,9 +10,8 @@ from tabulate import tabulate
 
 from core import removal
 from core.cli.terminal import Report, can_ask, confirm
-from core.data.corpus import Corpus
+from core.data.corpus import Corpus, pairs_from_lines
 from core.data.export import write
-from core.data.typed import pairs_from_lines
 from core.importing import members, store
 from core.importing.reading import Account
 from core.importing.sources import load_corpus

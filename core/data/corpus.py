@@ -3,7 +3,7 @@
 import copy
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 MAX_CHARACTERS = 100_000  # in one message; a model reads only `max_tokens` of it
 Friends = Literal["real", "strangers", "community", "earlier", "none"]
+_ARROW = "=>"
 # Finds a phone number in an id. Bare digits are more likely a service's own id.
 _PHONE_NUMBER = re.compile(r"\+\d(?:\W{0,2}\d){5}|^0\d{8,12}$|^\(?\d+(?:[ ().-]+\d{2,}){2,}$")
 
@@ -38,6 +39,18 @@ class Pair:
     query: str
     response: str
     context: tuple[str, ...] = ()  # the turns before the query, oldest first
+
+
+def pairs_from_lines(text: str) -> tuple[Pair, ...]:
+    """Read pairs as people type them: on each line "message => reply", or the reply alone."""
+    parts = (line.partition(_ARROW) for line in text.splitlines())
+    pairs = (Pair(a.strip(), b.strip()) if arrow else Pair("", a.strip()) for a, arrow, b in parts)
+    return tuple(pair for pair in pairs if pair.response)
+
+
+def pairs_to_lines(pairs: Iterable[Pair]) -> str:
+    lines = (f"{pair.query.replace(_ARROW, '= >')} {_ARROW} {pair.response}" for pair in pairs)
+    return "\n\n".join(" ".join(line.splitlines()) for line in lines)
 
 
 @dataclass(frozen=True)

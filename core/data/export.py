@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from core.data.corpus import Corpus
-from core.data.pair_ids import pair_ids
+from core.data.handles import stable_hash
 from core.data.split import Flags, Quotes
 from core.errors import UserError
 from core.wording import counted
@@ -102,6 +102,23 @@ def write(corpus: Corpus, folder: Path) -> Written:
     ]
     exports.write("a corpus", files, privacy.FILE_MODE)
     return Written({f"{part}.jsonl": counts[part] for part in PARTS} | {EDGES: len(edges)}, notes)
+
+
+def pair_ids(corpus: Corpus, speaker: str, held_out: bool = False) -> list[str]:
+    """The ids of a speaker's history or held-out pairs, by which a file of replies names them.
+
+    An id is a digest of the pair and its place. So it is the same on any machine and after an
+    export is imported, and replies to other data can't be taken for replies to this.
+    """
+    corpus = corpus.redacted  # or an id would let a guess at a name in the pair be tested
+    rows, speaker = corpus.rows(speaker, held_out), corpus.public_id(speaker)
+    queries = corpus.texts(corpus.pairs.query[rows])
+    responses = corpus.texts(corpus.pairs.response[rows])
+    # The letter keeps a spreadsheet from reading an id as a number.
+    return [
+        f"p{stable_hash(json.dumps([speaker, held_out, place, *pair])):016x}"
+        for place, pair in enumerate(zip(queries, responses, strict=True))
+    ]
 
 
 def speaker_in(cell: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from core.data.corpus import Corpus
-from core.data.pair_ids import pair_ids
+from core.data.export import pair_ids
 from core.errors import UserError
 from core.importing.readers import exports
 from core.systems.outside import checked_reply, checked_score

@@ -67,17 +67,14 @@ INSTRUCTIONS = {
         "You will see messages that someone got, and replies written for them. Rate each reply on "
         "two scales. After each speaker, rate how varied some sets of replies are.",
         *_COMMON,
+        "Keys: a digit answers, Enter goes on, and Backspace goes back.",
     ),
     "pairwise": (
         "You will see messages that someone got, each with two replies written for them. Pick the "
         "one that answers the message better and sounds more like this speaker.",
         *_COMMON,
+        "Keys: A, B, = or X answers, Enter goes on, and Backspace goes back.",
     ),
-}
-
-KEYS = {
-    "scales": "Keys: a digit answers, Enter goes on, and Backspace goes back.",
-    "pairwise": "Keys: A, B, = or X answers, Enter goes on, and Backspace goes back.",
 }
 
 PRACTICE_HISTORY = (

@@ -10,7 +10,7 @@ from core import removal
 from core.analysis import figure, pins, speakers
 from core.analysis.cases import Answer, Case
 from core.analysis.marks import Mark, Overlaps
-from core.data.typed import pairs_from_lines, pairs_to_lines
+from core.data.corpus import pairs_from_lines, pairs_to_lines
 from core.importing.store import write_corpus
 from core.importing.synthetic import synthetic
 from core.settings import Sampling

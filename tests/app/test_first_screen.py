@@ -11,7 +11,7 @@ import pytest
 
 from app.widgets import downloading, findings
 from core import download
-from core.analysis.typical import typical_newcomer
+from core.analysis.cases import typical_newcomer
 from core.cli.app import Launch
 from core.errors import UserError
 from core.evaluation import results

@@ -1,4 +1,4 @@
-from core.data.pair_ids import pair_ids
+from core.data.export import pair_ids
 from core.importing.sources import load_corpus
 from core.importing.store import write_corpus
 from core.importing.synthetic import synthetic

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from phonenumbers import PhoneNumberFormat, PhoneNumberType
 
 from core.cli import main
+from core.data.export import pair_ids
 from core.data.handles import HANDLE
-from core.data.pair_ids import pair_ids
 from core.data.redaction import Redactor
 from core.importing.sources import load_corpus
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from core.data import export
 from core.data.episodes import Sampler
-from core.data.pair_ids import pair_ids
+from core.data.export import pair_ids
 from core.data.split import Choice, Role
 from core.data.tokenizer import Tokenizer
 from core.data.tokens import Retriever, TrainingTokens, corpus_tokenizer

@@ -9,7 +9,7 @@ import pytest
 
 from core.cli import main
 from core.data.corpus import Pair
-from core.data.pair_ids import pair_ids
+from core.data.export import pair_ids
 from core.importing import members
 from core.importing.messages import Source
 from core.importing.sources import load_corpus, stored_corpora
