@@ -1,6 +1,6 @@
-"""Decides whether a visitor is the owner. On loopback, with no proxy in between, everyone is.
+"""Decides who may see what: the owner, a visitor to a read-only app, or someone who must sign in.
 
-A read-only app has no owner, and lets anyone read.
+On loopback, with no proxy in between, everyone is the owner. A read-only app has no owner.
 """
 
 import os
@@ -20,6 +20,7 @@ _COOKIE = "friendshot_owner"
 
 
 def launch() -> Launch:
+    """The options that the command line started the app with."""
     asked = Launch.of(sys.argv[1:])
     return replace(asked, live=[fields | {"public": bool(asked.public)} for fields in asked.live])
 
@@ -29,12 +30,12 @@ def read_only() -> bool:
 
 
 def limit(usual: int, public: int) -> int:
-    """A read-only app allows less, so that one visitor can't keep the others waiting."""
+    """Choose between two limits. A read-only app's is lower, so that no visitor holds it up."""
     return public if read_only() else usual
 
 
 def for_reader(message: str) -> str:
-    """The message, less its sentences with a `command` if a visitor reads it, who can run none."""
+    """A message as its reader gets it: a visitor is spared the sentences with a `command`."""
     if not read_only():
         return message
     sentences = re.split(r"(?<=\.) (?=[A-Z`])", message)
@@ -42,7 +43,10 @@ def for_reader(message: str) -> str:
 
 
 def would_unblind() -> bool:
-    """A study may begin after a read-only app has started."""
+    """Whether a read-only app would show an unfinished study's raters who wrote what.
+
+    This is asked on every run, as a study may begin after the app has started.
+    """
     try:
         return not launch().unblind and bool(store.unfinished(launch().public))
     except UserError:  # a study that can't be read may be one of them
@@ -50,6 +54,7 @@ def would_unblind() -> bool:
 
 
 def is_owner() -> bool:
+    """Whether this visit is local, or has given the passphrase. If the latter, set its cookie."""
     local = passphrase.is_local_visit(st.get_option("server.address"), st.context.headers)
     if local and not os.environ.get(passphrase.VARIABLE):
         return True
@@ -69,4 +74,5 @@ def is_owner() -> bool:
 
 @cache
 def _announce() -> None:
+    """Print the passphrase in the server's terminal, once."""
     print(passphrase.announcement(), flush=True)

@@ -26,7 +26,7 @@ class Term:
 
 
 def _term(names: str, meaning: str, everyday: bool = False) -> Term:
-    """`names` has the term's name and then its other spellings, with | between them."""
+    """Make a term. `names` has its name and then its other spellings, with | between them."""
     name, *spellings = names.split("|")
     return Term(name, meaning, tuple(spellings), everyday)
 
@@ -354,7 +354,7 @@ _BY_SPELLING = {
 
 
 def _mentions(terms: Iterable[Term]) -> re.Pattern[str]:
-    """Matches a term in a sentence, or a command between backticks, in which none is marked.
+    """A pattern for a term in a sentence, or for a command in backticks, which stays unmarked.
 
     A spelling in lower case may also open a sentence. The longest wins, so that "PCM+TA" is not
     taken for "PCM".

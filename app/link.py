@@ -36,6 +36,8 @@ if (location.search === firstQuery) {
 
 @dataclass
 class _View:
+    """One page's choices, as the texts that its URL has."""
+
     texts: dict[str, str] = field(default_factory=dict)
     scopes: dict[str, Hashable] = field(default_factory=dict)  # what each choice was made for
     lost: set[str] = field(default_factory=set)  # the choices whose value would not do
@@ -61,7 +63,7 @@ class _Visit:
 
 
 def begin(page: str) -> None:
-    """Works out which view this run shows. Call it before the page runs."""
+    """Work out which view this run shows. Call it before the page runs."""
     visit, asked, context = _visit(), st.query_params.to_dict(), get_script_run_ctx()
     # No public call tells Back from a late request, so Streamlit's minor version is pinned.
     exact = visit.page is None or bool(context and context.is_history_navigation)
@@ -100,11 +102,12 @@ def keep(
     always: bool = False,
     carry: Callable[[str], str] | None = None,
 ) -> T:
-    """The value for the widget with this key; call it first.
+    """Give the value for the widget with this key, and keep it in the URL. Call it first.
 
-    It resets when `scope` changes, unless `carry` turns its text into that for the new scope.
-    `parse` raises ValueError for a value that won't do. A default is left out of the URL, unless
-    it is to be there `always`. So a value at its default follows the default, and any other stays.
+    `parse` reads a value from the URL's text, and raises ValueError for one that won't do. `dump`
+    writes it. The value resets when `scope` changes, unless `carry` turns its text into that for
+    the new scope. A default is left out of the URL, unless it is to be there `always`. So a value
+    at its default follows the default, and any other stays.
     """
     visit, state = _visit(), st.session_state
     view, linked = visit.view, is_linked(key)
@@ -153,7 +156,7 @@ def was_lost(key: str) -> bool:
 
 
 def put(**values: object) -> None:
-    """Changes the view before its widgets are drawn, as from a callback. None is the default."""
+    """Change choices before their widgets are drawn, as from a callback. None is the default."""
     _visit().changes |= values
 
 
@@ -166,7 +169,7 @@ def option(
     scope: Hashable = None,
     carry: Callable[[str], str] | None = None,
 ) -> str:
-    """Keep one of the options. `spell` turns what a link may say into an option."""
+    """Keep a choice among `options` in the URL. `spell` turns what a link says into an option."""
 
     def parse(text: str) -> str:
         return options[options.index(spell(text))]
@@ -184,17 +187,21 @@ def select(
     spell: Callable[[str], str] = str,
     always: bool = False,
 ) -> str:
+    """Draw a select box whose choice is kept in the URL. `describe` labels each option."""
     option(key, options, default, spell, always)
     return st.selectbox(label, options, key=key, format_func=describe)
 
 
 def pills(key: str, label: str, options: Sequence[str]) -> str:
+    """Draw a row of buttons whose choice is kept in the URL. The first is the default."""
     chosen = option(key, options, options[0])
     st.segmented_control(label, options, key=key, required=True, label_visibility="collapsed")
     return chosen
 
 
 def number(key: str, default: Any, low: Any, high: Any, scope: Hashable = None) -> Any:
+    """Keep a number from `low` to `high` in the URL. It has the type of its default."""
+
     def parse(text: str) -> Any:
         if not low <= (value := type(default)(text)) <= high:
             raise ValueError(text)
@@ -204,6 +211,7 @@ def number(key: str, default: Any, low: Any, high: Any, scope: Hashable = None) 
 
 
 def text(key: str, default: str, scope: Hashable = None) -> str:
+    """Keep a text in the URL."""
     return keep(key, default, str, scope=scope)
 
 
@@ -214,6 +222,8 @@ def texts(
     allowed: Callable[[str], bool] = lambda text: len(text) <= MAX_TEXT,
     most: int = 50,
 ) -> list[str]:
+    """Keep a list of up to `most` texts in the URL, as JSON. Each has to be `allowed`."""
+
     def parse(text: str) -> list[str]:
         items = json.loads(text)
         if not (isinstance(items, list) and all(type(x) is str and allowed(x) for x in items)):
@@ -237,6 +247,7 @@ def _visit() -> _Visit:
 
 
 def _fitted(texts: dict[str, str]) -> dict[str, str]:
+    """A view's texts, less as many of the longest as would make its URL too long."""
     kept = dict(texts)
     while len(urlencode(kept)) > _LONGEST_QUERY:
         del kept[max(kept, key=lambda key: len(kept[key]))]
@@ -244,6 +255,7 @@ def _fitted(texts: dict[str, str]) -> dict[str, str]:
 
 
 def _write(visit: _Visit) -> None:
+    """Put the current view in the browser's URL, if it is not there already."""
     url = _fitted(visit.view.texts)
     if url == visit.url:
         return

@@ -1,9 +1,9 @@
-"""The systems and personas that all visitors share, and what is worked out with them."""
+"""The systems and personas that all visitors share, and the replies and maps made with them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from app import access, resources
+from app import access, own_systems, resources
 from app.resources import F, stamp
 from core import download
 from core.analysis import speakers
@@ -27,7 +27,7 @@ from core.systems.voice import Voice
 
 @dataclass(frozen=True)
 class Speaker:
-    """Stands for all that a system can use of a speaker, which may be too much to hash."""
+    """A cache's key for all that a corpus has of a speaker, which is too much to hash."""
 
     id: str
     friends: Friends = "real"
@@ -36,8 +36,15 @@ class Speaker:
 Known = Newcomer | Speaker  # what a system is told of someone
 
 
+@dataclass
+class _Memo:
+    """A cache's entry for a reply, which is streamed and so can't be a function's cached value."""
+
+    reply: str | None = None  # set once it is whole
+
+
 def cached(entries: int) -> Callable[[F], F]:
-    """`resources.cached`, for a function that takes a system."""
+    """Cache a function for all visitors, as `resources.cached` does. It may take a system."""
 
     def identity(system: System) -> str:
         # A `Speaker` may be a member, whom the corpus's fingerprint on the card does not cover.
@@ -59,7 +66,11 @@ def live() -> dict[str, Named]:
 
 
 def system(corpus: Corpus, label: str, lm: str | None = None) -> System:
-    """`lm` is for `voice`. It must never be a visitor's text, as it can name any folder."""
+    """Open a system by its label, or get it from the cache.
+
+    `lm` is the language model for `voice`. It must never be a visitor's text, as it can name any
+    folder.
+    """
     if label in live():
         return _live_system(corpus, live()[label])
     run = loading.locate(corpus, label)
@@ -69,20 +80,21 @@ def system(corpus: Corpus, label: str, lm: str | None = None) -> System:
 
 
 def loaded(corpus: Corpus, label: str, lm: str | None) -> System:
-    """`system`, with its language model read now and not at the first reply."""
+    """Open a system, and load its language model now and not at its first reply."""
     if isinstance(opened := system(corpus, label, lm), Voice) and opened.model.lm.has_fast_step:
         _ = opened.model.lm.fast_step
     return opened
 
 
 def headline_systems(backbone: str) -> list[str]:
-    """Those that Compare opens on: the paper's Table 1, and `voice`."""
+    """The systems that Compare opens on: any plug-in's, the paper's Table 1, and `voice`."""
     voices = [system for system in listed() if recipe_of(system).takes_any_lm]
-    return [*listed(TABLE_1, backbone=backbone), *voices]
+    papers = listed(TABLE_1, backbone=backbone)
+    return list(dict.fromkeys([*own_systems.plug_ins(backbone), *papers, *voices]))
 
 
 def can_reply(corpus: Corpus, label: str) -> bool:
-    """`loading.can_reply`, for the model that the app was started with."""
+    """Whether a system has its checkpoint, and the language model that the app runs it on."""
     if recipe_of(label).takes_any_lm:
         return download.is_here(usual_lm())
     return loading.can_reply(corpus, label)
@@ -90,14 +102,18 @@ def can_reply(corpus: Corpus, label: str) -> bool:
 
 @cached(32)  # a persona has its own copy of the weights: 12 MB with the demo preset
 def persona(system: System, known: Known) -> Persona:
-    """The system adapted to a speaker, with any prompt already prefilled."""
+    """Adapt a system to a speaker, and prefill any prompt."""
     adapted = system.persona(_newcomer(system, known))
     adapted.prepare()
     return adapted
 
 
 def marks(system: System, known: Known, query: str, reply: str, strength: float) -> list[Mark]:
-    """The system's own account of a reply's words if it has one, and else those that it shares."""
+    """Mark each word of a reply by its source.
+
+    A system that can say where a word came from is asked. For any other, a word is marked if it is
+    also in the message, the support set or a friend's replies.
+    """
     corpus, recipe = system.corpus, system.recipe
     if not recipe.explains:
         return resources.overlaps(corpus, _newcomer(system, known))(reply, query, recipe)
@@ -108,24 +124,28 @@ def marks(system: System, known: Known, query: str, reply: str, strength: float)
 def replies(
     systems: Sequence[System], known: Known, pair: Pair, sampling: Sampling
 ) -> Iterator[list[str]]:
-    """Their replies so far, token by token. One that was written before is whole at once."""
-    kept = [_reply(system, known, pair, sampling) for system in systems]
-    new = [n for n, reply in enumerate(kept) if not reply]
-    personas, texts = [persona(systems[n], known) for n in new], dict[int, str]()
+    """Generate each system's reply to `pair.query` as a speaker, and yield them all as they grow.
 
-    def so_far() -> list[str]:
+    The last list has the whole replies. A reply that was generated before is whole from the start.
+    """
+    remembered = [_remembered(system, known, pair, sampling) for system in systems]
+    texts = [memo.reply or "" for memo in remembered]
+    pending = [n for n, memo in enumerate(remembered) if memo.reply is None]
+    personas = [persona(systems[n], known) for n in pending]
+
+    def shown(growing: Sequence[int]) -> list[str]:
         return [
-            system.corpus.shown(reply[0] if reply else texts[n], unfinished=not reply)
-            for n, (system, reply) in enumerate(zip(systems, kept, strict=True))
+            each.corpus.shown(texts[n], unfinished=n in growing) for n, each in enumerate(systems)
         ]
 
-    for written in stream_together(personas, pair, **vars(sampling)):
-        texts = dict(zip(new, written, strict=True))
-        if any(each.recipe.effort.slow for each in systems):  # others are done before a page draws
-            yield so_far()
-    for n, text in texts.items():
-        kept[n].append(text)
-    yield so_far()
+    for generated in stream_together(personas, pair, **vars(sampling)):
+        for n, text in zip(pending, generated, strict=True):
+            texts[n] = text
+        if any(each.recipe.effort.slow for each in systems):  # others end before a page could draw
+            yield shown(growing=pending)
+    for n in pending:
+        remembered[n].reply = texts[n]
+    yield shown(growing=())
 
 
 @cached(4)
@@ -134,6 +154,7 @@ def communities(corpus: Corpus) -> dict[str, int]:
 
 
 def speaker_map(corpus: Corpus, results: Results, name: str) -> speakers.Map:
+    """A system's map of speakers: the stored UMAP if that is current, and else a quick PCA."""
     return _speaker_map(corpus, results, name, stamp(source_files(corpus.name)))
 
 
@@ -153,6 +174,7 @@ def _speaker_map(corpus: Corpus, results: Results, name: str, files: str) -> spe
 
 @cached(40)
 def _system(corpus: Corpus, name: str, lm: str | None, files: str) -> System:
+    """Load a system. `files` is only a key, which changes when its checkpoint does."""
     return loading.load_system(corpus, name, device=device_for_threads(), lm=lm)
 
 
@@ -162,8 +184,9 @@ def _live_system(corpus: Corpus, named: Named) -> System:
 
 
 @cached(2000)
-def _reply(system: System, known: Known, pair: Pair, sampling: Sampling) -> list[str]:
-    return []
+def _remembered(system: System, known: Known, pair: Pair, sampling: Sampling) -> _Memo:
+    """The memo for this request, which all visitors share. `replies` fills it in."""
+    return _Memo()
 
 
 @cached(500)
@@ -174,4 +197,5 @@ def _explained(
 
 
 def _newcomer(system: System, known: Known) -> Newcomer:
+    """What a system is told of a speaker, whether they are given by their id or in full."""
     return system.speaker(known.id, known.friends) if isinstance(known, Speaker) else known

@@ -40,7 +40,7 @@ def menu() -> list[Page]:
 
 
 def go(name: str, label: str, **view: object) -> None:
-    """A link to a view of another page, if this visitor has that page."""
+    """Draw a link to a view of another page, if this visitor may open that page."""
     if not _is_open(name):
         return
     query = link.shared() | {key: str(value) for key, value in view.items()}
@@ -48,7 +48,7 @@ def go(name: str, label: str, **view: object) -> None:
 
 
 def tour() -> None:
-    """A link to each page of the argument, with the question that it answers."""
+    """Draw a link to each page of the paper's argument, with the question that it answers."""
     with st.container(key="tour"):
         for name in _TOUR:
             go(name, f"**{_PAGES[name].title}:** {_PAGES[name].question}")
@@ -63,7 +63,7 @@ def lead_on(current: Page) -> None:
 
 
 def forward_old_link(current: Page) -> None:
-    """The chat was once a part of What if, and a link to it has the messages under `said`."""
+    """Send a link to What if that has chat messages, under `said`, on to the Chat page."""
     if current.title == _PAGES["what_if"].title and "said" in st.query_params:
         st.switch_page(page("chat"), query_params=st.query_params.to_dict())
 

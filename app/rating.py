@@ -1,4 +1,4 @@
-"""The page that a rater's link opens. It is sent one item at a time, and nothing of its origin."""
+"""The page that a rater's link opens. The browser gets one item at a time, and never its system."""
 
 import logging
 from dataclasses import dataclass, field
@@ -55,7 +55,7 @@ def page() -> None:
 
 
 def _view(rater: Rater) -> dict[str, Any]:
-    """All that the form is given, for the item that the rater is at."""
+    """The data that the browser's form needs for the item that the rater is at."""
     done, total, first = rater.progress()
     back = st.query_params.get("at", "")[:9]  # set only while they are correcting
     position = min(int(back), first) if back.isascii() and back.isdecimal() else first
@@ -116,6 +116,7 @@ def _save_and_move(rater: Rater, request: dict[str, Any]) -> None:
 
 
 def _for_rater(error: UserError) -> str:
+    """An error in words that a rater may read."""
     if isinstance(error, Unavailable):  # its message names the study, and the name may say too much
         log.error("%s", error)
         return _TROUBLE
@@ -124,5 +125,6 @@ def _for_rater(error: UserError) -> str:
 
 @cache
 def _files() -> dict[str, Any]:
+    """The form's script and style sheet."""
     folder = Path(__file__).with_name("widgets")
     return {kind: (folder / f"rating.{kind}").read_text("utf-8") for kind in ("js", "css")}

@@ -1,6 +1,7 @@
-"""What all visitors share, opened once and again when its files change. Every cache is bounded.
+"""Corpora and results that all visitors share, each opened again when its files change.
 
-Nothing here needs torch, which takes seconds to import: that is in `models`.
+Every cache is bounded. Nothing here needs torch, which takes seconds to import: what does is in
+`models`.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -45,13 +46,17 @@ _BY_CONTENT: dict[Any, Any] = {
 
 
 def cached(entries: int, more: Mapping[Any, Any] | None = None) -> Callable[[F], F]:
-    """`more` says how to tell values of further types apart."""
+    """Cache a function's latest `entries` results for all visitors.
+
+    `more` maps further types of argument to the functions that give their keys.
+    """
     by_content = _BY_CONTENT | dict(more or {})
     cache = st.cache_resource(show_spinner=False, max_entries=entries, hash_funcs=by_content)
     return cast("Callable[[F], F]", cache)
 
 
 def corpus(name: str) -> Corpus:
+    """Open a corpus, after building it if it is built in and not yet stored."""
     if name not in sources.stored_corpora():
         with st.spinner("Preparing the corpus. This happens once."):
             sources.load_corpus(name)
@@ -60,11 +65,13 @@ def corpus(name: str) -> Corpus:
 
 
 def results(name: str) -> Results:
+    """All the current scores of a corpus, which `friendshot.results` also reads."""
     return _results(name, stamp(stored.source_files(name)))
 
 
 @cached(6)
 def pooled(results: Results, backbone: str) -> Results:
+    """One backbone's results, in which runs that differ only in their seed are one mean."""
     return stored.pooled(results).on(backbone)
 
 
@@ -86,6 +93,7 @@ def word_similarity(corpus: Corpus) -> homophily.WordSimilarity:
 
 @cached(4)
 def likeness(corpus: Corpus) -> homophily.Homophily | None:
+    """How much more alike friends' words are than strangers', if that can be measured."""
     return homophily.homophily(corpus)
 
 
@@ -116,4 +124,5 @@ def _results(name: str, files: str) -> Results:
 
 
 def stamp(files: Iterable[Path]) -> str:
+    """A text that changes whenever one of these files does, for a cache's key."""
     return str([(file, file.stat().st_mtime_ns) for file in files])

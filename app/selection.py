@@ -1,18 +1,16 @@
 """The top of a page: its title, and the chosen corpus and speaker."""
 
-from collections.abc import Iterable
-
 import streamlit as st
 
-from app import access, glossary, link, navigation, resources
+from app import access, glossary, link, naming, navigation, own_systems, resources
 from app.widgets import downloading, text
 from core import download
 from core.data.corpus import Corpus
 from core.errors import UserError
 from core.evaluation import plan
 from core.importing import classics, plays, sources
-from core.systems.recipes import BACKBONES, PRETRAINED, SMALL, on_backbone
-from core.wording import name_and_play, speaker_name
+from core.systems.recipes import BACKBONES, PRETRAINED, SMALL, on_backbone, recipe_of
+from core.wording import listing
 from core.workspace import runs
 
 _CORPORA = {
@@ -21,7 +19,7 @@ _CORPORA = {
     "chitchat": "chats between students",
     "synthetic": "made-up speakers with made-up words",
 }
-# Of those that are a download: the size in megabytes, and whose text it is
+# For each corpus that is a download: its size in megabytes, and whose text it is
 _DOWNLOADS = {
     classics.NAME: (classics.MEGABYTES, "Standard Ebooks"),
     plays.NAME: (plays.MEGABYTES, "the Digital Lacy Project"),
@@ -29,34 +27,33 @@ _DOWNLOADS = {
 
 
 def header(title: str, sentence: str, everyone: bool = False) -> tuple[Corpus, str]:
-    """Gives the corpus and the speaker's id. With `everyone`, it lists all the `talkers`."""
+    """Draw a page's title and pickers, and give the chosen corpus and speaker's id.
+
+    With `everyone`, the picker lists all the `talkers`, and not only those in the split.
+    """
     left, middle, right = st.columns([4.4, 2.9, 3.7], vertical_alignment="bottom")
     with left:
         text.intro(title, sentence)
     with middle:
         name = switcher()
+    _explain_edited_plug_ins(name)
     corpus = opened(name)
     with right:
         return corpus, speaker_picker(corpus, everyone)
 
 
 def speaker_picker(corpus: Corpus, everyone: bool = False) -> str:
-    """Gives the chosen speaker's id."""
-    added = [member["name"] for member in corpus.members]
-    new = dict.fromkeys(added + handles(corpus, corpus.newcomers + corpus.validation_newcomers))
+    """Draw the picker of speakers, with newcomers first, and give the chosen one's id."""
+    members = [member["name"] for member in corpus.members]
+    held_out = naming.sorted_handles(corpus, corpus.newcomers + corpus.validation_newcomers)
+    newcomers = dict.fromkeys(members + held_out)
     others = talkers(corpus) if everyone else corpus.training_speakers
-
-    def describe(handle: str) -> str:
-        # The mark stands before a character's play, as a narrow box cuts off the end.
-        name, play = name_and_play(corpus.name, _known_as(corpus, handle))
-        return name + " · newcomer" * (handle in new) + (play and f" in “{play}”")
-
     handle = link.select(
         "speaker",
         "Speaker (type to search)",
-        list(new | dict.fromkeys(handles(corpus, others))),
+        list(newcomers | dict.fromkeys(naming.sorted_handles(corpus, others))),
         corpus.handle(resources.first_speaker(corpus)),
-        describe,
+        lambda handle: naming.name_in_picker(corpus, handle, handle in newcomers),
         # Only the owner may find a speaker by their real id, which would undo a pseudonym.
         str if access.read_only() else corpus.handle,
         always=True,
@@ -65,7 +62,7 @@ def speaker_picker(corpus: Corpus, everyone: bool = False) -> str:
 
 
 def talkers(corpus: Corpus) -> list[str]:
-    """Those whom one can chat with. No page shows a visitor those whom the split left out."""
+    """The speakers whom one can chat with. A visitor never sees those outside the split."""
     return [s for s in corpus.speakers if not access.read_only() or corpus.role(s) != "unused"]
 
 
@@ -81,34 +78,20 @@ def has_split(name: str) -> bool:
     return False
 
 
-def display_name(corpus: Corpus, speaker: str) -> str:
-    """What a page calls a speaker. A character's name is followed by their play."""
-    return speaker_name(corpus.name, _known_as(corpus, speaker))
-
-
-def short_name(corpus: Corpus, speaker: str) -> str:
-    """`display_name` without the play, for where all are from the same one."""
-    return name_and_play(corpus.name, _known_as(corpus, speaker))[0]
-
-
 def caveat(corpus: str) -> str:
     """What a reader must know before they trust a reply or a score on this corpus, if anything."""
     read_before = "The language model has probably read these plays, and may remember some lines."
     return read_before if corpus == classics.NAME else ""
 
 
-def handles(corpus: Corpus, speakers: Iterable[str]) -> list[str]:
-    """A picker's options, sorted by what it shows. They are handles, as they go into links."""
-    return sorted(map(corpus.handle, speakers), key=lambda h: display_name(corpus, h).casefold())
-
-
 def corpus_header(title: str, sentence: str) -> str:
-    """For a page that is about no one speaker. Gives the corpus's name."""
+    """Draw the top of a page that is about no one speaker, and give the corpus's name."""
     left, right = st.columns([8, 3], vertical_alignment="bottom")
     with left:
         text.intro(title, sentence)
     with right:
         name = switcher()
+    _explain_edited_plug_ins(name)
     if caveat(name):
         text.note(caveat(name))
     link.text("speaker", "", name)  # no widget shows it here, but the next page may
@@ -116,7 +99,7 @@ def corpus_header(title: str, sentence: str) -> str:
 
 
 def opened(name: str) -> Corpus:
-    """If it has yet to be downloaded, the page ends with that offer."""
+    """Open a corpus. If it has yet to be downloaded, end the page with an offer to do that."""
     if access.read_only() and name not in sources.stored_corpora():
         raise UserError(f"{name} is no longer here.")
     if name in _DOWNLOADS and name not in sources.stored_corpora():
@@ -125,11 +108,12 @@ def opened(name: str) -> Corpus:
 
 
 def pick(handle: str) -> None:
+    """Make this speaker the chosen one, as from a click on a graph or a map."""
     link.put(speaker=handle)
 
 
 def switcher() -> str:
-    """The pickers of the corpus and the backbone. Gives the corpus's name."""
+    """Draw the pickers of the corpus and the backbone, and give the corpus's name."""
     stored = sources.stored_corpora()
     names = access.launch().public or sorted({*sources.BUILT_IN, *stored})
     has_model = downloading.is_ready(download.DEFAULT_MODEL)
@@ -150,12 +134,19 @@ def switcher() -> str:
     return name
 
 
-def _known_as(corpus: Corpus, speaker: str) -> str:
-    """The owner sees a real name, and a visitor only the handle."""
-    return corpus.handle(speaker) if access.read_only() else corpus.display_name(speaker)
+def _explain_edited_plug_ins(corpus: str) -> None:
+    """Say why a plug-in's system has lost its scores, if its code has been edited."""
+    if edited := own_systems.edited_plug_ins(corpus):
+        names = listing([recipe_of(system).name for system in edited])
+        text.notice(
+            f"The scores and weights of {names} are not used, as the "
+            f"plug-in's code has changed since training on {corpus}. `friendshot reproduce` or the "
+            "Data page trains with the new code, and undoing the edit brings them back."
+        )
 
 
 def _offer(name: str) -> None:
+    """Describe a corpus that is a download, draw the button that gets it, and end the page."""
     megabytes, source = _DOWNLOADS[name]
     with st.container(border=True):
         text.heading(

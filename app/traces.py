@@ -16,12 +16,15 @@ from core.systems.recipes import on_backbone
 from core.systems.system import System
 from core.systems.together import stream_together
 
-_DEAR_STEPS = 2
+_SLOW_STEPS = 2  # shown of a system whose every step goes back through a language model
 
 
 @dataclass(frozen=True)
 class Course:
-    """How far a system has come with one speaker, and how it did with the validation newcomers."""
+    """A system's adaptation to one speaker, as far as it has been scored.
+
+    `validation` has the stored curves of the same system on the validation newcomers, if any.
+    """
 
     system: System
     newcomer: Newcomer
@@ -29,7 +32,7 @@ class Course:
     validation: Curves | None
     snapshots: tuple[Snapshot, ...] = ()
     personas: tuple[Persona, ...] = ()  # one for each snapshot, if they are kept
-    replies: tuple[str, ...] = ()  # one for each snapshot, as far as they are written
+    replies: tuple[str, ...] = ()  # one for each snapshot, as far as they are generated
     streaming: bool = False  # the replies may yet grow
     blew_up: bool = False  # the step after its last snapshot left the weights unusable
 
@@ -43,19 +46,19 @@ class Course:
         return self.snapshots[self.stages.index(trace.tuned_stage(self.system, self.stages))]
 
     def reply_at(self, stage: trace.Stage) -> str:
-        """The reply at that stage as a page may show it, or dots while it is yet to be written."""
+        """The reply at that stage as a page may show it, or dots until it is generated."""
         if (place := self.stages.index(stage)) >= len(self.replies):
             return "…"
         return self.system.corpus.shown(self.replies[place], unfinished=self.streaming)
 
 
 def usual_steps(system: System) -> int:
-    """Enough to show overfitting, unless each step takes a pass back through a language model."""
-    return _DEAR_STEPS if system.recipe.effort.slow_steps else trace.steps_to_overfit(system)
+    """How many gradient steps Adapt shows at first: enough to overfit, unless they are slow."""
+    return _SLOW_STEPS if system.recipe.effort.slow_steps else trace.steps_to_overfit(system)
 
 
 def usual_newcomer(system: System, speaker: str) -> Newcomer:
-    """A speaker's first replies, short of those that are scored, and their usual friends."""
+    """The speaker as Adapt first shows them: their support set and their usual friends."""
     corpus = system.corpus
     shots = min(trace.later_replies(corpus, speaker)[1], corpus.shots)
     friends = system.friends(Newcomer(friends=corpus.friends(speaker)))
@@ -70,21 +73,28 @@ def scored(
     alpha: float,
     on_support: bool = True,
 ) -> Iterator[Course]:
-    """The course after each stage, from as far as any page, or the warming, has already come."""
+    """Adapt a system to a newcomer, and yield the course so far after scoring each stage.
+
+    Stages that another page or the warming has already scored come at once. `on_support=False`
+    scores only the held-out replies.
+    """
     validation = trace.recorded(system)
     for course in _scoring(system, newcomer, held_out, steps, alpha, on_support):
         yield replace(course, validation=validation)
 
 
 def answered(course: Course, asked: Pair, sampling: Sampling) -> Iterator[Course]:
-    """The course as its stages' replies grow. Those that were written before are whole at once."""
+    """Generate each stage's reply to a message, and yield the course as the replies grow.
+
+    Replies that were generated before are whole at once.
+    """
     system, newcomer, alpha, last = course.system, course.newcomer, course.alpha, course.stages[-1]
     if kept := _kept_replies(system, newcomer, alpha, repr(last), asked, sampling):
         yield replace(course, replies=tuple(kept))
         return
     if system.recipe.shares_passes:
-        for written in stream_together(course.personas, asked, **vars(sampling)):
-            yield (course := replace(course, replies=tuple(written), streaming=True))
+        for generated in stream_together(course.personas, asked, **vars(sampling)):
+            yield (course := replace(course, replies=tuple(generated), streaming=True))
         yield replace(course, streaming=False)
     else:
         made_again = trace.personas_by_stage(system, [newcomer], last.count, alpha)
@@ -95,9 +105,9 @@ def answered(course: Course, asked: Pair, sampling: Sampling) -> Iterator[Course
 
 
 def rivals(own: Course, held_out: tuple[Pair, ...]) -> Iterator[Course]:
-    """The paper's method, MAML and fine-tuning, each as it was tuned, beside a system of its kind.
+    """Yield the courses of PCM+TA, PAML and Transformer+F on `own`'s speaker and backbone.
 
-    One that is not trained, or whose loss is over other tokens, is left out.
+    Each takes its tuned steps. One that is not trained, or has other tokens, is left out.
     """
     system = own.system
     if not system.recipe.takes_steps or system.recipe.effort.slow_steps:
@@ -113,7 +123,7 @@ def rivals(own: Course, held_out: tuple[Pair, ...]) -> Iterator[Course]:
 
 
 def warm(system: System, speaker: str) -> Iterator[Course]:
-    """Score the page's first view of a speaker, a stage or a rival at a time, without replies."""
+    """Score what Adapt first shows of a speaker, and yield after each stage and each rival."""
     newcomer, (held_out, _) = (
         usual_newcomer(system, speaker),
         trace.later_replies(system.corpus, speaker),
@@ -124,7 +134,7 @@ def warm(system: System, speaker: str) -> Iterator[Course]:
 
 
 def _comparable(one: Course, other: Course) -> bool:
-    """Whether their losses are over the same tokens, as runs may split or cut a reply otherwise."""
+    """Whether two courses' losses are over the same tokens, as runs may tokenize otherwise."""
     if one.validation and other.validation and one.validation.tokens != other.validation.tokens:
         return False
     scores = zip(one.snapshots[0].held_out, other.snapshots[0].held_out, strict=True)
@@ -132,7 +142,7 @@ def _comparable(one: Course, other: Course) -> bool:
 
 
 class _Scoring:
-    """A course in the making. Any thread may take it a stage further, and all see that stage."""
+    """A course that is being scored. Any thread may score its next stage, and all then see it."""
 
     def __init__(self, begin: Callable[[], Iterator[Course]]) -> None:
         self._begin, self._stages, self._lock = begin, begin(), Lock()
@@ -144,6 +154,7 @@ class _Scoring:
             yield (seen := latest)
 
     def _after(self, seen: Course | None) -> Course | None:
+        """The latest course, after scoring one more stage if the caller has `seen` that one."""
         with self._lock:
             if self._latest is None or self._latest is seen:
                 try:
@@ -180,5 +191,5 @@ def _scoring(
 
 @models.cached(500)
 def _kept_replies(system: System, *view: object) -> list[str]:
-    """A place for the replies of that view, which is empty until all are written."""
+    """The cache's list for one view's replies. It is empty until `answered` has them all."""
     return []

@@ -1,6 +1,6 @@
 """Gets the next pages ready while a visitor reads, and stands aside while any page runs.
 
-It only fills the caches that the pages would fill themselves. No reply is written ahead.
+Only the caches that the pages would fill themselves are filled. No reply is generated ahead.
 """
 
 import gc
@@ -22,7 +22,7 @@ _END = object()
 
 
 class Warmer:
-    """Takes one plan's steps in turn, each once no page is running. A new plan ends the last."""
+    """Does background work in short steps, each once no page is running."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -32,7 +32,7 @@ class Warmer:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """No step begins during this block. One that has begun goes on, so steps are short."""
+        """Keep any new step from beginning during this block. One that has begun goes on."""
         with self._changed:
             self._running_pages += 1
         try:
@@ -43,7 +43,7 @@ class Warmer:
                 self._changed.notify_all()
 
     def start(self, name: object, steps: Steps) -> None:
-        """If the latest plan had this name too, the steps are not taken again."""
+        """Begin these steps in place of any earlier ones, unless those had the same name."""
         with self._changed:
             if name == self._plan:
                 return
@@ -77,7 +77,7 @@ def follow_visitor() -> None:
 
 
 def steps(corpus: Corpus, speaker: str, backbone: str) -> Steps:
-    """What Adapt, Compare and Embeddings need, in the order of those pages.
+    """Load what Adapt, Compare and Embeddings need for a speaker, and yield after each piece.
 
     A system that can't be opened is passed over, as a page that needs it will say why.
     """
@@ -101,6 +101,6 @@ def steps(corpus: Corpus, speaker: str, backbone: str) -> Steps:
 
 
 def _while_stored(corpus: Corpus, steps: Steps) -> Steps:
-    """Steps store tokens beside the corpus, which may be deleted while they wait."""
+    """Take the steps until the corpus is deleted, as they would store tokens in its folder."""
     while corpus.folder.exists() and (done := next(steps, _END)) is not _END:
         yield done

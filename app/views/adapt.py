@@ -8,9 +8,9 @@ from functools import partial
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from app import access, glossary, link, selection, traces
+from app import access, glossary, link, naming, own_systems, selection, traces
 from app.traces import Course
-from app.widgets import charts, controls, plots, stages, text
+from app.widgets import adaptation_chart, controls, plots, stages, text
 from core.data.corpus import Newcomer, Pair
 from core.data.graph import FAN_OUT
 from core.evaluation import plan, trace
@@ -30,7 +30,7 @@ _REDRAW = 0.7  # seconds between two drawings, as the browser may share its core
 class _View:
     """What the visitor has chosen."""
 
-    speaker: str  # as the page calls them
+    speaker: str  # the speaker's name on the page
     held_out: tuple[Pair, ...]
     planned: list[Stage]
     stage: Stage
@@ -54,7 +54,7 @@ class _Places:
 
 
 def _steps(system: System) -> tuple[int, float]:
-    """The number of gradient steps, and their size."""
+    """Draw the sliders for the number of gradient steps and their size, and give both."""
     card = system.card
     if not system.recipe.takes_steps:
         return 0, card.alpha
@@ -73,7 +73,10 @@ def _steps(system: System) -> tuple[int, float]:
 
 
 def _newcomer(system: System, speaker: str, earlier: int) -> Newcomer:
-    """What the system is told: some of the speaker's `earlier` replies, and some friends."""
+    """Draw the controls for shots and friends, and give the newcomer whom they describe.
+
+    `earlier` is how many replies the speaker has before the held-out ones.
+    """
     corpus, usual = system.corpus, traces.usual_newcomer(system, speaker)
     # These go into links, where a real id such as a phone number must not.
     everyone, at_first = (
@@ -87,7 +90,7 @@ def _newcomer(system: System, speaker: str, earlier: int) -> Newcomer:
         "Friends who take part",
         everyone,
         key="with",
-        format_func=partial(selection.short_name, corpus),
+        format_func=partial(naming.short_name, corpus),
         max_selections=FAN_OUT[0],
         placeholder="Nobody",
         disabled=not system.recipe.uses_friends,
@@ -98,6 +101,7 @@ def _newcomer(system: System, speaker: str, earlier: int) -> Newcomer:
 
 
 def _message(held_out: Sequence[Pair], speaker: str) -> tuple[Pair, Sampling]:
+    """Draw the controls for the message and for sampling, and give both."""
     left, middle, right = st.columns([4, 1, 1.3])
     with left:
         query = controls.query(held_out, speaker)
@@ -110,7 +114,10 @@ def _message(held_out: Sequence[Pair], speaker: str) -> tuple[Pair, Sampling]:
 
 
 def _stage(system: System, planned: Sequence[Stage]) -> Stage:
-    """The stage to look at. In a link, a step is its number, and 0 is the stage before step 1."""
+    """Draw the slider of stages, and give the chosen one.
+
+    In a link, a gradient step is its number, and 0 is the stage before step 1.
+    """
     by_name = {
         str(stage.count) if stage.kind == "step" else f"{stage.kind}{stage.count or ''}": stage
         for stage in planned
@@ -135,7 +142,7 @@ def _stage(system: System, planned: Sequence[Stage]) -> Stage:
 
 
 def _now_and_then(courses: Iterator[Course]) -> Iterator[Course]:
-    """Only as many of them as are worth drawing, and always the last."""
+    """Pass on a course only every `_REDRAW` seconds, and always the last one."""
     due, undrawn = time.monotonic() + _REDRAW, None
     for undrawn in courses:
         if time.monotonic() > due:
@@ -146,7 +153,7 @@ def _now_and_then(courses: Iterator[Course]) -> Iterator[Course]:
 
 
 def _show(places: _Places, view: _View, system: System, courses: Iterator[Course]) -> None:
-    """Draws the stages as they are scored, then the rivals and the answer, and last the replies."""
+    """Draw the stages as they are scored, then the rivals and the answer, and last the replies."""
     name = stages.system_name(system)
     method = name + ", the paper's method," * (plain_label(system.card.system) == plan.OURS)
     with places.answer:
@@ -184,7 +191,7 @@ def _draw_chart(
     if not (own.newcomer.support or (own.newcomer.friends and own.system.recipe.uses_friends)):
         places.chart.caption("With no replies and no friends, there is nothing to adapt to.")
         return
-    figure = charts.adaptation(own, rivals, view.planned, lit, view.speaker)
+    figure = adaptation_chart.build(own, rivals, view.planned, lit, view.speaker)
     key = f"chart {len(own.stages)} {own.blew_up}"  # a run can't draw twice under one key
     places.chart.plotly_chart(figure, config=plots.QUIET, key=key)
     with places.chart_key:
@@ -192,7 +199,7 @@ def _draw_chart(
 
 
 def _chart_key(view: _View, own: Course) -> str:
-    """How to read the chart."""
+    """The sentences under the chart that say how to read it."""
     caveat = selection.caveat(own.system.corpus.name) if own.system.language_model else ""
     later = counted(len(view.held_out), "held-out reply", "held-out replies")
     sentences = [
@@ -208,6 +215,7 @@ def _chart_key(view: _View, own: Course) -> str:
 
 
 def _words(view: _View, own: Course, lit: Stage) -> None:
+    """Draw the held-out replies, with each word marked by how its probability has changed."""
     text.heading(
         "Which words of their real replies became likelier",
         f"At “{stages.title(own.system.recipe, lit)}”, against knowing nobody. Select a word for "
@@ -235,7 +243,7 @@ def page() -> None:
     )
     if not selection.has_split(corpus.name):
         return
-    name = selection.short_name(corpus, speaker)
+    name = naming.short_name(corpus, speaker)
     if corpus.role(speaker) == "training":
         text.notice(
             f"{name} is a training speaker, so the model has already seen the later replies too. "
@@ -254,7 +262,8 @@ def page() -> None:
             personal = [
                 s for s in listed() if RECIPES[s].adaptation and RECIPES[s].group != RETRIEVERS
             ]
-            system = controls.system(corpus, personal, plan.OURS)
+            plug_ins = own_systems.trained_plug_ins(corpus.name, link.backbone())
+            system = controls.system(corpus, personal, plug_ins[0] if plug_ins else plan.OURS)
         with second:
             newcomer = _newcomer(system, speaker, earlier)
         with third:

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import streamlit as st
 
-from app import link, navigation, resources, selection
-from app.widgets import keeping, measuring, tables, text, verdicts
+from app import link, naming, navigation, resources, selection
+from app.widgets import pinning, scored, tables, text, verdicts
 from core.analysis import figure
 from core.analysis.cases import Case, Catalogue
 from core.data.split import Ints
@@ -20,6 +20,7 @@ _ANY = "any"
 
 
 def _ranked(catalogue: Catalogue, rows: Ints, first: str, second: str) -> Ints:
+    """Draw the choice of order, and sort the catalogue's rows by it."""
     order = link.pills("order", "Order", ["A leads most", "B leads most", "Random"])
     if order == "Random":
         st.button("Shuffle", on_click=lambda: link.put(shuffle=secrets.randbelow(10**6)))
@@ -29,9 +30,10 @@ def _ranked(catalogue: Catalogue, rows: Ints, first: str, second: str) -> Ints:
 
 
 def _find(catalogue: Catalogue) -> None:
+    """Draw the filters, the list of the cases that fit them, and the case that is open."""
     results, corpus = catalogue.results, catalogue.corpus
     top, columns = st.container(key="answer"), st.columns([3, 3, 2, 3])
-    if not (pair := measuring.two_labels(results, columns[:2], catalogue.labels())):
+    if not (pair := scored.two_labels(results, columns[:2], catalogue.labels())):
         return
     first, second = pair
     with columns[2]:
@@ -54,7 +56,7 @@ def _find(catalogue: Catalogue) -> None:
     unit = "bits" if in_bits else "CIDEr"
     listing = {
         f"A's lead, {unit}": leads[rows].round(1 if in_bits else 2),
-        "Speaker": [selection.display_name(corpus, catalogue.places[n][0]) for n in rows],
+        "Speaker": [naming.display_name(corpus, catalogue.places[n][0]) for n in rows],
         "Query": [catalogue.pairs[n].query[:300] for n in rows],
         "Real reply": [catalogue.pairs[n].response[:300] for n in rows],
     }
@@ -78,6 +80,7 @@ def _find(catalogue: Catalogue) -> None:
 
 
 def _show(catalogue: Catalogue, row: int, first: str, second: str) -> None:
+    """Draw one case, with the replies of A, B and any further systems, and its exports."""
     results, lead = catalogue.results, catalogue.leads(first, second)[row]
     ahead, behind = map(results.name, (first, second) if lead >= 0 else (second, first))
     verdict = f"{ahead} finds the real reply {abs(lead):.1f} bits likelier than {behind} does."
@@ -101,9 +104,11 @@ def _show(catalogue: Catalogue, row: int, first: str, second: str) -> None:
     case = catalogue.case(row, [first, second, *also])
     st.html(figure.table(case))
     if st.session_state.pop("reopened", False):
-        keeping.run("document.querySelector('.fs-case').scrollIntoView({ block: 'center' })")
+        text.run_javascript(
+            "document.querySelector('.fs-case').scrollIntoView({ block: 'center' })"
+        )
     navigation.go("compare", "Sample anew in Compare", speaker=case.handle, query=case.pair.query)
-    keeping.controls(case)
+    pinning.controls(case)
     units = ("bits", "bits per byte") if catalogue.in_bits(first, second) else ("CIDEr",)
     tables.explain(*(answer.name for answer in case.answers), *units)
 
@@ -119,7 +124,7 @@ def _reopen(catalogue: Catalogue, case: Case, key: str) -> None:
         def reopen() -> None:
             link.put(a=labels[0], b=labels[1], also=labels[2:], case=rows[0])
             link.put(search=None, having=None)
-            keeping.restore_note(case)
+            pinning.restore_note(case)
             st.session_state["reopened"] = True
 
         icon = ":material/arrow_upward:"
@@ -145,8 +150,8 @@ def page() -> None:
         with st.container(), text.explained():
             _find(catalogue)
     else:
-        measuring.nothing_yet(name)
-    keeping.pinned(corpus, partial(_reopen, catalogue))
+        scored.nothing_yet(name)
+    pinning.pinned(corpus, partial(_reopen, catalogue))
 
 
 page()

@@ -11,7 +11,7 @@ from threading import Lock
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from app import access, glossary, link, models, selection
+from app import access, glossary, link, models, naming, selection
 from app.widgets import controls, downloading, edits, message_box, text
 from core import download
 from core.analysis import figure
@@ -37,13 +37,14 @@ class _Side:
 
 
 def _others(corpus: Corpus, speaker: str) -> list[str]:
-    everyone = selection.handles(corpus, selection.talkers(corpus))
+    """Draw the picker of further speakers who answer, and give their ids."""
+    everyone = naming.sorted_handles(corpus, selection.talkers(corpus))
     chosen = link.texts("also", [], corpus.name, set(everyone).__contains__, _OTHERS)
     st.multiselect(
         "Who else answers",
         everyone,
         key="also",
-        format_func=partial(selection.display_name, corpus),
+        format_func=partial(naming.display_name, corpus),
         max_selections=_OTHERS,
         placeholder="Nobody",
         select_all=False,
@@ -53,7 +54,7 @@ def _others(corpus: Corpus, speaker: str) -> list[str]:
 
 
 def _language_models() -> dict[str, str]:
-    """By their names in a link, which therefore can't name any other model or folder."""
+    """The language models on offer, by their names in a link, which can name no other."""
     offered = {"default": download.VOICE_MODEL, "larger": download.LARGER_MODEL}
     if (own := models.usual_lm()) not in offered.values():
         offered = {"own": own} | offered
@@ -62,6 +63,7 @@ def _language_models() -> dict[str, str]:
 
 
 def _chosen_lm() -> str:
+    """Draw the picker of the language model for `voice`, and give the chosen one."""
     offered = _language_models()
     usual = next(key for key, lm in offered.items() if lm == models.usual_lm())
     names = {key: text.model_name(lm) for key, lm in offered.items()}
@@ -74,7 +76,7 @@ def _chosen_lm() -> str:
 
 
 def _ready_lm(chosen: str) -> str | None:
-    """The chosen model or, until that is here, the usual one. It offers those that are missing."""
+    """Offer the missing language models, and give the chosen one, or meanwhile the usual one."""
     larger = download.LARGER_MODEL
     ready = next(filter(downloading.is_ready, (chosen, models.usual_lm())), None)
     if chosen not in (ready, larger) or not ready:
@@ -86,7 +88,7 @@ def _ready_lm(chosen: str) -> str | None:
 
 
 def _edited(corpus: Corpus, speaker: str) -> Newcomer | None:
-    """The speaker as a link from What if has them, if it changes anything."""
+    """The speaker with the edits in a link from What if, or None if the link has none."""
     real, scope = edits.unedited(corpus, speaker), (corpus.name, speaker)
     friends, typed = edits.friends(corpus, real, scope), edits.typed_support(real, scope)
     if (edited := Newcomer(edits.support(typed, real), friends)) == real:
@@ -97,7 +99,7 @@ def _edited(corpus: Corpus, speaker: str) -> Newcomer | None:
 
 
 def _known(corpus: Corpus, label: str, speaker: str, with_friends: bool) -> models.Known:
-    """Voice reads all of a speaker's messages, and for a visitor only some that pages show."""
+    """What a system is told of a speaker. For a visitor, `voice` gets only the first replies."""
     if access.read_only() and recipe_of(label).reads_all_messages:
         friends = corpus.friends(speaker) if with_friends else ()
         return Newcomer(corpus.history(speaker, edits.VISITORS_PAIRS), friends)
@@ -105,7 +107,7 @@ def _known(corpus: Corpus, label: str, speaker: str, with_friends: bool) -> mode
 
 
 class _Transcript:
-    """Every message is drawn at once, with any reply that the last run had for it."""
+    """The chat on the page. All messages are drawn at once, with the last run's replies."""
 
     def __init__(self, said: Sequence[str], sides: Sequence[_Side], settings: str) -> None:
         self.sides = sides
@@ -122,6 +124,7 @@ class _Transcript:
         st.session_state["bubbles"] = self._finished
 
     def answer(self, system: System, source: str) -> None:
+        """Generate and draw each speaker's reply to each message. `source` names the system."""
         for side, message, slot, key in self._places:
             pair, reply = Pair(message, "", tuple(side.turns)), ""
             sampling = replace(side.sampling, seed=side.sampling.seed + len(side.turns) // 2)
@@ -135,8 +138,9 @@ class _Transcript:
 
 
 def _answer(corpus: Corpus, label: str, lm: str | None, alone: bool, chat: _Transcript) -> None:
-    # A run that a new message has overtaken ends at its next token. Waiting for that saves reading
-    # the prompt twice at once.
+    """Load the system, and have it answer the chat. `alone` says that friends are switched off."""
+    # A run that a new message has overtaken ends at its next token. Waiting for that saves
+    # prefilling the prompt twice at once.
     with st.session_state.setdefault(f"turn of {label}", Lock()):
         with st.spinner("Loading the model. You can write meanwhile."):
             system = models.loaded(corpus, label, lm)
@@ -155,7 +159,7 @@ def page() -> None:
     said = message_box.messages("said", _TURNS)
     with st.container(horizontal=True, vertical_alignment="bottom", key="chat-controls"):
         others = _others(corpus, speaker)
-        label = controls.system_label(corpus, *controls.to_talk_to(voice_first=True))
+        label = controls.system_label(corpus, *controls.to_talk_to(corpus, voice_first=True))
         recipe = recipe_of(label)
         link.keep("with_friends", True, lambda value: value != "False")
         about = "Switch it off to hear them without their friends' words."
@@ -172,7 +176,7 @@ def page() -> None:
         edited, lm = _edited(corpus, speaker), lm and _ready_lm(lm)
     sides = [
         _Side(
-            selection.display_name(corpus, each),
+            naming.display_name(corpus, each),
             _known(corpus, label, each, with_friends),
             replace(sampling, seed=sampling.seed + place * _SEEDS_APART),
         )

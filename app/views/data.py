@@ -6,7 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 import streamlit as st
 
-from app import link, navigation, resources, selection
+from app import link, naming, navigation, resources, selection
 from app.widgets import colours, confirm, deleting, plots, text, training, upload
 from core.data import homophily
 from core.data.corpus import Corpus, pairs_from_lines
@@ -19,6 +19,7 @@ _MOST = 20  # friends, in the histogram's last bar
 
 
 def _describe(corpus: Corpus) -> None:
+    """Draw a corpus's size, and whether its friends talk alike."""
     alike, degrees = resources.likeness(corpus), corpus.graph.degree
     if corpus.has_split:
         ratio = f" Their words are {alike.ratio:.2f} times as alike." if alike else ""
@@ -54,6 +55,7 @@ def _describe(corpus: Corpus) -> None:
 
 
 def _members(corpus: Corpus) -> None:
+    """Draw the form that adds a member, and the members who were added."""
     text.heading("Add a member who joined later", "Every trained system can speak as them at once.")
     with st.form(f"member of {corpus.fingerprint}"):
         name = st.text_input("Their name", max_chars=80)
@@ -64,8 +66,8 @@ def _members(corpus: Corpus) -> None:
         )
         friends = st.multiselect(
             "Their friends",
-            selection.handles(corpus, corpus.training_speakers),
-            format_func=partial(selection.display_name, corpus),
+            naming.sorted_handles(corpus, corpus.training_speakers),
+            format_func=partial(naming.display_name, corpus),
             max_selections=FAN_OUT[0],
             select_all=False,
         )

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import streamlit as st
 
-from app import glossary, link, models, navigation, resources, selection
-from app.widgets import colours, measuring, plots, speaker_map, tables, text
+from app import glossary, link, models, naming, navigation, own_systems, resources, selection
+from app.widgets import colours, plots, speaker_map, tables, text
 from core.analysis.speakers import Map, typical_words
 from core.data.corpus import Corpus
 from core.evaluation import paper, plan
@@ -17,7 +17,6 @@ from core.evaluation.results import Results
 from core.evaluation.tables import at_paper_margins, curve, gamma_labels
 from core.systems import loading
 from core.systems.condition import Condition
-from core.systems.recipe import HEAD_MARK
 from core.systems.recipes import listed, on_backbone, recipe_of, title
 from core.wording import counted
 
@@ -27,7 +26,7 @@ _MOVING = ["zoom2d", "pan2d", "autoScale2d"]  # Plotly's buttons
 
 
 def _group(corpus: Corpus) -> list[str]:
-    """In the URL, a lassoed group is a bit for each speaker."""
+    """The ids of the lassoed speakers. The URL has one bit for each speaker of the corpus."""
 
     def dump(numbers: list[int]) -> str:
         bits = np.packbits(np.isin(np.arange(len(corpus.speakers)), numbers))
@@ -42,6 +41,7 @@ def _group(corpus: Corpus) -> list[str]:
 
 
 def _selected(corpus: Corpus, key: str) -> None:
+    """Take in a click on a map, which picks a speaker, or a lasso, which picks a group."""
     chosen = st.session_state[key].selection
     numbers = sorted({point["customdata"] for point in chosen.points if "customdata" in point})
     if chosen.lasso:
@@ -51,7 +51,7 @@ def _selected(corpus: Corpus, key: str) -> None:
 
 
 def _systems(corpus: Corpus, results: Results) -> list[str]:
-    """Those that have embeddings, and are trained here or have a stored map."""
+    """The labels of the systems that have embeddings, and are trained or have a stored map."""
     trained = loading.trained_systems(corpus)
     labels = dict.fromkeys([*loading.with_other_runs(corpus, trained), *results.projection])
     return sorted(
@@ -61,7 +61,7 @@ def _systems(corpus: Corpus, results: Results) -> list[str]:
 
 
 def _tools(corpus: Corpus) -> tuple[bool, bool, Mapping[str, str]]:
-    """Whether to show everyone, whether the lasso is on, and the speakers' colours."""
+    """Draw the maps' tools. Give whether all are shown, whether the lasso is on, and colours."""
     # A link that names a tool, a colouring or a group is one to the map of everyone.
     usual = _EVERYONE if {"tool", "colour", "group"} & st.query_params.keys() else _CLOSE_UP
     views, lasso, by_role = [_CLOSE_UP, _EVERYONE], False, False
@@ -92,12 +92,13 @@ def _tools(corpus: Corpus) -> tuple[bool, bool, Mapping[str, str]]:
 def _maps(
     corpus: Corpus, results: Results, speaker: str, options: list[str]
 ) -> dict[str, Map | None]:
-    """Draws up to two systems side by side. Gives each one's map, if it could be opened."""
+    """Draw up to two systems' maps side by side. Give each, or None if it could not be opened."""
     (whole, lasso, tints), group = _tools(corpus), _group(corpus)
     text.run_script("zoom.js")
     ours, rival = (on_backbone(name, link.backbone()) for name in (plan.OURS, "speaker-f-sn"))
+    plug_ins = own_systems.trained_plug_ins(corpus.name, link.backbone())
     first = ours if ours in options else options[0]
-    others = [s for s in (rival, plan.OURS, *options) if s in options and s != first]
+    others = [s for s in (*plug_ins, rival, plan.OURS, *options) if s in options and s != first]
     defaults = dict(zip(("left", "right"), [first, *others], strict=False))
     shown: dict[str, Map | None] = {}
     for column, (side, default) in zip(
@@ -133,8 +134,10 @@ def _maps(
 def _answer(corpus: Corpus, results: Results, speaker: str, shown: Mapping[str, Map | None]) -> str:
     """What the first system's map shows of this speaker, and whether that holds in a fair test."""
     (system, laid_out), *_ = shown.items()
-    name = selection.short_name(corpus, speaker)
-    sentences = [f"{_short(system)} sums up how each speaker talks in a vector, their embedding."]
+    name = naming.short_name(corpus, speaker)
+    sentences = [
+        f"{naming.system_name(system)} sums up how each speaker talks in a vector, their embedding."
+    ]
     around = laid_out.surroundings(speaker) if laid_out else None
     if around and around.friends and around.strangers:
         friends, strangers = (np.mean([*g.values()]) for g in (around.friends, around.strangers))
@@ -160,12 +163,8 @@ def _answer(corpus: Corpus, results: Results, speaker: str, shown: Mapping[str, 
     return " ".join(sentences)
 
 
-def _short(system: str) -> str:
-    return title(system).replace(HEAD_MARK, "")
-
-
 def _standing(scores: Mapping[str, Estimate], c: float) -> str:
-    """Which of two systems has the higher γ-c."""
+    """A sentence on which of two systems has the higher γ-c."""
     if len(scores) < 2:
         return ""
     (worse, low), (better, high) = sorted(scores.items(), key=lambda item: item[1].value)
@@ -175,9 +174,10 @@ def _standing(scores: Mapping[str, Estimate], c: float) -> str:
 
 
 def _lassoed(corpus: Corpus, group: list[str]) -> None:
+    """Draw a lassoed group's members and typical words."""
     with st.container(border=True, key="lassoed"):
         more = f", and {len(group) - _MEMBERS} more" if len(group) > _MEMBERS else ""
-        members = ", ".join(selection.display_name(corpus, s) for s in group[:_MEMBERS]) + more
+        members = ", ".join(naming.display_name(corpus, s) for s in group[:_MEMBERS]) + more
         text.heading(counted(len(group), "speaker"), members)
         typical = text.said(" · ".join(typical_words(corpus, group)))
         st.html(f"<p><b>Typical words:</b> {typical}</p>")
@@ -185,6 +185,7 @@ def _lassoed(corpus: Corpus, group: list[str]) -> None:
 
 
 def _gamma(results: Results, picked: list[str]) -> None:
+    """Draw γ-c, the test of whether friends are nearer than strangers, for the shown systems."""
     measured = gamma_labels(results)
     labels = [label for label in measured if str(Condition.parse(label).plain) in picked]
     if not labels:
@@ -222,7 +223,7 @@ def _gamma(results: Results, picked: list[str]) -> None:
             plots.show(plots.cosines(row["friends"], row["strangers"]), "cosine", "share", 320)
     of_backbone = results.on(link.backbone())
     if gamma_labels(of_backbone):
-        tables.show(at_paper_margins(of_backbone), dots=measuring.dots(of_backbone))
+        tables.show(at_paper_margins(of_backbone), dots=colours.by_name(of_backbone))
     tables.show(paper.GAMMA)
 
 

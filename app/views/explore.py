@@ -1,6 +1,6 @@
 """The first screen: what Friendshot is, shown on one newcomer and one question.
 
-All of it is drawn before anything imports torch. The replies then stream into their places.
+The whole page is drawn before anything imports torch. The replies then stream into their places.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,8 +10,8 @@ from functools import partial
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from app import access, glossary, link, navigation, resources, selection
-from app.widgets import downloading, findings, graph, text
+from app import access, glossary, link, naming, navigation, resources, selection
+from app.widgets import downloading, graph, text, verdicts
 from core import download
 from core.data.corpus import Corpus, Newcomer, Pair
 from core.data.graph import ego_network
@@ -28,9 +28,9 @@ _HEIGHT = 380
 _TITLE = "Learning to talk like someone, from their friends"
 _WHAT_IT_IS = (
     "Friendshot makes a conversation model talk like a newcomer: someone it never trained on, of "
-    "whom it gets only a few replies and who their friends are. Its method, PCM+TA from the paper "
-    "“Learning from My Friends”, guesses how they talk from how their friends do, and then "
-    "corrects that guess on their own replies."
+    "whom it gets only a few replies and who their friends are. Its method is PCM+TA, from the "
+    "paper “Learning from My Friends”: a personalized conversation model (PCM) with a task "
+    "aggregator (TA). It guesses how they talk from their friends, then learns from their replies."
 )
 # Each card's title, and what its system does with the speaker
 _CARDS = {
@@ -53,7 +53,7 @@ def _voices_model() -> str:
 
 
 def _systems(corpus: Corpus) -> list[str]:
-    """The paper's two where they are trained, and voice or, without its model, a stand-in."""
+    """The Transformer and PCM+TA if they are trained, and `voice` or a stand-in for it."""
     papers = [on_backbone(system, link.backbone()) for system in (plan.PLAIN, plan.OURS)]
     trained = [system for system in papers if runs.saved_runs(corpus.name, system)]
     if downloading.is_ready(_voices_model()):
@@ -63,9 +63,10 @@ def _systems(corpus: Corpus) -> list[str]:
 
 
 def _picture(corpus: Corpus, speaker: str) -> None:
+    """Draw the speaker's part of the social graph."""
     network = resources.network(corpus)
     ego = ego_network(network, speaker, _FRIENDS)
-    graph.show(ego, partial(selection.short_name, corpus), selection.pick)
+    graph.show(ego, partial(naming.short_name, corpus), selection.pick)
     within_reach = {other for friend in network[speaker] for other in network[friend]}
     everyone = len(within_reach | {speaker, *network[speaker]})
     shown = f"{len(ego)} of the {everyone:,}" if len(ego) < everyone else f"All {everyone}"
@@ -80,10 +81,10 @@ def _usual_question(corpus: Corpus) -> str:
 
 
 def _question(corpus: Corpus, speaker: str) -> str:
-    """It stays when the speaker changes, so that two speakers can be heard on the same one."""
+    """Draw the box for the question, and give its text, which stays when the speaker changes."""
     usual = _usual_question(corpus)
     link.text("query", usual)
-    name = selection.short_name(corpus, speaker)
+    name = naming.short_name(corpus, speaker)
     is_seen = corpus.has_split and corpus.role(speaker) == "training"
     seen = "The models trained on this speaker. Pick a newcomer (◆) to see one learnt afresh."
     text.heading(f"Ask {name} anything", seen if is_seen else "")
@@ -94,6 +95,7 @@ def _question(corpus: Corpus, speaker: str) -> str:
 
 
 def _card(system: str, newcomer: Newcomer, reply_html: str = "", busy: bool = True) -> str:
+    """HTML for one system's card. It is `busy` until its reply is whole."""
     title, about = _CARDS[plain_label(system)]
     about = about.format(replies=counted(len(newcomer.support), "reply", "replies"))
     return (
@@ -121,7 +123,7 @@ def _explain_backbone(corpus: Corpus) -> None:
 def _answer(
     corpus: Corpus, newcomer: Newcomer, question: str, slots: Mapping[str, DeltaGenerator]
 ) -> None:
-    """The paper's systems generate together, and before voice, whose model loads more slowly."""
+    """Stream each system's reply into its slot. Voice is last, as its model is slow to load."""
     from app import models
 
     *papers, last = slots
@@ -156,7 +158,7 @@ def _excuse(error: UserError) -> str:
 
 
 def _support(corpus: Corpus, speaker: str, newcomer: Newcomer) -> None:
-    count, name = len(newcomer.support), selection.short_name(corpus, speaker)
+    count, name = len(newcomer.support), naming.short_name(corpus, speaker)
     if corpus.role(speaker) == "training":
         seen = " seen in training" if corpus.has_split else ""
         text.heading("Earliest replies", f"{count} of {len(corpus.rows(speaker)):,}{seen}.")
@@ -179,6 +181,7 @@ def _friends(corpus: Corpus, newcomer: Newcomer) -> DeltaGenerator:
 
 
 def _listing(corpus: Corpus, newcomer: Newcomer, cosines: Sequence[float] | None = None) -> str:
+    """HTML for the friends, most alike first. `cosines` are those of their embeddings."""
     if not (friends := newcomer.friends):
         return "<p>None: the model has only this speaker's own replies to go by.</p>"
     words = resources.word_similarity(corpus)([p.response for p in newcomer.support], friends)
@@ -188,12 +191,13 @@ def _listing(corpus: Corpus, newcomer: Newcomer, cosines: Sequence[float] | None
         if cosines:
             facts.append(("embedding", f"{cosines[n]:.2f}"))
         history = corpus.history(friends[n], corpus.shots)
-        name = selection.short_name(corpus, friends[n])
+        name = naming.short_name(corpus, friends[n])
         parts.append(text.friend(name, facts, history, open=not parts))
     return "".join(parts)
 
 
 def _cosines(corpus: Corpus, newcomer: Newcomer) -> list[float] | None:
+    """The cosine of each friend's embedding with the newcomer's, if PCM+TA can be opened."""
     from app import models
     from core.evaluation.trace import friend_similarity
 
@@ -238,8 +242,7 @@ def page() -> None:
         text.heading("Where to go from here", "The pages follow the paper's argument.")
         navigation.tour()
         with overall, text.explained():
-            results = resources.pooled(resources.results(corpus.name), link.backbone())
-            findings.show(results, [plain_label(system) for system in systems])
+            verdicts.show_briefly(resources.pooled(resources.results(corpus.name), link.backbone()))
     listing.html(_listing(corpus, newcomer))
 
     _answer(corpus, newcomer, question, slots)

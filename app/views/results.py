@@ -1,11 +1,13 @@
 """Results: the tables, the paired test, slices, controls and training curves."""
 
 from dataclasses import replace
+from functools import partial
+from itertools import cycle
 
 import streamlit as st
 
-from app import access, glossary, link, navigation, resources, selection
-from app.widgets import measuring, plots, tables, text, verdicts
+from app import access, glossary, link, navigation, own_systems, resources, selection
+from app.widgets import colours, plots, scored, tables, text, verdicts
 from core.analysis import standings
 from core.evaluation import empty_controls, paper, plan, report, sweeps
 from core.evaluation.formats import TOO_FEW, Score, Table
@@ -21,8 +23,8 @@ from core.systems.recipe import (
     RETRIEVERS,
     TABLE_1,
 )
-from core.systems.recipes import BACKBONES, RECIPES, listed, on_backbone, plain_label
-from core.wording import counted
+from core.systems.recipes import BACKBONES, RECIPES, SMALL, listed, on_backbone, plain_label
+from core.wording import counted, listing
 
 _GAIN = "% fewer bits per byte"
 _ABOVE_ZERO = "Above 0, A is better. A bar is the 95% interval."
@@ -33,8 +35,9 @@ _PAPERS = {"Table 1": paper.OVERALL, "Table 2": paper.ABLATIONS}
 
 
 def _groups(results: Results) -> dict[str, list[str]]:
+    """The ids of the systems in each table that the view "Scores" offers."""
     return {
-        "Table 1": [*listed(TABLE_1, RETRIEVERS), *results.outside],
+        "Table 1": [*listed(TABLE_1, RETRIEVERS), *own_systems.plug_ins(SMALL), *results.outside],
         "Table 2": [plan.OURS, *listed(ABLATIONS)],
         "Past the paper": [plan.OURS, *listed(PAST_THE_PAPER)],
         "Context models": listed(CONTEXT_MODELS),
@@ -42,34 +45,36 @@ def _groups(results: Results) -> dict[str, list[str]]:
 
 
 @resources.cached(32)
-def _verdicts(results: Results, group: str, runs: list[str]) -> list[verdicts.Verdict | None]:
-    best = verdicts.prediction(results, [run for run in runs if run in results.replies], group)
+def _verdicts(results: Results, title: str, runs: list[str]) -> list[verdicts.Verdict | None]:
+    best = verdicts.prediction(results, [run for run in runs if run in results.replies], title)
     return [verdicts.friends(results), verdicts.likeness(results), best]
 
 
 @resources.cached(32)
-def _marked(results: Results, group: str, reference: str) -> Table:
-    title = f"{group}, on {results.corpus}"
-    return standings.marked(results, title, _groups(results)[group], reference)
+def _marked(results: Results, title: str, systems: list[str], reference: str) -> Table:
+    return standings.marked(results, f"{title}, on {results.corpus}", systems, reference)
 
 
 def _scores(results: Results) -> None:
-    scored = [label for label in results.labels() if label in results.origins]
+    """Draw the view "Scores": a table of every metric, and the paper's own beside it."""
+    scored_runs = [label for label in results.labels() if label in results.origins]
     members = {
-        group: [run for run in results.runs(systems) if run in scored]
+        group: [run for run in results.runs(systems) if run in scored_runs]
         for group, systems in _groups(results).items()
     }
     groups = [name for name in members if members[name]]
     if not groups:
-        measuring.nothing_yet(results.corpus)
+        scored.nothing_yet(results.corpus)
         return
     group = link.option("table", groups, groups[0])
-    verdicts.show(*_verdicts(results, group, members[group]))
+    has_own = group in _PAPERS and any(map(own_systems.is_own, members[group]))
+    title = f"{group} and your systems" if has_own else group
+    verdicts.show(*_verdicts(results, title, members[group]))
     left, right, _ = st.columns([1, 1, 2])
     left.selectbox("Table", groups, key="table", help=glossary.meaning(group))
     with right:
         name, label = results.name, "Mark differences from"
-        reference = link.select("against", label, scored, plan.OURS, name, results.find)
+        reference = link.select("against", label, scored_runs, plan.OURS, name, results.find)
     own = "; ".join(name(run) for run in members[group] if run in results.own)
     tokenizers = {results.origins[run].tokenizer for run in (reference, *members[group])} - {""}
     newcomers = results.replies[reference].newcomers
@@ -85,43 +90,54 @@ def _scores(results: Results) -> None:
         notes.append("BLEU and NIST punish short replies, so even a random real one can lead.")
     if len(tokenizers) > 1:
         notes.insert(1, "These perplexities are over different tokens: compare bits per byte.")
-    table = _marked(results, group, reference)
-    tables.show(table, " ".join(notes), measuring.dots(results))
+    table = _marked(results, title, _groups(results)[group], reference)
+    tables.show(table, " ".join(notes), colours.by_name(results))
     tables.terms(table)
     if group in _PAPERS:
         tables.show(_PAPERS[group], "Compare the order of the rows with ours, and not the scores.")
 
 
+@resources.cached(16)
+def _selection(
+    stored: Results, backbone: str, rows: list[str], metrics: list[str], against: str | None
+) -> report.Selection:
+    """The rows and columns that `friendshot.results` gives for this choice."""
+    return report.select(stored, rows, metrics, against, backbone)
+
+
 def _own_table(results: Results) -> None:
+    """Draw the view "Your table": the visitor's choice of systems, metrics and rival."""
     labels = empty_controls.without(results).labels()
     runs = [label for label in labels if label in results.origins]
-    usual = [run for run in runs if run in (*_USUAL_ROWS, *results.outside)] or runs[:3]
-    rows = link.texts("rows", usual, (results.corpus, results.backbone), labels.__contains__)
-    known = [m for m in METRICS if any(m in results.replies[row].metrics for row in rows)]
-    usual = [metric for metric in _USUAL_COLUMNS if metric in known]
-    metrics = link.texts("metrics", usual, allowed=METRICS.__contains__)
+    usual_rows = [run for run in runs if run in _USUAL_ROWS or own_systems.is_own(run)] or runs[:3]
+    rows = link.texts("rows", usual_rows, (results.corpus, results.backbone), labels.__contains__)
     left, middle, right = st.columns([2, 2, 1])
-    titles = {name: metric.title for name, metric in METRICS.items()}
     left.multiselect(
         "Systems", labels, key="rows", format_func=results.name, select_all=False, wrap=True
     )
-    middle.multiselect("Metrics", titles, key="metrics", format_func=titles.__getitem__, wrap=True)
     with right:
         names = {label: results.name(label) for label in labels} | {_NOBODY: "Nothing"}
         usual_rival = plan.OURS if plan.OURS in labels else _NOBODY
         rival = link.select("versus", "Test against", [*names], usual_rival, names.__getitem__)
     against = None if rival == _NOBODY else rival
-    if not (metrics := [metric for metric in metrics if metric in known]):
-        text.notice("Choose some systems, and a metric that one of them has.")
+    select = partial(_selection, resources.results(results.corpus), link.backbone(), rows)
+    available = select([], against).metrics if rows else []
+    usual_metrics = [metric for metric in _USUAL_COLUMNS if metric in available]
+    metrics = link.texts("metrics", usual_metrics, allowed=METRICS.__contains__)
+    titles = {name: metric.title for name, metric in METRICS.items()}
+    middle.multiselect("Metrics", titles, key="metrics", format_func=titles.__getitem__, wrap=True)
+    if not (columns := [metric for metric in metrics if metric in available]):
+        text.notice("Choose some systems, and a metric that they can be compared on.")
         return
-    chosen = {label: results.replies[label] for label in (*rows, *filter(None, [against]))}
-    with text.explained():
-        table = report.Selection.of(replace(results, replies=chosen), metrics, against).table()
-        tables.show(table, "", measuring.dots(results))
-        tables.terms(table)
+    if left_out := [titles[metric] for metric in metrics if metric not in available]:
+        text.note(f"These systems can't be compared on {listing(left_out)}.")
+    table = select(columns, against).table()
+    tables.show(table, "", colours.by_name(results))
+    tables.terms(table)
 
 
 def _style(results: Results) -> None:
+    """Draw the view "Style match"."""
     if table := resources.all_tables(results).get("style"):
         verdicts.show(verdicts.likeness(results))
         left, right = st.columns(2, gap="large")
@@ -137,7 +153,7 @@ def _style(results: Results) -> None:
             marks = {"guessing": guessing, "real replies": style_bounds(results)["ceiling"].value}
             plots.show(plots.ranking(scores, marks), "style match", "", 110 + 24 * len(runs))
         with right:
-            tables.show(table, "", measuring.dots(results))
+            tables.show(table, "", colours.by_name(results))
         tables.terms(table)
     else:
         text.notice(
@@ -146,6 +162,7 @@ def _style(results: Results) -> None:
 
 
 def _strength(results: Results) -> None:
+    """Draw the view "Persona strength"."""
     if not results.strength:
         command = f"reproduce --corpus {results.corpus} --backbone {results.backbone}"
         text.notice(f"It is not measured yet. `friendshot {command} --systems pcm-ta` does that.")
@@ -162,10 +179,11 @@ def _strength(results: Results) -> None:
         }
         plots.show(plots.strengths(curves), "bits per byte of the replies", "style match", 380)
     with right:
-        tables.show(resources.all_tables(results)["strength"], "", measuring.dots(results))
+        tables.show(resources.all_tables(results)["strength"], "", colours.by_name(results))
 
 
 def _series(results: Results) -> None:
+    """Draw the view "Seeds and sweeps"."""
     seeds = over_seeds(results)
     if not (seeds.rows or results.sweeps):
         text.lead(
@@ -180,7 +198,7 @@ def _series(results: Results) -> None:
         return
     text.lead(verdicts.series(results))
     if seeds.rows:
-        tables.show(seeds, "", measuring.dots(results))
+        tables.show(seeds, "", colours.by_name(results))
     for sweep in results.sweeps:
         left, right = st.columns([3, 2], gap="large")
         with left:
@@ -192,8 +210,9 @@ def _series(results: Results) -> None:
 
 
 def _pair(results: Results) -> None:
+    """Draw the view "Two systems": their paired test, and the gain by friends and by shots."""
     labels, top = empty_controls.without(results).labels(), st.container()
-    if not (pair := measuring.two_labels(results, st.columns([1, 1, 2]), labels)):
+    if not (pair := scored.two_labels(results, st.columns([1, 1, 2]), labels)):
         return
     first, second = pair
     with top:
@@ -213,7 +232,7 @@ def _pair(results: Results) -> None:
 
 
 def _to_cases(label: str, *pair: str, **view: str) -> None:
-    """Cases can set one backbone against the other, so it names a head by its own id."""
+    """Draw a link to two systems' cases. Cases spans both backbones, so heads go by their ids."""
     a, b = (on_backbone(each, link.backbone()) for each in pair)
     navigation.go("cases", label, a=a, b=b, **view)
 
@@ -251,11 +270,12 @@ def _gain_by_shots(results: Results, first: str, second: str) -> None:
 
 
 def _friends(results: Results) -> None:
+    """Draw the view "Do friends help?": the controls, and the gain by dialect share."""
     verdicts.show(verdicts.friends(results, at_length=True))
     left, right = st.columns(2, gap="large")
     with left:
         if table := resources.all_tables(results).get("friends"):
-            tables.show(table, "Above 0, real friends help.", measuring.dots(results))
+            tables.show(table, "Above 0, real friends help.", colours.by_name(results))
             tables.explain("perplexity", *(str(row[0]) for row in table.rows))
         else:
             unscored = "No system that uses friends has been scored with strangers"
@@ -276,12 +296,16 @@ def _friends(results: Results) -> None:
 
 
 def _training(results: Results) -> None:
-    logs = {name: standings.training_log(results.corpus, name) for name in RECIPES}
+    """Draw the view "Training": the runs' losses, and whatever else their objectives logged."""
+    outdated = own_systems.edited_plug_ins(results.corpus)
+    systems = (name for name in RECIPES if name not in outdated)
+    logs = {name: standings.training_log(results.corpus, name) for name in systems}
     kept = [name for name, log in logs.items() if log]
     if not kept:
         text.notice(f"No training log of {results.corpus} is kept.")
         return
-    wanted = [*listed(TABLE_1, backbone=link.backbone()), "friend-memory"]
+    backbone = link.backbone()
+    wanted = [*listed(TABLE_1, backbone=backbone), "friend-memory", *own_systems.plug_ins(backbone)]
     # The two backbones have different tokens, so their losses don't belong on one chart.
     heads = [name for name in kept if name in wanted and plain_label(name) != name]
     usual = heads or [name for name in kept if name in wanted] or kept
@@ -301,9 +325,11 @@ def _training(results: Results) -> None:
         plots.show(plots.training(named, "train_loss"), "step", "loss", 380, "training")
     # A plug-in's objective may log terms of its own.
     keys = {key for name in chosen for line in logs[name] for key in line}
-    for key in sorted(keys - {"step", "seconds", "train_loss", "validation_loss"}):
-        text.heading(key, "As its objective logged it.")
-        plots.show(plots.training(named, key), "step", key, 260, f"logged {key}")
+    if logged := sorted(keys - {"step", "seconds", "train_loss", "validation_loss"}):
+        for key, column in zip(logged, cycle(st.columns(2, gap="medium"))):
+            with column:
+                text.heading(key, "As its objective logged it.")
+                plots.show(plots.training(named, key), "step", key, 260, f"logged {key}")
     tables.explain("nats", *(RECIPES[name].name for name in chosen))
 
 
@@ -339,7 +365,7 @@ def page() -> None:
     if results.replies or view in ("Seeds and sweeps", "Training"):
         views[view](results)
     else:
-        measuring.nothing_yet(name)
+        scored.nothing_yet(name)
         tables.show(paper.OVERALL)
 
 

@@ -14,21 +14,26 @@ from core.study import ratings, store
 from core.study.rater import Rater
 from core.study.rater import link as rater_link
 from core.study.store import Study
+from core.wording import listing
 from core.workspace.passphrase import is_loopback
 
 _PARTS = ["Your studies", "New study"]
+_LINKS_IN_VIEW = 5
 _REMARKS = 200  # more would slow the page down, and the export has them all
 
 
 def _raters(study: Study) -> None:
+    """Draw each rater's link, with the buttons that revoke it and that exclude the rater."""
     here = (st.context.url or "").removesuffix("/").removesuffix("/studies")
     note = "Send each rater their own link, and keep it secret: it is all they need."
     if is_loopback(urlsplit(here).hostname):
         note += " These work on this machine only. For others, start the app with `--host`."
     text.heading("Links", note)
-    excluded = study.exclusions()
-    for number, token in study.tokens().items():
-        with st.container(horizontal=True, vertical_alignment="center", key=f"rater-{number}"):
+    excluded, tokens = study.exclusions(), study.tokens()
+    # Many links scroll in a box of their own, or they would push the report out of sight.
+    links = st.container(height=340) if len(tokens) > _LINKS_IN_VIEW else st.container()
+    for number, token in tokens.items():
+        with links.container(horizontal=True, vertical_alignment="center", key=f"rater-{number}"):
             st.html(f"<b>Rater {number}</b>", width=70)
             if token:
                 st.code(rater_link(here, token), None)
@@ -94,6 +99,7 @@ def _results(study: Study, top: DeltaGenerator) -> None:
 
 
 def _remarks(study: Study) -> None:
+    """Draw the raters' comments and skips, each with its item."""
     parts = []
     for remark in islice(ratings.remarks(study), _REMARKS):
         labels = ("<b>A</b> ", "<b>B</b> ") if study.protocol.mode == "pairwise" else repeat("")
@@ -115,13 +121,13 @@ def _remarks(study: Study) -> None:
 
 
 def _study_name(linked: str) -> str:
-    """The rating page links here by the rater's token, as it is never told the study's name."""
+    """The study that a link names: by its name, or by a token, which is all that a rater has."""
     return linked if linked in store.names() else Rater.find(linked).study.name
 
 
 def _existing() -> None:
     top = st.container(key="answer")
-    left, middle, right = st.columns([2, 5, 1.5], vertical_alignment="bottom")
+    left, right = st.columns([1, 3], vertical_alignment="bottom")
     with left:
         name = link.select("study", "Study", store.names(), "", spell=_study_name, always=True)
     with right:  # comes first, so that a study which can't be read can still be deleted
@@ -130,10 +136,11 @@ def _existing() -> None:
     with text.explained():
         study = Study(name)
         wanted = study.protocol
-        middle.html(
-            f"<p>{text.said(', '.join(facts['name'] for facts in study.systems.values()))} on "
-            f"{wanted.size} of {text.said(wanted.corpus)}, drawn with seed {wanted.seed}. About "
-            f"{wanted.duration} for each rater.</p>"
+        systems = listing([facts["name"] for facts in study.systems.values()])
+        st.html(
+            f'<p class="fs-small">It compares {text.said(systems)} on {wanted.size} of '
+            f"{text.said(wanted.corpus)}, drawn with seed {wanted.seed}. That takes each rater "
+            f"about {wanted.duration}.</p>"
         )
         _raters(study)
         _results(study, top)

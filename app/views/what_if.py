@@ -6,7 +6,7 @@ from functools import partial
 
 import streamlit as st
 
-from app import link, models, navigation, selection
+from app import link, models, naming, navigation, selection
 from app.widgets import controls, edits, text
 from app.widgets.edits import Draft
 from core.analysis import figure
@@ -26,11 +26,11 @@ def _friends(system: System, speaker: str, draft: Draft) -> None:
     key = draft.key("friends")
     st.multiselect(
         "Friends",
-        selection.handles(corpus, corpus.training_speakers),
+        naming.sorted_handles(corpus, corpus.training_speakers),
         draft.now.friends,
         key=key,
-        on_change=partial(draft.pick_friends, key, partial(selection.short_name, corpus)),
-        format_func=partial(selection.display_name, corpus),
+        on_change=partial(draft.pick_friends, key, partial(naming.short_name, corpus)),
+        format_func=partial(naming.display_name, corpus),
         max_selections=FAN_OUT[0],
         placeholder="Nobody",
         select_all=False,
@@ -70,6 +70,7 @@ def _support(system: System, draft: Draft) -> None:
 def _button(
     draft: Draft, label: str, description: str, disabled: bool = False, **changes: object
 ) -> None:
+    """Draw a button that makes these changes to the draft. Undo calls them by `description`."""
     edit = partial(draft.edit, description, None, **changes)
     st.button(label, key=draft.key(label), on_click=edit, disabled=disabled)
 
@@ -86,11 +87,12 @@ def _undo(draft: Draft) -> None:
 
 @models.cached(200)
 def _loss(system: System, newcomer: Newcomer, speaker: str) -> float:
-    """Nats per token on the speaker's held-out replies, of a system that is told of `newcomer`."""
+    """The nats per token on a speaker's held-out replies, after adapting to `newcomer`."""
     return float(models.persona(system, newcomer).loss(system.corpus.held_out(speaker)))
 
 
 def _why_unmeasured(system: System, speaker: str) -> str | None:
+    """A sentence on why this system has no perplexity for this speaker, or None if it has."""
     corpus = system.corpus
     if not system.has_likelihood:
         return f"{system.recipe.name} only writes text, so it has no perplexity."
@@ -115,9 +117,9 @@ def _change(loss: float, baseline: float) -> str | None:
 
 
 def _answer(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> str:
-    """What the edits, and the real friends, do to the perplexity of the speaker's replies."""
+    """Sentences on what the edits, and the real friends, do to the speaker's perplexity."""
     recipe, loss, sentences = system.recipe, _loss(system, real, speaker), []
-    predicts = f"predicts the replies of {selection.short_name(system.corpus, speaker)}"
+    predicts = f"predicts the replies of {naming.short_name(system.corpus, speaker)}"
     if edited != real:
         effect = _change(_loss(system, edited, speaker), loss) or "about as well as before"
         sentences.append(f"With your edits, {recipe.name} {predicts} {effect}.")
@@ -161,7 +163,7 @@ def _friend_weights(system: System, edited: Newcomer) -> None:
     corpus = system.corpus
     if weights := models.persona(system, edited).friend_weights:
         ranked = sorted(weights.items(), key=lambda item: -item[1])
-        trust = ", ".join(f"{selection.short_name(corpus, f)} {w:.2f}" for f, w in ranked)
+        trust = ", ".join(f"{naming.short_name(corpus, f)} {w:.2f}" for f, w in ranked)
         about = "How far its memory trusts each friend, from 0 (ignored) to 1"
         if system.recipe.pushes_words:
             about = "Each friend's share in the word counts"
@@ -169,6 +171,7 @@ def _friend_weights(system: System, edited: Newcomer) -> None:
 
 
 def _replies(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> None:
+    """Draw the replies to one message, as the speaker is and as they have been edited."""
     text.heading("Hear it", "One message, under one seed, so only your edits change the reply.")
     query = controls.query(later_replies(system.corpus, speaker)[0], speaker)
     with st.container(horizontal=True, vertical_alignment="bottom"):
@@ -185,6 +188,7 @@ def _replies(system: System, speaker: str, real: Newcomer, edited: Newcomer) -> 
 
 
 def _to_chat(draft: Draft) -> None:
+    """Draw the link to a chat with the speaker, which carries the edits."""
     view = {"system": st.session_state["system"]}
     if draft.now.friends != draft.real.friends:
         view["friends"] = json.dumps(draft.now.friends, ensure_ascii=False)
@@ -209,7 +213,7 @@ def page() -> None:
     top = st.container(key="answer")
     left, right = st.columns([2, 3], gap="medium")
     with left.container(border=True):
-        system = controls.system(corpus, *controls.to_talk_to())
+        system = controls.system(corpus, *controls.to_talk_to(corpus))
         _friends(system, speaker, draft)
         _support(system, draft)
         _undo(draft)

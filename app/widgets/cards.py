@@ -1,108 +1,114 @@
-"""A system's reply as a card, and a group of cards in the order of their ranks."""
+"""Draws the Compare page's cards, each with one system's reply, in the order of their ranks."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from html import escape
-from typing import Literal
+from time import monotonic
+
+import streamlit as st
 
 from app import glossary
-from app.widgets import colours
+from app.comparison import Card, Comparison
+from app.widgets import colours, controls, text
 from core.analysis import figure, standings
-from core.analysis.cases import Answer
-from core.analysis.marks import Mark
-from core.evaluation import plan
-from core.evaluation.result import Result
-from core.evaluation.results import Results
-from core.systems.condition import Condition
-from core.systems.recipe import HEAD_MARK, OUTSIDE, PAST_THE_PAPER, RETRIEVERS, Recipe
-from core.systems.recipes import plain_label, recipe_of, title
+from core.systems.recipe import OUTSIDE, PAST_THE_PAPER, RETRIEVERS, Recipe
+from core.systems.recipes import plain_label, recipe_of
 from core.wording import counted, listing
 
 _DIGITS = 2  # of one reply's bits per byte
+_REDRAW = 0.4  # seconds between two drawings of growing replies, as the browser shares the cores
 
 
-@dataclass
-class Card:
-    label: str
-    name: str
-    scores: Result | None  # over all newcomers
-    stored_bits: float | None = None  # per byte of this real reply, when the system was scored
-    state: Literal["busy", "done", "stored", "missing"] = "busy"
-    body: str = ""  # HTML
-    answer: Answer | None = None  # once its reply is whole
-    source: str = ""  # its language model or its checkpoint, where that needs saying
+class Grid:
+    """Cards that are ranked against each other, in one place on the page.
 
-    @property
-    def bits(self) -> float | None:
-        """Per byte, of the real reply."""
-        return self.answer.bits_per_byte if self.answer else None
+    Opening another group runs the whole page again. So if a grid's message and settings are those
+    of the last run, it shows that run's finished cards meanwhile, and does not blank them.
+    """
 
-    def overall(self, metric: str) -> float | None:
-        return self.scores.value(metric) if self.scores and metric in self.scores.metrics else None
+    def __init__(self, comparison: Comparison, labels: Sequence[str]) -> None:
+        self.cards = [comparison.blank_card(label) for label in labels]
+        self._comparison, self._slot = comparison, st.empty()
+        self._drawn_html, self._drawn_at = "", 0.0
+        self._state_key = f"cards of {labels[0]}"
+        self._speaker = comparison.corpus.name, comparison.speaker
+        self._request = labels, comparison.pair, comparison.sampling
+        speaker, request, html = st.session_state.get(self._state_key, (None, None, ""))
+        self.is_new_speaker = speaker != self._speaker
+        self._is_as_before = (speaker, request) == (self._speaker, self._request)
+        self._draw(html if self._is_as_before else self._html())
 
+    def draw_progress(self, now: bool = False) -> None:
+        """Draw the replies so far, unless they were drawn a moment ago and it is not for `now`."""
+        if not self._is_as_before and (now or monotonic() > self._drawn_at + _REDRAW):
+            self._draw(self._html())
 
-def name(results: Results, label: str) -> str:
-    """A system's name without its backbone or language model, which its card says elsewhere."""
-    named = title(label) if recipe_of(label).takes_any_lm else results.name(label)
-    return named.replace(HEAD_MARK, "")
+    def draw_finished(self) -> None:
+        """Draw the finished cards, and remember them for the page's next run."""
+        self._draw(self._html())
+        st.session_state[self._state_key] = self._speaker, self._request, self._drawn_html
 
+    def _draw(self, html: str) -> None:
+        if html != self._drawn_html:
+            self._slot.html(html)
+            self._drawn_html, self._drawn_at = html, monotonic()
 
-def _places(cards: Sequence[Card]) -> dict[str, int]:
-    """By how well each predicted the real reply. Empty until all have answered."""
-    if any(card.state == "busy" for card in cards):
-        return {}
-    return standings.places({c.label: c.bits for c in cards if c.bits is not None}, _DIGITS)
+    def _html(self) -> str:
+        order = ranking(self.cards, has_real_reply=bool(self._comparison.pair.response))
+        sentence = f'<p class="fs-order">{glossary.glossed(order)}</p>'
+        return sentence + cards_html(self.cards, len(self._comparison.newcomer.support))
 
 
 def in_order(cards: Sequence[Card]) -> list[Card]:
-    """Best first. Until they are ranked, they stand where their stored scores would put them."""
-    ranked = bool(_places(cards))
+    """Sort cards best first. Until all have answered, their stored scores decide the order."""
+    is_ranked = bool(_ranks(cards))
 
     def bits(card: Card) -> float:
-        return (card.bits if ranked else card.stored_bits or card.overall("bpb")) or math.inf
+        return (card.bits if is_ranked else card.stored_bits or card.overall("bpb")) or math.inf
 
     return sorted(cards, key=bits)
 
 
-def grid(cards: Sequence[Card], shots: int) -> str:
-    """HTML for the cards, in their order. `shots` is the size of the speaker's support set."""
-    ranks, drawn, first_to_say = _places(cards), [], dict[str, Card]()
+def cards_html(cards: Sequence[Card], shots: int) -> str:
+    """HTML for the cards, best first. `shots` is the size of the speaker's support set."""
+    ranks, drawn, first_to_say = _ranks(cards), [], dict[str, Card]()
     for card in in_order(cards):
         first = first_to_say.setdefault(card.answer.text, card) if card.answer else card
         repeat = "" if first is card else f"The same reply as {first.name}."
-        drawn.append(_card(card, shots, repeat, _prediction(card, ranks)))
+        drawn.append(_card_html(card, shots, repeat, _prediction(card, ranks)))
     return f'<div class="fs-cards">{"".join(drawn)}</div>'
 
 
 def ranking(cards: Sequence[Card], has_real_reply: bool) -> str:
-    """Which of these cards predicted the real reply best, and what their order means."""
+    """Sentences on which card predicted the real reply best, and on what their order means."""
     if not has_real_reply:
         order = "the cards stand in the order of their bits per byte over all newcomers, best first"
         is_scored = any(card.overall("bpb") for card in cards)
         return f"There is no real reply to predict, so {order}." if is_scored else ""
     if any(card.state == "busy" for card in cards):
         return "Answering…"
-    if len(ranks := _places(cards)) < 2:
+    if len(ranks := _ranks(cards)) < 2:
         return ""
     best = [card for card in cards if ranks.get(card.label) == 1]
     sentence = f"{listing([card.name for card in best])} predicted this real reply best."
-    ours = next((card for card in cards if is_the_papers(card.label) and card.label in ranks), None)
-    if ours and ours not in best:
-        sentence += f" {ours.name} came {_place(ours.label, ranks)}."
+    papers = next((card for card in cards if card.is_papers_method and card.label in ranks), None)
+    if papers and papers not in best:
+        sentence += f" {papers.name} came {_rank_in_words(papers.label, ranks)}."
     return (
         f"{sentence} The cards are ranked by how likely each system found the speaker's real "
         "words, not by the reply that it wrote."
     )
 
 
-def body(reply: Sequence[Mark], attribution: Sequence[Mark] = ()) -> str:
-    own = f'<p class="fs-small">By its own memory:</p><p>{figure.marked(attribution)}</p>'
-    return f'<p class="fs-reply">{figure.marked(reply)}</p>' + (own if attribution else "")
+def _ranks(cards: Sequence[Card]) -> dict[str, int]:
+    """Each label's rank by how well it predicted the real reply. Empty until all have answered."""
+    if any(card.state == "busy" for card in cards):
+        return {}
+    return standings.places({c.label: c.bits for c in cards if c.bits is not None}, _DIGITS)
 
 
-def _place(label: str, ranks: Mapping[str, int]) -> str:
-    """As in "2nd of 9", or "joint 4th of 9"."""
+def _rank_in_words(label: str, ranks: Mapping[str, int]) -> str:
+    """A system's rank, as in "2nd of 9" or "joint 4th of 9"."""
     rank = ranks[label]
     suffix = (
         "th" if rank % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(rank % 10, "th")
@@ -111,36 +117,65 @@ def _place(label: str, ranks: Mapping[str, int]) -> str:
     return f"{joint}{rank}{suffix} of {len(ranks)}"
 
 
-def is_the_papers(label: str) -> bool:
-    return Condition.parse(plain_label(label)).system == plan.OURS
-
-
-def _card(card: Card, shots: int, repeat: str, prediction: str) -> str:
+def _card_html(card: Card, shots: int, repeat: str, prediction: str) -> str:
     recipe = recipe_of(card.label)
     heading = escape(card.name) if recipe.group == OUTSIDE else glossary.glossed(card.name)
-    badge = ""
-    if is_the_papers(card.label):
-        badge = '<span class="fs-badge fs-paper">The paper\'s method</span>'
-    elif recipe.group in (PAST_THE_PAPER, RETRIEVERS):
-        badge = '<span class="fs-badge">Not in the paper</span>'
     summary = recipe_of(plain_label(card.label)).summary  # a head's adds a technical sentence
     facts = {"Reads": _inputs(recipe, shots), "Predicted the real reply": prediction}
     rows = "".join(
         f"<dt>{fact}</dt><dd>{value}</dd>"
-        for fact, value in (facts | _overall(card)).items()
+        for fact, value in (facts | _style_match(card)).items()
         if value
     )
     return (
         f'<article class="fs-card" data-system="{card.label}" data-state="{card.state}" '
-        f'style="--system:{colours.of(card.label)}"><header><h3>{heading}</h3>{badge}</header>'
-        f'<p class="fs-small">{glossary.glossed(summary)} {escape(card.source)}</p>'
-        f'<div class="fs-said">{card.body}</div>'
+        f'style="--system:{colours.of(card.label)}"><header><h3>{heading}</h3>{_badge(card)}'
+        f'</header><p class="fs-small">{glossary.glossed(summary)} {escape(_source(card))}</p>'
+        f'<div class="fs-said">{_reply_html(card)}</div>'
         f'<p class="fs-small">{escape(repeat)}</p><dl>{rows}</dl></article>'
     )
 
 
+def _badge(card: Card) -> str:
+    """HTML that tells the paper's method, and the systems that the paper lacks, from the rest."""
+    recipe = recipe_of(card.label)
+    if card.is_papers_method:
+        return '<span class="fs-badge fs-paper">The paper\'s method</span>'
+    if recipe.code:
+        return '<span class="fs-badge">Plug-in</span>'
+    if recipe.group in (PAST_THE_PAPER, RETRIEVERS):
+        return '<span class="fs-badge">Not in the paper</span>'
+    return ""
+
+
+def _source(card: Card) -> str:
+    """Sentences on the language model that a system runs on, and on weights that aren't bundled."""
+    if not (system := card.system):
+        return ""
+    model = system.language_model and f"It runs on {text.model_name(system.language_model)}."
+    return model if system.bundled else f"{model} {controls.origin(system)}"
+
+
+def _reply_html(card: Card) -> str:
+    """HTML for a card's reply so far, or for the reason that it has none."""
+    remedy = text.with_code(card.remedy)
+    if card.reply is None:
+        return f'<p class="fs-small">{remedy}</p>' if card.remedy else ""
+    html = f'<p class="fs-reply">{figure.marked(card.reply)}</p>'
+    if card.attribution:
+        html += (
+            f'<p class="fs-small">By its own memory:</p><p>{figure.marked(card.attribution)}</p>'
+        )
+    if card.state == "stored":
+        summary = "<summary>A stored reply. To sample anew…</summary>"
+        html += f'<details class="fs-small">{summary}{remedy}</details>'
+    return html
+
+
 def _inputs(recipe: Recipe, shots: int) -> str:
-    """HTML for what a system is given beside the message."""
+    """HTML for what a system reads beside the message. That is unknown for an outside system."""
+    if recipe.group == OUTSIDE:
+        return ""
     given = {
         f"their {counted(shots, 'reply', 'replies')}": recipe.adaptation,
         "their friends": recipe.uses_friends,
@@ -150,14 +185,16 @@ def _inputs(recipe: Recipe, shots: int) -> str:
 
 
 def _prediction(card: Card, ranks: Mapping[str, int]) -> str:
+    """HTML for a card's bits per byte on the real reply, and its rank by them."""
     if card.bits is None:
         return ""
     bound = glossary.marked("≤", "≤") + " " if recipe_of(card.label).bound else ""
     bits = f"{bound}{card.bits:.{_DIGITS}f} {glossary.marked('bits per byte', 'bpb')}"
-    return f"<b>{_place(card.label, ranks)}</b> · {bits}" if len(ranks) > 1 else bits
+    return f"<b>{_rank_in_words(card.label, ranks)}</b> · {bits}" if len(ranks) > 1 else bits
 
 
-def _overall(card: Card) -> dict[str, str]:
+def _style_match(card: Card) -> dict[str, str]:
+    """A card's row on its style match over all test newcomers, as HTML by its heading."""
     if (match := card.overall("style_match")) is None:
         return {}
     bar = f'<span class="fs-bar" style="--share:{match:.0%}"></span>'

@@ -8,7 +8,7 @@ from app.widgets import text
 
 
 def button(label: str, consequence: str, act: Callable[[], object], key: str) -> None:
-    """`consequence` says what will be lost. `act` runs once the visitor has agreed."""
+    """Draw a button that calls `act` once the visitor has read the `consequence` and agreed."""
 
     @st.dialog(f"{label}?")
     def ask() -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import streamlit as st
 
-from app import access, glossary, link, models
+from app import access, glossary, link, models, own_systems
 from app.widgets import downloading, text
 from core import download
 from core.analysis.cases import typical_message
@@ -22,18 +22,22 @@ _SEEDS = 2**32
 _STRONGEST = 5.0
 
 
-def to_talk_to(voice_first: bool = False) -> tuple[list[str], str]:
-    """The systems that answer any message, and the one to begin with."""
+def to_talk_to(corpus: Corpus, voice_first: bool = False) -> tuple[list[str], str]:
+    """The systems that answer any message, and the one to open on, which is yours if possible."""
     live, voice = list(models.live()), [s for s in listed() if recipe_of(s).takes_any_lm]
     # Only the owner can get the model, if it is missing.
     if voice_first and (download.is_here(models.usual_lm()) or not access.read_only()):
         return list(dict.fromkeys([*voice, *live, *listed()])), voice[0]
     usual = plan.OURS if link.backbone() == PRETRAINED else "friend-memory"
-    return [*live, *listed()], live[0] if live else usual
+    own = [*live, *own_systems.trained_plug_ins(corpus.name, link.backbone())]
+    return [*live, *listed()], own[0] if own else usual
 
 
 def system_label(corpus: Corpus, options: Sequence[str], default: str) -> str:
-    """`options` and `default` stand for their twins on the chosen backbone."""
+    """Draw the picker of systems, and give the chosen run's label.
+
+    `options` and `default` are ids, each of which stands for its form on the chosen backbone.
+    """
     backbone = link.backbone()
     default, *options = (on_backbone(name, backbone) for name in (default, *options))
     trained = [*models.live(), *loading.trained_systems(corpus)]
@@ -55,7 +59,10 @@ def system_label(corpus: Corpus, options: Sequence[str], default: str) -> str:
 
 
 def system(corpus: Corpus, options: Sequence[str], default: str) -> System:
-    """The one that `system_label` picks. If its model is missing, the page ends with that offer."""
+    """Draw the picker of systems, and open the chosen one.
+
+    If its language model is missing, the page ends with an offer to download that.
+    """
     try:
         chosen = models.system(corpus, system_label(corpus, options, default))
     except NotDownloaded as missing:
@@ -66,6 +73,7 @@ def system(corpus: Corpus, options: Sequence[str], default: str) -> System:
 
 
 def origin(system: System) -> str:
+    """A sentence on where a system's weights come from."""
     if system.recipe.takes_any_lm:
         return f"Its language model is {text.model_name(system.language_model)}."
     if not system.run:
@@ -76,9 +84,10 @@ def origin(system: System) -> str:
 
 
 def query(pairs: Sequence[Pair], speaker: str, on_pick: Callable[[], None] = lambda: None) -> str:
-    """A message that the speaker got, or a typed one, which stays when the speaker changes.
+    """Draw the box for a message, and a list of those that the speaker got. Give the message.
 
-    A box that is emptied gets the real message back, so it always shows what is answered.
+    A typed one stays when the speaker changes. A box that is emptied gets the real message back, so
+    it always shows what is answered.
     """
     queries = list(dict.fromkeys(pair.query for pair in pairs if pair.query)) or ["How are you?"]
     first = typical_message(queries)
@@ -108,7 +117,7 @@ def query(pairs: Sequence[Pair], speaker: str, on_pick: Callable[[], None] = lam
 
 
 def require_within(typed: str, most: int, what: str) -> None:
-    """The text stays in its box, whole, for the visitor to shorten."""
+    """Refuse a typed text that is too long. It stays in its box for the visitor to shorten."""
     if len(typed) > most:
         raise UserError(f"{what} has {len(typed):,} characters. Shorten it to {most:,}.")
 
@@ -127,6 +136,7 @@ def strength() -> float:
 
 
 def sampling() -> Sampling:
+    """Draw the options for sampling and the button that picks a new seed, and give the options."""
     chosen = sampling_options()
     resample()
     return chosen

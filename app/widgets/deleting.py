@@ -28,7 +28,10 @@ def form(name: str) -> None:
 
 
 def after(section: str) -> str | None:
-    """Leads away from a corpus that was just deleted, and gives its name. Call it first."""
+    """Switch from a corpus that was just deleted to `section`, and give that corpus's name.
+
+    Call it before the page draws its pickers.
+    """
     name: str | None = st.session_state.pop(_DELETED, None)
     if name:
         link.put(corpus=None, section=section)

@@ -82,12 +82,14 @@ class Draft:
         self._reverse(self.undone, self.done)
 
     def _reverse(self, source: list[tuple[str, Version]], into: list[tuple[str, Version]]) -> None:
+        """Take back the last edit in `source`, and record it in `into`."""
         if source:  # the button may be pressed again before it is disabled
             description, version = source.pop()
             into.append((description, self.now))
             self._show(version)
 
     def _show(self, version: Version, source: str | None = None) -> None:
+        """Make a version current, and give a new key to each widget that has to be redrawn."""
         for name, value in vars(version).items():
             if value != getattr(self.now, name) and self.key(name) != source:
                 self._redraws[name] += 1
@@ -95,7 +97,7 @@ class Draft:
 
 
 def draft(corpus: Corpus, speaker: str, real: Newcomer) -> Draft:
-    """The speaker's edits in this tab. The link follows them, but a new link is an edit too."""
+    """Get this tab's draft of a speaker. The URL follows it, and a new link counts as an edit."""
     drafts: dict[tuple[str, str], Draft] = st.session_state.setdefault("drafts", {})
     original = Version(tuple(handles(corpus, real.friends)), pairs_to_lines(real.support))
     blank = Draft(f"draft {len(drafts)}", original, original)
@@ -132,7 +134,7 @@ def typed_support(real: Newcomer, scope: Hashable = None) -> str:
 
 
 def support(typed: str, real: Newcomer) -> tuple[Pair, ...]:
-    """The pairs in that text, if they are within the limits."""
+    """Parse a typed support set, and refuse one that is past the limits."""
     if typed == (usual := pairs_to_lines(real.support)):
         return real.support
     controls.require_within(typed, len(usual) + access.limit(20_000, 3000), "The support set")

@@ -31,7 +31,7 @@ _LEGEND = [
 def show(
     ego: "nx.Graph[str]", name_of: Callable[[str], str], on_pick: Callable[[str], None]
 ) -> None:
-    """`name_of` labels a node, and `on_pick` gets the handle of the one that was clicked."""
+    """Draw a speaker's neighbourhood. `name_of` labels a node, and a click calls `on_pick`."""
     keys = "".join(
         f'<span><b style="color:{c}">{mark}</b> {name}</span>' for mark, c, name in _LEGEND
     )
@@ -93,18 +93,18 @@ def _drawing(ego: "nx.Graph[str]", name_of: Callable[[str], str]) -> Network:
 
 
 def _layout(ego: "nx.Graph[str]") -> dict[str, tuple[float, float]]:
-    """Rings by distance, with each friend's friends in that friend's sector. Nothing is random."""
+    """Place speakers on rings by their distance, with a friend's friends in one sector."""
     reached: dict[str, list[str]] = {n: [] for n in ego if ego.nodes[n]["hops"] == 1}
     for node, facts in ego.nodes(data=True):
         if facts["hops"] == 2:
             reached[facts["via"]].append(node)
     turns = dict.fromkeys(ego, 0.0)
-    total, used = sum(len(theirs) + 3 for theirs in reached.values()), 0.0
-    for friend, theirs in reached.items():
-        width = (len(theirs) + 3) / total
+    total, used = sum(len(beyond) + 3 for beyond in reached.values()), 0.0
+    for friend, beyond in reached.items():
+        width = (len(beyond) + 3) / total
         turns[friend] = used + width / 2
-        for k, other in enumerate(theirs):
-            turns[other] = used + width * (k + 2) / (len(theirs) + 3)
+        for k, other in enumerate(beyond):
+            turns[other] = used + width * (k + 2) / (len(beyond) + 3)
         used += width
     places = {}
     for node, turn in turns.items():

@@ -48,6 +48,7 @@ def messages(key: str, most: int) -> list[str]:
 
 
 def _receive(inbox: _Inbox, most: int) -> None:
+    """Put the messages that the browser sent in the inbox, but for those that it has already."""
     sent = st.session_state["box"].get("sent")
     for message in sent[:most] if isinstance(sent, list) else []:
         match message:

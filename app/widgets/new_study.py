@@ -6,7 +6,7 @@ from typing import Any
 import streamlit as st
 
 from app import link
-from app.widgets import measuring, tables, text
+from app.widgets import scored, tables, text
 from core.data.corpus import Corpus
 from core.evaluation import paper
 from core.study import freezing, protocol, questions, store
@@ -20,9 +20,10 @@ _SEEDS = 10**6  # enough that no two studies draw alike, and short enough to wri
 
 
 def forms(corpus: Corpus) -> None:
+    """Draw the button for a trial study, and the form for a full one."""
     available = freezing.available(corpus)
     if len(available) < 2 or not corpus.has_split:
-        measuring.nothing_yet(corpus.name)
+        scored.nothing_yet(corpus.name)
         return
     if not store.names():
         text.lead(
@@ -87,6 +88,7 @@ def _name(system: str) -> str:
 
 
 def _create(name: str, corpus: Corpus, wanted: Protocol) -> None:
+    """Generate a study's replies under a progress bar, store it, and go to its page."""
     bar = st.progress(0)
 
     def progress(system: str) -> None:

@@ -16,6 +16,7 @@ _DASHES = ("solid", "dash", "dot")
 
 
 def show(figure: go.Figure, x: str, y: str, height: int = 300, key: str | None = None) -> None:
+    """Draw a chart in the app's style, with `x` and `y` as the titles of its axes."""
     if not figure.data:
         st.caption("There is nothing to draw yet.")
         return
@@ -32,7 +33,7 @@ def show(figure: go.Figure, x: str, y: str, height: int = 300, key: str | None =
 
 
 def estimates(points: Mapping[Any, Estimate], label: str, joined: bool = False) -> go.Figure:
-    """Points with their 95% intervals, against a line at zero."""
+    """Chart estimates with their 95% intervals, in the colour of the system `label`."""
     values = list(points.values())
     trace = go.Scatter(
         x=list(points),
@@ -47,7 +48,7 @@ def estimates(points: Mapping[Any, Estimate], label: str, joined: bool = False) 
 
 
 def gamma(curves: Mapping[str, tuple[str, Mapping[float, Estimate]]], c: float) -> go.Figure:
-    """`curves` has each label's name and points."""
+    """Chart γ-c over c, with a line at the chosen `c`. `curves` has names and points by label."""
     figure, systems = go.Figure(), [Condition.parse(label).system for label in curves]
     for n, (label, (name, points)) in enumerate(curves.items()):
         dash = _DASHES[systems[n + 1 :].count(systems[n]) % len(_DASHES)]
@@ -59,7 +60,10 @@ def gamma(curves: Mapping[str, tuple[str, Mapping[float, Estimate]]], c: float) 
 
 
 def ranking(scores: Mapping[str, tuple[str, Estimate]], marks: Mapping[str, float]) -> go.Figure:
-    """A bar for each label, from its name and its score, highest first. `marks` are named lines."""
+    """Chart scores as bars, highest first. `scores` has names and scores by label.
+
+    Each of the `marks` is a named vertical line.
+    """
     labels = sorted(scores, key=lambda label: scores[label][1].value)
     names, values = zip(*(scores[label] for label in labels), strict=True)
     bars = go.Bar(
@@ -81,7 +85,10 @@ def ranking(scores: Mapping[str, tuple[str, Estimate]], marks: Mapping[str, floa
 def strengths(
     curves: Mapping[str, tuple[str, Mapping[float, tuple[Estimate, Estimate]]]],
 ) -> go.Figure:
-    """`curves` has each label's name, and its style match and bits per byte by strength."""
+    """Chart style match against bits per byte, with a point for each persona strength.
+
+    `curves` has each label's name, and those two scores by strength.
+    """
     figure = go.Figure()
     for label, (name, points) in curves.items():
         matches, bits = zip(*points.values(), strict=True)
@@ -99,6 +106,7 @@ def strengths(
 
 
 def _bars(values: Sequence[Estimate]) -> dict[str, Any]:
+    """Plotly's error bars for these estimates' intervals."""
     return {
         "array": [e.high - e.value for e in values],
         "arrayminus": [e.value - e.low for e in values],
@@ -106,6 +114,7 @@ def _bars(values: Sequence[Estimate]) -> dict[str, Any]:
 
 
 def cosines(friends: Sequence[float], strangers: Sequence[float]) -> go.Figure:
+    """Chart the histograms of friends' and of strangers' cosines."""
     middles = (COSINES[1:] + COSINES[:-1]) / 2
     hatched = {"color": colours.GREY, "pattern_shape": "/"}
     bars = [
@@ -118,7 +127,7 @@ def cosines(friends: Sequence[float], strangers: Sequence[float]) -> go.Figure:
 def training(
     logs: Mapping[str, tuple[str, Sequence[Mapping[str, float]]]], column: str
 ) -> go.Figure:
-    """`logs` has each system's name and log."""
+    """Chart one `column` of the training logs by step. `logs` has names and logs by system."""
     figure = go.Figure()
     for system, (name, log) in logs.items():
         steps, losses = ([line[key] for line in log if column in line] for key in ("step", column))

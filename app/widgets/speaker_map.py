@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from app import selection
+from app import naming
 from app.widgets import colours
 from core.analysis.speakers import Map, Surroundings
 from core.data.corpus import Corpus
@@ -27,7 +27,7 @@ _GOLDEN_ANGLE = np.pi * (3 - 5**0.5)  # turning by it spreads any number of poin
 
 
 def close_up(corpus: Corpus, around: Surroundings) -> go.Figure:
-    """The speaker in the middle, and everyone at their true distance. Directions mean nothing."""
+    """Chart a speaker in the middle and everyone at their true distance, in any direction."""
 
     def placed(cosines: Sequence[float], angles: Floats) -> Floats:
         return _distance(np.array(cosines))[:, None] * np.c_[np.cos(angles), np.sin(angles)]
@@ -62,7 +62,7 @@ def close_up(corpus: Corpus, around: Surroundings) -> go.Figure:
         side = (
             {"xanchor": "right", "xshift": -5} if number % 2 else {"xanchor": "left", "xshift": 5}
         )
-        name = escape(selection.short_name(corpus, friend), quote=False)
+        name = escape(naming.short_name(corpus, friend), quote=False)
         figure.add_annotation(x=x, y=y, text=name, showarrow=False, font_size=12, **side)
 
     before = None if around.alone is None else placed([around.alone], np.array([np.pi / 2]))[0]
@@ -73,7 +73,10 @@ def close_up(corpus: Corpus, around: Surroundings) -> go.Figure:
 def everyone(
     corpus: Corpus, laid_out: Map, speaker: str, tints: Mapping[str, str], group: Collection[str]
 ) -> go.Figure:
-    """`tints` has the colour of each speaker who is not grey, and those of `group` stand out."""
+    """Chart all speakers, with lines from the chosen one to their friends.
+
+    `tints` has the colour of each speaker who is not grey, and those of `group` stand out.
+    """
 
     def points(speakers: Sequence[str], marker: dict[str, Any], **options: Any) -> go.Scatter:
         places = laid_out.points[[laid_out.rows[s] for s in speakers]]
@@ -111,7 +114,7 @@ def _distance(cosines: Floats) -> Floats:
 def _points(
     corpus: Corpus, speakers: Sequence[str], places: Floats, marker: dict[str, Any], **options: Any
 ) -> go.Scatter:
-    """Each point carries its speaker's number, so that a click or a lasso can name them."""
+    """Dots for these speakers. Each carries its number, so that a click or a lasso can name it."""
     x, y = places.round(3).T.tolist()
     return go.Scatter(
         x=x,
@@ -119,14 +122,14 @@ def _points(
         mode="markers",
         marker=marker,
         customdata=list(map(corpus.number, speakers)),
-        text=[escape(selection.display_name(corpus, s), quote=False) for s in speakers],
+        text=[escape(naming.display_name(corpus, s), quote=False) for s in speakers],
         hoverinfo="text",
         **options,
     )
 
 
 def _stars(before: Floats | None, after: Floats | None) -> list[go.Scatter]:
-    """The speaker from their own replies alone, and once their friends are aggregated."""
+    """Stars for the speaker from their own replies alone, and once friends are aggregated."""
     traces = [] if before is None or after is None else [_line([before, after], colours.OWN, "dot")]
     for place, symbol, name in (
         (before, "star-open", "before aggregation"),

@@ -43,7 +43,7 @@ _NOBODY = _Part(
 
 
 def _parts(recipe: Recipe) -> dict[str, _Part]:
-    """The part at work in each kind of stage."""
+    """Describe what a system does in each kind of stage, by that kind."""
     parts = {"nobody": _NOBODY}
     if not recipe.takes_steps:
         parts["read"] = _Part(
@@ -94,19 +94,22 @@ def _parts(recipe: Recipe) -> dict[str, _Part]:
             "replies replies-own own own-blend blend blend-model",
         )
         rehearsed = " MAML trained it for this." * recipe.meta_learns
+        reshaped = " The plug-in changes each such step before it is taken." * bool(
+            recipe.objective and recipe.objective.inner_step
+        )
         parts["step"] = _Part(
             "Gradient steps",
             f"It nudges its weights to make the first replies likelier.{rehearsed}",
             f"{_STEP}({_SUPPORT}{f', {_H}' if recipe.prior else ''})",
             "The paper's Eq. 2: the weights φ move, by the step size α, down the slope of the loss "
-            f"L on the first replies, {_SUPPORT}.",
+            f"L on the first replies, {_SUPPORT}.{reshaped}",
             "replies replies-model model",
         )
     return parts
 
 
 def system_name(system: System) -> str:
-    """Its name without its backbone, which all the systems on the page share."""
+    """A system's name without its backbone, which all the systems on the page share."""
     return system.recipe.name.removesuffix(HEAD_MARK)
 
 
@@ -131,7 +134,7 @@ def change(share: float) -> str:
 
 
 def answer(own: Course, rivals: Sequence[Course], speaker: str) -> str:
-    """What adapting came to, for this speaker and on average. Losses and ties are told too."""
+    """Sentences on what adapting gained or lost, for this speaker and on average."""
     loss, nobody = own.tuned.held_out_loss, own.snapshots[0].held_out_loss
     sentences = [
         f"Once {system_name(own.system)} has adapted to {speaker}, its perplexity (its surprise at "
@@ -166,7 +169,7 @@ def too_many_steps(own: Course) -> str:
 
 
 def _on_average(own: Course, rivals: Sequence[Course]) -> str:
-    """The same comparisons over the validation newcomers, each system as it was tuned."""
+    """Sentences that set a system against its rivals over the validation newcomers."""
     assert own.validation
     losses = own.validation.at(trace.tuned_stage(own.system, own.validation.stages))
     others = {"knowing nobody": own.validation.at(own.validation.stages[0])}

@@ -40,7 +40,7 @@ def show(
         if table.subtitle:
             under = f"<small>{escape(str(cells.pop(table.columns.index(table.subtitle))))}</small>"
         name, *scores = cells
-        colour = (dots or {}).get(str(name).partition(",")[0])
+        colour = next(filter(None, map((dots or {}).get, _shortenings(str(name)))), None)
         dot = f'<i style="background:{colour}"></i>' if colour else ""
         figures = "".join(
             _cell(cell, table.exact, column)
@@ -68,22 +68,32 @@ def terms(table: Table) -> None:
 
 def explain(*names: str) -> None:
     """List the meanings of these names, such as "PCM+TA (pretrained), 3 shots", where known."""
-    bare = (re.split(r" \(|,", name)[0] for name in names)
-    if known := [name for name in bare if _meaning(name)]:
+    longest_known = (next(filter(_meaning, _shortenings(name)), None) for name in names)
+    if known := list(filter(None, longest_known)):
         glossary.terms(*known)
 
 
 def direction(name: str) -> int:
-    """1 for a measure of which higher is better, -1 for lower, and 0 for any other name."""
+    """Which way a measure is better: 1 for higher, -1 for lower, and 0 for any other name."""
     meaning = _meaning(name)
     return meaning.endswith("Higher is better.") - meaning.endswith("Lower is better.")
 
 
 def downloads(table: Table, latest: Callable[[], Table] | None = None) -> None:
+    """Draw a table's CSV and LaTeX buttons. `latest` gives the table at the time of a click."""
     current = latest or (lambda: table)
     with st.container(horizontal=True):
         text.download("CSV", lambda: current().csv(), f"{table.key}.csv", table.title)
         text.download("LaTeX", lambda: current().latex(), f"{table.key}.tex", table.title)
+
+
+def _shortenings(name: str) -> list[str]:
+    """A row's name, and then that name cut at each comma or bracket, longest first.
+
+    A row may add a control to a system's name, and a plug-in's name may itself have a comma.
+    """
+    cuts = [mark.start() for mark in re.finditer(r" \(|,", name)]
+    return [name, *(name[:cut] for cut in reversed(cuts))]
 
 
 def _meaning(name: str) -> str:

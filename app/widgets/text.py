@@ -1,7 +1,8 @@
-"""Shows messages. Users' text is escaped here, and never passes through Markdown."""
+"""Draws text on a page. Users' text is escaped here, and never passes through Markdown."""
 
 import math
 import re
+import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html import escape
@@ -23,18 +24,23 @@ def load_styles() -> None:
 
 
 def add_styles(css: str) -> None:
-    """Streamlit would draw a lone style element last, after what it styles. The span stops that."""
+    """Add CSS to the page. Without the span, Streamlit would add it after what it styles."""
     st.html(f'<style>{css}</style><span class="fs-styles"></span>')
 
 
 def run_script(name: str) -> None:
-    """Runs one of this folder's scripts in the browser. It may run again on a later page."""
+    """Run one of this folder's scripts in the browser. It may run again on a later page."""
     script = Path(__file__).with_name(name).read_text("utf-8")
     st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)
 
 
+def run_javascript(code: str) -> None:
+    """Run code in the browser. A random comment makes the same code run again on the next call."""
+    st.html(f"<script>{code} // {secrets.token_hex()}</script>", unsafe_allow_javascript=True)
+
+
 def download(label: str, content: Callable[[], str], name: str, key: str) -> None:
-    """`content` is called on a click, so the file is never older than the click."""
+    """Draw a button that downloads the file `name`. `content` makes its text on each click."""
 
     def encoded() -> bytes:
         # With the mark, a spreadsheet reads it as UTF-8.
@@ -45,6 +51,7 @@ def download(label: str, content: Callable[[], str], name: str, key: str) -> Non
 
 
 def figures(values: Mapping[str, str]) -> None:
+    """Draw a row of large figures, each above its name."""
     cells = (
         f"<div><b>{escape(value)}</b><span>{glossary.glossed(name)}</span></div>"
         for name, value in values.items()
@@ -54,7 +61,7 @@ def figures(values: Mapping[str, str]) -> None:
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """Shows a mistake that the user can mend as a message, and goes on below the block."""
+    """Show a `UserError` in this block as a message, and go on with the page below the block."""
     try:
         yield
     except UserError as error:
@@ -84,12 +91,12 @@ def intro(title: str, sentence: str) -> None:
 
 
 def lead(answer: str) -> None:
-    """The answer that a page or a view opens with, in a sentence or two."""
+    """Draw the answer that a page or a view opens with, in a sentence or two."""
     st.html(f'<p class="fs-lead">{_prose(answer)}</p>')
 
 
 def note(sentence: str) -> None:
-    """A caption in small print."""
+    """Draw a caption in small print."""
     st.html(f'<p class="fs-small">{_prose(sentence)}</p>')
 
 
@@ -104,7 +111,7 @@ def with_code(message: str) -> str:
 
 
 def _prose(sentence: str) -> str:
-    """`with_code`, in which the glossary's terms explain themselves."""
+    """HTML for one of our own sentences, with its commands as code and its terms explained."""
     glossed = glossary.glossed(access.for_reader(sentence))
     return _COMMAND.sub(r"<code>\1</code>", f"<bdi>{glossed}</bdi>")
 
@@ -115,6 +122,7 @@ def said(message: str) -> str:
 
 
 def exchange(query: str, response_html: str) -> str:
+    """HTML for a message and the reply to it, as two bubbles."""
     asked = f'<p class="fs-query">{said(query)}</p>' if query else ""
     return f'<div class="fs-pair">{asked}<p class="fs-response">{response_html}</p></div>'
 
@@ -133,6 +141,7 @@ def exchanges(pairs: Iterable[Pair]) -> str:
 
 
 def friend(name: str, facts: Sequence[tuple[str, str]], history: Iterable[Pair], open: bool) -> str:
+    """HTML for a friend's name and figures, which unfolds to show their replies."""
     cells = "".join(f"<span>{escape(fact)} <b>{escape(value)}</b></span>" for fact, value in facts)
     state = " open" if open else ""
     return (

@@ -1,21 +1,16 @@
 """Training from the Data page: what to train, how long that takes, and how it is going."""
 
-import time
 from collections.abc import Sequence
-from functools import cache
 
 import streamlit as st
-import torch
 
-from app import link, navigation, resources
-from app.widgets import downloading, measuring, plots, tables, text, verdicts
+from app import link, navigation, own_systems, resources, training_time
+from app.widgets import colours, downloading, plots, tables, text, verdicts
 from core.analysis import standings
 from core.data.corpus import Corpus
 from core.evaluation import plan
 from core.evaluation.tables import friends
-from core.kernels.device import pick_dtype
-from core.settings import Settings, resolve
-from core.systems import planning
+from core.settings import resolve
 from core.systems.loading import trained_systems
 from core.systems.recipes import PRETRAINED, RECIPES, listed, on_backbone, recipe_of
 from core.wording import counted, listing
@@ -25,21 +20,10 @@ from core.workspace.runs import own_runs
 _BUSY = ("running", "stopping")
 _PRESETS = {"tiny": "tiny: quick and rough", "demo": "demo: as the bundled models"}
 _FEW_PAIRS = 20_000  # with fewer, a model that is trained from nothing hardly learns to write
-# Rounded seconds on one core of a processor that multiplies matrices at _GFLOPS, for `demo`.
-_GFLOPS = 70
-_STEP, _META_STEP = 1.7, 3.5
-_LM_EPISODE = 20
-_NEWCOMER, _LM_NEWCOMER = 1.2, 21  # to score one in full
-_VOICE_NEWCOMER = 20  # with its controls, which share its passes of the language model
-_LIKELIHOODS = 0.3  # of that, for its likelihoods alone
-_MAP = 90  # to lay out embeddings, most of which is UMAP compiling itself
-# Billions of operations for a pair: to read it, to train a head on it, and to write a reply.
-_READ, _THROUGH_HEAD, _WRITE = 12, 0.7, 14
-_OVER_STRENGTHS = 10  # a reply at each of five strengths, and reading it back
-_TINY = 0.07  # of `demo`'s cost
 
 
 def panel(corpus: Corpus) -> None:
+    """Draw the progress of the corpus's training job, or else the form that starts one."""
     job = jobs.status(corpus.name)
     if job and job.state in _BUSY:
         _follow(corpus)
@@ -50,6 +34,7 @@ def panel(corpus: Corpus) -> None:
 
 
 def _choose(corpus: Corpus) -> None:
+    """Draw the form that starts a job, with the recommended systems chosen."""
     systems, preset, why = _recommended(corpus, link.backbone())
     text.heading("Train", why)
     needed = {name: RECIPES[name].language_model(resolve({})) for name in listed(backbone=None)}
@@ -62,6 +47,7 @@ def _choose(corpus: Corpus) -> None:
         listed(backbone=None),
         format_func=lambda name: RECIPES[name].name + (" · recommended" if name in systems else ""),
         key="train",
+        placeholder="Choose systems to train",
         select_all=False,
     )
     preset = link.option("size", list(_PRESETS), preset, scope=corpus.name)
@@ -75,7 +61,7 @@ def _choose(corpus: Corpus) -> None:
                 jobs.start(corpus.name, chosen, preset)
                 st.rerun()
         if chosen:
-            minutes = max(1, round(_minutes(corpus, chosen, preset)))
+            minutes = max(1, round(training_time.minutes(corpus, chosen, preset)))
             span = f"{minutes} min" if minutes < 120 else f"{minutes / 60:.0f} hours"
             st.caption(f"Roughly {span} on this machine's CPU. It goes on if you close the tab.")
     for model in sorted(absent.intersection(needed[name] for name in (*chosen, *systems))):
@@ -84,6 +70,7 @@ def _choose(corpus: Corpus) -> None:
 
 @st.fragment(run_every=2)
 def _follow(corpus: Corpus) -> None:
+    """Draw a running job's progress and loss curves, anew every two seconds."""
     job = jobs.status(corpus.name)
     if not job or job.state not in _BUSY:
         st.rerun()
@@ -104,6 +91,7 @@ def _follow(corpus: Corpus) -> None:
 
 
 def _ended(corpus: Corpus, job: jobs.Job) -> None:
+    """Draw how the last job ended, and what its scores say of friends."""
     notes = {"finished": "", "stopped": "What it had done is saved.", "failed": job.doing}
     text.heading(f"Training {job.state}", notes[job.state])
     with st.container(horizontal=True, vertical_alignment="center"):
@@ -118,11 +106,12 @@ def _ended(corpus: Corpus, job: jobs.Job) -> None:
     if (table := friends(results)).rows:
         verdicts.show(verdicts.friends(results))
         note = "Friends help here if a gain is above 0 and has a *."
-        tables.show(table, note, measuring.dots(results))
+        tables.show(table, note, colours.by_name(results))
     _curves(corpus)
 
 
 def _ready(corpus: Corpus, job: jobs.Job) -> None:
+    """Draw a link to a chat with the job's best system, once one has a checkpoint."""
     ready = {*job.systems} & {*trained_systems(corpus)}
     if best := next((name for name in (*plan.TO_TALK_TO, *job.systems) if name in ready), None):
         backbone = RECIPES[best].backbone_flag
@@ -139,19 +128,8 @@ def _curves(corpus: Corpus) -> None:
                 plots.show(plots.training(logs, f"{kind}_loss"), "step", f"{kind} loss", 240, kind)
 
 
-def _prerequisites(systems: Sequence[str]) -> dict[str, str]:
-    """The other systems whose weights these begin with, each with a system that needs it."""
-    needed_by, waiting = dict[str, str](), list(systems)
-    while waiting:
-        system = waiting.pop(0)
-        if (start := recipe_of(system).start) and start not in (*systems, *needed_by):
-            needed_by[start] = system
-            waiting.append(start)
-    return needed_by
-
-
 def _explain_prerequisites(systems: Sequence[str]) -> None:
-    if needed_by := _prerequisites(systems):
+    if needed_by := training_time.prerequisites(systems):
         reasons = [f"{RECIPES[s].name}, for {RECIPES[by].name}" for s, by in needed_by.items()]
         text.note(
             "A system begins with the weights of a model that was pretrained on everyone's "
@@ -160,7 +138,28 @@ def _explain_prerequisites(systems: Sequence[str]) -> None:
 
 
 def _recommended(corpus: Corpus, backbone: str) -> tuple[list[str], str, str]:
-    """The systems and the preset to train on a corpus, and the reason in words."""
+    """The systems that are worth training on a corpus, the preset, and the reason in words.
+
+    A system that already has current scores is never among them.
+    """
+    results = resources.results(corpus.name)
+    systems, preset, why = _suited(corpus, backbone)
+    if on_backbone(plan.OURS, backbone) not in results.replies:
+        backbone = RECIPES[systems[-1]].backbone_flag  # the one that suits the corpus
+    papers_method = on_backbone(plan.OURS, backbone)
+    if plug_ins := [s for s in own_systems.plug_ins(backbone) if s not in results.replies]:
+        systems = [*plug_ins, papers_method]
+        if papers_method in results.replies and results.origins[papers_method].preset in _PRESETS:
+            preset = results.origins[papers_method].preset
+        why = "Your plug-ins have no current scores here. Train them at the same size as PCM+TA."
+    if not (unscored := [system for system in systems if system not in results.replies]):
+        names = listing([RECIPES[system].name for system in systems])
+        why = f"{names} are already trained and scored here. Choose any others that you want."
+    return unscored, preset, why
+
+
+def _suited(corpus: Corpus, backbone: str) -> tuple[list[str], str, str]:
+    """The built-in systems and the preset that suit a corpus's size, and the reason in words."""
     heads = [on_backbone(name, PRETRAINED) for name in (plan.OURS, plan.RIVAL)]
     if corpus.training_pairs < _FEW_PAIRS:
         why = (
@@ -175,54 +174,3 @@ def _recommended(corpus: Corpus, backbone: str) -> tuple[list[str], str, str]:
         return heads, "demo", f"The language model reads the pairs once, for all systems. {paper}"
     why = "There is enough text to train from nothing. Friend memory gains most from friends. "
     return ["friend-memory", plan.OURS, plan.RIVAL], "demo", why + paper
-
-
-def _minutes(corpus: Corpus, systems: Sequence[str], preset: str) -> float:
-    """Roughly how long this machine's CPU takes to train and score these systems."""
-    settings = resolve({"preset": preset}, corpus.training_pairs)
-    scale = _TINY if preset == "tiny" else 1
-    needed = [*systems, *_prerequisites(systems)]
-    heads, seconds = [name for name in needed if RECIPES[name].shares_passes], 0.0
-    for name in (name for name in needed if name not in heads):
-        recipe = RECIPES[name]
-        if recipe.objective and not planning.matching(corpus, name, settings):
-            config = recipe.config(settings)
-            small = (_META_STEP if recipe.meta_learns else _STEP) * scale
-            seconds += config.steps * (
-                config.speakers * _LM_EPISODE if recipe.effort.slow else small
-            )
-        if recipe.takes_any_lm:
-            seconds += _VOICE_NEWCOMER * len(corpus.newcomers)
-        elif name in systems:
-            jobs = (c for kind, c in plan.jobs(name, corpus.shots) if kind == "replies")
-            runs = sum(1 if plan.is_sampled(condition) else _LIKELIHOODS for condition in jobs)
-            each = _LM_NEWCOMER if recipe.effort.slow else _NEWCOMER * scale**0.5
-            seconds += 0 if recipe.writer else runs * each * len(corpus.newcomers)
-    maps = any(RECIPES[name].prior for name in systems)
-    seconds /= _speed() ** 0.7  # much of the work is not in products
-    return (seconds + _gigaflop(corpus, heads, settings) / _GFLOPS / _speed() + _MAP * maps) / 60
-
-
-def _gigaflop(corpus: Corpus, heads: Sequence[str], settings: Settings) -> float:
-    """Billions of operations to train and score these heads on the default language model."""
-    held_out = len(corpus.newcomers) * corpus.shots
-    newcomers = 2 * (held_out + len(corpus.validation_newcomers) * corpus.shots)
-    total = _READ * (min(settings["head_pairs"], corpus.training_pairs) + newcomers) * bool(heads)
-    through_head = _THROUGH_HEAD * settings["head_vocabulary"] / resolve({})["head_vocabulary"]
-    for name in heads:
-        jobs = plan.jobs(name, corpus.shots)
-        pairs = settings["head_steps"] * settings["head_speakers"] * 2 * corpus.shots
-        total += through_head * (pairs + newcomers * len(jobs)) + _WRITE * held_out
-        total += _WRITE * _OVER_STRENGTHS * RECIPES[name].over_strengths * min(held_out, 300)
-    return float(total)
-
-
-@cache
-def _speed() -> float:
-    """How many times faster than _GFLOPS this machine multiplies matrices."""
-    x, took = torch.ones(512, 512, dtype=pick_dtype("auto", torch.device("cpu"))), []
-    for _ in range(10):
-        began = time.perf_counter()
-        x @ x
-        took.append(time.perf_counter() - began)
-    return 2 * 512**3 / min(took) / 1e9 / _GFLOPS

@@ -8,7 +8,7 @@ from typing import Any
 
 import streamlit as st
 
-from app import glossary
+from app import glossary, naming
 from app.widgets import tables
 from core.analysis.standings import leaders
 from core.evaluation import empty_controls, plan
@@ -19,7 +19,7 @@ from core.evaluation.results import Results
 from core.evaluation.tables import over_strengths, style_bounds
 from core.study.protocol import REAL
 from core.systems.condition import Condition
-from core.systems.recipe import HEAD_MARK, PAST_THE_PAPER, RETRIEVERS
+from core.systems.recipe import PAST_THE_PAPER, RETRIEVERS
 from core.systems.recipes import recipe_of
 from core.wording import counted, listing
 
@@ -58,6 +58,39 @@ def show(*verdicts: Verdict | None) -> None:
         st.html(f'<div class="fs-verdicts">{"".join(cards)}</div>')
 
 
+def show_briefly(results: Results) -> None:
+    """Draw the three main verdicts as a compact list, for the first screen."""
+    if not (verdicts := list(filter(None, [method(results), friends(results), likeness(results)]))):
+        return
+    newcomers = counted(next(iter(results.replies.values())).newcomers, "test newcomer")
+    opening = glossary.glossed(f"One reply proves little. Over all {newcomers}:")
+    items = (
+        f"<li><b>{escape(each.question)} {escape(each.answer)}.</b> "
+        f"{glossary.glossed(each.evidence)}</li>"
+        for each in verdicts
+    )
+    st.html(f'<div class="fs-findings"><p>{opening}</p><ul>{"".join(items)}</ul></div>')
+
+
+def method(results: Results) -> Verdict | None:
+    """Whether PCM+TA predicts the real replies better than the Transformer, and than PAML."""
+    baselines = {
+        plan.PLAIN: "the model that knows nobody",
+        plan.RIVAL: "PAML, which ignores friends",
+    }
+    gains = {
+        rival: results.replies[plan.OURS].gain(results.replies[rival])
+        for rival in baselines
+        if {plan.OURS, rival} <= results.replies.keys()
+        and "ppl" in results.shared_metrics(plan.OURS, rival)
+    }
+    if plan.PLAIN not in gains:
+        return None
+    comparisons = ", and ".join(_compared(gain, baselines[rival]) for rival, gain in gains.items())
+    evidence = f"By perplexity, it predicts what they really said {comparisons}."
+    return Verdict("Does PCM+TA predict them better?", _yes_or_no(gains[plan.PLAIN]), evidence)
+
+
 def friends(results: Results, at_length: bool = False) -> Verdict | None:
     """Whether friends help PCM+TA or, failing that, the first system that has their controls.
 
@@ -79,15 +112,13 @@ def friends(results: Results, at_length: bool = False) -> Verdict | None:
         "perplexity."
     )
     if math.isnan(main.low):
-        answer, evidence = "Too few to tell", f"{evidence} {_TOO_FEW}"
-    elif main.high < 0:
-        answer = f"No: {_percent(main.value)} worse"
-    elif not main.beyond_noise:
-        answer = "No more than strangers" if control == "strangers" else "Not beyond noise"
-    elif own.get("none", main).low <= 0:
+        answer, evidence = _yes_or_no(main), f"{evidence} {_TOO_FEW}"
+    elif control == "strangers" and not main.beyond_noise:
+        answer = "No more than strangers"
+    elif main.low > 0 and own.get("none", main).low <= 0:  # strangers may only mislead a model
         answer = "More than strangers, but no more than nobody"
     else:
-        answer = f"Yes, by {_percent(main.value)}"
+        answer = _yes_or_no(main)
     others = {other: by[control] for other, by in gains.items() if control in by}
     if at_length and others and not math.isnan(main.low):
         evidence += " " + _other_gains(results, others, control)
@@ -124,8 +155,10 @@ def likeness(results: Results) -> Verdict | None:
 
 
 def prediction(results: Results, runs: Sequence[str], table: str) -> Verdict | None:
-    """Which of a table's runs is least surprised by the real replies."""
+    """Which of these runs is least surprised by the real replies. `table` names the group."""
     runs = [run for run in runs if "bpb" in results.replies[run].metrics]
+    if plan.OURS in runs:  # a run that scored none of the same text can neither win nor lose
+        runs = [run for run in runs if "bpb" in results.shared_metrics(run, plan.OURS)]
     if len(runs) < 2:
         return None
     best, *tied = leaders(results, runs, "bpb")
@@ -147,7 +180,7 @@ def prediction(results: Results, runs: Sequence[str], table: str) -> Verdict | N
 
 
 def duel(results: Results, first: str, second: str) -> str:
-    """How one condition fares against another, on all the metrics that both have."""
+    """Sentences on how one system fares against another, on all the metrics that both have."""
     one, other = results.replies[first], results.replies[second]
     name, rival = _name(results, first), _name(results, second)
     shared, sentences = results.shared_metrics(first, second), []
@@ -172,7 +205,7 @@ def duel(results: Results, first: str, second: str) -> str:
 
 
 def strength(results: Results) -> str:
-    """What the highest persona strength does to style match and to fluency."""
+    """Sentences on what the highest persona strength does to style match and to fluency."""
     run = plan.OURS if plan.OURS in results.strength else next(iter(results.strength))
     points = over_strengths(results.strength[run])
     (match, bits), (strong_match, strong_bits) = points[1], points[max(points)]
@@ -188,7 +221,7 @@ def strength(results: Results) -> str:
 
 
 def series(results: Results) -> str:
-    """How far the training seed moves a score, and which value won each sweep."""
+    """Sentences on how far the training seed moves a score, and which value won each sweep."""
     sentences = []
     for run in _plain(results, "ppl"):
         if isinstance(mean := results.replies[run].estimate("ppl"), Mean):
@@ -206,7 +239,7 @@ def series(results: Results) -> str:
 
 
 def training(logs: Mapping[str, Sequence[Mapping[str, float]]]) -> str:
-    """Whose validation loss has turned upward, and what that means. `logs` are by name."""
+    """Sentences on whose validation loss has turned upward. `logs` are by the system's name."""
     key = "validation_loss"
     curves = {name: [line[key] for line in log if key in line] for name, log in logs.items()}
     curves = {name: losses for name, losses in curves.items() if len(losses) > 1}
@@ -217,13 +250,13 @@ def training(logs: Mapping[str, Sequence[Mapping[str, float]]]) -> str:
             "are the ones that are kept."
         )
     if curves:
-        whose = next(iter(curves)) if len(curves) == 1 else f"all {len(curves)} systems"
+        whose = listing(list(curves)) if len(curves) < 3 else f"all {len(curves)} systems"
         return f"Validation loss is lowest at the latest step for {whose}: there is no overfitting."
     return "Validation loss has not been measured twice yet, so there is no trend."
 
 
 def tally(leads: Floats, name: str, rival: str, in_bits: bool) -> str:
-    """In how many cases one system leads another. A lead that a page shows as 0 is a tie."""
+    """Sentences on how many cases one system leads another in. A lead shown as 0 is a tie."""
     shown = leads.round(1 if in_bits else 2)
     does = "predicts the real reply better" if in_bits else "writes nearer to the real reply"
     return (
@@ -275,8 +308,7 @@ def _plain(results: Results, metric: str) -> list[str]:
 
 def _name(results: Results, label: str) -> str:
     """A condition's name, without the backbone where the whole page is about one."""
-    name = results.name(label)
-    return name.replace(HEAD_MARK, "") if results.backbone else name
+    return naming.system_name(label, results) if results.backbone else results.name(label)
 
 
 def _likelihood_metric(results: Results, *labels: str) -> str:
@@ -295,6 +327,7 @@ def _over_controls(results: Results, run: str) -> dict[str, Difference]:
 
 
 def _other_gains(results: Results, gains: Mapping[str, Difference], control: str) -> str:
+    """A sentence on how many of the other systems do better with friends than with `control`."""
     winners = [run for run, gain in gains.items() if gain.low > 0]
     losers = [_name(results, run) for run, gain in gains.items() if gain.high < 0]
     sentence = (
@@ -308,7 +341,7 @@ def _other_gains(results: Results, gains: Mapping[str, Difference], control: str
 
 
 def _advantages(winner: Origin, ours: Origin) -> str:
-    """What the winner has that the paper's method lacks, apart from its method."""
+    """A sentence on what the winner has that PCM+TA lacks, such as a larger language model."""
     size = "a larger" if winner.parameters > ours.parameters else "another"
     has = [f"{size} language model"] * (winner.lm != ours.lm)
     has += ["the earlier turns"] * (winner.earlier_turns and not ours.earlier_turns)
@@ -316,6 +349,7 @@ def _advantages(winner: Origin, ours: Origin) -> str:
 
 
 def _winner(results: Results, best: str, tied: Sequence[str]) -> str:
+    """A short answer that names the best system, or says that it is a tie."""
     if not tied:
         return _name(results, best)
     if results.replies[best].newcomers < MIN_SPEAKERS:
@@ -327,10 +361,22 @@ def _winner(results: Results, best: str, tied: Sequence[str]) -> str:
 
 
 def _ties(results: Results, best: str, tied: Sequence[str]) -> str:
+    """A sentence on the systems that are within noise of the best, if there are any."""
     if results.replies[best].newcomers < MIN_SPEAKERS:
         return _TOO_FEW
     names = listing([_name(results, run) for run in tied])
     return names and f"Its lead over {names} is within noise."
+
+
+def _yes_or_no(gain: Difference) -> str:
+    """A short answer to whether there is a gain, as in "Yes, by 2.5%"."""
+    if math.isnan(gain.low):
+        return "Too few to tell"
+    if not gain.beyond_noise:
+        return "Not beyond noise"
+    return (
+        f"Yes, by {_percent(gain.value)}" if gain.value > 0 else f"No: {_percent(gain.value)} worse"
+    )
 
 
 def _compared(gain: Difference, rival: str) -> str:

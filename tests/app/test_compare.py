@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from app import models, resources
+from app.comparison import Card
 from app.widgets import cards, verdicts
 from core.analysis import pins
 from core.analysis.cases import Answer
@@ -29,10 +30,10 @@ def test_the_page_opens_with_who_sounds_most_like_the_speaker_and_marks_the_pape
 def test_cards_are_ranked_by_the_real_reply_and_equal_figures_share_a_place():
     bits = {"transformer": 1.7, "random": None, "pcm-ta": 1.501, "paml": 1.499, "voice": 1.2}
     group = [
-        cards.Card(s, recipe(s).name, None, None, "done", "", Answer(s, s, "", None, (Mark(s),), b))
+        Card(s, recipe(s).name, state="done", answer=Answer(s, s, "", None, (Mark(s),), b))
         for s, b in bits.items()
     ]
-    html = cards.grid(group, 10)
+    html = cards.cards_html(group, 10)
     order = ["voice", "paml", "pcm-ta", "transformer", "random"]
     assert re.findall('data-system="(.*?)"', html) == order
     assert re.findall(r"<b>([^<]*) of 4</b>", html) == ["1st", "joint 2nd", "joint 2nd", "4th"]

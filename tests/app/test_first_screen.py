@@ -3,13 +3,12 @@
 import re
 import sys
 import threading
-from dataclasses import replace
 from html import unescape
 
 import networkx as nx
 import pytest
 
-from app.widgets import downloading, findings
+from app.widgets import downloading, verdicts
 from core import download
 from core.analysis.cases import typical_newcomer
 from core.cli.app import Launch
@@ -116,24 +115,14 @@ def test_a_corpus_with_only_heads_opens_on_them_even_without_the_usual_model(
     assert list(replies(page)) == ["voice"] and "needs the pretrained backbone" in words(page)
 
 
-def test_the_findings_state_gains_ties_and_losses():
-    def answers(scores):
-        return [
-            each.answer for each in findings.findings(scores, ["transformer", "pcm-ta", "voice"])
-        ]
-
-    plays = results.load("plays").on("pretrained")
-    ours, strangers = plays.replies["pcm-ta"], plays.replies["pcm-ta@strangers"]
-    from_friends = 100 * (1 - ours.value("ppl") / strangers.value("ppl"))
-    assert answers(plays) == ["Yes.", "Yes.", "Voice."]
-    evidence = findings.findings(plays, [])[1].evidence
-    assert f"{from_friends:.1f}% better than with strangers" in evidence
-    as_good_alone = plays.replies | {"pcm-ta@none": ours}
-    assert answers(replace(plays, replies=as_good_alone))[1] == "Not measurably."
-    assert answers(results.load("chitchat").on("small"))[1] == "Not measurably."
-    swapped = plays.replies | {"pcm-ta": plays.replies["transformer"], "transformer": ours}
-    assert answers(replace(plays, replies=swapped))[0] == "No."
-    assert answers(replace(plays, replies={})) == []
+def test_the_first_screen_gives_the_same_verdicts_as_results():
+    view = {"corpus": "chitchat", "backbone": "small"}
+    first_screen, scores = words(opened("explore", **view)), words(opened("results", **view))
+    chitchat = results.pooled(results.load("chitchat")).on("small")
+    assert verdicts.method(chitchat).evidence in first_screen
+    for verdict in (verdicts.friends(chitchat), verdicts.likeness(chitchat)):
+        assert verdict.evidence in first_screen and verdict.evidence in scores
+    assert "a personalized conversation model (PCM) with a task aggregator (TA)" in first_screen
 
 
 def test_the_first_speaker_has_a_newcomer_nearby_unless_classics_names_one(town, monkeypatch):

@@ -89,11 +89,17 @@ def test_the_strength_dial_changes_the_reply_as_the_command_does(ask):
     assert len(replies) == 2
 
 
-def test_without_the_model_the_recommended_heads_stay_chosen_and_wait_for_it(monkeypatch):
+def test_without_the_model_the_recommended_heads_stay_chosen_and_wait_for_it(home, monkeypatch):
     monkeypatch.setattr(download, "is_here", lambda model: False)
-    page = opened("data", corpus="chitchat", backbone="pretrained")
+    page = opened("data", corpus="town", backbone="pretrained")
     assert page.multiselect(key="train").value == ["pcm-ta-head", "paml-head"]
     assert button(page, "Train and score").disabled and button(page, "Download it")
+
+
+def test_data_recommends_no_system_that_is_already_scored():
+    page = opened("data", corpus="chitchat", backbone="pretrained")
+    assert page.multiselect(key="train").value == []
+    assert "PAML (pretrained) are already trained and scored" in words(page)
 
 
 def test_on_compare_no_card_waits_for_steps_through_the_whole_model(

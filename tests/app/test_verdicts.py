@@ -57,6 +57,16 @@ def test_whether_friends_help(bundled, strangers, nobody, newcomers, answer, evi
     assert verdict.answer.startswith(answer) and evidence in verdict.evidence
 
 
+@pytest.mark.parametrize(
+    ("transformer", "answer"), [(1.01, "Yes, by 3.9%"), (1, "Not beyond noise"), (0.99, "No: 4.1%")]
+)
+def test_whether_the_papers_method_beats_knowing_nobody(bundled, transformer, answer):
+    factors = {"pcm-ta": 1, "transformer": transformer, "paml": 0.99}
+    verdict = verdicts.method(planted(bundled, factors))
+    assert verdict.answer.startswith(answer) and "% worse than PAML" in verdict.evidence
+    assert verdicts.method(planted(bundled, {"pcm-ta": 1})) is None
+
+
 def test_the_best_predictor_may_tie_and_need_not_be_the_papers(bundled):
     def best(**factors):
         results = planted(bundled, {"pcm-ta": 1} | factors)

@@ -19,12 +19,13 @@ _TICKS = {"nobody": "knows<br>nobody", "friends": "friends", "vector": "own<br>v
 _KINDS = ("nobody", "read", "friends", "vector", "step")  # in the order of any system's stages
 
 
-def adaptation(
+def build(
     own: Course, rivals: Sequence[Course], planned: Sequence[Stage], lit: Stage, speaker: str
 ) -> go.Figure:
-    """Solid lines for the speaker, and dashed ones for the validation newcomers' mean.
+    """Chart the change in perplexity by stage, with the stage `lit` shaded.
 
-    Zero is `own` when it knows nobody, for every line, so that a gap between two is a true one.
+    Solid lines are the speaker, and dotted ones the validation newcomers' mean. For every line,
+    zero is `own` when it knows nobody, so that a gap between two lines is a true one.
     """
     before_steps = (stage for rival in rivals for stage in rival.stages if stage.kind != "step")
     axis = sorted({*planned, *before_steps}, key=lambda s: (_KINDS.index(s.kind), s.count))
@@ -82,7 +83,7 @@ def adaptation(
 def _add_validation(
     figure: go.Figure, places: Mapping[Stage, int], own: Course, rivals: Sequence[Course]
 ) -> None:
-    """Each system's mean over the validation newcomers, and a band for the middle half of them."""
+    """Add each system's mean over the validation newcomers, and a band for their middle half."""
     assert own.validation
     zero = own.validation.at(own.validation.stages[0])
     for course in (own, *rivals):

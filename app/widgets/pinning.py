@@ -1,9 +1,8 @@
-"""Keeping cases: the note of a case, the buttons that pin and export it, and the list of pins."""
+"""Pinning cases: a case's note, the buttons that pin and export it, and the list of pins."""
 
 import base64
 import hashlib
 import json
-import secrets
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -26,7 +25,7 @@ def controls(case: Case) -> None:
     _controls(resources.corpus(case.corpus), case)
 
 
-@st.fragment  # an export need not write the replies again
+@st.fragment  # an export need not generate the replies again
 def _controls(corpus: Corpus, case: Case) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         note = st.text_input(
@@ -101,13 +100,13 @@ def _note_editor(corpus: Corpus, case: Case, key: str) -> None:
 
 
 def _note_key(case: Case) -> str:
-    """A note in the box belongs to the exchange, so it stays while the systems shown change."""
+    """The key of a case's note box. It leaves out the systems, so a note outlasts a change."""
     exchange = repr((case.corpus, case.speaker, case.pair))
     return f"note {hashlib.sha256(exchange.encode()).hexdigest()}"
 
 
 def _visitors_pins() -> dict[str, Case]:
-    """In a read-only app, pins last for the visit, and the owner's are not shown."""
+    """A read-only app's pins, by their identity. They last for the visit."""
     kept: dict[str, Case] = st.session_state.setdefault("visitor's pins", {})
     return kept
 
@@ -144,9 +143,6 @@ def _exports(corpus: Corpus, case: Case, key: str) -> None:
         if st.button(label, icon=":material/download:", type="tertiary", key=f"{key} {label}"):
             data = base64.b64encode(export(case.redacted(corpus)).encode()).decode()
             anchor = {"download": name, "href": f"data:application/octet-stream;base64,{data}"}
-            run(f"Object.assign(document.createElement('a'), {json.dumps(anchor)}).click()")
-
-
-def run(script: str) -> None:
-    """Run a script in the browser. The random comment makes the same one run a second time."""
-    st.html(f"<script>{script} // {secrets.token_hex()}</script>", unsafe_allow_javascript=True)
+            text.run_javascript(
+                f"Object.assign(document.createElement('a'), {json.dumps(anchor)}).click()"
+            )

@@ -1,23 +1,24 @@
-"""Choosing among stored results, and what to say when there are none."""
+"""Choosing among the systems that have been scored, and what to say when there are none."""
 
 from collections.abc import Sequence
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from app import access, link, navigation, selection
-from app.widgets import colours, text
+from app import access, link, navigation, own_systems, selection
+from app.widgets import text
 from core.evaluation import plan
 from core.evaluation.results import Results
-from core.systems.recipes import PRETRAINED, on_backbone, plain_label
+from core.systems.recipes import PRETRAINED, SMALL, on_backbone, plain_label
 
 
 def two_labels(
     results: Results, places: Sequence[DeltaGenerator], options: Sequence[str]
 ) -> tuple[str, str] | None:
-    """Two conditions that can be compared: at first, PCM+TA and PAML. If not, the page says why.
+    """Draw the pickers of systems A and B, and give their labels, or say why they don't compare.
 
-    When the backbone changes, each of the two becomes the same system on the new one.
+    They open on a plug-in's system against PCM+TA, or else on PCM+TA against PAML. When the
+    backbone changes, each of the two becomes the same system on the new one.
     """
     name, backbone = results.name, link.backbone()
     if len(options) < 2:
@@ -36,6 +37,8 @@ def two_labels(
 
     plain = [label for label in options if label in results.origins]
     ours, rivals = ([twin(s), on_backbone(s, PRETRAINED)] for s in (plan.OURS, plan.RIVAL))
+    if plug_ins := [s for s in map(twin, own_systems.plug_ins(SMALL)) if s in options]:
+        ours, rivals = plug_ins, [*ours, *rivals]
     modelled = [label for label in plain[::-1] if "bpb" in results.replies[label].metrics]
     best = next(s for s in (*ours, *modelled, *plain[::-1], *options) if s in options)
     rival = next(s for s in (*rivals, *plain, *options) if s in options and s != best)
@@ -56,11 +59,8 @@ def two_labels(
     return None
 
 
-def dots(results: Results) -> dict[str, str]:
-    return {results.name(run): colours.of(run) for run in results.origins}
-
-
 def nothing_yet(corpus: str) -> None:
+    """Say that no system has been scored on a corpus, and how to change that."""
     if selection.has_split(corpus):
         advice = "" if access.read_only() else " Training from the Data page scores it too."
         text.notice(f"No system has been scored on {corpus} yet.{advice}")

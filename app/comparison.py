@@ -1,0 +1,223 @@
+"""Has several systems answer one message, for the Compare page. Nothing here draws."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from app import access, models, naming, resources
+from app.widgets import text
+from core.analysis.cases import Answer
+from core.analysis.marks import Mark, Overlaps, attributed
+from core.data.corpus import Corpus, Newcomer, Pair
+from core.errors import NotDownloaded, Unusable, UserError
+from core.evaluation import plan
+from core.evaluation.metrics import bits_per_byte
+from core.evaluation.result import Result
+from core.evaluation.results import Results
+from core.settings import Sampling
+from core.systems.condition import Condition
+from core.systems.loading import trained_systems
+from core.systems.outside import Live
+from core.systems.recipe import OUTSIDE
+from core.systems.recipes import plain_label, recipe_of
+from core.systems.system import System
+
+_WEIGHTS_GONE = "Its scores are stored, but its weights are not. To write new replies, train it:"
+_NOT_LIVE = (
+    "Only its replies to the test newcomers' held-out messages are stored. For others, start "
+    "`friendshot app --system package.module:name` or, if it is a plug-in, "
+    "`friendshot app --plugin FILE`"
+)
+
+
+@dataclass
+class Card:
+    """All that the page shows of one system. It is filled in as the system replies."""
+
+    label: str
+    name: str
+    scores: Result | None = None  # over all test newcomers
+    stored_bits: float | None = None  # per byte of this real reply, when the system was scored
+    state: Literal["busy", "done", "stored", "missing"] = "busy"
+    reply: Sequence[Mark] | None = None  # as far as it has been generated
+    answer: Answer | None = None  # the finished reply, as a pin or an export keeps it
+    attribution: Sequence[Mark] = ()  # the reply again, marked by the system's own memory
+    system: System | None = None  # that generated the reply
+    remedy: str = ""  # why the system can't reply now, and the command that mends that
+
+    @property
+    def bits(self) -> float | None:
+        """The bits per byte that the system needs for the speaker's real reply."""
+        return self.answer.bits_per_byte if self.answer else None
+
+    @property
+    def is_papers_method(self) -> bool:
+        return Condition.parse(plain_label(self.label)).system == plan.OURS
+
+    def overall(self, metric: str) -> float | None:
+        """The system's score over all test newcomers, if it has one on this metric."""
+        return self.scores.value(metric) if self.scores and metric in self.scores.metrics else None
+
+
+@dataclass
+class Comparison:
+    """One message to one speaker, which any system can be asked to answer."""
+
+    corpus: Corpus
+    speaker: str
+    pair: Pair  # the message, with its earlier turns and its real reply if it has those
+    sampling: Sampling
+    results: Results  # every run's stored scores and replies
+    pooled: Results  # the chosen backbone's scores, with seeds averaged, as Results shows them
+    missing_models: set[str] = field(default_factory=set)  # that a system could not open without
+
+    @property
+    def newcomer(self) -> Newcomer:
+        return self.corpus.newcomer(self.speaker)
+
+    @property
+    def overlaps(self) -> Overlaps:
+        return resources.overlaps(self.corpus, self.newcomer)
+
+    def generate(self, batch: Sequence[Card]) -> Iterator[None]:
+        """Generate these systems' replies into their cards, and yield whenever they have grown.
+
+        A system that can't reply gets its stored reply instead, or only the reason.
+        """
+        cards, systems = [], []
+        for card in batch:
+            try:
+                systems.append(self._open(card.label))
+                cards.append(card)
+            except UserError as error:
+                self._fall_back(card, error)
+        try:
+            for replies in models.replies(systems, self.newcomer, self.pair, self.sampling):
+                for card, reply in zip(cards, replies, strict=True):
+                    card.reply = [Mark(reply)]
+                yield
+            for card, system, reply in zip(cards, systems, replies, strict=True):
+                self._finish(card, system, reply)
+        except UserError as error:
+            for card in cards:
+                self._fall_back(card, error)
+
+    def blank_card(self, label: str) -> Card:
+        """A system's card before it has replied."""
+        plain, stored = plain_label(label), self._stored_answer(label)
+        # Voice's scored name has a language model in it, which need not be the one that runs now.
+        name = naming.system_name(plain, None if recipe_of(label).takes_any_lm else self.pooled)
+        stored_bits = stored.bits_per_byte if stored else None
+        return Card(label, name, self.pooled.replies.get(plain), stored_bits)
+
+    def can_answer(self, label: str) -> bool:
+        """Whether a system can generate a reply, or has a stored one to this message."""
+        if label in models.live() or self._stored_answer(label):
+            return True
+        return label not in self.results.outside and models.can_reply(self.corpus, label)
+
+    def is_further_seed(self, label: str) -> bool:
+        """Whether a run is one of those that the tables show only in a mean over seeds."""
+        return label in self.results.origins and plain_label(label) not in self.pooled.origins
+
+    def why_not_ready(self, label: str) -> str | None:
+        """What keeps a system from opening, and the remedy. None if it opens."""
+        try:
+            self._open(label)
+        except UserError as error:
+            return self._remedy(label, error)
+        return None
+
+    def _open(self, label: str) -> System:
+        if label in self.results.outside and label not in models.live():
+            raise UserError(_NOT_LIVE)
+        try:
+            return models.system(self.corpus, label)
+        except NotDownloaded as error:
+            self.missing_models.add(error.model)
+            raise
+
+    def _finish(self, card: Card, system: System, reply: str) -> None:
+        """Mark the words of a whole reply, score the real one, and record how both were made."""
+        bits, card.attribution = _bits_and_attribution(system, self.speaker, self.pair, reply)
+        marks = tuple(self.overlaps(reply, self.pair.query, system.recipe))
+        run, digest = system.run.names[0] if system.run else None, system.card.digest
+        name, scored = self.results.name(card.label), self.results.origins.get(card.label)
+        answer = Answer(card.label, name, digest, self.sampling, marks, bits, run)
+        if isinstance(system, Live):
+            sampling = replace(self.sampling, **system.unread)
+            answer = replace(answer, sampling=sampling, source=system.source)
+            if scored and scored.digest != digest:  # the scores are of another version of its code
+                card.scores = None
+        elif system.recipe.takes_any_lm:
+            if scored and scored.lm != system.language_model:  # the scores are of another model
+                card.scores, answer = None, replace(answer, name=card.name)
+            if lm := access.launch().lm:
+                answer = replace(answer, lm=text.model_name(lm) if access.read_only() else lm)
+        card.state, card.system, card.answer, card.reply = "done", system, answer, marks
+
+    def _fall_back(self, card: Card, error: UserError) -> None:
+        """Fill the card of a system that can't generate, with its stored reply if there is one."""
+        card.remedy = self._remedy(card.label, error)
+        card.answer = self._stored_answer(card.label)
+        card.state = "stored" if card.answer else "missing"
+        card.reply = card.answer.reply if card.answer else None
+
+    def _stored_answer(self, label: str) -> Answer | None:
+        """The reply that a system gave to this message when it was scored, if there is one."""
+        held_out = self.corpus.held_out(self.speaker)
+        is_scored = label in self.results.replies and self.speaker in self.corpus.newcomers
+        if not (is_scored and self.pair in held_out):
+            return None
+        catalogue = resources.catalogue(self.corpus, self.results)
+        row = catalogue.places.index((self.speaker, held_out.index(self.pair)))
+        answer = catalogue.stored(row, label, self.overlaps)
+        return answer if answer.sampling else None
+
+    def _remedy(self, label: str, error: UserError) -> str:
+        """An error as a card words it, with any command between backticks."""
+        if access.read_only() or not isinstance(error, Unusable):
+            return text.explanation(error).replace("`.", "`")  # a command gets a line of its own
+        is_gone = label in self.results.replies and label not in trained_systems(self.corpus)
+        return f"{_WEIGHTS_GONE if is_gone else error.problem} `{error.command}`"
+
+
+def in_batches(cards: Sequence[Card], papers_first: bool) -> list[list[Card]]:
+    """Split cards into the batches that generate together, and put the quickest batch first.
+
+    Heads share each pass of their language model, so they are one batch, and any other system is a
+    batch by itself. With `papers_first`, PCM+TA goes ahead alone, so that one card is filled while
+    the other systems still adapt to a new speaker.
+    """
+    ahead = next((card for card in cards if card.is_papers_method and papers_first), None)
+    others = [card for card in cards if card is not ahead]
+    heads = [card for card in others if recipe_of(card.label).shares_passes]
+    alone = [[card] for card in others if not recipe_of(card.label).shares_passes]
+    batches = sorted(filter(None, [heads, *alone]), key=_slowness)
+    return [[ahead], *batches] if ahead else batches
+
+
+def _slowness(batch: Sequence[Card]) -> tuple[bool, ...]:
+    """A key that sorts batches from the quickest to the slowest."""
+    recipe = recipe_of(batch[0].label)
+    return (
+        recipe.effort.slow,  # it runs a pretrained language model
+        recipe.effort.slow and not recipe.shares_passes,
+        recipe.takes_any_lm,  # voice has a larger model to load
+        recipe.group == OUTSIDE,
+        recipe.takes_steps,  # gradient steps take longer than prefilling a prompt
+    )
+
+
+@models.cached(500)
+def _bits_and_attribution(
+    system: System, speaker: str, pair: Pair, reply: str
+) -> tuple[float | None, list[Mark]]:
+    """A system's bits per byte on the real reply, and which words of `reply` its memory gave."""
+    persona = models.persona(system, system.corpus.newcomer(speaker))
+    bits = None
+    if pair.response and system.has_likelihood:
+        (score,) = persona.score([pair])
+        bits = bits_per_byte(sum(score.losses), score.bytes)
+    attributions = persona.explain(pair.query, reply) if system.recipe.memory else []
+    return bits, attributed(system.corpus, attributions)
