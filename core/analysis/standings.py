@@ -1,41 +1,23 @@
 """Stored results, arranged for looking at: marked tables, slices, and training curves."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 
-from core.evaluation import plan
-from core.evaluation.formats import Cell, Score, Table
+from core.evaluation.formats import Table
 from core.evaluation.intervals import Difference
-from core.evaluation.metrics import METRICS
+from core.evaluation.metrics import LOSSES, METRICS
 from core.evaluation.results import Results
-from core.evaluation.tables import SHOTS, by_system, cells, matches_note
+from core.evaluation.tables import SHOTS, by_system, matches_note, scores
 from core.systems.condition import Condition
 from core.systems.recipes import recipe_of
 from core.workspace.runs import Run, own_runs
 
-_LOSSES = ("bpb", "ppl")  # the metrics on which lower is better
-
 
 def marked(results: Results, title: str, systems: Sequence[str], reference: str) -> Table:
     """A table of every metric, with ▲ or ▼ where a score is beyond noise of the reference's."""
-    metrics = list(dict.fromkeys(["bpb", "speaker_match", "style_match", *METRICS]))
-
-    def with_mark(label: str, metric: str, cell: Cell) -> Cell:
-        if not (isinstance(cell, Score) and metric in results.shared_metrics(label, reference)):
-            return cell
-        gap = results.replies[label].minus(results.replies[reference], metric)
-        return replace(cell, mark="▲" if gap.low > 0 else "▼" if gap.high < 0 else "")
-
-    rows = {
-        label: list(map(partial(with_mark, label), metrics, cells(results, label, metrics)))
-        for label in results.runs(systems)
-        if label in results.replies
-    }
-    columns = ["System", *(METRICS[metric].title for metric in metrics)]
-    return by_system(
-        results, "scores", title, columns, rows, [reference], matches_note(results, rows)
-    )
+    metrics = dict.fromkeys(["bpb", "speaker_match", "style_match", *METRICS])
+    labels = [label for label in results.runs(systems) if label in results.replies]
+    columns, note = scores(results, labels, metrics, reference, "▼▲"), matches_note(results, labels)
+    return by_system(results, "scores", title, labels, columns, [reference], note)
 
 
 def leaders(results: Results, labels: Sequence[str], metric: str) -> list[str]:
@@ -44,7 +26,7 @@ def leaders(results: Results, labels: Sequence[str], metric: str) -> list[str]:
     Where runs cut replies at different places, the best score of all may lose a paired test on the
     replies that two share. So the best is the first that loses to no other.
     """
-    sign = -1 if metric in _LOSSES else 1
+    sign = -1 if metric in LOSSES else 1
     scored = {s: results.replies[s] for s in results.labels(metric) if s in labels}
     order = sorted(scored, key=lambda label: -sign * scored[label].value(metric))
     for best in order:
@@ -63,13 +45,8 @@ def places(bits_per_byte: Mapping[str, float], digits: int) -> dict[str, int]:
 
 def by_friends(results: Results, label: str, baseline: str) -> dict[str, tuple[int, Difference]]:
     """For each number of friends: how many newcomers have it, and their gain in bits per byte."""
-    gains = {}
-    for name, (least, most) in plan.FRIEND_COUNTS.items():
-        counts = results.replies[label].friends
-        if (chosen := (least <= counts) & (counts <= most)).any():
-            first, second = (results.replies[s].where(chosen) for s in (label, baseline))
-            gains[name] = first.newcomers, first.gain(second, "bpb")
-    return gains
+    first, second = (results.replies[s].by_friends() for s in (label, baseline))
+    return {name: (own.newcomers, own.gain(second[name], "bpb")) for name, own in first.items()}
 
 
 def by_shots(

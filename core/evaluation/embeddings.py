@@ -6,37 +6,36 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import torch
+from numpy.typing import NDArray
 from sklearn.preprocessing import normalize
 
 from core.data.corpus import Corpus
 from core.data.graph import Neighbourhood
 from core.data.handles import stable_hash
-from core.data.split import Ints
 from core.evaluation.intervals import Floats, estimate
 from core.evaluation.metrics import means, ratio
 from core.systems.model_system import ModelSystem
+from core.systems.system import System
 
 MARGINS = np.arange(21) / 20  # c
 COSINES = np.linspace(-1, 1, 41)  # the edges of a histogram's bins
 _MOST_SPEAKERS = 3000  # in a map, or in γ's row for training speakers
 
 
-def gamma(system: ModelSystem, speakers: Sequence[str], shots: int | None = None) -> pa.Table:
-    """A row for each c, with and without the compared friend hidden from the aggregator.
+def gamma(system: System, speakers: Sequence[str], shots: int | None = None) -> pa.Table:
+    """Measure γ-c: a row for each c, with and without the compared friend hidden from the prior.
 
     `speakers` are all newcomers, who get `shots` replies, or all training speakers.
     """
+    assert isinstance(system, ModelSystem)  # as only a model has a prior
     corpus = system.corpus
-    # γ needs both a friend and a stranger.
-    trained = len(corpus.training_speakers)
-    speakers = [
-        s
-        for s in speakers
-        if corpus.friends(s) and len(_known_to(corpus, corpus.number(s))) < trained
-    ]
+    speakers = [speaker for speaker in speakers if corpus.friends(speaker)]
+    speakers = [speaker for speaker in speakers if _strangers(corpus, corpus.number(speaker)).any()]
+    if not speakers:
+        return pa.table({})
     numbers = [corpus.number(speaker) for speaker in speakers]
     around = [system.neighbourhood(corpus.friends(speaker)) for speaker in speakers]
-    everyone = _training_embeddings(system, corpus.training_speakers)
+    everyone = _unit(system.embeddings(corpus.training_speakers))
 
     def embed(neighbourhoods: Sequence[Neighbourhood]) -> Floats:
         if corpus.role(speakers[0]) == "training":
@@ -45,12 +44,11 @@ def gamma(system: ModelSystem, speakers: Sequence[str], shots: int | None = None
         return _unit(system.newcomer_embeddings(newcomers, neighbourhoods))
 
     def shares(number: int, h: Floats, friends: Floats) -> tuple[Floats, ...]:
-        cosines = friends @ h, np.delete(everyone @ h, _known_to(corpus, number))
+        """One speaker's γ-c, and the histograms of their cosines with friends and strangers."""
+        cosines = friends @ h, (everyone @ h)[_strangers(corpus, number)]
         binned = (np.histogram(c.clip(-1, 1), COSINES)[0] / max(1, len(c)) for c in cosines)
         return margin_shares(*cosines), *binned
 
-    if not speakers:
-        return pa.table({})
     seen = [
         shares(number, h, everyone[corpus.graph.friends(number)])
         for number, h in zip(numbers, embed(around), strict=True)
@@ -61,15 +59,16 @@ def gamma(system: ModelSystem, speakers: Sequence[str], shots: int | None = None
         a.friends[stable_hash(s) % len(a.friends)] for s, a in zip(speakers, around, strict=True)
     ]
     picked = [corpus.speakers[pick] for pick in picks]
-    theirs = (system.neighbourhood(corpus.friends(friend)) for friend in picked)
-    friends = system.trained_embeddings(picked, list(map(Neighbourhood.without, theirs, numbers)))
+    second_hops = (system.neighbourhood(corpus.friends(friend)) for friend in picked)
+    without_speaker = list(map(Neighbourhood.without, second_hops, numbers))
+    friends = system.trained_embeddings(picked, without_speaker)
     blind = embed(list(map(Neighbourhood.without, around, picks)))
     hidden = list(map(shares, numbers, blind, _unit(friends)[:, None]))
     return pa.Table.from_pylist([*_gamma_rows(seen, False), *_gamma_rows(hidden, True)])
 
 
 def _gamma_rows(by_speaker: Sequence[tuple[Floats, ...]], hidden: bool) -> list[dict[str, object]]:
-    """The first row also has the histograms of the cosines."""
+    """The speakers' mean γ-c for each c. The first row also has the histograms of the cosines."""
     shares, friends, strangers = map(np.array, zip(*by_speaker, strict=True))
     rows = [
         {"hidden": hidden, "c": c, "speakers": len(shares)} | vars(estimate(ratio, means(column)))
@@ -90,16 +89,17 @@ def margin_shares(friends: Floats, strangers: Floats) -> Floats:
 
 
 def some_training_speakers(corpus: Corpus) -> Sequence[str]:
+    """An even sample of the training speakers, small enough for a map."""
     return corpus.training_speakers[:: 1 + len(corpus.training_speakers) // _MOST_SPEAKERS]
 
 
-def projection(system: ModelSystem) -> pa.Table:
+def projection(system: System) -> pa.Table:
     """Training speakers and test newcomers, laid out by UMAP."""
-    corpus = system.corpus
-    trained = some_training_speakers(corpus)
+    assert isinstance(system, ModelSystem)
+    corpus, trained = system.corpus, some_training_speakers(system.corpus)
     newcomers = [corpus.newcomer(speaker) for speaker in corpus.newcomers]
     around = [system.neighbourhood(newcomer.friends) for newcomer in newcomers]
-    parts = _training_embeddings(system, trained), system.newcomer_embeddings(newcomers, around)
+    parts = _unit(system.embeddings(trained)), system.newcomer_embeddings(newcomers, around)
     x, y = _umap(_unit(np.vstack(parts))).T
     newcomer = np.arange(len(x)) >= len(trained)
     return pa.table(
@@ -112,7 +112,7 @@ def _umap(points: Floats) -> Floats:
     with warnings.catch_warnings(action="ignore"):  # of a seed costing threads, and of TensorFlow
         from umap import UMAP  # takes many seconds
 
-        # Its spectral start fails on a handful of points. Between unit vectors, the default
+        # UMAP's spectral start fails on a handful of points. Between unit vectors, the default
         # distance orders neighbours as the cosine does.
         umap = UMAP(min(15, len(points) - 1), init="pca", random_state=0)
         laid_out: Floats = umap.fit_transform(points)
@@ -121,16 +121,12 @@ def _umap(points: Floats) -> Floats:
     return laid_out
 
 
-def _training_embeddings(system: ModelSystem, speakers: Sequence[str]) -> Floats:
-    return _unit(system.embeddings(speakers))
-
-
 def _unit(rows: object) -> Floats:
     unit: Floats = normalize(np.array(rows, float))
     return unit
 
 
-def _known_to(corpus: Corpus, number: int) -> Ints:
-    """The training speakers who are not strangers to this speaker."""
+def _strangers(corpus: Corpus, number: int) -> NDArray[np.bool_]:
+    """Which training speakers are neither the speaker of this number nor their friend."""
     known = np.append(corpus.graph.friends(number), number)
-    return known[known < len(corpus.training_speakers)]
+    return np.isin(np.arange(len(corpus.training_speakers)), known, invert=True)

@@ -21,6 +21,8 @@ _CAUSES = {
 
 
 class Shortage(NamedTuple):
+    """For whom a control has nobody to put in the friends' place."""
+
     sentence: str
     total: bool  # no newcomer at all gets anybody
 

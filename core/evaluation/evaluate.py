@@ -11,7 +11,6 @@ from core.evaluation.result import Result
 from core.evaluation.results import Results
 from core.systems import outside
 from core.systems.condition import Condition, split_control
-from core.systems.model_system import ModelSystem
 from core.systems.opening import Opener
 from core.systems.recipes import PRETRAINED, RECIPES, on_backbone
 from core.systems.system import System
@@ -33,6 +32,7 @@ class Request(Opener):
 
     @property
     def stores(self) -> bool:
+        """Whether the scores may stand in the tables."""
         return not (self.quick or self.validation)
 
     def speakers(self, corpus: Corpus) -> Sequence[str]:
@@ -50,7 +50,7 @@ class _Entry:
 
 
 def evaluate(corpus: Corpus, request: Request) -> Results:
-    """The scores of the system, and then of any rival. One that is stored is not scored again."""
+    """Score the system, and then any rival, unless that is an outside one with stored scores."""
     stored = _stored_rival(corpus, request)
     entries = _entries(corpus, request, [request.against] if request.against and not stored else [])
     _require_distinct(entries, stored)
@@ -100,7 +100,7 @@ def _entries(corpus: Corpus, request: Request, rivals: Sequence[str]) -> list[_E
 
 
 def _given(corpus: Corpus, request: Request) -> _Entry:
-    """The entry for a callable, or for files of replies."""
+    """Make the entry of an outside system that is given as a callable, or as files of replies."""
     system: System
     if callable(request.system) and not request.replies:
         system = outside.from_callable(corpus, request.system, request.name)
@@ -137,7 +137,7 @@ def _adapting(entry: _Entry, steps: int | None, alpha: float | None) -> _Entry:
 
 
 def _stored_rival(corpus: Corpus, request: Request) -> Results | None:
-    """The scores of the rival, if it is an outside system that only they stand for here."""
+    """The rival's stored scores, if it is an outside system that this command can't run."""
     if not request.against:
         return None
     rival = Condition.parse(request.against)
@@ -201,14 +201,13 @@ def _score(entry: _Entry, request: Request, into: Results) -> None:
     condition, system, corpus = entry.condition, entry.system, entry.system.corpus
     label, origin, speakers = str(condition), scores.origin(system), request.speakers(corpus)
     if entry.files:
-        by_seed = [scores.of_replies(corpus, speakers, *file) for file in entry.files]
-        result = Result.over_seeds(dict(enumerate(by_seed))) if by_seed[1:] else by_seed[0]
+        by_seed = (scores.of_replies(corpus, speakers, *file) for file in entry.files)
+        result = Result.over_seeds(dict(enumerate(by_seed)))
     else:
         measure = scores.likelihood if request.quick else scores.measure
-        result = replace(measure(system, speakers, condition.friends), cut_at=origin.max_tokens)
+        result = measure(system, speakers, condition.friends)
     into.origins[str(condition.plain)], into.replies[label] = origin, result
-    with_gamma = system.recipe.prior and not (condition.control or request.quick)
-    if with_gamma and isinstance(system, ModelSystem):
+    if system.recipe.prior and not (condition.control or request.quick):
         into.gamma[label] = embeddings.gamma(system, speakers)
     if request.stores and system.card.finished and entry.as_tuned:
         store.write(corpus.name, "replies", condition.control, origin, result.table())
@@ -222,4 +221,7 @@ def _superseded(system: System) -> list[store.ScoreFile]:
     """The scores of an outside system's other versions. It has no runs, so a name holds one."""
     if not isinstance(system, outside.Outside):
         return []
-    return store.other_versions(system.corpus.name, scores.origin(system))
+    origin = scores.origin(system)
+    files = store.own_files(system.corpus.name, "replies", f"{origin.system}[.@]*")
+    same_corpus = (file for file in files if file.origin.fingerprint == origin.fingerprint)
+    return [file for file in same_corpus if not file.origin.agrees_with(origin)]

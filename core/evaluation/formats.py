@@ -33,7 +33,7 @@ TOO_FEW = (
 # With one arm this many times the other, ± would misplace each end by a tenth of an arm or more.
 _LOPSIDED = 1.25
 _SMALLEST_P = 0.001
-# How an exported table is known.
+# Patterns by which a file is known for an earlier export, and so may be replaced.
 _AFTER_TITLE = r"\s+± is half the width"
 _CSV_BEGINNING = r".*,(.+),\1 low,\1 high"
 _TEX_BEGINNING = r"\\begin\{table\*\} % Needs"
@@ -47,7 +47,7 @@ class Score:
     digits: int
     bound: bool = False  # the true score is this or lower
     mark: str = ""
-    plain: bool = False  # its table need not say why it has no interval
+    plain: bool = False  # whether a missing interval needs no footnote
     best: bool = False  # of its column, and so in bold
 
     @property
@@ -82,6 +82,8 @@ Cell = Score | str
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of cells under headings, which print in every format with the same notes."""
+
     key: str  # names its files
     title: str
     columns: Sequence[str]
@@ -159,7 +161,7 @@ class Table:
         if path.suffix.lower() == ".tex":
             return exports.Output(path, self.latex().encode(), _TEX_BEGINNING)
         header = f"{re.escape(','.join(self.columns))}|{_CSV_BEGINNING}"
-        # With the mark, a spreadsheet reads it as UTF-8.
+        # With a byte order mark, a spreadsheet reads the file as UTF-8.
         return exports.Output(path, self.csv().encode("utf-8-sig"), header)
 
     def csv(self) -> str:

@@ -37,6 +37,8 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Difference(Estimate):
+    """One score minus another, with the interval and the p-value of the paired test."""
+
     p: float  # two-sided
 
     @property
@@ -51,66 +53,49 @@ class Mean(Estimate):
     sd: float  # of their scores
 
 
-def estimate(score: Scorer, statistics: Floats) -> Estimate:
-    """A score and its interval, from a row of statistics for each speaker. The rows add up."""
-    test = _t_test([_left_out(score, statistics)[:, None]])
+def estimate(score: Scorer, statistics: Floats, seeds: Sequence[int] = ()) -> Estimate:
+    """A score and its interval, from a row of statistics for each speaker. The rows add up.
+
+    With several training `seeds`, their runs are side by side in [speaker, run, statistic], and
+    the score is their `Mean`.
+    """
+    scores = _left_out(score, statistics, seeds)
+    test = _t_test([scores])
+    if seeds:
+        return Mean(test.value, test.low, test.high, float(scores[0].std(ddof=1)))
     return Estimate(test.value, test.low, test.high)
 
 
-def stored_estimate(value: float, low: float, high: float, speakers: int) -> Estimate:
-    """An estimate from a file, which may hold an interval that so few speakers can't give."""
-    if speakers < MIN_SPEAKERS:
-        return Estimate(value, math.nan, math.nan)
-    return Estimate(value, low, high)
-
-
-def difference(score: Scorer, statistics: Floats, baseline: Floats) -> Difference:
-    """The paired test: the same speaker is left out of both."""
-    first, second = (_left_out(score, side)[:, None] for side in (statistics, baseline))
-    return _paired_test(first, second, same_seeds=True)
-
-
-def mean_of_seeds(score: Scorer, statistics: Floats, seeds: int) -> Mean:
-    """A score's mean over training seeds, whose runs are side by side in [speaker, run, value]."""
-    scores = _by_seed(score, statistics, seeds)
-    test = _t_test([scores])
-    return Mean(test.value, test.low, test.high, float(scores[0].std(ddof=1)))
-
-
-def difference_of_seeds(
-    score: Scorer, statistics: Sequence[Floats], seeds: Sequence[Sequence[int]]
+def difference(
+    score: Scorer, statistics: Floats, baseline: Floats, seeds: Sequence[Sequence[int]] = ((), ())
 ) -> Difference:
-    """The paired test of two sides, of which one or both were trained with several seeds.
+    """The paired test of a score minus the baseline's: the same speaker is left out of both.
 
-    It pairs the seeds too if they are the same, as runs of one seed may share their pretraining.
+    `seeds` has each side's training seeds. If they are the same they are paired too, as runs of
+    one seed may share their pretraining.
     """
-    first, second = (_by_seed(score, statistics[n], len(seeds[n]) or 1) for n in (0, 1))
-    return _paired_test(first, second, same_seeds=seeds[0] == seeds[1])
-
-
-def _by_seed(score: Scorer, statistics: Floats, seeds: int) -> Floats:
-    """The scores of `_left_out`, with a column for each seed."""
-    return _left_out(score, np.stack(np.split(statistics, seeds, axis=1), axis=1))
-
-
-def _left_out(score: Scorer, statistics: Floats) -> Floats:
-    """The score of all the speakers, and then, if they are enough, that without each in turn."""
-    totals = statistics.sum(axis=0, keepdims=True)
-    if len(statistics) < MIN_SPEAKERS:
-        return score(totals)
-    return score(np.concatenate([totals, totals - statistics]))
-
-
-def _paired_test(first: Floats, second: Floats, same_seeds: bool) -> Difference:
+    first, second = _left_out(score, statistics, seeds[0]), _left_out(score, baseline, seeds[1])
     # Rounding can shift every speaker alike, which would pass for a difference with no noise.
     means = first.mean(axis=1), second.mean(axis=1)
     if (abs(means[0] - means[1]) <= _ROUNDING * abs(means[0])).all():
         return _t_test([np.zeros_like(first)])
-    return _t_test([first - second] if same_seeds else [first, -second])
+    return _t_test([first - second] if seeds[0] == seeds[1] else [first, -second])
+
+
+def _left_out(score: Scorer, statistics: Floats, seeds: Sequence[int]) -> Floats:
+    """The jackknife's scores, with a column for each training seed.
+
+    The first row is of all the speakers. If they are enough, each later row leaves one out.
+    """
+    by_seed = np.stack(np.split(statistics, len(seeds) or 1, axis=1), axis=1)
+    totals = by_seed.sum(axis=0, keepdims=True)
+    if len(by_seed) < MIN_SPEAKERS:
+        return score(totals)
+    return score(np.concatenate([totals, totals - by_seed]))
 
 
 def _t_test(terms: Sequence[Floats]) -> Difference:
-    """Student's t for the sum of the terms' means over seeds. Each is as `_by_seed` gives it.
+    """Student's t for the sum of the terms' means over seeds. Each is as `_left_out` gives it.
 
     The variance between seeds is added to the jackknife's between speakers, with Welch and
     Satterthwaite's degrees of freedom.

@@ -38,6 +38,7 @@ def ratios(above: ArrayLike, below: ArrayLike) -> Floats:
 
 
 def means(values: ArrayLike) -> Floats:
+    """Statistics whose score is the mean of these values."""
     return ratios(values, np.ones_like(values))
 
 
@@ -51,6 +52,7 @@ def first_is_least(distances: Floats, tie: float) -> Floats:
 
 
 def ratio(totals: Floats) -> Floats:
+    """The score of statistics that `ratios` or `means` made, from their sums."""
     return totals[..., 0] / totals[..., 1].clip(1)
 
 
@@ -83,8 +85,10 @@ def _nist(totals: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Metric:
+    """How summed statistics become a score, and how that score is shown."""
+
     title: str
-    statistics: str  # the name of those that it reads
+    statistics: str  # their name in a `Result`
     digits: int
     of_run: Scorer = ratio
     least: float = 0
@@ -116,4 +120,5 @@ METRICS = IN_PAPER | {
     "copy_rate": Metric("Copy rate", "copy_rate", 3, better=0),
     "length": Metric("Length", "length", 1, most=math.inf, better=0),
 }
+LOSSES = ("ppl", "bpb")  # the metrics on the likelihood of the real replies
 MATCHES = ("speaker_match", "style_match")

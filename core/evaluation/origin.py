@@ -3,17 +3,19 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
-from core.evaluation.plan import WITH_TURNS
 from core.systems.hyperparameters import hyperparameters
 from core.systems.recipe import OUTSIDE
-from core.systems.recipes import recipe_of
+from core.systems.recipes import RECIPES, recipe_of
 from core.workspace.runs import Card
 
-_DIGITS = 8  # of a digest in a signature
+DIGITS = 8  # of a digest, where people read it
+_METRICS_VERSION = 1  # raise it when a metric's statistics change, so that stored ones are redone
+# Stored scores of `lm-prompt` and `lm-friends` say whether they were made with the earlier turns.
+WITH_TURNS = "|turns"
 # Neither changes a score once the weights are given.
 _IDLE_SETTINGS = ("preset", "seed")
 
@@ -32,18 +34,18 @@ class Origin:
     alpha: float
     inner_steps: int
     processors: dict[str, float]
-    evaluation: str  # its settings
+    evaluation: str  # as `evaluation_settings` gave them
     preset: str
-    settings: dict[str, Any]  # its hyperparameters
+    settings: dict[str, Any]  # the run's hyperparameters
     parameters: int
     tokenizer: str  # perplexities compare only where this is the same
-    bound: bool  # its perplexity is an upper bound
+    bound: bool  # whether the perplexity is only an upper bound
     lm: str = ""  # the pretrained language model
     revision: str = ""  # of that model's weights
-    lm_version: str = ""  # of all its files, the configuration and the tokenizer among them
+    lm_version: str = ""  # of all the model's files, with its configuration and tokenizer
     sampling: str = ""
     precision: str = ""
-    search: int = 0  # as on the card
+    search: int = 0  # the version of the search that tuned the run
     version: str = ""  # of Friendshot; `evaluation` changes when a release outdates scores
 
     @property
@@ -56,7 +58,7 @@ class Origin:
 
     @property
     def lm_title(self) -> str:
-        """The last part of the model's name, as a folder's says where its owner keeps things."""
+        """The last part of the language model's name. A folder's whole path is private."""
         return PurePath(self.lm).name
 
     @property
@@ -68,9 +70,13 @@ class Origin:
         return recipe.earlier_turns and recipe.group != OUTSIDE  # which are only offered them
 
     @property
-    def own_sampling(self) -> bool:
-        """Whether the replies are sampled otherwise than the paper's top-k."""
-        return recipe_of(self.system).own_sampling
+    def is_current(self) -> bool:
+        """Whether today's code would measure the same, as far as it could measure this at all."""
+        if self.system not in RECIPES:  # an outside system can't be measured again
+            return True
+        today = evaluation_settings(self.system)
+        same_way = self.evaluation in (today, today.removesuffix(WITH_TURNS))
+        return same_way and RECIPES[self.system].has_code_of(self.settings)
 
     @property
     def max_tokens(self) -> int:
@@ -85,57 +91,52 @@ class Origin:
     @property
     def id(self) -> str:
         """A digest of all that tells these scores from others, which names their files."""
-        return _digest([self._identity, *self.details])
+        settings = sorted(each for each in self.settings.items() if each[0] not in _IDLE_SETTINGS)
+        return _digest([[self.run_id, self.lm, settings], *self.details])
 
     @property
     def run_id(self) -> str:
         """A digest of the tuned weights, the corpus and the evaluation. Series list runs by it."""
-        return _digest([self.system, self.fingerprint, self.digest, _tuned(self), self.evaluation])
+        tuned = float(self.alpha), self.inner_steps, sorted(self.processors.items())
+        return _digest([self.system, self.fingerprint, self.digest, tuned, self.evaluation])
+
+    @property
+    def details(self) -> tuple[str, ...]:
+        """The fields that an earlier release may have left empty."""
+        return self.revision, self.lm_version, self.sampling, self.precision
 
     def agrees_with(self, other: "Origin") -> bool:
-        """Whether both are of one model, scored in one way, as far as each was recorded."""
-        details = map(_agree, self.details, other.details)
-        same_run = (self.run_id, self.lm) == (other.run_id, other.lm)
-        return same_run and all(details) and _same_settings(self.settings, other.settings)
+        """Whether both are of one model, scored in one way, as far as both were recorded."""
+        details = zip(self.details, other.details, strict=True)
+        settings = (self.settings.keys() & other.settings.keys()).difference(_IDLE_SETTINGS)
+        return (
+            (self.run_id, self.lm) == (other.run_id, other.lm)
+            and all(one == another for one, another in details if one and another)
+            and all(self.settings[name] == other.settings[name] for name in settings)
+        )
 
     def is_of(self, card: Card) -> bool:
         """Whether these are scores of the run that has this card."""
-        weights = [(each.system, each.fingerprint, each.digest) for each in (self, card)]
-        return (
-            weights[0] == weights[1]
-            and _tuned(self) == _tuned(card)
-            and self.lm == (recipe_of(card.system).language_model(card.config) or "")
-            and _agree(self.revision, card.revision)
-            and _same_settings(self.settings, hyperparameters(card.system, card.config))
-        )
+        lm = recipe_of(card.system).language_model(card.config) or ""
+        return self.agrees_with(replace(self, lm=lm, **card_fields(card)))
 
     def fields(self) -> dict[str, str]:
         """The parts of the signature, by name."""
         tuned = {"steps": self.inner_steps, "alpha": self.alpha} if self.inner_steps else {}
-        model = self.lm_title + f"@{self.lm_version[:_DIGITS]}" * bool(self.lm_version)
+        model = self.lm_title + f"@{self.lm_version[:DIGITS]}" * bool(self.lm_version)
         evaluation = (part.partition(":") for part in self.evaluation.split("|"))
         return {
             "system": self.system,
-            "weights" if self.preset else "code": self.digest[:_DIGITS],
+            "weights" if self.preset else "code": self.digest[:DIGITS],
             "tuned": ",".join(f"{n}={v:g}" for n, v in (tuned | self.processors).items()),
             "lm": model,
             "precision": self.precision or "unrecorded" * bool(self.sampling),
             "sampling": self.sampling,
             "max_tokens": str(self.max_tokens or ""),
-            "corpus": self.fingerprint[:_DIGITS],
+            "corpus": self.fingerprint[:DIGITS],
             **{name: value or "yes" for name, _, value in evaluation},
             "version": self.version,
         }
-
-    @property
-    def _identity(self) -> tuple[str, str, list[tuple[str, Any]]]:
-        settings = (each for each in self.settings.items() if each[0] not in _IDLE_SETTINGS)
-        return self.run_id, self.lm, sorted(settings)
-
-    @property
-    def details(self) -> tuple[str, ...]:
-        """The parts that a record may lack. A missing one agrees with any value."""
-        return self.revision, self.lm_version, self.sampling, self.precision
 
 
 def signature(origins: Iterable[Origin]) -> str:
@@ -144,22 +145,28 @@ def signature(origins: Iterable[Origin]) -> str:
     What belongs to a single run is left out if there are several.
     """
     each = [origin.fields() for origin in origins]
-    left_out = ("system", "weights", "code", "tuned") if len(each) > 1 else ()
+    several = any(fields != each[0] for fields in each)
+    left_out = ("system", "weights", "code", "tuned") if several else ()
     names = dict.fromkeys(name for fields in each for name in fields if name not in left_out)
     values = {n: dict.fromkeys(filter(None, (fields.get(n) for fields in each))) for n in names}
     return "|".join(f"{name}:{'/'.join(seen)}" for name, seen in values.items() if seen)
 
 
-def _tuned(scored: Card | Origin) -> tuple[float, int, list[tuple[str, float]]]:
-    return float(scored.alpha), scored.inner_steps, sorted(scored.processors.items())
+def card_fields(card: Card) -> dict[str, Any]:
+    """The fields of an `Origin` that a run's card decides."""
+    names = "system", "fingerprint", "digest", "alpha", "inner_steps", "processors", "revision"
+    settings = {}
+    if card.config:  # which a system with nothing to train lacks
+        settings = {"preset": card.config["preset"], **hyperparameters(card.system, card.config)}
+    return {name: getattr(card, name) for name in names} | {"settings": settings}
 
 
-def _agree(one: str, other: str) -> bool:
-    return one == other or not (one and other)
-
-
-def _same_settings(one: dict[str, Any], other: dict[str, Any]) -> bool:
-    return all(one[n] == other[n] for n in one.keys() & other.keys() if n not in _IDLE_SETTINGS)
+def evaluation_settings(system: str) -> str:
+    """The part of a score's signature that says how Friendshot measures that system today."""
+    entry = recipe_of(system)
+    effort, turns = entry.effort, WITH_TURNS if entry.marks_turns else ""
+    matched = "all" if effort.matched_replies is None else effort.matched_replies
+    return f"metrics:{_METRICS_VERSION}|replies:{effort.sampled_replies}|matched:{matched}{turns}"
 
 
 def _digest(parts: list[Any]) -> str:

@@ -4,25 +4,22 @@ from typing import Literal
 
 from core.data.handles import stable_hash
 from core.systems.condition import Condition
-from core.systems.recipes import recipe, recipe_of
+from core.systems.recipes import recipe
 
 Kind = Literal["replies", "gamma", "projection", "strength"]
 
-OURS = "pcm-ta"
-PLAIN = "transformer"  # gains by number of shots are over it
-RIVAL = "paml"  # OURS without friends; gains from friends are over it
+OURS = "pcm-ta"  # the paper's method
+PLAIN = "transformer"  # the baseline of the gains by number of shots
+RIVAL = "paml"  # OURS without friends, and so the baseline of the gains from friends
 PROMPT = "lm-prompt"  # the baseline on a pretrained model
-TO_TALK_TO = ("lm-friends", f"{OURS}-head", PROMPT)  # those whose replies read best, the best first
+TO_TALK_TO = ("lm-friends", f"{OURS}-head", PROMPT)  # whose replies read best, the best first
 # The rows of the paper's Table 4
 GAMMA = (f"{OURS}@training", f"{OURS}@60shots", OURS, "vhucm-f-sn", "speaker-f-sn")
 
 FRIEND_COUNTS = {"1": (1, 1), "2 or 3": (2, 3), "4 or more": (4, 10**9)}
+# The dial is a row of synthetic corpora, with the share of speakers who have a community's dialect.
 DIAL_OF = "synthetic"
-DIAL = {f"{DIAL_OF}-{percent}": percent / 100 for percent in (0, 25, 50, 75, 100)}  # corpora
-
-# Stored scores of `lm-prompt` and `lm-friends` say whether they were made with the earlier turns.
-WITH_TURNS = "|turns"
-_METRICS_VERSION = 1  # raise it when a metric's statistics change, so that stored ones are redone
+DIAL = {f"{DIAL_OF}-{percent}": percent / 100 for percent in (0, 25, 50, 75, 100)}
 
 
 def jobs(system: str, shots: int) -> list[tuple[Kind, Condition]]:
@@ -43,14 +40,6 @@ def jobs(system: str, shots: int) -> list[tuple[Kind, Condition]]:
 def is_sampled(condition: Condition) -> bool:
     """Whether a condition gets every metric, or only likelihoods, a tenth of the work."""
     return condition.control in ("", *recipe(condition.system).sampled_controls)
-
-
-def evaluation_settings(system: str) -> str:
-    """The part of a score's signature that is ours, and not the system's."""
-    entry = recipe_of(system)
-    effort, turns = entry.effort, WITH_TURNS if entry.marks_turns else ""
-    matched = "all" if effort.matched_replies is None else effort.matched_replies
-    return f"metrics:{_METRICS_VERSION}|replies:{effort.sampled_replies}|matched:{matched}{turns}"
 
 
 def reply_seed(speaker: str, number: int) -> int:

@@ -15,7 +15,7 @@ from core.errors import UserError
 from core.evaluation import empty_controls, formats, sweeps, tables
 from core.evaluation.formats import Cell, Score, Table
 from core.evaluation.intervals import Difference
-from core.evaluation.metrics import METRICS, chance, rivals
+from core.evaluation.metrics import LOSSES, MATCHES, METRICS, chance, rivals
 from core.evaluation.result import shared_text
 from core.evaluation.results import Results, load, pooled
 from core.importing.sources import require_split
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 class Selection:
     """Some systems by some metrics, with a paired test of each against one of them."""
 
-    results: Results  # its `replies` are the rows, in their order
+    results: Results  # whose `replies` are the rows, in their order
     metrics: Sequence[str]
     against: str | None
     note: str  # says so, if likelihoods are of only some replies
@@ -46,12 +46,15 @@ class Selection:
         """Select all these results' rows. The metrics are by default all that any of them has."""
         rows = list(results.replies.values())
         known = [metric for metric in METRICS if any(metric in row.metrics for row in rows)]
+        asked = list(dict.fromkeys(_metric(name, known) for name in metrics))
         shared, note = shared_text(rows), tables.shared_text_note(rows)
         if not shared.any():
-            known = [metric for metric in known if METRICS[metric].statistics != "likelihood"]
-        metrics = list(dict.fromkeys(_metric(name, known) for name in metrics)) or known
+            if {*asked} & {*LOSSES}:
+                raise UserError(f"{note} Choose other metrics or systems.")
+            known = [metric for metric in known if metric not in LOSSES]
+        metrics = asked or known
         replies = {s: row.counting("likelihood", shared) for s, row in results.replies.items()}
-        note *= any(METRICS[metric].statistics == "likelihood" for metric in metrics)
+        note *= bool({*metrics} & {*LOSSES})
         return cls(replace(results, replies=replies), metrics, against, note)
 
     def differences(self, label: str) -> dict[str, Difference]:
@@ -65,27 +68,20 @@ class Selection:
     def table(self, key: str = "results") -> Table:
         """The table for a paper: each column's best in bold, and stars from the paired test."""
         results, notes = self.results, ["The best of a column is in bold."]
-        rows = {label: tables.cells(results, label, self.metrics) for label in results.replies}
+        labels = list(results.replies)
+        columns = tables.scores(results, labels, self.metrics, self.against or "")
         tokenizers = {results.origin(label).tokenizer for label in results.labels("ppl")}
-        if mixed := "ppl" in self.metrics and len(tokenizers) > 1:
-            notes.append("The perplexities are over different tokens: compare bits per byte.")
-        for column, metric in enumerate(self.metrics):
-            if not (mixed and metric == "ppl"):
-                _mark_best(list(rows.values()), column, METRICS[metric].better)
-        for label, cells in rows.items():
-            for metric, difference in self.differences(label).items():
-                column = self.metrics.index(metric)
-                if isinstance(cell := cells[column], Score) and difference.beyond_noise:
-                    cells[column] = replace(cell, mark="*")
+        for metric, column in zip(self.metrics, columns.values(), strict=True):
+            if metric == "ppl" and len(tokenizers) > 1:
+                notes.append("The perplexities are over different tokens: compare bits per byte.")
+            else:
+                _mark_best(column, METRICS[metric].better)
         if self.against:
             notes.append(f"Each row is tested against {results.name(self.against)}.")
-        if any(metric.endswith("_match") for metric in self.metrics):
-            notes.append(tables.matches_note(results, rows))
-        columns = ["System", *(METRICS[metric].title for metric in self.metrics)]
-        note = " ".join(filter(None, [*notes, self.note]))
-        return tables.by_system(
-            results, key, f"Results on {title(results)}", columns, rows, (), note
-        )
+        if {*MATCHES} & {*self.metrics}:
+            notes.append(tables.matches_note(results, labels))
+        caption, note = f"Results on {title(results)}", " ".join(filter(None, [*notes, self.note]))
+        return tables.by_system(results, key, caption, labels, columns, note=note)
 
     def write(self, path: Path) -> None:
         """Export the table as LaTeX or CSV, as the path ends. In LaTeX its name is the label."""
@@ -179,7 +175,7 @@ def title(results: Results, split: str = "test") -> str:
 
 
 def export(results: Results, every: Sequence[Table], folder: Path) -> None:
-    """Write those of `every` table that have rows, and remove an earlier export's other tables."""
+    """Write the tables that have rows, and remove the files of any others that were exported."""
     made = [table for table in every if table.rows]
     keys = {*(table.key for table in every), *sweeps.exported(folder)}
     # A sweep by itself is only a part of its corpus's results, and outdates none of the rest.
@@ -197,12 +193,12 @@ def as_json(results: Results, all_systems: bool = False) -> Any:
     data |= {"systems": {}, "controls": {}}
     for label in results.labels():
         result = results.replies[label]
-        scores = {metric: asdict(result.estimate(metric)) for metric in result.metrics}
+        scores = {metric: result.estimate(metric) for metric in result.metrics}
         condition = Condition.parse(label)
         headline = condition.system in listed(PAST_THE_PAPER) and condition.shots is None
         is_system = all_systems or headline or result.whole or not condition.control
         data["systems" if is_system else "controls"][label] = scores
-        if "longest_run" in result.statistics:
+        if result.longest_run is not None:
             data.setdefault("longest_run", {})[label] = result.longest_run
         if result.seeds:
             data.setdefault("seeds", {})[label] = result.seeds
@@ -210,40 +206,24 @@ def as_json(results: Results, all_systems: bool = False) -> Any:
         data |= {"newcomers": count, "rivals": rivals(count), "chance": chance(count)}
     if results.sweeps:
         data["sweeps"] = list(map(asdict, results.sweeps))
-    bounds = tables.style_bounds(results)
-    data["style_match"] = {bound: asdict(estimate) for bound, estimate in bounds.items()}
-    measured = {
-        label: table for label, table in results.gamma.items() if tables.has_strangers(table)
-    }
-    for key, hidden in (("gamma", False), ("gamma_hidden", True)):
-        curves = {label: tables.curve(table, hidden) for label, table in measured.items()}
-        data[key] = {
-            label: {f"{c:g}": points[c].value for c in tables.PAPER_MARGINS}
-            for label, points in curves.items()
-        }
-    data["gamma_curves"] = {
-        label: [
-            {"hidden": hidden, "c": c, "speakers": table["speakers"][0].as_py(), **asdict(share)}
-            for hidden in (False, True)
-            for c, share in tables.curve(table, hidden).items()
-        ]
-        for label, table in measured.items()
-    }
-    data["strength"] = {
-        label: [
-            row | {"style_match": match, "bpb": bits}
-            for row, (match, bits) in zip(
-                table.to_pylist(), tables.over_strengths(table).values(), strict=True
+    data["style_match"] = tables.style_bounds(results)
+    data |= {"gamma": {}, "gamma_hidden": {}, "gamma_curves": {}, "strength": {}}
+    for label in tables.gamma_labels(results):
+        speakers = results.gamma[label]["speakers"][0].as_py()
+        for key, hidden in (("gamma", False), ("gamma_hidden", True)):
+            curve = tables.curve(results.gamma[label], hidden)
+            data[key][label] = {f"{c:g}": curve[c].value for c in tables.PAPER_MARGINS}
+            data["gamma_curves"].setdefault(label, []).extend(
+                {"hidden": hidden, "c": c, "speakers": speakers, **vars(curve[c])} for c in curve
             )
+    for label, table in results.strength.items():
+        newcomers = table["newcomers"][0].as_py()
+        data["strength"][label] = [
+            {"strength": strength, "newcomers": newcomers, "style_match": match, "bpb": bits}
+            for strength, (match, bits) in tables.over_strengths(table).items()
         ]
-        for label, table in results.strength.items()
-    }
     data["checkpoints"] = {
-        run: {
-            **asdict(origin),
-            "signature": origin.signature,
-            "earlier_turns": origin.earlier_turns,
-        }
+        run: asdict(origin) | {"signature": origin.signature, "earlier_turns": origin.earlier_turns}
         for run, origin in results.origins.items()
     }
     return formats.as_json(data)
@@ -288,10 +268,10 @@ def _metric(name: str, known: Sequence[str]) -> str:
     raise UserError(f"There is no metric {name[:80]!r}. Choose from: {', '.join(known)}.")
 
 
-def _mark_best(rows: Sequence[list[Cell]], column: int, better: int) -> None:
+def _mark_best(column: list[Cell], better: int) -> None:
     """Mark a column's best score, and any that prints the same. A lone score is nobody's best."""
-    scores = {n: cell for n, row in enumerate(rows) if isinstance(cell := row[column], Score)}
+    scores = {n: cell for n, cell in enumerate(column) if isinstance(cell, Score)}
     merits = {n: better * round(score.estimate.value, score.digits) for n, score in scores.items()}
     for n, score in scores.items():
         if better and len(scores) > 1 and merits[n] == max(merits.values()):
-            rows[n][column] = replace(score, best=True)
+            column[n] = replace(score, best=True)

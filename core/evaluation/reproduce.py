@@ -3,31 +3,29 @@
 import itertools
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import pyarrow as pa
-
 from core import download
 from core.data.corpus import Corpus
 from core.errors import Stopped, UserError
 from core.evaluation import embeddings, plan, results, scores, store, sweeps, trace
-from core.evaluation.origin import Origin
 from core.evaluation.result import Result
 from core.evaluation.results import Results
+from core.evaluation.scores import Job
 from core.importing.sources import load_corpus, stored_corpora
 from core.importing.store import write_corpus
 from core.importing.synthetic import synthetic
 from core.kernels.device import pick_device
 from core.learning.cluster import Cluster
 from core.settings import Settings, describe, resolve, suggestion
-from core.systems import loading, planning, same_text, training, validation
+from core.systems import loading, planning, training, validation
 from core.systems.condition import Condition
 from core.systems.hyperparameters import hyperparameters, require_read, run_settings, spelt_for
-from core.systems.model_system import ModelSystem
-from core.systems.opening import Opener
+from core.systems.opening import Opener, takes_lm
 from core.systems.recipes import SMALL, listed, on_backbone, recipe
 from core.systems.system import System
 from core.workspace import runs
@@ -63,30 +61,29 @@ def reproduce(corpus_name: str, request: Request) -> Results:
     seeded = [(system, each | {"seed": seed}) for system, each in varied for seed in request.seeds]
     require_read(seeded or varied, request.settings, defaults)
 
-    corpus, cluster = load_corpus(corpus_name), Cluster(pick_device(request.device))
-    used: dict[str, Any] = {}
+    corpus, used = load_corpus(corpus_name), dict[str, Any]()
     for system in changes:
         used |= run_settings(system, resolve(changes[system], corpus.training_pairs))
     log.info("Settings: %s.", describe(used))
     try:
         if swept:
             made = [
-                _sweep(corpus, system, changes[system], name, values, request.seeds, cluster)
-                for system, name, values in swept
+                _sweep(corpus, request, s, changes[s], name, values) for s, name, values in swept
             ]
             return Results(corpus.name, sweeps=made)
-        scored: dict[str, Run] = {}
-        for shared, group in itertools.groupby(changes, changes.__getitem__):
-            scored |= _fill_tables(corpus, [*group], shared, cluster, request)
+        scored = _fill_tables(corpus, request, changes)
         if corpus.name == plan.DIAL_OF and {plan.OURS, plan.RIVAL} <= changes.keys():
-            _turn_dial(changes[plan.OURS], cluster)
+            _turn_dial(request, changes[plan.OURS])
     except KeyboardInterrupt:
         raise Stopped("Run the same command to go on.") from None
     return results.load(corpus.name, scored)
 
 
-def _systems(request: Request, defaults: Settings) -> dict[str, Settings]:
-    """The ids of the systems to reproduce, each with its settings that differ from the preset's."""
+def _systems(request: Request, defaults: Settings) -> Mapping[str, Settings]:
+    """The ids of the systems to reproduce, each with its settings that differ from the preset's.
+
+    Unless they are named, those whose pretrained model is not downloaded are left out.
+    """
     usual = [name for name in listed() if recipe(name).by_default]
     asked = request.systems or ([plan.OURS] if request.sweeps else usual)
     systems = [on_backbone(name, request.backbone) for name in asked]
@@ -94,30 +91,23 @@ def _systems(request: Request, defaults: Settings) -> dict[str, Settings]:
         systems = [name for name in systems if recipe(name).backbone_flag == request.backbone]
     request.refuse_unused_lm(systems)
     changes = {name: {**defaults, **spelt_for(name, request.settings)} for name in systems}
-    models = {name: recipe(name).language_model(resolve(changes[name])) for name in systems}
     if not request.systems and request.backbone == SMALL:
-        # A model that --lm names is wanted, and so its absence is an error.
-        optional = {n: m for n, m in models.items() if not (request.lm and recipe(n).takes_any_lm)}
-        left_out = _without_their_model(optional)
-        systems = [name for name in systems if name not in left_out]
-    if any(recipe(name).takes_any_lm for name in systems):
+        missing = defaultdict[str, list[str]](list)
+        for name in systems:
+            model = recipe(name).language_model(resolve(changes[name]))
+            # A model that --lm names is wanted, and so its absence is an error.
+            if model and not download.is_here(model) and not (request.lm and takes_lm(name)):
+                missing[model].append(name)
+                del changes[name]
+        for model, names in missing.items():
+            log.info("Leaving out %s, until `friendshot download %s`.", ", ".join(names), model)
+    if any(map(takes_lm, changes)):
         download.require_usable(request.lm or download.VOICE_MODEL, lora=True)
-    return {name: changes[name] for name in systems}
-
-
-def _without_their_model(models: Mapping[str, str | None]) -> list[str]:
-    """The systems whose pretrained model is not downloaded. A note says how to get each model."""
-    left_out = []
-    for model in dict.fromkeys(filter(None, models.values())):
-        if not download.is_here(model):
-            systems = [system for system in models if models[system] == model]
-            log.info("Leaving out %s, until `friendshot download %s`.", ", ".join(systems), model)
-            left_out += systems
-    return left_out
+    return changes
 
 
 def _swept_setting(system: str, name: str, values: Sequence[Any], changes: Settings) -> str:
-    """The swept setting as the system's card spells it. It has to bear on that system."""
+    """Spell a swept setting as the system's card does, or refuse it if it changes nothing."""
     (setting,) = spelt_for(system, {name: values[0]})
     one, other, *_ = (
         hyperparameters(system, resolve({**changes, setting: value})) for value in values
@@ -142,112 +132,98 @@ def bundled_settings(corpus: str) -> dict[str, Any]:
 
 
 def _fill_tables(
-    corpus: Corpus, systems: Sequence[str], changes: Settings, cluster: Cluster, request: Request
+    corpus: Corpus, request: Request, changes: Mapping[str, Settings]
 ) -> dict[str, Run]:
-    """Train and score these systems, and give their runs: with several seeds, the first seed's.
+    """Train and score some systems, and give their runs: with several seeds, the first seed's.
 
-    `changes` are the settings that differ from the preset's.
+    `changes` has each system's settings that differ from the preset's.
     """
     scored: dict[str, Run] = {}
-    groups = [[name] for name in systems if not recipe(name).shares_passes]
-    groups += filter(None, [[name for name in systems if recipe(name).shares_passes]])
+    groups = [[name] for name in changes if not recipe(name).shares_passes]
+    groups += filter(None, [[name for name in changes if recipe(name).shares_passes]])
     for number, names in enumerate(groups, start=1):
         place = f"[{number}/{len(groups)}] {corpus.name}"
         for varied in _each(request.seeds):
-            trained = [
-                loading.load_system(corpus, name, device=cluster.device.type, lm=request.lm)
-                if recipe(name).takes_any_lm
-                else _trained(corpus, name, changes, cluster, place, varied)
-                for name in names
-            ]
-            if request.likelihood_only:
-                _measure_likelihoods(trained, place)
-            else:
-                _measure_everything(trained, place, embed=names[0] not in scored)
-            for name, system in zip(names, trained, strict=True):
+            systems = [_trained(corpus, request, n, changes[n], varied, place) for n in names]
+            _score([job for system in systems for job in _jobs(system, request)], place)
+            for name, system in zip(names, systems, strict=True):
+                if not (request.likelihood_only or name in scored):  # one seed's are enough
+                    _analyse(system, place)
                 if system.run:
                     scored.setdefault(name, system.run)
                     if varied:
-                        store.add_seed(corpus.name, name, varied["seed"], scores.origin(system))
+                        store.add_seed(corpus.name, varied["seed"], scores.origin(system))
     return scored
 
 
 def _sweep(
     corpus: Corpus,
+    request: Request,
     name: str,
     changes: Settings,
     setting: str,
     values: Sequence[Any],
-    seeds: Sequence[int],
-    cluster: Cluster,
 ) -> sweeps.Sweep:
-    """Trains a system with each value of a setting. No test newcomer has a part in the choice.
+    """Train a system with each value of a setting, and compare the runs on validation newcomers.
 
     If the system's default is one of the sweep's own runs, the best so far takes its place.
     """
-    measured: dict[Any, tuple[list[str], Result]] = {}
-    first_runs: dict[Any, Run] = {}
-    origins: list[Origin] = []
-    limits: list[int] = []
+    measured = defaultdict[Any, dict[str, Result]](dict)
+    first_runs, origins = dict[Any, Run](), []
     for number, value in enumerate(values, start=1):
-        place, labels, of_runs = f"[{number}/{len(values)}] {corpus.name}", [], []
-        for varied in _each(seeds):
-            system = _trained(corpus, name, changes, cluster, place, {setting: value, **varied})
+        place = f"[{number}/{len(values)}] {corpus.name}"
+        for varied in _each(request.seeds):
+            system = _trained(corpus, request, name, changes, {setting: value, **varied}, place)
             assert system.run  # a setting bears on no system without runs
             first_runs.setdefault(value, system.run)
-            labels.append(loading.label_of(system.run))
             origins.append(scores.origin(system))
-            of_runs.append(scores.likelihood(system, corpus.validation_newcomers))
-        by_seed = dict(zip(seeds, of_runs, strict=False))
-        measured[value] = labels, Result.over_seeds(by_seed) if len(seeds) > 1 else of_runs[0]
-        limits.append(system.card.config["max_tokens"])
-        likelihoods = [result.statistics["likelihood"][:, 0] for _, result in measured.values()]
-        shared = same_text.shared_replies(likelihoods, limits)
-        compared = {v: (named, result.where(shared)) for v, (named, result) in measured.items()}
-        made = sweeps.compared(setting, origins, compared)
+            result = scores.likelihood(system, corpus.validation_newcomers)
+            measured[value][loading.label_of(system.run)] = result
+        sweep = sweeps.compared(setting, origins, measured)
         default = runs.default_run(corpus.name, name, corpus.fingerprint)
-        if default in first_runs.values() and default and default.names[0].startswith(setting):
-            runs.make_default(first_runs[made.best])
-    return sweeps.save(corpus.name, made)
+        if default and default in first_runs.values() and default.names[0].startswith(setting):
+            runs.make_default(first_runs[sweep.best])
+    return sweeps.save(corpus.name, sweep)
 
 
-def _turn_dial(changes: Settings, cluster: Cluster) -> None:
-    """Score friends against none, on corpora that differ only in how alike friends are."""
+def _turn_dial(request: Request, changes: Settings) -> None:
+    """Score PCM+TA and PAML on synthetic corpora that differ only in how alike friends are."""
     for number, (name, homophily) in enumerate(plan.DIAL.items(), start=1):
         place = f"[dial {number}/{len(plan.DIAL)}] {name}"
         if name not in stored_corpora():
             write_corpus(name, synthetic(homophily=homophily))
         corpus = load_corpus(name)
         for label in (plan.RIVAL, plan.OURS):
-            system = _trained(corpus, label, changes, cluster, place, {})
-            _measure(system, "replies", Condition(label), False, place)
+            system = _trained(corpus, request, label, changes, {}, place)
+            _score([Job(system, sampled=False)], place)
 
 
 def _each(seeds: Sequence[int]) -> list[Settings]:
-    """What each run of a series changes. Without seeds, there is one run, with no change."""
+    """The setting that tells apart each seed's run. Without seeds, there is one run, and none."""
     return [{"seed": seed} for seed in seeds] or [{}]
 
 
 def _trained(
-    corpus: Corpus, name: str, changes: Settings, cluster: Cluster, place: str, varied: Settings
+    corpus: Corpus, request: Request, name: str, changes: Settings, varied: Settings, place: str
 ) -> System:
-    """Open the run that has these settings, after training it if there is none.
+    """Open the system's run that has these settings, after training it if there is none.
 
-    `varied` are the settings that set the run apart in its series, and that name it.
+    `varied` are the settings that set the run apart in its series, and that name it. `place`
+    begins each line of the log.
     """
     if recipe(name).writer:
-        return loading.load_system(corpus, name)
+        return request.load(corpus, name)
     changes = {**changes, **varied}
-    settings = resolve(changes, corpus.training_pairs)
+    settings, device = resolve(changes, corpus.training_pairs), pick_device(request.device)
     run = planning.matching(corpus, name, settings)
     if not run:
         tag = _tag(corpus, name, settings, varied) if varied else None
         log.info("%s: training %s", place, Condition(name, tag))
-        request = planning.Request(name, changes, tag, reuse=True, aside=bool(varied))
-        trained = training.train(corpus, request, cluster)
+        wanted = planning.Request(name, changes, tag, reuse=True, aside=bool(varied))
+        trained = training.train(corpus, wanted, Cluster(device))
         log.info("%s", trained.verdict)
         run = trained.run
-    system = loading.open_run(corpus, run, cluster.device.type).for_batches()
+    system = loading.open_run(corpus, run, device.type).for_batches()
     if system.config.tune and system.card.search < system.recipe.effort.search:
         log.info("%s: tuning %s again, by today's search", place, loading.label_of(run))
         run = validation.retuned(system)
@@ -270,68 +246,55 @@ def _tag(corpus: Corpus, name: str, settings: Settings, varied: Settings) -> str
     return next(tag for tag in tags if tag not in taken)
 
 
-def _measure_likelihoods(systems: Sequence[System], place: str) -> None:
-    """Score the real replies, unless that would hide a run's bundled scores, which say more."""
-    bundled = [file.origin for file in store.files(systems[0].corpus.name, own=False)]
-    for system in systems:
-        if system.has_likelihood and not any(map(scores.origin(system).agrees_with, bundled)):
-            _measure(system, "replies", Condition(system.card.system), False, place)
+def _jobs(system: System, request: Request) -> list[Job]:
+    """The scores on replies that the request wants of a system: its own, and its controls'."""
+    name, corpus = system.card.system, system.corpus
+    if not request.likelihood_only:
+        planned = (each for kind, each in plan.jobs(name, corpus.shots) if kind == "replies")
+        return [Job(system, each.friends, plan.is_sampled(each), each.shots) for each in planned]
+    # Likelihoods alone would hide the same run's bundled scores, which say more.
+    bundled = (file.origin for file in store.files(corpus.name, own=False))
+    is_bundled = any(map(scores.origin(system).agrees_with, bundled))
+    return [Job(system, sampled=False)] if system.has_likelihood and not is_bundled else []
 
 
-def _measure_everything(systems: Sequence[System], place: str, embed: bool) -> None:
-    """Measure all that the tables lack. One seed's embeddings are enough, so `embed` chooses."""
-    _measure_together(systems, place)
-    for system in systems:
-        for kind, condition in plan.jobs(system.card.system, system.corpus.shots):
-            if kind == "replies" or embed:
-                _measure(system, kind, condition, plan.is_sampled(condition), place)
-        if embed:
-            trace.record_if_lacking(system)
+def _score(jobs: Sequence[Job], place: str) -> None:
+    """Do those of the jobs whose scores the workspace lacks, and store them.
 
-
-def _measure_together(systems: Sequence[System], place: str) -> None:
-    """Measure at once the lacking scores of slow systems, and those of their controls on friends.
-
-    They then share the language model's passes, which take most of their time.
+    Slow systems and their controls on friends go first, all at once. They then share the language
+    model's passes, which take most of their time.
     """
-    corpus, lacking = systems[0].corpus, []
-    for system in (system for system in systems if system.recipe.effort.slow):
-        origin = scores.origin(system)
-        for kind, condition in plan.jobs(origin.system, corpus.shots):
-            on_friends = kind == "replies" and condition.shots is None
-            sampled = plan.is_sampled(condition)
-            if on_friends and not store.holds(corpus.name, kind, condition, origin, sampled):
-                lacking.append((condition, origin, scores.Job(system, condition.friends, sampled)))
-    if lacking:
-        conditions, origins, jobs = zip(*lacking, strict=True)
-        log.info("%s: scores of %s", place, ", ".join(map(str, conditions)))
-        results = scores.measure_together(jobs, corpus.newcomers, resumable=True)
-        for condition, origin, result in zip(conditions, origins, results, strict=True):
-            store.write(corpus.name, "replies", condition.control, origin, result.table())
+    together, alone = [], []
+    for job in jobs:
+        corpus, origin = job.system.corpus, scores.origin(job.system)
+        if not store.holds(corpus.name, "replies", job.condition, origin, job.sampled):
+            if job.system.recipe.effort.slow and job.shots is None:
+                together.append(job)
+            else:
+                alone.append([job])
+    for batch in filter(None, [together, *alone]):
+        log.info("%s: scores of %s", place, ", ".join(str(job.condition) for job in batch))
+        measured = scores.measure_together(batch, corpus.newcomers, resumable=batch is together)
+        for job, result in zip(batch, measured, strict=True):
+            origin = scores.origin(job.system)
+            store.write(corpus.name, "replies", job.condition.control, origin, result.table())
 
 
-def _measure(
-    system: System, kind: plan.Kind, condition: Condition, sampled: bool, place: str
-) -> None:
+def _analyse(system: System, place: str) -> None:
+    """Measure and store what else a system lacks: γ-c, its map, its strengths and its stages."""
     corpus, origin = system.corpus, scores.origin(system)
-    if not store.holds(corpus.name, kind, condition, origin, sampled and kind == "replies"):
-        log.info("%s: %s of %s", place, "scores" if kind == "replies" else kind, condition)
-        table = _table(system, kind, condition, sampled)
+    for kind, condition in plan.jobs(origin.system, corpus.shots):
+        if kind == "replies" or store.holds(corpus.name, kind, condition, origin):
+            continue
+        log.info("%s: %s of %s", place, kind, condition)
+        if kind == "strength":
+            table = scores.over_strengths(system)
+        elif kind == "projection":
+            table = embeddings.projection(system)
+        elif condition.training_speakers:
+            table = embeddings.gamma(system, embeddings.some_training_speakers(corpus))
+        else:
+            enough = [s for s in corpus.newcomers if len(corpus.rows(s)) >= (condition.shots or 0)]
+            table = embeddings.gamma(system, enough, condition.shots)
         store.write(corpus.name, kind, condition.control, origin, table)
-
-
-def _table(system: System, kind: plan.Kind, condition: Condition, sampled: bool) -> pa.Table:
-    corpus, shots = system.corpus, condition.shots
-    if kind == "replies" and sampled:
-        return scores.measure(system, corpus.newcomers, condition.friends).table()
-    if kind == "replies":
-        return scores.likelihood(system, corpus.newcomers, condition.friends, shots).table()
-    if kind == "strength":
-        return scores.over_strengths(system)
-    assert isinstance(system, ModelSystem)
-    if kind == "projection":
-        return embeddings.projection(system)
-    if condition.training_speakers:
-        return embeddings.gamma(system, embeddings.some_training_speakers(corpus))
-    enough = [s for s in corpus.newcomers if len(corpus.rows(s)) >= (shots or 0)]
-    return embeddings.gamma(system, enough, shots)
+    trace.record_if_lacking(system)

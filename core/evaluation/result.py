@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from core.errors import UserError
 from core.evaluation import intervals
 from core.evaluation.intervals import Difference, Estimate, Floats, Scorer
 from core.evaluation.metrics import METRICS, STYLE_CEILING
+from core.evaluation.plan import FRIEND_COUNTS
 from core.systems.same_text import shared_replies
 
 
@@ -31,7 +33,7 @@ class Result:
     def over_seeds(cls, by_seed: Mapping[int, "Result"]) -> "Result":
         """One result for models that differ only in their training seed.
 
-        A score is their mean, and the replies are the first seed's.
+        A score is their mean, and the replies are the first seed's. A lone one stays as it is.
         """
         seeds = tuple(sorted(by_seed))
         each = [by_seed[seed].statistics for seed in seeds]
@@ -39,7 +41,9 @@ class Result:
         statistics = {
             name: np.concatenate([of_seed[name] for of_seed in each], axis=1) for name in shared
         }
-        return replace(by_seed[seeds[0]], statistics=statistics, seeds=seeds)
+        return replace(
+            by_seed[seeds[0]], statistics=statistics, seeds=seeds if len(seeds) > 1 else ()
+        )
 
     @property
     def metrics(self) -> list[str]:
@@ -61,9 +65,10 @@ class Result:
         return len(np.unique(self.speakers))
 
     @property
-    def longest_run(self) -> int:
-        """The most words in a row that any reply shares with a message of a friend."""
-        return int(self.statistics["longest_run"][..., 0].max())
+    def longest_run(self) -> int | None:
+        """The most words in a row that any reply shares with a friend's message, if measured."""
+        runs = self.statistics.get("longest_run")
+        return None if runs is None else int(runs[..., 0].max())
 
     @property
     def real(self) -> "Result":
@@ -72,10 +77,19 @@ class Result:
         return Result(self.speakers, self.friends, statistics, [()] * len(self.speakers))
 
     def where(self, chosen: NDArray[np.bool_]) -> "Result":
+        """The result on just the chosen replies."""
         statistics = {name: rows[chosen] for name, rows in self.statistics.items()}
-        written = [self.written[row] for row in np.flatnonzero(chosen).tolist()]
+        written = list(compress(self.written, chosen))
         parts = self.speakers[chosen], self.friends[chosen], statistics, written
         return Result(*parts, self.seeds, self.cut_at)
+
+    def by_friends(self) -> dict[str, "Result"]:
+        """The result on the newcomers in each range of `FRIEND_COUNTS` that has any."""
+        return {
+            name: self.where(chosen)
+            for name, (least, most) in FRIEND_COUNTS.items()
+            if (chosen := (least <= self.friends) & (self.friends <= most)).any()
+        }
 
     def value(self, metric: str) -> float:
         """The score without its interval."""
@@ -88,11 +102,9 @@ class Result:
         return float(METRICS["bpb"].score(self.statistics["likelihood"][row]))
 
     def estimate(self, metric: str) -> Estimate:
-        score, statistics = METRICS[metric].score, self.by_speaker(metric)
-        limits = METRICS[metric].least, METRICS[metric].most
-        if self.seeds:
-            return intervals.mean_of_seeds(score, statistics, len(self.seeds)).within(*limits)
-        return intervals.estimate(score, statistics).within(*limits)
+        """The score with its 95% interval."""
+        estimate = intervals.estimate(METRICS[metric].score, self.by_speaker(metric), self.seeds)
+        return estimate.within(METRICS[metric].least, METRICS[metric].most)
 
     def beside(self, other: "Result") -> "Result":
         """This result without the replies that the other lacks, as a paired test needs it.
@@ -108,19 +120,20 @@ class Result:
         return paired
 
     def counting(self, name: str, chosen: NDArray[np.bool_]) -> "Result":
-        """The same rows, of which only the chosen count in the statistics of that name."""
+        """The same result, but that only the chosen replies count in the named statistics."""
         if name not in self.statistics or chosen.all():
             return self
         counted = self.statistics[name] * chosen[:, None, None]
         return replace(self, statistics={**self.statistics, name: counted})
 
     def same_replies(self, other: "Result") -> int | None:
-        """To how many queries both gave the very same first reply, if both are stored."""
+        """How many queries got the very same first reply from both systems, if both are stored."""
         if not (all(self.written) and all(other.written)):
             return None
         return sum(a[0] == b[0] for a, b in zip(self.written, other.written, strict=True))
 
     def minus(self, other: "Result", metric: str) -> Difference:
+        """This score minus the other's, by the paired test."""
         span = METRICS[metric].most - METRICS[metric].least
         return self._difference(METRICS[metric].score, other, metric).within(-span, span)
 
@@ -133,11 +146,10 @@ class Result:
 
     def _difference(self, score: Scorer, other: "Result", metric: str) -> Difference:
         both = self.beside(other).by_speaker(metric), other.beside(self).by_speaker(metric)
-        if self.seeds or other.seeds:
-            return intervals.difference_of_seeds(score, both, [self.seeds, other.seeds])
-        return intervals.difference(score, *both)
+        return intervals.difference(score, *both, [self.seeds, other.seeds])
 
     def by_speaker(self, metric: str) -> Floats:
+        """A metric's statistics, summed over each speaker's replies."""
         starts = np.flatnonzero(np.append(True, self.speakers[1:] != self.speakers[:-1]))
         return np.add.reduceat(self.statistics[METRICS[metric].statistics], starts)
 

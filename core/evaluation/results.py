@@ -1,12 +1,11 @@
 """All the stored scores of a corpus, each labelled by the run that it belongs to."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from copy import copy
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, get_args
 
 import pyarrow as pa
 
@@ -15,8 +14,9 @@ from core.data.corpus import Corpus
 from core.download import VOICE_MODEL
 from core.errors import Unusable, UserError
 from core.evaluation import store
-from core.evaluation.origin import Origin, signature
-from core.evaluation.plan import WITH_TURNS, evaluation_settings
+from core.evaluation.metrics import LOSSES
+from core.evaluation.origin import DIGITS, Origin
+from core.evaluation.plan import Kind
 from core.evaluation.result import Result, shared_text
 from core.evaluation.store import ScoreFile
 from core.evaluation.sweeps import Sweep
@@ -25,9 +25,6 @@ from core.systems.condition import Condition
 from core.systems.recipes import RECIPES, listed, on_backbone, plain_label, recipe_of, title
 from core.workspace import runs
 from core.workspace.runs import Card, Run
-
-T = TypeVar("T")
-_DIGITS = 8  # of a digest, which name scores that no run has
 
 
 @dataclass
@@ -55,21 +52,21 @@ class Results:
         def belongs(label: str) -> bool:
             return on_backbone(plain_label(label), backbone) == label
 
-        def relabelled(by_label: dict[str, T]) -> dict[str, T]:
-            return {plain_label(s): value for s, value in by_label.items() if belongs(s)}
+        names = {run: plain_label(run) for run in self.origins if belongs(run)}
+        aliases = {plain_label(a): names[run] for a, run in self.aliases.items() if run in names}
+        sweeps = [sweep for sweep in self.sweeps if belongs(sweep.system)]
+        return replace(self.renamed(names), aliases=aliases, sweeps=sweeps, backbone=backbone)
 
-        return Results(
-            self.corpus,
-            relabelled(self.origins),
-            {plain_label(run) for run in self.own if belongs(run)},
-            relabelled(self.replies),
-            relabelled(self.gamma),
-            relabelled(self.projection),
-            relabelled(self.strength),
-            {alias: plain_label(run) for alias, run in relabelled(self.aliases).items()},
-            sweeps=[sweep for sweep in self.sweeps if belongs(sweep.system)],
-            backbone=backbone,
-        )
+    def renamed(self, names: Mapping[str, str]) -> "Results":
+        """The scores of just these runs and their controls, under the runs' new `names`."""
+
+        def relabelled(by_label: dict[str, Any]) -> Any:
+            split = ((*label.partition("@"), value) for label, value in by_label.items())
+            return {names[run] + at + rest: value for run, at, rest, value in split if run in names}
+
+        scores = {name: relabelled(getattr(self, name)) for name in ("origins", *get_args(Kind))}
+        own = {names[run] for run in self.own if run in names}
+        return Results(self.corpus, **scores, own=own, sweeps=self.sweeps, backbone=self.backbone)
 
     @property
     def outside(self) -> list[str]:
@@ -77,7 +74,7 @@ class Results:
         return sorted({origin.system for origin in self.origins.values()} - RECIPES.keys())
 
     def find(self, label: str) -> str:
-        """The key of a condition, by whichever of its run's names it is given."""
+        """Spell a label as these results do, whichever of its run's names it is given with."""
         asked = Condition.parse(label)
         run = Condition.parse(self.aliases.get(str(asked.plain), str(asked.plain))).run
         return str(replace(asked, run=run))
@@ -117,19 +114,8 @@ class Results:
         shared = [metric for metric in first if all(metric in other for other in others)]
         same_tokens = len({self.origin(label).tokenizer for label in labels}) == 1
         if not shared_text([self.replies[label] for label in labels]).any():
-            return [metric for metric in shared if metric not in ("ppl", "bpb")]
+            return [metric for metric in shared if metric not in LOSSES]
         return [metric for metric in shared if metric != "ppl" or same_tokens]
-
-    def seeds_note(self, labels: Iterable[str]) -> str:
-        """A sentence that says which labels are means over training seeds, if any are."""
-        seeds = {s: self.replies[s].seeds for s in labels if s in self.replies}
-        named = "; ".join(f"{self.name(s)} ({len(used)})" for s, used in seeds.items() if used)
-        return named and f"Means over training seeds, which their intervals count too: {named}."
-
-    def signatures(self, labels: Iterable[str]) -> list[str]:
-        """The one signature of a table that has these labels."""
-        runs = dict.fromkeys(str(Condition.parse(label).plain) for label in labels)
-        return [signature(self.origins[run] for run in runs)]
 
     def unequal_settings(self, labels: Sequence[str]) -> dict[str, str]:
         """The hyperparameters that set each label's run apart. Empty if all were trained alike."""
@@ -150,13 +136,8 @@ def load(corpus: str, defaults: Mapping[str, Run] | None = None) -> Results:
         results.aliases |= {str(replace(label.plain, run=name)): run for name in other_names}
         if not file.bundled:
             results.own.add(run)
-        if file.kind == "replies":
-            table = file.table() if file.bundled else _completed(opened, file)
-            results.replies[str(label)] = replace(
-                Result.from_table(table), cut_at=file.origin.max_tokens
-            )
-        else:
-            getattr(results, file.kind)[str(label)] = file.table()
+        scores = file.result(opened) if file.kind == "replies" else file.table()
+        getattr(results, file.kind)[str(label)] = scores
     for record in store.series(results.corpus, "seeds", store.Seeds):
         results.seeds[record.system] = record.signatures
     sweeps = sorted(store.series(results.corpus, "sweeps", Sweep), key=lambda sweep: sweep.key)
@@ -199,14 +180,15 @@ def bundle(corpus: str) -> Path | None:
             kept = replace(record, signatures=[r for r in record.signatures if r[1] in run_ids])
             if default.run_id in dict(kept.signatures).values():
                 other_seeds |= {run_id for _, run_id in kept.signatures} - {default.run_id}
-                store.write_series(corpus, "seeds", record.system, asdict(kept), bundled=True)
+                store.write_series(corpus, "seeds", record.system, kept, bundled=True)
     for old in list(store.files(corpus, own=False)):
         default = defaults.get(old.origin.system)
         if default and not (old.origin.agrees_with(default) or old.origin.run_id in other_seeds):
             old.path.unlink()
     for file, label in own:
         if not label.run or file.origin.run_id in other_seeds:
-            store.write_bundled(corpus, file, _completed(opened, file), default=not label.run)
+            table = file.result(opened).table() if file.kind == "replies" else file.table()
+            store.write_bundled(corpus, file, table, default=not label.run)
     for origin in defaults.values():
         store.bundle_stages(corpus, origin)
     return store.bundled_folder(corpus) if defaults else None
@@ -223,22 +205,13 @@ def _opened(corpus: str) -> Corpus | None:
     return load_corpus(corpus) if corpus in stored_corpora() else None
 
 
-def _completed(corpus: Corpus | None, file: ScoreFile) -> pa.Table:
-    """A file's table. Where it has replies but no style match, that is worked out from them."""
-    table = file.table()
-    has_replies = "written" in table.column_names and len(table["written"][0]) > 0
-    if not (corpus and has_replies) or "style_match" in table.column_names:
-        return table
-    from core.evaluation import text_metrics  # its libraries take a second to import
-
-    result = Result.from_table(table)
-    return text_metrics.with_style_match(corpus, result, result.written).table()
-
-
 def _labelled(
     corpus: str, opened: Corpus | None, defaults: Mapping[str, Run]
 ) -> Iterator[tuple[ScoreFile, Condition, list[str]]]:
-    """Each current file, its label, and all the names of the runs that it belongs to."""
+    """Yield each current file of scores, its label, and all the names of its run.
+
+    Scores whose run is gone, or has later ones, are named as they were bundled, or by a digest.
+    """
     fingerprint = opened.fingerprint if opened else None
     for system, groups in _by_origin(corpus, fingerprint).items():
         default = _default_group(corpus, fingerprint, groups, defaults.get(system))
@@ -248,7 +221,7 @@ def _labelled(
             of_runs = [n for n, card in named_cards if n not in taken and origin.is_of(card)]
             spare = [file.bundled_as for file in files if file.bundled]
             spare += [_model_as_run(origin)] * recipe_of(system).takes_any_lm
-            spare += [origin.run_id[:_DIGITS], origin.id[:_DIGITS]]
+            spare += [origin.run_id[:DIGITS], origin.id[:DIGITS]]
             names = of_runs or [next(name for name in spare if name not in taken)]
             taken.update(names)
             run, latest = None if files is default else names[0], dict[object, ScoreFile]()
@@ -265,12 +238,7 @@ def _by_origin(corpus: str, fingerprint: str | None) -> dict[str, list[list[Scor
     by_system: dict[str, list[list[ScoreFile]]] = {}
     for file in store.files(corpus):
         origin = file.origin
-        # An outside system can't be measured again, so its scores never go out of date.
-        ours = origin.system in RECIPES
-        today = evaluation_settings(origin.system)
-        current = not ours or origin.evaluation in (today, today.removesuffix(WITH_TURNS))
-        current &= recipe_of(origin.system).has_code_of(origin.settings)
-        if current and fingerprint in (None, origin.fingerprint):
+        if origin.is_current and fingerprint in (None, origin.fingerprint):
             groups = by_system.setdefault(origin.system, [])
             fitting = (g for g in groups if all(f.origin.agrees_with(origin) for f in g))
             if group := next(fitting, None):
@@ -293,14 +261,15 @@ def _named_cards(corpus: str, system: str) -> Iterator[tuple[str, Card]]:
 def _default_group(
     corpus: str, fingerprint: str | None, groups: Sequence[list[ScoreFile]], chosen: Run | None
 ) -> list[ScoreFile] | None:
-    """The latest scores of the run which the bare id means.
+    """Among one system's groups of files, find the latest of the run which its bare id means.
 
-    Without any run, they are the latest of all, and for `voice` those on its default model.
+    Without any run, that is the latest of all, and for `voice` the one on its default model.
     """
-    if groups[0][0].origin.system not in RECIPES:  # its runs can't be read without its plug-in
+    system = groups[0][0].origin.system
+    if system not in RECIPES:  # its runs can't be read without its plug-in
         return groups[0]
     try:
-        run = chosen or runs.default_run(corpus, groups[0][0].origin.system, fingerprint)
+        run = chosen or runs.default_run(corpus, system, fingerprint)
         card = run.card() if run and run.finished else None
     except Unusable:  # nobody can tell which scores are those of a damaged run
         return None
@@ -315,21 +284,34 @@ def _model_as_run(origin: Origin) -> str:
 
 
 def pooled(results: Results) -> Results:
-    """Give one label, with their mean, to each system's runs that differ only in their seed.
+    """Replace each system's runs that differ only in their seed with their mean, under one label.
 
-    That label is the system's bare id, unless its default run had other settings.
+    That label is the system's bare id, unless its default run had other settings. Embeddings and
+    strengths are the first seed's.
     """
-    merged = Results(**{name: copy(value) for name, value in vars(results).items()})
+    pools: dict[str, dict[int, str]] = {}
     for system, seeds in results.seeds.items():
         for series in _series(results, seeds):
             # Bundled seeds never stand in for a user's own default run.
             if len(series) > 1 and (system not in results.own or results.own & {*series.values()}):
-                _pool(results, system, series, merged)
-    return merged
+                pools[_pool_label(results, system, series, taken=pools)] = series
+    gone = {*pools, *(run for series in pools.values() for run in series.values())}
+    names = {run: run for run in results.origins if run not in gone}
+    means = results.renamed(names | {series[min(series)]: pool for pool, series in pools.items()})
+    means.aliases = {alias: run for alias, run in results.aliases.items() if run in names}
+    means.own |= {pool for pool, series in pools.items() if results.own & {*series.values()}}
+    for label in list(means.replies):
+        pool, at, control = label.partition("@")
+        if pool in pools:
+            del means.replies[label]
+            with suppress(KeyError):  # a control that some seed lacks has no mean
+                each = {s: results.replies[run + at + control] for s, run in pools[pool].items()}
+                means.replies[label] = Result.over_seeds(each)
+    return means
 
 
 def _series(results: Results, seeds: Sequence[tuple[int, str]]) -> list[dict[int, str]]:
-    """For each set of settings that these runs had, from a seed to the label of its latest run."""
+    """Group a system's seeded runs by their settings. A group has each seed's latest run."""
     scored = reversed([run for run in results.origins if run in results.replies])
     labels = {results.origins[run].run_id: run for run in scored}
     series: list[tuple[Origin, dict[int, str]]] = []
@@ -338,36 +320,14 @@ def _series(results: Results, seeds: Sequence[tuple[int, str]]) -> list[dict[int
         if not any(in_one_series(origin, first) for first, _ in series):
             series.append((origin, {}))
         next(runs for first, runs in series if in_one_series(origin, first))[seed] = run
-    return [dict(sorted(runs.items())) for _, runs in series]
+    return [runs for _, runs in series]
 
 
-def _pool(results: Results, system: str, runs: Mapping[int, str], into: Results) -> None:
-    """In `into`, replace these runs, which are given by seed, with their mean."""
-    first = next(iter(runs.values()))
-    origin, default = results.origins[first], results.origins.get(system)
-    is_default = not default or in_one_series(default, origin)
-    pool = Condition(system, None if is_default else "seeds" + "+".join(map(str, runs)))
-    if str(pool) in into.replies and into.replies[str(pool)].seeds:  # another series has that name
-        pool = Condition(system, f"seeds-like-{Condition.parse(first).run}")
-
-    gone = {str(pool), *runs.values()}
-    for labelled in (into.origins, into.replies, into.gamma, into.projection, into.strength):
-        for label in [s for s in labelled if str(Condition.parse(s).plain) in gone]:
-            del labelled[label]
-    into.aliases = {alias: run for alias, run in into.aliases.items() if run not in gone}
-    into.origins[str(pool)] = origin
-    if results.own & gone:
-        into.own.add(str(pool))
-    if first in results.strength:
-        into.strength[str(pool)] = results.strength[first]
-    for label in {*results.replies, *results.gamma}:
-        condition = Condition.parse(label)
-        if str(condition.plain) != first:
-            continue
-        as_pooled = str(replace(condition, run=pool.run))
-        if label in results.gamma:
-            into.gamma[as_pooled] = results.gamma[label]
-        each = {s: str(replace(condition, run=Condition.parse(run).run)) for s, run in runs.items()}
-        if all(label_of_seed in results.replies for label_of_seed in each.values()):
-            by_seed = {seed: results.replies[label_of_seed] for seed, label_of_seed in each.items()}
-            into.replies[as_pooled] = Result.over_seeds(by_seed)
+def _pool_label(
+    results: Results, system: str, runs: Mapping[int, str], taken: Container[str]
+) -> str:
+    """A label for the mean of these runs, which are given by seed, that is not yet `taken`."""
+    first, default = runs[min(runs)], results.origins.get(system)
+    is_default = not default or in_one_series(default, results.origins[first])
+    label = system if is_default else f"{system}:seeds{'+'.join(map(str, sorted(runs)))}"
+    return f"{system}:seeds-like-{Condition.parse(first).run}" if label in taken else label

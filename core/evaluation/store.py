@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args
 
@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from msgspec import ValidationError, convert
 
 from core import workspace
+from core.data.corpus import Corpus
 from core.errors import UserError
 from core.evaluation.origin import Origin
 from core.evaluation.plan import Kind
@@ -60,14 +61,25 @@ class ScoreFile:
         except (OSError, pa.ArrowException) as error:
             raise _damaged(self.path) from error
 
+    def result(self, corpus: Corpus | None = None) -> Result:
+        """Read scores on replies. Given their `corpus`, add style match to a file that lacks it."""
+        result = replace(Result.from_table(self.table()), cut_at=self.origin.max_tokens)
+        if not (corpus and result.written[0]) or "style_match" in result.statistics:
+            return result
+        from core.evaluation.text_metrics import style_match  # its libraries take a second
+
+        speakers = list(dict.fromkeys(result.speakers.tolist()))
+        matches = style_match(corpus, speakers, result.written)
+        return replace(result, statistics={**result.statistics, **matches})
+
 
 def write(corpus: str, kind: Kind, control: str, origin: Origin, table: pa.Table) -> None:
     """Store an evaluation in the workspace. `control` is spelt as after an @, or is empty."""
     label = Condition(origin.system).under(control or "real")
     path = workspace.results_folder(corpus) / kind / f"{label}.{origin.id}.parquet"
     _write(path, origin, table)
-    for other in _own_files(corpus, kind, label):
-        if other.path != path and other.origin.agrees_with(origin):  # it recorded less
+    for other in own_files(corpus, kind, f"{label}.*"):
+        if other.path != path and other.origin.agrees_with(origin):  # an earlier release's
             other.path.unlink()
 
 
@@ -89,36 +101,25 @@ def bundle_stages(corpus: str, origin: Origin) -> None:
 def holds(
     corpus: str, kind: Kind, condition: Condition, origin: Origin, sampled: bool = False
 ) -> bool:
-    """Whether the workspace has this very evaluation, undamaged and, if asked, with replies."""
-    for file in _own_files(corpus, kind, condition):
+    """Whether the workspace has this very evaluation, undamaged and, if `sampled`, with replies."""
+    for file in own_files(corpus, kind, f"{condition}.*"):
         with suppress(UserError):
             if file.origin.agrees_with(origin):
-                return (
-                    Result.from_table(file.table()).whole if sampled else file.table() is not None
-                )
+                return file.result().whole if sampled else file.table() is not None
     return False
 
 
-def other_versions(corpus: str, origin: Origin) -> list[ScoreFile]:
-    """The workspace's scores of that system on this very corpus, of any other version."""
-    paths = (workspace.results_folder(corpus) / "replies").glob(f"{origin.system}[.@]*")
-    versions = (_open("replies", path) for path in paths)
-    same_corpus = (file for file in versions if file.origin.fingerprint == origin.fingerprint)
-    return [file for file in same_corpus if not file.origin.agrees_with(origin)]
-
-
-def add_seed(corpus: str, system: str, seed: int, origin: Origin) -> None:
-    """Record that this run is one of the system's series, beside those that are there."""
-    records = (each for each in series(corpus, "seeds", Seeds) if each.system == system)
+def add_seed(corpus: str, seed: int, origin: Origin) -> None:
+    """Record that this run is one of its system's series of seeds, beside those that are there."""
+    records = (each for each in series(corpus, "seeds", Seeds) if each.system == origin.system)
     earlier = [run for each in records for run in each.signatures if run[1] != origin.run_id]
-    record = Seeds(system, [*dict.fromkeys(earlier), (seed, origin.run_id)])
-    write_series(corpus, "seeds", system, asdict(record))
+    record = Seeds(origin.system, [*dict.fromkeys(earlier), (seed, origin.run_id)])
+    write_series(corpus, "seeds", origin.system, record)
 
 
-def write_series(
-    corpus: str, kind: Series, name: str, record: dict[str, Any], bundled: bool = False
-) -> None:
-    content = json.dumps(migrations.stamped(kind, record), indent=1)
+def write_series(corpus: str, kind: Series, name: str, record: Any, bundled: bool = False) -> None:
+    """Store a dataclass as JSON, in the workspace or in `checkpoints/`."""
+    content = json.dumps(migrations.stamped(kind, asdict(record)), indent=1)
     folder = bundled_folder(corpus) if bundled else workspace.results_folder(corpus)
     workspace.write_file(folder / kind / f"{name}.json", content.encode())
 
@@ -146,9 +147,9 @@ def bundled_folder(corpus: str) -> Path:
     return workspace.BUNDLED / workspace.corpus_name(corpus) / "results"
 
 
-def _own_files(corpus: str, kind: Kind, condition: Condition) -> Iterator[ScoreFile]:
-    """The workspace's scores of any run under this condition, but for damaged files."""
-    for path in (workspace.results_folder(corpus) / kind).glob(f"{condition}.*"):
+def own_files(corpus: str, kind: Kind, pattern: str) -> Iterator[ScoreFile]:
+    """The workspace's undamaged evaluations whose files' names match a glob pattern."""
+    for path in (workspace.results_folder(corpus) / kind).glob(pattern):
         with suppress(UserError):
             yield _open(kind, path)
 
@@ -162,12 +163,9 @@ def _write(path: Path, origin: Origin, table: pa.Table) -> None:
 
 def _open(kind: Kind, path: Path) -> ScoreFile:
     try:
-        header = migrations.upgraded(
-            "result", json.loads(pq.read_schema(path).metadata[_KEY]), path
-        )
-        return ScoreFile(
-            kind, Condition.parse(path.stem.partition(".")[0]), convert(header, Origin), path
-        )
+        header = json.loads(pq.read_schema(path).metadata[_KEY])
+        origin = convert(migrations.upgraded("result", header, path), Origin)
+        return ScoreFile(kind, Condition.parse(path.stem.partition(".")[0]), origin, path)
     except _UNREADABLE as error:
         raise _damaged(path) from error
 

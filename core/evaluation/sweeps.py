@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from core.evaluation.metrics import METRICS
 from core.evaluation.origin import Origin, signature
 from core.evaluation.result import Result
 from core.systems.recipes import title
+from core.systems.same_text import shared_replies
 from core.wording import counted
 from core.workspace import exports
 
@@ -32,16 +33,14 @@ class Point:
     gain: Figures  # in GAIN, by the paired test
 
     @property
-    def bits_per_byte(self) -> Estimate:
-        return Estimate(*_numbers(self.scores["bpb"], "value", "low", "high"))
-
-    @property
     def difference(self) -> Difference:
-        return Difference(*_numbers(self.gain, "value", "low", "high", "p"))
+        return Difference(*_numbers(self.gain))
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """One system's scores at each value of one setting, as they are stored."""
+
     system: str
     setting: str
     fingerprint: str  # of the corpus
@@ -62,15 +61,14 @@ class Sweep:
 
     def table(self) -> Table:
         rows: list[list[Cell]] = []
+        # The migration of an early record drops its intervals, if they were too narrow.
         outdated = self.newcomers >= MIN_SPEAKERS and self.points[0].gain["p"] is None
         for point in self.points:
-            bits = Score(point.bits_per_byte, METRICS["bpb"].digits, plain=outdated)
-            test: list[Cell] = [
-                Score(point.difference, 2, plain=outdated),
-                p_value(point.difference.p),
-            ]
-            test = ["best", ""] if point.value == self.best else test
-            rows.append([str(point.value), ", ".join(point.runs), bits, *test])
+            bits = Estimate(*_numbers(point.scores["bpb"])[:3])
+            gain = Score(point.difference, 2, plain=outdated)
+            test = ("best", "") if point.value == self.best else (gain, p_value(point.difference.p))
+            score = Score(bits, METRICS["bpb"].digits, plain=outdated)
+            rows.append([str(point.value), ", ".join(point.runs), score, *test])
         note = "No test newcomer was used. `evaluate --system RUN` tests your choice."
         if len(self.points[0].runs) == 1:
             note += " Each value had one seed, whose luck no interval covers. `--seeds` adds more."
@@ -89,16 +87,26 @@ class Sweep:
 
 
 def compared(
-    setting: str, origins: Sequence[Origin], by_value: Mapping[Any, tuple[list[str], Result]]
+    setting: str, origins: Sequence[Origin], by_value: Mapping[Any, Mapping[str, Result]]
 ) -> Sweep:
-    """Test each value against the best. `by_value` has the labels of its runs, and their result."""
-    best = min(by_value, key=lambda value: by_value[value][1].value("bpb"))
-    leader, points = by_value[best][1], []
-    for value, (runs, result) in by_value.items():
-        scores = {metric: result.estimate(metric) for metric in result.metrics}
-        points.append(Point(value, runs, as_json(scores), as_json(result.gain(leader, "bpb"))))
+    """Test each value's mean over seeds against the best's, on the replies that all cut alike.
+
+    `by_value` has the result of each run with that value, by the run's label.
+    """
+    every = [result for runs in by_value.values() for result in runs.values()]
+    likelihoods = [result.statistics["likelihood"][:, 0] for result in every]
+    shared = shared_replies(likelihoods, [result.cut_at for result in every])
+    means = {
+        value: Result.over_seeds(dict(enumerate(runs.values()))).where(shared)
+        for value, runs in by_value.items()
+    }
+    best, points = min(means, key=lambda value: means[value].value("bpb")), []
+    for value, mean in means.items():
+        scores = as_json({metric: mean.estimate(metric) for metric in mean.metrics})
+        gain = as_json(mean.gain(means[best], "bpb"))
+        points.append(Point(value, list(by_value[value]), scores, gain))
     system, fingerprint = origins[0].system, origins[0].fingerprint
-    return Sweep(system, setting, fingerprint, leader.newcomers, best, points, signature(origins))
+    return Sweep(system, setting, fingerprint, mean.newcomers, best, points, signature(origins))
 
 
 def save(corpus: str, sweep: Sweep) -> Sweep:
@@ -109,7 +117,7 @@ def save(corpus: str, sweep: Sweep) -> Sweep:
     unused = 1 + max((s.number for s in earlier), default=0)
     sweep = replace(sweep, number=min((s.number for s in covered), default=unused))
     name = f"{sweep.system}.{sweep.setting}" + f".{sweep.number}" * (sweep.number > 1)
-    store.write_series(corpus, "sweeps", name, asdict(sweep))
+    store.write_series(corpus, "sweeps", name, sweep)
     return sweep
 
 
@@ -124,5 +132,7 @@ def exported(folder: Path) -> list[str]:
     ]
 
 
-def _numbers(figures: Figures, *names: str) -> list[float]:
-    return [math.nan if (figure := figures[name]) is None else figure for name in names]
+def _numbers(figures: Figures) -> list[float]:
+    """The stored value, the interval's ends and the p-value, with NaN for any that is lacking."""
+    stored = map(figures.get, ("value", "low", "high", "p"))
+    return [math.nan if figure is None else figure for figure in stored]

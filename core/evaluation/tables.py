@@ -3,23 +3,23 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import pyarrow as pa
 
 from core.evaluation import empty_controls, plan
 from core.evaluation.formats import Cell, Score, Table, p_value
-from core.evaluation.intervals import Estimate, Mean, stored_estimate
-from core.evaluation.metrics import IN_PAPER, MATCHES, METRICS, chance_note
-from core.evaluation.origin import Origin, signature
+from core.evaluation.intervals import MIN_SPEAKERS, Estimate, Mean
+from core.evaluation.metrics import IN_PAPER, LOSSES, MATCHES, METRICS, chance_note
+from core.evaluation.origin import signature
 from core.evaluation.result import Result, shared_text
 from core.evaluation.results import Results, load
 from core.importing.install import BUILT_IN_FINGERPRINTS
-from core.systems.condition import Condition
 from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, PAST_THE_PAPER, RETRIEVERS, TABLE_1
-from core.systems.recipes import listed
+from core.systems.recipes import listed, recipe_of
 
-Rows = Mapping[str, Sequence[Cell]]  # by label
+Columns = Mapping[str, Sequence[Cell]]  # by heading
 
 _UNEQUAL = "Settings (not equal)"
 _PAIRED = ("ppl", *MATCHES, "bleu1", "bleu4", "nist", "cider", "dist2", "grd_f1", "toksim")
@@ -84,72 +84,63 @@ def in_paper(
     results: Results, key: str, title: str, systems: Sequence[str], beside: Sequence[str] = ()
 ) -> Table:
     """A table of the paper's metrics. The systems `beside` come first, if the others have rows."""
-    rows = {}
-    for label in sampled(results, [*beside, *systems] if sampled(results, systems) else ()):
-        size = results.origin(label).parameters
-        rows[label] = [*cells(results, label, IN_PAPER), f"{size / 1e6:.2f}M" if size else ""]
-    return by_system(results, key, title, ["System", *_titles(IN_PAPER), "Parameters"], rows)
+    labels = _sampled(results, [*beside, *systems] if _sampled(results, systems) else ())
+    sizes = (results.origin(label).parameters for label in labels)
+    columns = scores(results, labels, IN_PAPER)
+    columns["Parameters"] = [f"{size / 1e6:.2f}M" if size else "" for size in sizes]
+    return by_system(results, key, title, labels, columns)
 
 
 def likelihood(results: Results) -> Table:
-    metrics, rows = [metric for metric in METRICS if metric not in (*IN_PAPER, "style_match")], {}
-    for label in (s for s in results.labels() if s in results.origins):
-        origin = results.origins[label]
-        adaptation = f"{origin.inner_steps} × {origin.alpha:g}" if origin.inner_steps else ""
-        rows[label] = [*cells(results, label, metrics), adaptation]
-    title = "Likelihood, speaker match, copying and length"
-    columns = ["System", *_titles(metrics), "Steps × α"]
-    note = matches_note(results, rows)
-    if uncut := [s for s in rows if s in results.outside and "bpb" in results.replies[s].metrics]:
+    """Each run's scores on the metrics that the paper lacks, but for style match."""
+    labels = [label for label in results.labels() if label in results.origins]
+    columns = scores(results, labels, [m for m in METRICS if m not in (*IN_PAPER, "style_match")])
+    origins = map(results.origin, labels)
+    columns["Steps × α"] = [f"{o.inner_steps} × {o.alpha:g}" * bool(o.inner_steps) for o in origins]
+    note = matches_note(results, labels)
+    if uncut := [label for label in results.labels("bpb") if label in results.outside]:
         note += (
             " Friendshot's systems score only a long reply's beginning, so set "
             f"{'; '.join(map(results.name, uncut))} against them by the paired test."
         )
-    return by_system(results, "likelihood", title, columns, rows, note=note)
+    title = "Likelihood, speaker match, copying and length"
+    return by_system(results, "likelihood", title, labels, columns, note=note)
 
 
 def paired(results: Results) -> Table:
-    others = sampled(
-        results, [*listed(TABLE_1, ABLATIONS, CONTEXT_MODELS, RETRIEVERS), *results.outside]
-    )
-    rows = {
-        label: [
-            *(minus(results, plan.OURS, label, metric) for metric in _PAIRED),
-            same_replies(results, plan.OURS, label),
-        ]
-        for label in others
-        if plan.OURS in others and label != plan.OURS
+    """PCM+TA against each system of the paper, each retrieval baseline and each outside system."""
+    systems = [*listed(TABLE_1, ABLATIONS, CONTEXT_MODELS, RETRIEVERS), *results.outside]
+    labels = _sampled(results, systems)
+    labels = [label for label in labels if plan.OURS in labels and label != plan.OURS]
+    columns = {
+        METRICS[metric].title: [_minus(results, plan.OURS, label, metric) for label in labels]
+        for metric in _PAIRED
     }
+    columns["Same reply"] = [_same_replies(results, plan.OURS, label) for label in labels]
     title = "PCM+TA minus each other system, by the paired test"
-    columns = ["Minus", *_titles(_PAIRED), "Same reply"]
-    return by_system(results, "paired", title, columns, rows, [plan.OURS])
+    return by_system(results, "paired", title, labels, columns, [plan.OURS], heading="Minus")
 
 
 def beyond_gains(results: Results) -> Table:
-    scored = [
-        s for s in listed(TABLE_1) if s in results.replies and "ppl" in results.replies[s].metrics
-    ]
-    best = min(scored, key=lambda s: results.replies[s].value("ppl"), default="")
-    rows = {}
-    for label in (s for s in results.runs(listed(PAST_THE_PAPER)) if s in results.replies):
-        result = results.replies[label]
-        rows[label] = [
-            gain(results, label, best),
-            *(gain(results, label, other, "bpb") for other in (plan.OURS, plan.PROMPT)),
-            *(minus(results, label, plan.OURS, metric) for metric in ("speaker_match", "dist2")),
-            str(result.longest_run) if "longest_run" in result.statistics else "",
-        ]
-    columns = [
-        "System",
-        f"Perplexity, % below {results.name(best) if best else 'Table 1'}",
-        "Bits per byte, % below PCM+TA",
-        "Bits per byte, % below LM prompt",
-        "Speaker match minus PCM+TA",
-        "Dist-2 minus PCM+TA",
-        "Longest run from a friend",
-    ]
+    """The systems past the paper, against its best, against PCM+TA and against a plain prompt."""
+    in_table_1 = [label for label in results.labels("ppl") if label in listed(TABLE_1)]
+    best = min(in_table_1, key=lambda label: results.replies[label].value("ppl"), default="")
+    labels = [s for s in results.runs(listed(PAST_THE_PAPER)) if s in results.replies]
+    tests = {
+        f"Perplexity, % below {results.name(best) if best else 'Table 1'}": (_gain, best, "ppl"),
+        "Bits per byte, % below PCM+TA": (_gain, plan.OURS, "bpb"),
+        "Bits per byte, % below LM prompt": (_gain, plan.PROMPT, "bpb"),
+        "Speaker match minus PCM+TA": (_minus, plan.OURS, "speaker_match"),
+        "Dist-2 minus PCM+TA": (_minus, plan.OURS, "dist2"),
+    }
+    columns = {
+        heading: [test(results, label, baseline, metric) for label in labels]
+        for heading, (test, baseline, metric) in tests.items()
+    }
+    longest = (results.replies[label].longest_run for label in labels)
+    columns["Longest run from a friend"] = ["" if run is None else str(run) for run in longest]
     title, against = "Past the paper, by the paired test", dict.fromkeys([plan.OURS, best])
-    return by_system(results, "beyond-gains", title, columns, rows, against)
+    return by_system(results, "beyond-gains", title, labels, columns, against)
 
 
 def comparison(results: Results, labels: Sequence[str], title: str) -> Table:
@@ -163,26 +154,13 @@ def comparison(results: Results, labels: Sequence[str], title: str) -> Table:
         for gap in (first.minus(other, metric) for other in others):
             rows[-1] += [Score(gap, digits), p_value(gap.p)]
     columns = ["Metric", *labels, *(["Difference", "p"] if others else [])]
-    if unequal := results.unequal_settings(labels):
-        columns.append("Settings (not equal)")
-        rows = [[*row, " against ".join(unequal.values())] for row in rows]
-    same = same_replies(results, *labels) if others else ""
-    alike = same and f"They give the very same reply to {same} messages."
-    cut = shared_text_note([first, *others])
-    notes = alike, cut, matches_note(results, labels), results.seeds_note(labels)
-    note = " ".join(filter(None, notes))
+    same = _same_replies(results, *labels) if others else ""
+    notes = [f"They give the very same reply to {same} messages."] * bool(same)
+    notes += [shared_text_note([first, *others]), matches_note(results, labels)]
+    notes += [_seeds_note(results, labels)]
+    table = _signed(results, labels, Table("comparison", title, columns, rows, True), *notes)
     signatures = list(dict.fromkeys(results.origin(label).signature for label in labels))
-    return Table("comparison", title, columns, rows, True, note, signatures=signatures)
-
-
-def same_replies(results: Results, first: str, second: str) -> str:
-    """How many replies two labels share, as "899 of 1,500". Empty if either's are not stored."""
-    count = results.replies[first].same_replies(results.replies[second])
-    return "" if count is None else f"{count:,} of {len(results.replies[first].speakers):,}"
-
-
-def _titles(metrics: Iterable[str]) -> list[str]:
-    return [METRICS[metric].title for metric in metrics]
+    return replace(table, signatures=signatures)
 
 
 def over_seeds(results: Results) -> Table:
@@ -200,7 +178,7 @@ def over_seeds(results: Results) -> Table:
         rows += [means, spreads]
     columns = ["System", "Over seeds", *(metric.title for metric in METRICS.values())]
     title = "Mean and standard deviation over training seeds"
-    return Table("seeds", title, columns, rows, signatures=results.signatures(labels))
+    return _signed(results, labels, Table("seeds", title, columns, rows))
 
 
 def _plain(value: float, digits: int) -> Score:
@@ -214,141 +192,120 @@ def friends(results: Results) -> Table:
     """Each system's gain from real friends over each control. One that had nobody is blank."""
     note = f"{_CONTROLS_NOTE} {empty_controls.note(results)}".strip()
     results = empty_controls.without(results)
-    rows = {
-        run: [gain(results, run, _under(run, control)) for control in _CONTROLS]
-        for run in results.runs(listed(backbone=None))
+    metrics = dict.fromkeys(results.runs(listed(backbone=None)), "ppl")
+    metrics |= dict.fromkeys(results.runs(results.outside), "bpb")
+    columns = {
+        heading: [_gain(results, run, f"{run}@{control}", metrics[run]) for run in metrics]
+        for control, heading in _CONTROLS.items()
     }
-    for run in results.runs(results.outside):
-        rows[run] = [gain(results, run, _under(run, control), "bpb") for control in _CONTROLS]
-        note += f" The gains of {results.name(run)} are in bits per byte." * any(rows[run])
+    for run, *gains in zip(metrics, *columns.values(), strict=True):
+        if metrics[run] == "bpb" and any(gains):
+            note += f" The gains of {results.name(run)} are in bits per byte."
     title = f"Gain from real friends, in {_GAIN}"
-    columns = ["System", *_CONTROLS.values()]
-    return by_system(results, "friends", title, columns, rows, note=note)
+    return by_system(results, "friends", title, list(metrics), columns, note=note)
 
 
 def shots(results: Results) -> Table:
     """Each system's gain over the plain Transformer, by the size of its support set."""
-    controls = [*(f"{count}shots" for count in SHOTS), "real"]
-    rows = {
-        run: [gain(results, _under(run, control), plan.PLAIN) for control in controls]
-        for run in results.runs(listed())
-        if _under(run, controls[0]) in results.replies
+    runs = [run for run in results.runs(listed()) if f"{run}@0shots" in results.replies]
+    controls = {str(count): f"@{count}shots" for count in SHOTS} | {"All": ""}
+    columns = {
+        heading: [_gain(results, run + control, plan.PLAIN) for run in runs]
+        for heading, control in controls.items()
     }
     title = f"Gain over the plain Transformer by number of shots, in {_GAIN}"
-    columns = ["System", *map(str, SHOTS), "All"]
-    return by_system(results, "shots", title, columns, rows, [plan.PLAIN])
+    return by_system(results, "shots", title, runs, columns, [plan.PLAIN])
 
 
 def friend_counts(results: Results) -> Table:
     """PCM+TA's gains, for newcomers with few friends and with many."""
-    controls = {_under(plan.OURS, c): _CONTROLS[c] for c in ("strangers", "community")}
-    others = {
-        s: c
-        for s, c in {plan.RIVAL: "Over PAML", **controls}.items()
-        if gain(results, plan.OURS, s)
-    }
-    unequal = results.unequal_settings([plan.OURS, *others]) if others else {}
-    rows: list[list[Cell]] = []
-    for name, (least, most) in plan.FRIEND_COUNTS.items() if others else ():
-        counts = results.replies[plan.OURS].friends
-        if (chosen := (least <= counts) & (counts <= most)).any():
-            ours = results.replies[plan.OURS].where(chosen)
-            gains = (Score(ours.gain(results.replies[s].where(chosen)), 2) for s in others)
-            rows.append([name, str(ours.newcomers), *gains])
-    columns = ["Friends", "Newcomers", *others.values()]
-    if unequal:
-        columns.append("Settings (not equal)")
-        rows = [[*row, f"{unequal[plan.OURS]} against {unequal[plan.RIVAL]}"] for row in rows]
-    title, labels = f"Gain of PCM+TA by number of friends, in {_GAIN}", [plan.OURS, *others]
-    signatures = results.signatures(labels if others else [])
-    return Table("friend-counts", title, columns, rows, signatures=signatures)
+    headings = {plan.RIVAL: "Over PAML"}
+    headings |= {f"{plan.OURS}@{c}": _CONTROLS[c] for c in ("strangers", "community")}
+    others = [label for label in headings if _comparable(results, plan.OURS, label, "ppl")]
+    labels, rows = [plan.OURS, *others] if others else [], list[list[Cell]]()
+    for counts, ours in results.replies[plan.OURS].by_friends().items() if others else ():
+        gains = (ours.gain(results.replies[label].by_friends()[counts]) for label in others)
+        rows.append([counts, str(ours.newcomers), *(Score(gain, 2) for gain in gains)])
+    columns = ["Friends", "Newcomers", *(headings[label] for label in others)]
+    title = f"Gain of PCM+TA by number of friends, in {_GAIN}"
+    return _signed(results, labels, Table("friend-counts", title, columns, rows))
 
 
 def dial(results: Results) -> Table:
     """PCM+TA's gain over PAML on synthetic corpora that differ in how alike friends are."""
-    rows: list[list[Cell]] = []
+    rows, origins, both = list[list[Cell]](), [], (plan.OURS, plan.RIVAL)
     corpora = plan.DIAL if results.replies and results.corpus == plan.DIAL_OF else {}
-    origins: list[Origin] = []
     for corpus, share in corpora.items():
         on_dial = load(corpus).on(results.backbone or "small")
         # A workspace may hold other data under that name, from before it was reserved.
         made_for = {origin.fingerprint for origin in on_dial.origins.values()}
         is_ours = corpus not in BUILT_IN_FINGERPRINTS or made_for == {BUILT_IN_FINGERPRINTS[corpus]}
-        if is_ours and (lead := gain(on_dial, plan.OURS, plan.RIVAL)):
-            unequal = " against ".join(on_dial.unequal_settings([plan.OURS, plan.RIVAL]).values())
+        if is_ours and (lead := _gain(on_dial, *both)):
+            unequal = " against ".join(on_dial.unequal_settings(both).values())
             rows.append([f"{share:g}" + (f" ({unequal})" if unequal else ""), lead])
-            origins += map(on_dial.origin, (plan.OURS, plan.RIVAL))
+            origins += [on_dial.origin(label) for label in both]
     title = f"Gain of PCM+TA by the share of speakers with their community's dialect, in {_GAIN}"
-    return Table(
-        "dial", title, ["Dialect share", "Over PAML"], rows, signatures=[signature(origins)]
-    )
-
-
-def _under(label: str, control: str) -> str:
-    return str(Condition.parse(label).under(control))
+    columns = ["Dialect share", "Over PAML"]
+    return Table("dial", title, columns, rows, signatures=[signature(origins)])
 
 
 # γ-c, the paper's measure of task embeddings
 
 
 def curve(table: pa.Table, hidden: bool) -> dict[float, Estimate]:
-    """γ-c for each margin c, from a stored `gamma` table."""
+    """γ-c for each margin c, from a stored `gamma` table, with the friend `hidden` or not."""
     rows = (row for row in table.to_pylist() if row["hidden"] == hidden)
-    return {row["c"]: _share(row) for row in rows}
-
-
-def has_strangers(table: pa.Table) -> bool:
-    """Whether a stored γ-c means anything, as it sets friends against strangers."""
-    if "strangers" not in table.column_names:  # the histograms are optional
-        return bool(len(table))
-    return any(table["strangers"][0].as_py())
+    return {row["c"]: _stored(row, row["speakers"]).within(0, 1) for row in rows}
 
 
 def gamma_labels(results: Results) -> list[str]:
-    """The labels that have a γ-c, with the paper's rows first."""
-    labels = dict.fromkeys(
-        [*plan.GAMMA, *results.runs(listed(backbone=None)), *sorted(results.gamma)]
+    """The labels that have a γ-c, with the paper's rows first.
+
+    It sets friends against strangers, so one that was measured without any stranger is left out.
+    """
+
+    def has_strangers(table: pa.Table) -> bool:
+        if "strangers" not in table.column_names:  # the histograms are optional
+            return bool(len(table))
+        return any(table["strangers"][0].as_py())
+
+    order = [*plan.GAMMA, *results.runs(listed(backbone=None)), *sorted(results.gamma)]
+    return sorted(
+        (s for s, table in results.gamma.items() if has_strangers(table)), key=order.index
     )
-    return [
-        label for label in labels if label in results.gamma and has_strangers(results.gamma[label])
-    ]
 
 
 def at_paper_margins(results: Results) -> Table:
-    rows: dict[str, list[Cell]] = {}
-    for label in gamma_labels(results):
-        table = results.gamma[label]
-        curves = curve(table, False), curve(table, True)
-        scores = (Score(points[c], 3) for points in curves for c in PAPER_MARGINS)
-        rows[label] = [str(table["speakers"][0]), *scores]
-    margins = [f"γ-{c:g}{suffix}" for suffix in ("", " hidden") for c in PAPER_MARGINS]
+    """The paper's Table 4: each label's γ-c at three margins."""
+    labels = gamma_labels(results)
+    columns: dict[str, list[Cell]] = {
+        "Speakers": [str(results.gamma[label]["speakers"][0]) for label in labels]
+    }
+    for hidden in (False, True):
+        curves = [curve(results.gamma[label], hidden) for label in labels]
+        for c in PAPER_MARGINS:
+            columns[f"γ-{c:g}" + " hidden" * hidden] = [Score(points[c], 3) for points in curves]
     title = "Table 4: quality of task embeddings, and again with the compared friend hidden"
-    made = by_system(results, "gamma", title, ["System", "Speakers", *margins], rows)
+    made = by_system(results, "gamma", title, labels, columns)
     return replace(made, note=made.note and "Of several training seeds, these are the first's.")
 
 
 def over_margins(results: Results) -> Table:
-    margins = [tenths / 10 for tenths in range(10)]
+    """The γ-c of the paper's rows, at margins from 0 to 0.9."""
+    margins, rows = [tenths / 10 for tenths in range(10)], list[list[Cell]]()
     labels = [label for label in gamma_labels(results) if label in plan.GAMMA]
-    unequal, rows = results.unequal_settings(labels), list[list[Cell]]()
-    for label in labels:
-        for hidden, suffix in ((False, ""), (True, ", hidden")):
-            points = curve(results.gamma[label], hidden)
-            name = results.name(label) + suffix + (f" ({unequal[label]})" if unequal else "")
-            rows.append([name, *(Score(points[c], 2) for c in margins)])
+    for label, hidden in product(labels, (False, True)):
+        name, points = results.name(label), curve(results.gamma[label], hidden)
+        rows.append([name + ", hidden" * hidden, *(Score(points[c], 2) for c in margins)])
     columns = ["System", *(f"{c:g}" for c in margins)]
-    return Table("gamma-curves", "γ-c over c", columns, rows, signatures=results.signatures(labels))
-
-
-def _share(row: dict[str, Any]) -> Estimate:
-    return stored_estimate(row["value"], row["low"], row["high"], row["speakers"]).within(0, 1)
+    return _signed(results, labels, Table("gamma-curves", "γ-c over c", columns, rows))
 
 
 # Style match, by system and by persona strength
 
 
 def style_bounds(results: Results) -> dict[str, Estimate]:
-    """Style match's `ceiling`, the real replies', and its `floor`, as far as they are known."""
+    """The style match of the real replies (`ceiling`) and of the plain Transformer (`floor`)."""
     labels = results.labels("style_match")
     bounds = {"ceiling": results.replies[labels[0]].real} if labels else {}
     if plan.PLAIN in labels:
@@ -357,15 +314,14 @@ def style_bounds(results: Results) -> dict[str, Estimate]:
 
 
 def style_match(results: Results) -> Table:
+    """Every label's style match, under that of the real replies and of the plain Transformer."""
     metric = "style_match"
-    rows = {
-        label: [*cells(results, label, [metric]), minus(results, label, plan.PLAIN, metric)]
-        for label in sorted(results.labels(metric), key=lambda label: label != plan.PLAIN)
-    }
-    columns = ["System", "Style match", "Minus the Transformer"]
-    note = f"{_STYLE_NOTE} {matches_note(results, rows)}"
-    table = by_system(results, "style", "Style match, from text alone", columns, rows, note=note)
-    if not rows:
+    labels = sorted(results.labels(metric), key=lambda label: label != plan.PLAIN)
+    columns = scores(results, labels, [metric])
+    columns["Minus the Transformer"] = [_minus(results, s, plan.PLAIN, metric) for s in labels]
+    note = f"{_STYLE_NOTE} {matches_note(results, labels)}"
+    table = by_system(results, "style", "Style match, from text alone", labels, columns, note=note)
+    if not labels:
         return table
     ceiling = Score(style_bounds(results)["ceiling"], METRICS[metric].digits)
     first: list[Cell] = ["Real replies (ceiling)", ceiling, *[""] * (len(table.columns) - 2)]
@@ -373,28 +329,28 @@ def style_match(results: Results) -> Table:
 
 
 def over_strengths(table: pa.Table) -> dict[float, tuple[Estimate, Estimate]]:
-    """Style match and bits per byte, by persona strength."""
+    """Style match and bits per byte by persona strength, from a stored `strength` table."""
     return {
         row["strength"]: (
-            stored_estimate(**row["style_match"], speakers=row["newcomers"]),
-            stored_estimate(**row["bpb"], speakers=row["newcomers"]),
+            _stored(row["style_match"], row["newcomers"]),
+            _stored(row["bpb"], row["newcomers"]),
         )
         for row in table.to_pylist()
     }
 
 
 def strength(results: Results) -> Table:
+    """What each persona strength buys in style match, and costs in fluency."""
     rows: list[list[Cell]] = [
         [results.name(label), f"{strength:g}", Score(match, 3), Score(bits, 3)]
         for label, table in sorted(results.strength.items())
         for strength, (match, bits) in over_strengths(table).items()
     ]
     columns = ["System", "Strength", "Style match", "Bits per byte of its replies"]
-    title = "Speaker consistency and fluency by persona strength"
-    counts = {table["newcomers"][0].as_py() for table in results.strength.values()}
-    note = " ".join([_STRENGTH_NOTE, *dict.fromkeys(map(chance_note, counts))])
-    signatures = results.signatures(results.strength)
-    return Table("strength", title, columns, rows, note=note, signatures=signatures)
+    table = Table("strength", "Speaker consistency and fluency by persona strength", columns, rows)
+    counts = {stored["newcomers"][0].as_py() for stored in results.strength.values()}
+    chances = dict.fromkeys(map(chance_note, counts))
+    return _signed(results, list(results.strength), table, _STRENGTH_NOTE, *chances)
 
 
 # What the tables are made of
@@ -404,60 +360,105 @@ def by_system(
     results: Results,
     key: str,
     title: str,
-    columns: Sequence[str],
-    rows: Rows,
+    labels: Sequence[str],
+    columns: Columns,
     against: Iterable[str] = (),
     note: str = "",
+    heading: str = "System",
 ) -> Table:
-    """A row for each label that has a figure. `against` are the labels that those are set against.
+    """Make a table from columns that have a cell for each label. Rows without a figure are dropped.
 
-    If they were not all trained with the same settings, each row says what its own were.
+    `against` are the labels that the rows are tested against. If they were not all trained with
+    the same hyperparameters, a last column gives each row's.
     """
-    rows = {label: cells for label, cells in rows.items() if any(cells)}
+    cells = zip(labels, *columns.values(), strict=True)
+    rows = {label: [results.name(label), *row] for label, *row in cells if any(row)}
     others = [label for label in against if label in results.replies and label not in rows]
-    unequal = results.unequal_settings([*rows, *others])
-    lines: list[list[Cell]] = [[results.name(label), *cells] for label, cells in rows.items()]
     reading = [results.name(label) for label in rows if results.origin(label).earlier_turns]
     note += f" These read the earlier turns: {'; '.join(reading)}." if reading else ""
-    unusual = [results.name(label) for label in rows if results.origin(label).own_sampling]
+    unusual = [results.name(label) for label in rows if recipe_of(label).own_sampling]
     note += f" These sample in their own way: {'; '.join(unusual)}." if unusual else ""
-    note = f"{note} {results.seeds_note([*rows, *others])}".strip()
-    table = Table(key, title, columns, lines, note=note)
-    table = replace(table, signatures=results.signatures([*rows, *others]))
-    if not unequal:
+    note = f"{note} {_seeds_note(results, [*rows, *others])}".strip()
+    signed = signature(results.origin(label) for label in [*rows, *others])
+    table = Table(key, title, [heading, *columns], [*rows.values()], note=note, signatures=[signed])
+    if not (unequal := results.unequal_settings([*rows, *others])):
         return table
-    for line, label in zip(lines, rows, strict=True):
+    for label, row in rows.items():
         own = unequal[label]
         unlike = (other for other in others if own and unequal[other] != own)
         of_rivals = (f" ({results.name(other)}: {unequal[other]})" for other in unlike)
-        line.append((own or "untrained") + "".join(of_rivals))
-    return replace(table, columns=[*columns, _UNEQUAL], subtitle=_UNEQUAL)
+        row.append((own or "untrained") + "".join(of_rivals))
+    return replace(table, columns=[*table.columns, _UNEQUAL], subtitle=_UNEQUAL)
 
 
-def cells(results: Results, label: str, metrics: Iterable[str]) -> list[Cell]:
-    """A score for each metric, or a blank where the system has none."""
-    result, bound = results.replies[label], results.origin(label).bound
-    return [
-        Score(
-            result.estimate(m), METRICS[m].digits, bound and METRICS[m].statistics == "likelihood"
-        )
-        if m in result.metrics
-        else ""
-        for m in metrics
-    ]
+def _signed(results: Results, labels: Sequence[str], table: Table, *notes: str) -> Table:
+    """Give a table of these labels' scores its notes and their signature.
+
+    If they were not all trained with the same hyperparameters, a last note gives each one's.
+    """
+    unequal = results.unequal_settings(labels).items()
+    each = "; ".join(f"{results.name(label)} has {own}" for label, own in unequal if own)
+    note = " ".join(filter(None, [*notes, each and f"{_UNEQUAL}: {each}."]))
+    return replace(table, note=note, signatures=[signature(map(results.origin, labels))])
 
 
-def gain(results: Results, label: str, baseline: str, metric: str = "ppl") -> Cell:
+def scores(
+    results: Results,
+    labels: Sequence[str],
+    metrics: Iterable[str],
+    against: str = "",
+    marks: str = "**",
+) -> dict[str, list[Cell]]:
+    """A column for each metric, by its title, with each label's score or a blank.
+
+    A score that is below that of `against` beyond noise gets the first of the two `marks`, and
+    one that is above it the second.
+    """
+
+    def cell(label: str, metric: str) -> Cell:
+        result, mark = results.replies[label], ""
+        if metric not in result.metrics:
+            return ""
+        if _comparable(results, label, against, metric):
+            gap = result.minus(results.replies[against], metric)
+            mark = marks[gap.value > 0] if gap.beyond_noise else ""
+        bound = results.origin(label).bound and metric in LOSSES
+        return Score(result.estimate(metric), METRICS[metric].digits, bound, mark)
+
+    return {METRICS[metric].title: [cell(label, metric) for label in labels] for metric in metrics}
+
+
+def _gain(results: Results, label: str, baseline: str, metric: str = "ppl") -> Cell:
     if _comparable(results, label, baseline, metric):
         return Score(results.replies[label].gain(results.replies[baseline], metric), 2)
     return ""
 
 
-def minus(results: Results, label: str, other: str, metric: str) -> Cell:
+def _minus(results: Results, label: str, other: str, metric: str) -> Cell:
     if _comparable(results, label, other, metric):
         gap = results.replies[label].minus(results.replies[other], metric)
         return Score(gap, METRICS[metric].digits)
     return ""
+
+
+def _same_replies(results: Results, first: str, second: str) -> str:
+    """How many replies two labels share, as "899 of 1,500". Empty if either's are not stored."""
+    count = results.replies[first].same_replies(results.replies[second])
+    return "" if count is None else f"{count:,} of {len(results.replies[first].speakers):,}"
+
+
+def _stored(figures: Mapping[str, Any], speakers: int) -> Estimate:
+    """An estimate from a file, without an interval that so few speakers can't give."""
+    if speakers < MIN_SPEAKERS:
+        return Estimate(figures["value"], math.nan, math.nan)
+    return Estimate(figures["value"], figures["low"], figures["high"])
+
+
+def _seeds_note(results: Results, labels: Iterable[str]) -> str:
+    """A sentence that says which labels are means over training seeds, if any are."""
+    seeds = {s: results.replies[s].seeds for s in labels if s in results.replies}
+    named = "; ".join(f"{results.name(s)} ({len(used)})" for s, used in seeds.items() if used)
+    return named and f"Means over training seeds, which their intervals count too: {named}."
 
 
 def matches_note(results: Results, labels: Iterable[str]) -> str:
@@ -470,18 +471,20 @@ def shared_text_note(compared: Sequence[Result]) -> str:
     """A sentence that says so, if these results' likelihoods compare on only some replies."""
     if (shared := shared_text(compared)).all():
         return ""
-    return (
-        "They cut long replies at different places (max_tokens), so likelihoods are of the "
-        f"{shared.sum():,} of {len(shared):,} replies that {'all' if compared[2:] else 'both'} "
-        "read whole."
-    )
+    cause = "They cut long replies at different places (max_tokens), so"
+    everyone = "all" if compared[2:] else "both"
+    if not shared.any():
+        return f"{cause} their likelihoods don't compare: no reply is whole in {everyone}."
+    counts = f"{shared.sum():,} of {len(shared):,}"
+    return f"{cause} likelihoods are of the {counts} replies that {everyone} read whole."
 
 
-def sampled(results: Results, systems: Iterable[str]) -> list[str]:
+def _sampled(results: Results, systems: Iterable[str]) -> list[str]:
     """The runs of these systems that have the metrics on text."""
     return [s for s in results.runs(systems) if s in results.replies and results.replies[s].whole]
 
 
 def _comparable(results: Results, label: str, other: str, metric: str) -> bool:
+    """Whether these are two different labels that a paired test can compare on the metric."""
     both = label != other and {label, other} <= results.replies.keys()
     return both and metric in results.shared_metrics(label, other)

@@ -8,7 +8,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import chain
 
@@ -23,12 +22,11 @@ from core.data.corpus import Corpus
 from core.data.words import WORD
 from core.evaluation.intervals import Floats
 from core.evaluation.metrics import STYLE_CEILING, first_is_least, means, ratios, rivals
-from core.evaluation.result import Result
 
 Words = Sequence[str]
 Ngram = tuple[str, ...]
 
-# It splits Chinese into characters and all else as BLEU's usual `13a` does, so text may mix them.
+# This tokenizer splits Chinese into characters, and all else as BLEU's usual `13a` does.
 _tokenize = TokenizerZh()
 
 _ORDERS = (1, 2, 3, 4)
@@ -50,12 +48,13 @@ def words(text: str) -> Words:
 def _split(piece: str) -> Words:
     if piece.isascii() and piece.isalnum():
         return [piece]
-    # Its rules look at both neighbours of a mark, so that "at 5." needs something after it.
+    # The tokenizer looks at both neighbours of a mark, so "at 5." needs something after it.
     spaced: str = _tokenize(f"_ {piece} _")
     return spaced.split()[1:-1]
 
 
 def slide(text: Words, n: int) -> Iterator[Ngram]:
+    """The n-grams of a text, in order."""
     return zip(*[text[start:] for start in range(n)], strict=False)
 
 
@@ -130,7 +129,7 @@ def copy_rate(replies: Sequence[Words], sources: Sequence[Set[Ngram]]) -> Floats
 
 
 def searchable(texts: Sequence[Words]) -> str:
-    """A line for each text, with a space on both sides of every word."""
+    """Join texts into lines, with spaces around every word, in which `in` finds whole words."""
     return "".join(f" {' '.join(text)} \n" for text in texts)
 
 
@@ -161,6 +160,7 @@ class Lexicon:
         self._texts = list(map(self.content, texts))
 
     def content(self, text: Words) -> Words:
+        """The words of a text, without stop words and punctuation."""
         return list(filter(self._is_content, text))
 
     def grounding_f1(
@@ -194,16 +194,17 @@ def _is_word(word: str) -> bool:
     return word.isalnum() or any(map(str.isalnum, word))
 
 
-def with_style_match(corpus: Corpus, result: Result, written: Sequence[Sequence[str]]) -> Result:
-    """Add the style match of these replies to a result, and that of the real ones.
+def style_match(
+    corpus: Corpus, speakers: Sequence[str], written: Sequence[Sequence[str]]
+) -> dict[str, Floats]:
+    """The statistics of style match, for each seed's replies and for these speakers' real ones.
 
     Style match is whether a reply is written more like its speaker's real ones than like others'.
     It needs only text, so it can be worked out from stored replies, and for anyone's system.
     """
-    styles = _styles(corpus, tuple(dict.fromkeys(result.speakers.tolist())))
+    styles = _styles(corpus, tuple(speakers))
     by_seed = [styles.match(replies) for replies in zip(*written, strict=True)]
-    matches = {"style_match": np.stack(by_seed, axis=1), STYLE_CEILING: styles.ceiling[:, None]}
-    return replace(result, statistics={**result.statistics, **matches})
+    return {"style_match": np.stack(by_seed, axis=1), STYLE_CEILING: styles.ceiling[:, None]}
 
 
 class _Styles:
@@ -234,7 +235,7 @@ class _Styles:
         self.ceiling = self.match(real)
 
     def match(self, replies: Sequence[str]) -> Floats:
-        """The statistics of one reply to each query."""
+        """The statistics of style match, for one reply to each held-out query."""
         vectors = self._tfidf.transform(map(_without_words_of, self._queries, replies))
         cosines = [vectors.multiply(self._profiles[rows]).sum(axis=1) for rows in self._compared]
         return first_is_least(-np.array([np.ravel(row) for row in cosines]), _TIE)
@@ -244,6 +245,6 @@ _styles = lru_cache(2)(_Styles)
 
 
 def _without_words_of(query: str, reply: str) -> str:
-    """An echo of the query would tell the speaker by what they were asked."""
+    """Blank out the query's words in a reply, as they tell a speaker by what they were asked."""
     asked = {word.casefold() for word in re.findall(WORD, query)}
     return re.sub(WORD, lambda word: " " if word[0].casefold() in asked else word[0], reply)

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -56,7 +56,7 @@ def stages(recipe: Recipe, shots: int, steps: int) -> list[Stage]:
 def personas_by_stage(
     system: System, newcomers: Sequence[Newcomer], steps: int, alpha: float | None = None
 ) -> Iterator[tuple[Stage, Sequence[Persona]]]:
-    """Each of the `stages`, with every newcomer's persona at it. They adapt as one batch."""
+    """Adapt to the newcomers as one batch, and yield each stage with everyone's persona at it."""
     inner_loop = system.adapt_together(newcomers, steps, alpha)
     shots = max(len(newcomer.support) for newcomer in newcomers)
     for stage in stages(system.recipe, shots, steps):
@@ -100,8 +100,8 @@ class Curves:
         return np.array(self.losses[self.stages.index(stage)])
 
 
-def record(system: System, bundled: bool = False) -> Curves:
-    """Measure a system's curves, and store them in the workspace or in `checkpoints/`."""
+def record(system: System) -> Curves:
+    """Measure a system's curves on the validation newcomers, and store them in the workspace."""
     corpus, card = system.corpus, system.card
     log.info("%s: stages of %s on validation newcomers", corpus.name, card.system)
     speakers, steps = corpus.validation_newcomers[:_MOST_NEWCOMERS], steps_to_overfit(system)
@@ -115,8 +115,7 @@ def record(system: System, bundled: bool = False) -> Curves:
             losses[stage] += [round(mean_loss(speaker), 4) for speaker in scores]
         tokens += sum(len(score.losses) for speaker in scores for score in speaker)
     curves = Curves(_run_key(system), list(losses), list(losses.values()), tokens)
-    name = card.system if bundled else f"{card.system}.{card.digest}"
-    store.write_series(corpus.name, "stages", name, asdict(curves), bundled)
+    store.write_series(corpus.name, "stages", f"{card.system}.{card.digest}", curves)
     return curves
 
 
@@ -132,14 +131,15 @@ def recorded(system: System) -> Curves | None:
 
 
 def record_if_lacking(system: System) -> None:
-    """Store the curves of a system that is one of the `COMPARED`, unless they are stored."""
-    if plain_label(system.card.system) in COMPARED and not recorded(system):
+    """Store any lacking curves of one of the `COMPARED`, or of a plug-in that takes steps."""
+    recipe, is_compared = system.recipe, plain_label(system.card.system) in COMPARED
+    if (is_compared or (recipe.code and recipe.takes_steps)) and not recorded(system):
         with suppress(Diverged):  # steps past the tuned ones may blow up, which spoils no score
             record(system)
 
 
 def _run_key(system: System) -> str:
-    """The system, the corpus, the weights and their tuning."""
+    """Name the run that curves belong to, by its system, corpus, weights and tuning."""
     card = system.card
     tuned = (f"{name}={value:g}" for name, value in sorted(card.processors.items()))
     return " ".join([card.system, card.fingerprint, card.digest, f"alpha={card.alpha:g}", *tuned])
@@ -150,7 +150,7 @@ class Snapshot:
     """How well a persona predicts its speaker at one stage."""
 
     stage: Stage
-    support_loss: float  # NaN if that is not scored, is empty, or is in the system's prompt
+    support_loss: float  # NaN if the support set is not scored, is empty, or is in the prompt
     held_out: tuple[Score, ...]
 
     @property
@@ -209,11 +209,11 @@ def word_changes(before: Score, after: Score) -> Iterator[tuple[str, float]]:
 
 def friend_similarity(system: System, newcomer: Newcomer) -> list[float] | None:
     """The cosine between the newcomer's h_s and each friend's, if the system has them."""
-    theirs = system.embeddings(newcomer.friends)
+    friends = system.embeddings(newcomer.friends)
     own = system.persona(newcomer, steps=0).embedding
-    if theirs is None or own is None:
+    if friends is None or own is None:
         return None
-    cosines = theirs @ own / (np.linalg.norm(theirs, axis=1) * np.linalg.norm(own)).clip(1e-12)
+    cosines = friends @ own / (np.linalg.norm(friends, axis=1) * np.linalg.norm(own)).clip(1e-12)
     return [float(cosine) for cosine in cosines]
 
 

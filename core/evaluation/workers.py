@@ -35,7 +35,7 @@ from core.systems.system import System
 from core.systems.users_code import load_plugins
 
 R = TypeVar("R")
-# It gets a newcomer's number and each system's persona of them. It must pickle.
+# What to do with a newcomer's number and each system's persona of them. It must pickle.
 Work = Callable[[int, Sequence[Persona]], R]
 
 _most = ContextVar("most", default=4)  # processes, of about a gigabyte each
@@ -59,9 +59,9 @@ def each_newcomer(
     work: Work[R],
     journal: Path | None = None,
 ) -> list[R]:
-    """What `work` gives for each newcomer, in their order. `newcomers` has a list for each system.
+    """Do the `work` on each newcomer, in order. `newcomers` has a list of them for each system.
 
-    A `journal` is a file that keeps it as JSON until all are done, so that a second call goes on.
+    A `journal` is a file that keeps the outcomes until all are done, so that a second call goes on.
     """
     system, job = systems[0], partial(_do, systems, newcomers, work)
     batches = system.batches(len(newcomers[0]))
@@ -115,12 +115,14 @@ def _journalled(
 def _do(
     systems: Sequence[System], newcomers: Sequence[Sequence[Newcomer]], work: Work[R], batch: slice
 ) -> Iterator[R]:
+    """Adapt every system to one batch of the newcomers, and do the work on each of them."""
     by_system = (s.personas(told[batch]) for s, told in zip(systems, newcomers, strict=True))
     for number, personas in enumerate(zip(*by_system, strict=True), batch.start):
         yield work(number, personas)
 
 
 def _start(copies: Queue, threads: int, lifeline: Connection) -> None:
+    """Set up a worker: it takes a copy of the job, and ends when its parent does."""
     global _job
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to report
 

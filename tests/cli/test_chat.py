@@ -266,11 +266,9 @@ def test_reproduce_leaves_out_only_the_systems_whose_model_is_missing(
 ):
     asked, lm = [], tiny_lm if named else None
 
-    def record(corpus, systems, changes, cluster, request):
+    def record(corpus, request, systems):
         asked.extend((system, request.lm) for system in systems)
-        if "retrieve-friends" in systems:  # the last of them
-            raise KeyboardInterrupt
-        return {}
+        raise KeyboardInterrupt
 
     fetched.append(here)
     monkeypatch.setattr(reproduce, "_fill_tables", record)

@@ -276,3 +276,14 @@ def test_files_are_seeds_and_take_controls(home, town, tmp_path, ask, refusal, c
 def test_a_wrong_loss_is_refused(home, town, tmp_path, refusal, first, others, problem):
     records = [line | (others if n else first) for n, line in enumerate(lines(town))]
     assert problem in refusal(*evaluate_flags(tmp_path / "r.jsonl", records))
+
+
+def test_losses_with_no_whole_reply_in_common_are_refused_with_the_cause(
+    home, town, tmp_path, ask, refusal
+):
+    train(town, "transformer", max_tokens=2)
+    records = [line | {"nll": 30} for line in lines(town)]
+    ask(*evaluate_flags(tmp_path / "r.jsonl", records), "--against=transformer")
+    both = ["results", "--corpus=town", "--systems", "mine", "transformer"]
+    assert "no reply is whole in both" in refusal(*both, "--metrics=bpb")
+    assert "bpb" not in ask(*both)["systems"]["transformer"]

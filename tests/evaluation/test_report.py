@@ -2,13 +2,14 @@
 
 import csv
 import re
+from dataclasses import replace
 
 import pytest
 
 import friendshot
 from core.analysis import figure
 from core.analysis.cases import Catalogue
-from core.evaluation import report, results
+from core.evaluation import report, results, tables
 from tests.app.pages import opened, words
 
 ROWS = ["paml", "transformer", "random"]
@@ -111,3 +112,13 @@ def test_a_case_exports_as_its_page_exports_it(project, ask, refusal, name, expo
     assert "no case of 'nobody'" in refusal(*flags, "nobody")
     (project / name).write_text("my thesis")
     assert "not an earlier export" in refusal(*flags)
+
+
+def test_every_table_of_runs_that_were_trained_unlike_says_so(plays):
+    small = results.pooled(plays).on("small")
+    small.replies = {s: small.replies[s] for s in ("pcm-ta", "paml")}
+    origin = small.origins["pcm-ta"]
+    small.origins["pcm-ta"] = replace(origin, settings=origin.settings | {"steps": 7})
+    made = [tables.comparison(small, ["pcm-ta", "paml"], ""), tables.friend_counts(small)]
+    for table in (*made, tables.paired(small), tables.over_margins(small)):
+        assert "Settings (not equal)" in table.csv() and "steps=7" in table.csv()

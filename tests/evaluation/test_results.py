@@ -132,11 +132,11 @@ def test_an_interrupted_reproduction_does_only_what_is_left(done, monkeypatch, c
     assert main(["results", "--corpus", "town"]) == 1
     assert f"{lost[1]} is damaged" in capsys.readouterr().err
 
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(scores, "measure", interrupt)
+        patch.setattr(scores, "on_text", interrupt)
         assert main(REPRODUCE) == 130
     assert "Run the same command" in capsys.readouterr().err
     caplog.clear()

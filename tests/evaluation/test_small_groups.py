@@ -149,7 +149,7 @@ def test_a_sweep_shows_only_sound_intervals_whenever_it_was_stored(home, newcome
     def scored(nats):
         rows = np.c_[nats + np.arange(newcomers) / 100, np.ones((newcomers, 2))][:, None]
         speakers = np.arange(newcomers).astype(str)
-        return ["run"], Result(speakers, np.ones(newcomers, int), {"likelihood": rows}, [])
+        return {"run": Result(speakers, np.ones(newcomers, int), {"likelihood": rows}, [])}
 
     def stored(record):
         path = workspace.results_folder("town") / "sweeps" / "paml.lr.json"

@@ -18,8 +18,8 @@ def held_out(corpus):
 
 def scored(corpus, replies):
     speakers = np.repeat(corpus.newcomers, corpus.shots)
-    empty = Result(speakers, np.zeros(len(speakers), int), {}, [()] * len(speakers))
-    return text_metrics.with_style_match(corpus, empty, [(reply,) for reply in replies])
+    matches = text_metrics.style_match(corpus, corpus.newcomers, [(reply,) for reply in replies])
+    return Result(speakers, np.zeros(len(speakers), int), matches, [()] * len(speakers))
 
 
 def chance(corpus):

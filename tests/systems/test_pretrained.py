@@ -12,7 +12,8 @@ from core import download
 from core.cli import main
 from core.data.episodes import Sampler
 from core.errors import UserError
-from core.evaluation import plan, results, scores, store
+from core.evaluation import results, scores, store
+from core.evaluation.origin import WITH_TURNS
 from core.evaluation.tables import by_system
 from core.importing.sources import load_corpus
 from core.lm.model import LanguageModel
@@ -120,13 +121,13 @@ def test_scores_from_without_the_earlier_turns_stay_and_are_told_apart(home, tow
     train(town, "lm-prompt", lm=tiny_lm)
     system = load_system(town, "lm-prompt")
     table, now = scores.likelihood(system, town.newcomers[:2]).table(), scores.origin(system)
-    before = replace(now, evaluation=now.evaluation.removesuffix(plan.WITH_TURNS))
+    before = replace(now, evaluation=now.evaluation.removesuffix(WITH_TURNS))
     store.write("town", "replies", "", before, table)
     assert not results.load("town").origin("lm-prompt").earlier_turns
     store.write("town", "replies", "", now, table)
     found = results.load("town")
     assert found.origin("lm-prompt").earlier_turns and len(found.replies) == 2
-    shown = by_system(found, "", "", ["System", "x"], dict.fromkeys(found.replies, "x"))
+    shown = by_system(found, "", "", list(found.replies), {"x": ["x", "x"]})
     assert shown.note == "These read the earlier turns: LM prompt."
 
 

@@ -77,7 +77,8 @@ def test_reproduce_and_sweeps_give_each_system_its_own_setting(home, town, tiny_
 
 
 def test_the_bundled_baselines_rate_is_not_taken_for_a_heads(home, town, monkeypatch, caplog):
-    def stop(corpus, systems, changes, *_):
+    def stop(corpus, request, systems):
+        changes = systems["pcm-ta-head"]
         assert resolve(changes)["head_lr"] == resolve({})["head_lr"]
         raise KeyboardInterrupt
 
