@@ -1,4 +1,4 @@
-"""From exports, downloads and generators to a stored corpus."""
+"""Makes a stored corpus of a user's export, a download or a generated community."""
 
 import tomllib
 from pathlib import Path
@@ -6,5 +6,5 @@ from typing import Any
 
 
 def data_of(path: str | Path) -> dict[str, Any]:
-    """The TOML file of this name, which holds a module's words or patterns."""
+    """Load a module's words or patterns from the TOML file beside it, given its `__file__`."""
     return tomllib.loads(Path(path).with_suffix(".toml").read_text("utf-8"))

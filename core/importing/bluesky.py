@@ -87,7 +87,7 @@ def collection(name: str, service: str) -> Iterator["Collection"]:
 
 
 class Collection:
-    """What has been fetched so far, and the means to fetch more."""
+    """The accounts, follows and posts fetched from Bluesky so far, and a client to fetch more."""
 
     def __init__(self, database: sqlite3.Connection, service: str) -> None:
         if not service.startswith(("https://", "http://")):
@@ -98,7 +98,7 @@ class Collection:
         self._pool = urllib3.ProxyManager(proxy) if proxy else urllib3.PoolManager()
 
     def walk(self, handles: Sequence[str], speakers: int, posts: int) -> None:
-        """Fetch so many speakers, breadth first from the handles, and so many posts of each."""
+        """Go breadth first from `handles` to `speakers` accounts, and get `posts` of each."""
         if not (1 <= speakers <= MAX_SPEAKERS and posts >= 1):
             raise UserError(f"--speakers runs from 1 to {MAX_SPEAKERS:,}, and --posts starts at 1.")
         for handle in handles:
@@ -193,6 +193,7 @@ class Collection:
                 self._sql("REPLACE INTO pages VALUES (?, ?, ?, ?)", (did, kind, cursor, count))
 
     def _keep_posts(self, entry: dict[str, Any]) -> None:
+        """Save the post in a feed's entry and the post that it answers, unless they opted out."""
         for post in (entry["post"], entry.get("reply", {}).get("parent", {})):
             # A parent that is deleted or blocked has no record.
             if "record" in post and not (_opted_out(post) or _opted_out(post["author"])):

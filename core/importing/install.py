@@ -183,7 +183,7 @@ def _carry_members(folder: Path, draft: Path, identities: Identities) -> list[st
 
 
 def _new_ids(old: set[str], folder: Path, new: Corpus, identities: Identities) -> dict[str, str]:
-    """Map ids of the corpus in `folder` to those of the same people in `new`, if trained on."""
+    """Map `old` ids of the corpus in `folder` to the same people's, if they train in `new`."""
     fingerprint = _fingerprint(folder)
     if fingerprint == new.fingerprint:
         return {id: id for id in old.intersection(new.training_speakers)}

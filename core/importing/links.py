@@ -28,15 +28,15 @@ def without_repeats(messages: pa.Table, reading: Reading) -> pa.Table:
         return messages
     # In a table, another text under one id is sooner a mistake in the ids than an edit.
     same = ["speaker", "reply_to", "text"] if reading.genre == "table" else ["speaker"]
-    agains, originals = (messages.take(rows).to_pylist() for rows in (repeats, first[repeats]))
-    for again, original in zip(agains, originals, strict=True):
-        if not again["text"]:
+    copies, originals = (messages.take(rows).to_pylist() for rows in (repeats, first[repeats]))
+    for copy, original in zip(copies, originals, strict=True):
+        if not copy["text"]:
             continue  # it has been counted already
-        if original["text"] and any(again[name] != original[name] for name in same):
+        if original["text"] and any(copy[name] != original[name] for name in same):
             raise UserError(
-                f"Two different messages have the id {again['id'][:80]}. Give each its own."
+                f"Two different messages have the id {copy['id'][:80]}. Give each its own."
             )
-        reading.drop(Fate.REPEAT if again["text"] == original["text"] else Fate.EDIT)
+        reading.drop(Fate.REPEAT if copy["text"] == original["text"] else Fate.EDIT)
     return messages.filter(first == np.arange(len(first)))
 
 
@@ -54,7 +54,8 @@ def in_time_order(messages: pa.Table, reading: Reading) -> pa.Table:
     if reading.genre != "table":
         return messages.take(np.argsort(times, kind="stable"))
 
-    rooms, (_, pause) = codes(messages["conversation"]) + 1, _before(messages)
+    rooms = codes(messages["conversation"]) + 1
+    _, pause = _before(messages)
     if messages["reply_to"].null_count == len(messages):
         has_twin = pd.DataFrame({"room": rooms, "time": times}).duplicated().to_numpy()
         _require_few_ties(messages, np.flatnonzero(has_twin & (pause != 0)), reading)
@@ -67,7 +68,10 @@ def in_time_order(messages: pa.Table, reading: Reading) -> pa.Table:
 
 
 def _require_few_ties(messages: pa.Table, tied: Ints, reading: Reading) -> None:
-    """Refuse many unlinked rows with the time of a row far above, as order decides every pair."""
+    """Refuse a table without links if the order of many rows can't be told, and note a few.
+
+    Each `tied` row has the time of an earlier row of its conversation, but is not next to it.
+    """
     if len(tied) > _FEW_TIES * len(messages):
         raise UserError(
             f"The order of the messages can't be told. The rows are not sorted by time, and "
@@ -149,7 +153,11 @@ def with_quotes_traced(messages: pa.Table) -> pa.Table:
 
 
 def _authors_above(messages: pa.Table) -> pa.ChunkedArray:
-    """Find each quote's author, if it is n turns back and repeats the response n rows above."""
+    """Find the authors of quotes in a pair table whose rows are the turns of one conversation.
+
+    In such a table, a row's query is the response one row above, and its context the responses
+    above that. Any other quote gets a null.
+    """
     responses, row = np.flatnonzero(~np.asarray(messages["quoted"])), _table_rows(messages)
     turns_back = responses[row] - np.arange(len(messages))
     above = responses[np.maximum(row - turns_back, 0)]
@@ -184,7 +192,7 @@ def _turns(messages: pa.Table, before: Ints, goes_on: Flags) -> Ints:
 
 
 def _joined(texts: pa.ChunkedArray, rows: Ints, turn: Ints) -> pa.Array:
-    """Join the texts in `rows` with spaces, into one for each turn. `turn` has each row's."""
+    """Join `texts[rows]` with spaces, into a text for each turn. `turn` numbers each row's turn."""
     parts = texts.take(rows[np.argsort(turn, kind="stable")]).combine_chunks()
     offsets = np.concatenate([[0], np.cumsum(np.bincount(turn))])
     return pc.binary_join(pa.LargeListArray.from_arrays(offsets, parts), pa.scalar(" ", parts.type))

@@ -59,7 +59,7 @@ class Phones:
     """Masks the phone numbers in the texts of one community."""
 
     def __init__(self, members: Iterable[str] = (), texts: pa.Array | None = None) -> None:
-        """The international numbers among the members' names, and in the texts, tell countries."""
+        """Learn the community's countries from international numbers in its names and texts."""
         own = [number for name in members if "+" in name for number in _international(name)]
         written = [] if texts is None else texts.filter(pc.match_substring(texts, "+")).to_pylist()
         named = Counter(_region(number) for text in written for number in _international(text))
@@ -75,6 +75,7 @@ class Phones:
         return rewritten(texts, digits, self._masked)
 
     def _masked(self, text: str) -> str:
+        """Put [phone] for each phone number in a text, trying the surest shapes first."""
         # A copy in ASCII digits, in which each number that is found is blanked with NULs.
         plain = re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text.translate(_LOOKALIKES))
         spans = []
@@ -100,7 +101,7 @@ class Phones:
         return text
 
     def _known(self, digits: str, before: str, after: str) -> int:
-        """The length of the member's own number, or the valid one, that begins the digits."""
+        """Give the length of a member's own or a valid phone number that begins `digits`, or 0."""
         for end in reversed([group.end() for group in re.finditer(r"\d(?=[ /]|$)", digits)]):
             number, rest = digits[:end], digits[end:] + after
             if _digits(number).lstrip("0") in self._own:
@@ -123,7 +124,7 @@ def mask_built_in(texts: pa.Array) -> pa.Array:
 
 
 def rewritten(texts: pa.Array, pattern: str, rewrite: Callable[[str], str]) -> pa.Array:
-    """Rewrite the texts that have the pattern. RE2 picks them out, as Python is far slower."""
+    """Apply `rewrite` to the texts that have a pattern, which Arrow finds faster than Python."""
     if isinstance(texts, pa.ChunkedArray):
         return pa.chunked_array([rewritten(c, pattern, rewrite) for c in texts.chunks], texts.type)
     chosen = pc.match_substring_regex(texts, pattern)
@@ -136,13 +137,16 @@ def _sure(number: str, before: str, after: str) -> int:
 
 
 def _probable(number: str, before: str, after: str, signs: int) -> int:
-    """A calling word is one sign of a phone number, and digits that are not round are another."""
+    """Give the length of a number that shows so many signs of being a phone number, or else 0.
+
+    A word such as "call" before it is one sign, and digits that are not round are another.
+    """
     is_phone = bool(_CALLING.search(before)) + (not _is_arithmetic(number)) >= signs
     return len(number) if is_phone and not _is_ruled_out(number, before, after) else 0
 
 
 def _is_ruled_out(number: str, before: str, after: str) -> bool:
-    """Whether a number is a date, an amount, or a count. A calling word beats a counting word."""
+    """Whether a number is a date, an amount or a count, going by its shape and the words near."""
     if _OTHER_NUMBER.match(number) or _SIGN.search(before) or _UNIT.match(after):
         return True
     return bool(_COUNTING.search(before) and not _CALLING.search(before))
@@ -180,7 +184,7 @@ def _dialled(number: PhoneNumber) -> set[str]:
 
 @lru_cache(2**16)
 def _national(number: str, region: str) -> str:
-    """The number as that region writes it, or nothing if it can't be dialled there as it is."""
+    """Write a number as a region does, or give "" if it can't be dialled there as it is."""
     for match in phonenumbers.PhoneNumberMatcher(number, region):
         if match.raw_string == number:
             return phonenumbers.format_number(match.number, PhoneNumberFormat.NATIONAL)

@@ -1,4 +1,4 @@
-"""Members who joined after the corpus was made. No model is trained on them, or needs to be."""
+"""Adds and removes members who join after a corpus was made. No model needs training on them."""
 
 from collections.abc import Sequence
 
@@ -27,19 +27,21 @@ def add(corpus: Corpus, name: str, replies: Sequence[Pair], friends: Sequence[st
                 f"No model was trained on {corpus.display_name(friend)}. Choose training speakers."
             )
     masked = pseudonyms.like_the_corpus(corpus, texts)
-    said = [Reply(query=q, response=r) for q, r in zip(masked[::2], masked[1::2], strict=True)]
+    stored = [Reply(query=q, response=r) for q, r in zip(masked[::2], masked[1::2], strict=True)]
     ids = sorted({corpus.speakers[corpus.number(friend)] for friend in friends})
-    with corpus.while_stored() as now:
-        if now.has(name):
+    with corpus.while_stored() as current:
+        if current.has(name):
             raise UserError(
                 f"{corpus.name} already has someone called {name}. Choose another name."
             )
-        write_members(now.folder, [*now.members, Member(name=name, replies=said, friends=ids)])
+        write_members(
+            current.folder, [*current.members, Member(name=name, replies=stored, friends=ids)]
+        )
 
 
 def remove(corpus: Corpus, name: str) -> None:
-    with corpus.while_stored() as now:
-        if now.role(name) != "added":
+    with corpus.while_stored() as current:
+        if current.role(name) != "added":
             raise UserError(f"{name} came with the corpus. To leave them out, import it again.")
-        staying = [member for member in now.members if member["name"] != now.handle(name)]
-        write_members(now.folder, staying)
+        staying = [member for member in current.members if member["name"] != current.handle(name)]
+        write_members(current.folder, staying)

@@ -26,6 +26,8 @@ _INVISIBLE = re.compile(
 
 
 class Message(NamedTuple):
+    """One message, as every reader gives it."""
+
     id: str
     speaker: str | None  # None when it belongs to nobody, like a line spoken in chorus
     text: str
@@ -71,14 +73,14 @@ def mention(who: str) -> str:
 
 
 def tidy(text: str) -> str:
-    """The text on one line, with single spaces, composed accents and nothing invisible."""
+    """Put a text on one line, with single spaces, composed accents and nothing invisible."""
     if not text.isprintable() or "&#" in text:
         text = _INVISIBLE.sub("", text)
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def tidy_name(name: str) -> str:
-    """The one spelling of a name or an id, whichever keyboard or program wrote it."""
+    """Give a name or an id one spelling, whichever keyboard or program wrote it."""
     return tidy(name.replace(NAME_START, "").replace(NAME_END, ""))
 
 
@@ -97,12 +99,12 @@ def with_columns(messages: pa.Table, **columns: pa.Array) -> pa.Table:
 
 
 def has_text(messages: pa.Table) -> Flags:
-    """Which rows are messages, and not the gaps that hold the places of dropped ones."""
+    """Flag the rows that have text. The rest are gaps, which hold dropped messages' places."""
     return np.asarray(pc.not_equal(messages["text"], ""))
 
 
 def rows_among(values: pa.Array, among: pa.Array) -> Ints:
-    """The first row of `among` that has each value, or -1 if none has it."""
+    """For each of the `values`, find the first row of `among` that has it, or -1."""
     return np.asarray(pc.index_in(values, value_set=among).fill_null(-1), dtype=np.int64)
 
 

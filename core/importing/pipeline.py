@@ -1,4 +1,4 @@
-"""From an export to a stored corpus, with an account of what was read and what was dropped."""
+"""Runs an import from an export to a stored corpus, and gives an account of what it dropped."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -102,7 +102,7 @@ def _import_stored(folder: Export, target: Target, options: Options) -> Account:
 
 
 def _changes_split(target: Target, shots: int | None) -> bool:
-    """Whether the user asks for another split than the one, of so many shots, that the data has."""
+    """Whether `target` asks for other people, newcomers or `shots` than the data came with."""
     return bool(target.consent) or target.choice != Choice() or target.shots not in (None, shots)
 
 
@@ -133,7 +133,7 @@ def _table(messages: Iterable[Message], reading: Reading) -> pa.Table:
 def _prepare(
     messages: pa.Table, reading: Reading, format: str, target: Target
 ) -> tuple[Prepared, Account]:
-    """Order the messages, leave out who has not agreed, mask and link, and give pseudonyms."""
+    """Order the messages, drop those without consent, mask and link them, and give pseudonyms."""
     if reading.genre == "table":
         messages = speakers.with_slips_mended(messages, "speaker", reading.notes)
         messages = speakers.with_slips_mended(messages, "conversation", reading.notes)
@@ -174,7 +174,7 @@ def _prepare(
 
 
 def _store(prepared: Prepared, account: Account, target: Target) -> Account:
-    """Store the corpus, without a split if it is too small for one. The account is told which."""
+    """Store a corpus, without a split if it is too small for one, and say so in the account."""
     try:
         store.write_prepared(target.name, prepared, target.replace, target.confirm)
     except TooSmall as error:

@@ -53,7 +53,7 @@ class Pseudonyms:
     """The pseudonyms of one import's speakers, and of the others whom they mention."""
 
     def __init__(self, speakers: list[str], names: Mapping[str, str], left_out: set[str]) -> None:
-        """`speakers` are real ids as they first appear. `names` maps case-folded names to them."""
+        """Number the real ids in `speakers`. `names` maps case-folded names to real ids."""
         self._ids = {real: f"speaker-{n}" for n, real in enumerate(speakers, start=1)}
         self._speakers, self._names, self._left_out = len(speakers), names, left_out
         self._handles = handles(self._ids.values(), {})
@@ -68,7 +68,7 @@ class Pseudonyms:
         return masking.rewritten(texts, ".", redactor) if left_out else texts
 
     def in_tables(self, prepared: Prepared) -> Prepared:
-        """Put pseudonyms for speakers, and numbers for all other ids, which could lead to them."""
+        """Replace speakers' ids with pseudonyms, and the messages' traceable ids with numbers."""
         turns, ids, rooms = prepared.turns, self._ids, prepared.turns["conversation"]
         turns = with_columns(
             turns,
@@ -84,7 +84,7 @@ class Pseudonyms:
         return Prepared(turns, {}, follows, choice, prepared.shots, identities, prepared.leaves_out)
 
     def _identities(self, readable: Mapping[str, str]) -> Identities:
-        """Who is behind each pseudonym, but for the left out. `readable` has names by real id."""
+        """Record who has each pseudonym, unless left out. `readable` maps real ids to names."""
         # A member who never wrote is among the names too, as they may be mentioned later.
         names = {name: self._id(id) for name, id in self._names.items() if id not in self._left_out}
         ids = {real: id for real, id in self._ids.items() if real not in self._left_out}
@@ -190,6 +190,7 @@ def _with_short_forms(names: Mapping[str, str]) -> dict[str, str]:
 
 
 def _short_forms(name: str) -> Iterator[str]:
+    """Yield the ways to type a name after @, such as "ann" and "ann_lee" for "ann lee"."""
     if re.fullmatch(r"\+[\d\W]{8,}", name):  # WhatsApp mentions a phone number by its digits
         yield from (digits := re.sub(r"\D", "", name), f"+{digits}")
         return

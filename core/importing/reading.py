@@ -30,7 +30,7 @@ _TEXTS_COUNTED = 10_000  # for each reason, to find those examples
 
 @dataclass(frozen=True)
 class Options:
-    """What a user adds to an export, and says about how to read it."""
+    """The user's instructions for reading an export, and any table of follows to go with it."""
 
     columns: Mapping[str, str] = field(default_factory=dict)  # from a role to a column's name
     dates: Literal["day-first", "month-first"] | None = None
@@ -47,7 +47,7 @@ class Options:
 
 
 class Fate(StrEnum):
-    """What became of some messages. Each value goes on from "messages that"."""
+    """A reason to drop a message, or what became of its link, as words after "messages that"."""
 
     # Why a message is dropped.
     EVENT = "are system events"
@@ -74,7 +74,7 @@ class Fate(StrEnum):
 
 @dataclass(frozen=True)
 class Account:
-    """What an import read, kept and dropped."""
+    """An import's report to the user: how many messages it read, kept and dropped, and why."""
 
     format: str
     read: int
@@ -99,7 +99,7 @@ class Account:
 
 
 class Reading:
-    """All that is learnt from an export beside its messages, filled in as those stream past."""
+    """An import's working notes: the names, follows, roles and counts that it finds on the way."""
 
     def __init__(self, options: Options | None = None, genre: Genre = "threads") -> None:
         self.options, self.genre = options or Options(), genre
@@ -138,7 +138,7 @@ class Reading:
         return message._replace(text="")
 
     def screened(self, message: Message, reasons: Mapping[Fate, object]) -> Message:
-        """The message, or a gap in its place, counted under the first of the reasons that holds."""
+        """Return the message, or a gap for it, counted under the first reason that holds."""
         fate = next((fate for fate, holds in reasons.items() if holds), None)
         return self.gap(fate, message) if fate else message
 

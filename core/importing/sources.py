@@ -100,7 +100,7 @@ def load_corpus(name: str = "chitchat") -> Corpus:
 
 
 def require_split(name: str) -> None:
-    """Refuse a stored corpus that has no split. A built-in one has, so is not built for this."""
+    """Refuse a stored corpus that has no split. Built-in ones all have one, and stay unbuilt."""
     if (name := workspace.corpus_name(name)) not in BUILT_IN and name in stored_corpora():
         load_corpus(name).require_split()
 

@@ -28,7 +28,7 @@ _RARER = 3
 
 @dataclass(frozen=True)
 class Consent:
-    """Who has agreed, or who has not, by real id or name. With neither, everyone has."""
+    """The people to keep, or those to leave out, by real id or name. By default all are kept."""
 
     only: Sequence[str] = ()
     without: Sequence[str] = ()
@@ -107,7 +107,7 @@ def with_consent(
 
 
 def _id_of(who: str, ids: Sequence[str], reading: Reading, names: Mapping[str, str]) -> str:
-    """Find whom a list of consent names. A misspelt or shared name is refused, not guessed at."""
+    """Find the id for a name in --only or --without. A misspelt or shared name is refused."""
     if (who := tidy_name(who)) in ids:
         return who
     shown = {id: tidy_name(reading.names.get(id, id)) for id in ids}
@@ -147,7 +147,7 @@ def follows(
 def split_choice(
     reading: Reading, asked: Choice, ids: Sequence[str], names: Mapping[str, str]
 ) -> Choice:
-    """The split that the user `asked` for, or else the data's own, with its speakers by id."""
+    """Choose the split that the user `asked` for, else the data's own, with speakers by id."""
     speakers, id_of = set(ids), _lenient_lookup(ids, names)
     if asked.roles:
         listed = ((id_of(who), role.name) for who, role in asked.roles.items())
@@ -173,7 +173,7 @@ def split_choice(
 
 
 def split_notes(corpus: Corpus, given: Mapping[str, Role]) -> list[str]:
-    """Tell the user how far a stored corpus's split follows the roles that they gave its ids."""
+    """Say where a stored corpus's split differs from the roles that the user had `given`."""
     newcomers = [speaker for speaker, role in given.items() if role in (Role.VALIDATION, Role.TEST)]
     held_out = counted(len(newcomers), "speaker is", "speakers are")
     notes = [f"The split is as given: {held_out} kept out of training."]

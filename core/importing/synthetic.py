@@ -39,6 +39,7 @@ class _Speaker:
 def synthetic(
     speakers: int = 1200, pairs: int = 48_000, homophily: float = 0.9, seed: int = 0
 ) -> Source:
+    """Generate a community with so many speakers and pairs. A seed always gives the same one."""
     if not 0 <= homophily <= 1:
         raise UserError(f"The dialect share runs from 0 to 1, not {homophily}.")
     if not 8 <= speakers <= pairs <= MAX_PAIRS:
@@ -72,6 +73,7 @@ def synthetic(
 def _talk(
     people: list[_Speaker], friends: list[list[_Speaker]], words: list[str], pairs: int, seed: int
 ) -> Iterator[Message]:
+    """Generate the pairs: in each, a friend asks about a topic, and the speaker replies."""
     rng = random.Random(f"talk {seed}")
     activity = [rng.lognormvariate(0, 0.5) for _ in people]
     # Everyone replies at least once; the rest goes by activity.

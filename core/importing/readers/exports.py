@@ -69,11 +69,11 @@ class File:
         try:
             with self.open() as stream:
                 if self.path.suffix.lower() == ".gz":
-                    yield io.BufferedReader(_Counted(gzip.GzipFile(fileobj=stream), self), 2**18)
+                    yield io.BufferedReader(_Limited(gzip.GzipFile(fileobj=stream), self), 2**18)
                 elif self.path.suffix.lower() == ".zst":
                     wide = zstandard.ZstdDecompressor(max_window_size=2**31)  # for Reddit's dumps
                     reader = wide.stream_reader(stream, read_across_frames=True)
-                    yield io.BufferedReader(_Counted(reader, self), 2**18)
+                    yield io.BufferedReader(_Limited(reader, self), 2**18)
                 else:
                     yield stream
         except (
@@ -200,7 +200,7 @@ class Export:
     folder: bool  # or else it is a single file, which the user chose whatever its name
 
     def listing(self, *suffixes: str) -> list[File]:
-        """The single file, or a folder's files that have one of these suffixes."""
+        """List a folder's files that have one of these suffixes, or else the single file."""
         return [file for file in self.files if not self.folder or file.suffix in suffixes]
 
 
@@ -278,7 +278,7 @@ def _check_limits(name: str, sizes: list[int], packed: int) -> None:
         )
 
 
-class _Counted(io.RawIOBase):
+class _Limited(io.RawIOBase):
     """A packed stream that checks the limits as it is read, as its size is not known before."""
 
     def __init__(self, stream: Any, file: File) -> None:

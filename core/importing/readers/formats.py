@@ -47,7 +47,7 @@ _OF_ONE_KIND = {"weibo": weibo.SUFFIXES, "table": rows.SUFFIXES, "tei": (".xml",
 
 
 def chosen(export: Export, format: str | None = None) -> tuple[str, Export, list[str]]:
-    """Recognise the format, unless given. Returns it, the files to read, and a note of the rest."""
+    """Recognise the format, unless given. Returns (format, files to read, notes on the rest)."""
     if format := format and format.lower():
         format = "table" if f".{format}" in rows.SUFFIXES else format
         if format not in READERS:
@@ -85,7 +85,7 @@ def _require_not_foreign(kinds: dict[File, str | None]) -> None:
 
 
 def _recognised(export: Export, kinds: dict[File, str | None]) -> str:
-    """Go by the format of the file nearest the top, as those below it may be attachments."""
+    """Tell an export's format by its file nearest the top, as those below may be attachments."""
     for file in sorted(kinds, key=lambda file: len(file.path.parts)):
         if kind := kinds[file]:
             return kind

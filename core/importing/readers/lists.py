@@ -71,7 +71,10 @@ def by_speaker(
 
 
 def _cells(file: Path | File, options: Options, kind: str, is_entry: Callable) -> list[list]:
-    """Read the two columns of a `kind` of list. With no header, read the entries' filled cells."""
+    """Read the rows of a list whose `kind` is "follows" or "split", by its two headings.
+
+    A list with no header is read from the first row whose filled cells pass `is_entry`.
+    """
     if isinstance(file, Path):
         if not file.is_file():
             raise UserError(f"{file} is not a file. Give the {kind} as a table of two columns.")

@@ -146,7 +146,7 @@ def _without_edits(messages: Iterator[Message], reading: Reading) -> list[Messag
 
 
 def _decoder(file: File) -> Callable[[str], str]:
-    """Make a function that mends a file's texts, if it has each byte of UTF-8 as a character."""
+    """Make a function that decodes a file's texts, as Messenger writes "é" as "Ã©"."""
     content = file.read_bytes()  # those bytes are JSON's escapes, unless it was saved again
     first_bytes = re.findall(rb"(?:\\u00[c-fC-F].|\xc3.)(\\u00[89abAB]|\xc2)?", content)
     if first_bytes.count(b"") > 0.8 * len(first_bytes):  # no second byte follows: they are accents

@@ -23,6 +23,7 @@ def is_day(file: File) -> bool:
 
 
 def read(export: Export, reading: Reading) -> Iterator[Message]:
+    """Read the users, and then each channel day by day. A thread is a conversation of its own."""
     if not (days := list(filter(is_day, export.files))):
         raise UserError(f"{export.name} has no channel folders. Give the ZIP file that Slack made.")
     bots = {"USLACKBOT"}

@@ -44,7 +44,7 @@ _NEEDED = {"pairs": {"speaker", "query", "response"}, "messages": {"speaker", "t
 
 
 class WhichColumn(UserError):
-    """The user has to say which of a table's `headings` is which."""
+    """A refusal that asks which column is which. The upload page offers its `headings`."""
 
     def __init__(self, *parts: str | Option, headings: Sequence[str]) -> None:
         super().__init__(*parts)
@@ -169,12 +169,9 @@ def _with_times_settled(
             or ("time" in mapped and "date" not in mapped and not _are_days(cells[roles["date"]]))
         ):
             del roles["date"]
-    for n, column in enumerate(cells if "time" in roles else ()):
-        if (
-            n not in roles.values()
-            and any(column)
-            and all(key(c) in ("", "am", "pm") for c in column)
-        ):
+    for n, column in enumerate(cells):
+        is_am_pm = any(column) and all(key(cell) in ("", "am", "pm") for cell in column)
+        if is_am_pm and "time" in roles and n not in roles.values():
             roles[_AM_PM] = n
     return roles
 
@@ -182,7 +179,7 @@ def _with_times_settled(
 def _overlooked(
     headings: list[str], cells: list[list[str]], roles: dict[str, int], mapped: Mapping[str, str]
 ) -> tuple[str, str, str] | None:
-    """Find an unused column that looks like times or links, as (heading, role, its looks).
+    """Find an unused column that looks like times or links: (heading, role, what it holds).
 
     The user is asked about such a column, as a wrong guess either way would spoil every pair.
     """
@@ -262,7 +259,7 @@ def _ids_clash(layouts: Sequence[_Layout]) -> bool:
 
 
 def _messages(layout: _Layout, reading: Reading, room: str, scope: str) -> Iterator[Message]:
-    """Read a table's rows. `room` is put before its conversations, and `scope` before its ids."""
+    """Read one table. Among several, `room` prefixes its conversations, and `scope` its ids."""
     table, roles = layout.table, layout.roles
     moments = _times(layout, reading.options)
     keys = set(map(key, table.headings))

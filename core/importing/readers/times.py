@@ -32,7 +32,7 @@ _FIRST_HOUR = {
 CLOCK = r"\d\d?(?:[:.]| ?h ?|[时時시] ?)\d\d(?:[:.分]\d\d)?"
 _ZONE = "(?-i:[A-Z]{1,4}T|UTC|MSK|MES?Z)"
 _ZONES = {"Z": 0, "UTC": 0, "IST": 19_800}  # dateparser knows the rest, but takes IST for Israel's
-_NAMED_ZONE = re.compile(r" ?[\[(]?\b([A-Z][A-Za-z]+(?:/[A-Z][\w+-]*)+)[])]?$")  # Europe/Berlin
+_NAMED_ZONE = re.compile(r" ?[\[(]?\b([A-Z][A-Za-z]+(?:/[A-Z][\w+-]*){1,2})[])]?$")  # Asia/Tokyo
 _OWN_OFFSET = re.compile(rf":[\d.]+(?i: ?[ap]m)? ?(?:Z|{_ZONE}|[+-]\d)")
 _TIME_OF_DAY = re.compile(
     r"(?P<before>\D*?)(?P<hour>\d\d?)"
@@ -42,7 +42,7 @@ _TIME_OF_DAY = re.compile(
     r"(?: \(\D+\))?",
     re.IGNORECASE,
 )
-_CLOCK_RUN_TOGETHER = re.compile(r"(\d\d?)(\d\d)(\d\d)?")
+_CLOCK_RUN_TOGETHER = re.compile(r"(\d\d?)(\d\d)(\d\d)?")  # 180509
 
 FIRST_YEAR = 1980  # before it, a year is a placeholder such as 1900 or 1970, or a misreading
 LAST_YEAR = date.today().year + 10
@@ -59,8 +59,8 @@ _IN_ERA = re.compile(
     rf"|(?P<day>\d[./-]\d\d?[./-])(?P<year_first>\d+) (?P<era_last>{ERA})(?!\w)"
 )
 _RUN_TOGETHER = re.compile(r"((?:19|20)\d\d(?:0\d|1[0-2])[0-3]\d)((?:\d\d){0,3})(?:\d{3})?")
-_YEAR_LAST = re.compile(r"[0-3]?\d[0-3]\d(?:19|20)\d\d")
-_THOUSANDS = re.compile(r"\d{1,3}([,. ])\d{3}(?:(?:\1\d{3})+|(?!\1)[.,]\d+)")
+_YEAR_LAST = re.compile(r"[0-3]?\d[0-3]\d(?:19|20)\d\d")  # 14032024, which is no count
+_THOUSANDS = re.compile(r"\d{1,3}([,. ])\d{3}(?:(?:\1\d{3})+|(?!\1)[.,]\d+)")  # 45,365.75
 _WHOLE = re.compile(r"\d{5,20}[.,]0|\d[.,]\d{1,20}E\+\d\d")  # as 12345.0 or 1.2345E+04 may be
 _DAY_ZERO = re.compile(r"^(?:1899-12-3[01]|1900-01-01)[ T](?!00:00:00)")  # under a time of day
 _SPREADSHEET_1970 = 25_569  # a spreadsheet counts days from the end of 1899
@@ -258,7 +258,7 @@ def _run_together(text: str) -> float:
 
 
 def _within_a_day(cells: Mapping[int, str], where: Where) -> dict[int, float]:
-    """Read times of day that have no date. They must run one way, or a day may end among them."""
+    """Read times of day without dates. They are refused unless all rise, or all fall."""
     moments = {row: since_midnight(cell) for row, cell in cells.items()}
     steps = [(n, moments[n] > moments[m]) for m, n in pairwise(moments) if moments[n] != moments[m]]
     for n, forward in steps:
@@ -309,6 +309,7 @@ def _split(text: str) -> re.Match[str] | None:
 
 @lru_cache(2**15)
 def _day(text: str, order: str) -> float:
+    """Read a date in figures as the seconds from 1970 to its midnight. Raises ValueError."""
     parts = re.findall(r"\d+", text)
     year, month, day = (
         int(parts[n]) for n in _ORDERS["year-first" if len(parts[0]) > 2 else order]
@@ -344,11 +345,10 @@ def _date_order(cells: Sequence[str], is_chat: bool) -> str:
     unsure = [text for text, (a, b, _) in parts.items() if a != b]
     if not unsure or "." in unsure[0]:  # with dots, the day all but always leads
         return "day-first"
-    steps = pairwise(figures if is_chat else ())  # in the right order, fewer of a chat's go back
-    if lead := sum(
-        ((y, a, b) > (z, c, d)) - ((y, b, a) > (z, d, c)) for (a, b, y), (c, d, z) in steps
-    ):
-        return "day-first" if lead > 0 else "month-first"
+    by_day = _steps_back([(year, month, day) for day, month, year in figures])
+    by_month = _steps_back([(year, month, day) for month, day, year in figures])
+    if is_chat and by_day != by_month:  # a chat's dates mostly rise
+        return "day-first" if by_day < by_month else "month-first"
     raise UserError(
         f"The date {unsure[0]!r} can be read two ways. Choose ",
         Option("dates", "day-first"),
@@ -356,6 +356,10 @@ def _date_order(cells: Sequence[str], is_chat: bool) -> str:
         Option("dates", "month-first"),
         ".",
     )
+
+
+def _steps_back(dates: Sequence[tuple[int, int, int]]) -> int:
+    return sum(earlier > later for earlier, later in pairwise(dates))
 
 
 @lru_cache(2**15)

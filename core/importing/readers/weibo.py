@@ -39,6 +39,8 @@ def _in_memory(file: File) -> sqlite3.Connection:
 
 
 def _messages(database: sqlite3.Connection, reading: Reading) -> Iterator[Message]:
+    """Read the posts, and then the comments, each of which answers a post or another comment."""
+
     def table(name: str, screen_name: str) -> Iterator[dict[str, str]]:
         # A table, and not a view, which could run for ever.
         query = "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?"

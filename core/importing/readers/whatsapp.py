@@ -62,7 +62,7 @@ _LONGEST_FORM = 2000  # characters in a place or a poll
 
 @dataclass(slots=True)
 class _Entry:
-    """A line with a stamp, and those that go on from it."""
+    """A message or a notice: a line with a timestamp, and the lines without one that follow it."""
 
     line: int
     start: str  # the stamp, with its brackets and marks
@@ -72,7 +72,10 @@ class _Entry:
 
 
 def layout(file: File) -> str | None:
-    """Find how a chat's lines start, or None if it is no chat. Other starts were pasted in."""
+    """Tell whether a chat's lines start as Android's or an iPhone's do. Gives None for no chat.
+
+    The first stamp decides, as a line in another layout was pasted into a message.
+    """
     top = [line for line in file.head().splitlines() if line.strip()][: _TITLE_LINES + 1]
     for number, line in enumerate(top):
         for start in (_IPHONE, _ANDROID, _OLD_IPHONE):
