@@ -16,12 +16,11 @@ from core.settings import Sampling
 from core.systems import loading
 from core.systems.model_system import ModelSystem
 from core.systems.outside import Live, Named
-from core.systems.persona import Attribution, Persona
+from core.systems.persona import Attribution, Persona, stream_together
 from core.systems.recipe import TABLE_1
 from core.systems.recipes import listed, recipe_of
 from core.systems.retrieval import Retrieval
 from core.systems.system import System
-from core.systems.together import stream_together
 from core.systems.voice import Voice
 
 
@@ -81,8 +80,8 @@ def system(corpus: Corpus, label: str, lm: str | None = None) -> System:
 
 def loaded(corpus: Corpus, label: str, lm: str | None) -> System:
     """Open a system, and load its language model now and not at its first reply."""
-    if isinstance(opened := system(corpus, label, lm), Voice) and opened.model.lm.has_fast_step:
-        _ = opened.model.lm.fast_step
+    if isinstance(opened := system(corpus, label, lm), Voice) and opened.lm.has_fast_step:
+        _ = opened.lm.fast_step
     return opened
 
 

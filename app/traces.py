@@ -11,10 +11,9 @@ from core.errors import NotDownloaded, Unusable
 from core.evaluation import trace
 from core.evaluation.trace import Curves, Snapshot
 from core.settings import Sampling
-from core.systems.persona import Diverged, Persona
+from core.systems.persona import Diverged, Persona, stream_together
 from core.systems.recipes import on_backbone
 from core.systems.system import System
-from core.systems.together import stream_together
 
 _SLOW_STEPS = 2  # shown of a system whose every step goes back through a language model
 

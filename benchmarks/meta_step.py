@@ -28,8 +28,7 @@ from core.learning.cluster import Cluster
 from core.learning.step import Step
 from core.models.pcm import Model
 from core.settings import Config, resolve
-from core.systems.building import build
-from core.systems.loading import load_system
+from core.systems.loading import build, load_system
 from core.systems.recipes import RECIPES
 
 Contender = Callable[[list[Episode]], object]

@@ -34,11 +34,11 @@ from core.learning.cluster import Cluster
 from core.learning.step import Step
 from core.lm.model import from_files, open_model
 from core.settings import Sampling, Settings, resolve
-from core.systems import building
+from core.systems import loading
 from core.systems.model_system import ModelSystem
+from core.systems.persona import stream_together
 from core.systems.recipe import TABLE_1
 from core.systems.recipes import listed, recipe
-from core.systems.together import stream_together
 from core.workspace.runs import Card
 
 CPU = torch.device("cpu")
@@ -50,8 +50,7 @@ Measure = Callable[[], float]
 def head(corpus: Corpus, name: str, settings: Settings) -> ModelSystem:
     """An untrained head, whose replies never end early."""
     entry = recipe(name)
-    model = building.build(entry, entry.config(settings), corpus)
-    building.start_vectors(entry, entry.config(settings), corpus, model)
+    model = loading.build(entry, entry.config(settings), corpus)
     model.backbone.banned = [*model.backbone.banned, model.backbone.tokenizer.end]
     return ModelSystem(Card(name, corpus.name, "", dict(settings)), corpus, None, model)
 

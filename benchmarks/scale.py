@@ -58,7 +58,7 @@ def step_seconds() -> dict[str, float]:
     from core.learning import maml, optimizer
     from core.learning.cluster import Cluster
     from core.learning.step import Step
-    from core.systems.building import build
+    from core.systems.loading import build
 
     tune_process()
     device = pick_device()

@@ -41,9 +41,9 @@ from core.lm.decoding import PaddedBatch, Prompt
 from core.lm.model import open_model
 from core.models import weights
 from core.settings import resolve
-from core.systems.building import build
+from core.systems.loading import build
+from core.systems.persona import stream_together
 from core.systems.recipes import RECIPES
-from core.systems.together import stream_together
 
 CPU, ROUNDS, SPEAKERS, TOKENS = torch.device("cpu"), 5, 8, 8
 Work = Callable[[], object]

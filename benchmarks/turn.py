@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from core.lm.decoding import Branches, Prompt
 from core.models import sampling
 from core.settings import Sampling
 from core.systems import guards
-from core.systems.voice import Sampler, Voice
+from core.systems.voice import Voice
 
 PROMPT, NEW, REPLIES, WRITTEN = 512, 64, 4, 24
 _NEVER_ENDS = -1  # no token has that number
@@ -33,15 +34,15 @@ Measure = Callable[[], float]
 def ours(corpus: Corpus, model: str) -> Measure:
     voice, turns = Voice.on(corpus, "voice", model, "cpu"), count()
     persona = voice.reading(corpus.newcomer(corpus.default_speaker))
-    prompt = Prompt(voice.model.lm, np.arange(PROMPT) % 256)
+    prompt = Prompt(voice.lm, np.arange(PROMPT) % 256)
 
     def turn() -> float:
         began = time.perf_counter()
         message = prompt.prefill((np.arange(NEW) + next(turns)) % 256)  # one that it has not read
-        read = [guards.searchable([message.tokens], voice.model.tokenizer)] * REPLIES
+        read = [guards.searchable([message.tokens], voice.tokenizer)] * REPLIES
         replies = Branches(prompt.lm, prompt.cache, [message] * REPLIES, WRITTEN)
         limits = _NEVER_ENDS, WRITTEN, Sampling.top_k, Sampling.temperature
-        predictor = Sampler(persona, read, Sampling()).next_logits
+        predictor = partial(persona.next_logits, read, Sampling())
         deque(sampling.generate([predictor], replies, range(REPLIES), *limits), maxlen=0)
         return time.perf_counter() - began
 

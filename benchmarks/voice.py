@@ -57,7 +57,7 @@ def likelihood(voice: Voice, speakers: Sequence[str]) -> dict[str, Any]:
             log_p, *pushes = persona.terms(pair)
             target = persona.target(pair.response)
             terms.append((log_p, torch.stack(pushes), torch.tensor(target)))
-            size += voice.model.tokenizer.byte_count(target)
+            size += voice.tokenizer.byte_count(target)
 
     def newton(weights: torch.Tensor) -> tuple[float, torch.Tensor]:
         nats, gradient, curvature = 0.0, torch.zeros(2), 1e-3 * torch.eye(2)
@@ -70,7 +70,7 @@ def likelihood(voice: Voice, speakers: Sequence[str]) -> dict[str, Any]:
         return nats / math.log(2) / size, weights - curvature.inverse() @ gradient
 
     without, _ = newton(torch.zeros(2))
-    as_set, fitted = newton(torch.tensor([voice.model.weights.own, voice.model.weights.friends]))
+    as_set, fitted = newton(torch.tensor([voice.weights.own, voice.weights.friends]))
     best, fitted = newton(fitted)
     weights = dict(zip(("own", "friends"), fitted.tolist(), strict=True))
     return {"bpb": {"no push": without, "as set": as_set, "fitted": best}, "fitted": weights}
@@ -156,7 +156,7 @@ def variants(corpus: Corpus, args: argparse.Namespace) -> dict[str, Voice]:
     def variant(text: str) -> Voice:
         changes = (change.split("=") for change in text.split(",") if change)
         weights = Weights(**{name: float(value) for name, value in changes})
-        return replace(voice, model=replace(voice.model, weights=weights))
+        return replace(voice, weights=weights)
 
     return {text or "voice": variant(text) for text in args.variants or [""]}
 

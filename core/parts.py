@@ -32,6 +32,8 @@ class Setting:
 
 @dataclass(frozen=True, eq=False)
 class Part:
+    """One piece of a system, such as its network or its objective, and its settings."""
+
     name: str
     code: Any  # a class or a function, or where in `core` one is
     settings: Sequence[Setting] = ()
@@ -59,7 +61,7 @@ class Effort:
 
     alphas: tuple[float, ...] = ()  # the step sizes that are tried on validation newcomers
     most_steps: int = 0  # and the numbers of steps, from 1
-    widens: bool = False  # the search goes past those α and steps until its best is inside it
+    widens: bool = False  # the search goes past those α and steps until the best is inside it
     search: int = 0  # raise it when the search changes, so that `reproduce` tunes old runs again
     validation_newcomers: int | None = None  # None is all
     sampled_replies: int = 1  # for each query
@@ -79,7 +81,7 @@ class BackbonePart(Part):
 class NetworkPart(Part):
     """The weights φ. Its code is a subclass of `models.Network`."""
 
-    adds_weights: bool = False  # that no start has, and which therefore learn at `added_lr`
+    adds_weights: bool = False  # that pretraining lacks, and which learn at `added_lr`
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -98,14 +100,6 @@ class Prior(Part):
     @property
     def reads(self) -> Sequence[Setting]:
         return (_WIDTH, *self.settings)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Adaptation(Part):
-    """What a support set does. Its code yields the newcomers' states after each step."""
-
-    moves_weights: bool = False  # its steps are on φ
-    moves_vector: bool = False  # its steps are on the speaker's vector
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -148,28 +142,28 @@ _OWN_NETWORK = (
     *_ANY_MODEL,
     _WIDTH,
     Setting("vocabulary", (768, 4096, 50_000), "BPE tokens, at most"),
-    Setting("heads", (2, 4, 8), "attention heads"),
-    Setting("dropout", (0.0, 0.1, 0.1), "never on a support set", "on_episodes"),
+    Setting("heads", (2, 4, 8), "attention heads in a layer"),
+    Setting("dropout", (0.0, 0.1, 0.1), "in episodes, but never on a support set", "on_episodes"),
 )
 _LAYERS = Setting("layers", (1, 2, 6), "in the encoder, and again in the decoder")
 _PRETRAINING = (
     Setting("pooled_steps", (400, 3000, 100_000), "of pretraining; fewer on a small corpus"),
-    Setting("pooled_batch", (96, 192, 128), "pairs in a step of it"),
-    Setting("pooled_lr", (6e-3, 4e-3, 3e-4), "its learning rate"),
-    Setting("pooled_dropout", (0.0, 0.1, 0.1), "its dropout"),
-    Setting("pooled_decay", 0.2, "its weight decay", zero=True),
-    Setting("reserved_share", 0.0, "of the pairs, which it leaves to the episodes"),
-    Setting("start_vector_lr", 1e-2, "its learning rate for speaker vectors", "prior", zero=True),
-    Setting("start_vector_decay", 0.3, "their weight decay", "prior", zero=True),
-    Setting("start_cold_share", 0.5, "of its pairs, in which v_s is a newcomer's", "own_vector"),
+    Setting("pooled_batch", (96, 192, 128), "pairs in a step of pretraining"),
+    Setting("pooled_lr", (6e-3, 4e-3, 3e-4), "the learning rate in pretraining"),
+    Setting("pooled_dropout", (0.0, 0.1, 0.1), "the dropout in pretraining"),
+    Setting("pooled_decay", 0.2, "the weight decay in pretraining", zero=True),
+    Setting("reserved_share", 0.0, "of the pairs, kept from pretraining for the episodes"),
+    Setting("start_vector_lr", 1e-2, "for speaker vectors in pretraining", "prior", zero=True),
+    Setting("start_vector_decay", 0.3, "of speaker vectors in pretraining", "prior", zero=True),
+    Setting("start_cold_share", 0.5, "of pretraining's pairs, with v_s reset", "own_vector"),
 )
 _EPISODES = (
-    Setting("from_pooled", (True, True, False), "false is a random start", "may_skip_start"),
+    Setting("from_pooled", (True, True, False), "false skips pretraining", "may_skip_start"),
     Setting("steps", (300, 240, 20_000), "on episodes"),
     Setting("speakers", (8, 16, 128), "episodes in a step"),
     Setting("lr", (4e-3, 3e-6, 3e-4), "β, the learning rate; higher on a large corpus"),
-    Setting("added_lr", (4e-3, 1e-3, 3e-4), "for weights that the start lacks", "adds_weights"),
-    Setting("cold_share", 0.8, "of episodes, which have a newcomer's v_s", "uses_friends"),
+    Setting("added_lr", (4e-3, 1e-3, 3e-4), "for weights that were not pretrained", "adds_weights"),
+    Setting("cold_share", 0.8, "of episodes, which reset v_s to a newcomer's", "uses_friends"),
     Setting("aggregator_lr", (3e-3, 3e-4, 3e-4), "for the aggregator's layers", "has_aggregator"),
     Setting("projection_lr", (3e-3, 3e-4, 3e-4), "for the map from h_s to the network", "prior"),
     Setting("vector_lr", (2e-3, 2e-3, 3e-4), "for the speaker vectors", "prior", zero=True),
@@ -195,7 +189,7 @@ FROZEN_STATES = BackbonePart(
     (
         *_OWN_NETWORK,
         _LM,
-        Setting("head_pairs", (2000, 7000, 10_000_000), "the most that are read for training"),
+        Setting("head_pairs", (2000, 7000, 10_000_000), "the most pairs that a head trains on"),
     ),
     # A head's replies cost a pass of the language model for each token.
     effort=Effort(alphas=(0.05, 0.1), most_steps=3, widens=True, search=1, matched_replies=1),
@@ -219,9 +213,9 @@ WHOLE_LM = BackbonePart(
         slow_steps=True,
     ),
 )
-# The systems on these have nothing to train, and so no settings.
+# A system on one of these three has nothing to train, and so no settings.
 RETRIEVAL = BackbonePart("retrieval", None, effort=_QUICK)
-ANY_LM = BackbonePart("voice", None, effort=Effort(matched_replies=0))  # that would take half again
+ANY_LM = BackbonePart("voice", None, effort=Effort(matched_replies=0))  # matching is slow for it
 OUTSIDE_CODE = BackbonePart("outside", None, effort=Effort())  # it may be paid for by the reply
 
 TRANSFORMER = NetworkPart("transformer", "models.transformer:Transformer", (_LAYERS,))
@@ -248,15 +242,16 @@ NODE2VEC = Part("node2vec", "learning.speaker_vectors:from_graph")
 WORD_EMBEDDINGS = Part("words", "learning.speaker_vectors:from_embeddings")
 WORD_COUNTS = Part("word counts", "learning.speaker_vectors:from_counts")
 
-FINE_TUNE = Adaptation("fine-tune", "systems.adaptation:fine_tune", _STEPS, moves_weights=True)
-TUNE_VECTOR = Adaptation("vector", "systems.adaptation:tune_vector", _STEPS, moves_vector=True)
-READ = Adaptation("read", "systems.adaptation:read")
+# What a support set does. The code yields the newcomers' states after each step.
+FINE_TUNE = Part("fine-tune", "systems.adaptation:fine_tune", _STEPS)
+TUNE_VECTOR = Part("vector", "systems.adaptation:tune_vector", _STEPS)
+READ = Part("read", "systems.adaptation:read")
 
 # A persona applies these in this order, then a plug-in's, its memory and, in sampling, its guards.
 LOGIT_BIAS, SHARPNESS, NGRAMS = PROCESSORS = (
-    Processor("logit_bias", "systems.model_system:logit_bias", grid=(0.0, 0.25, 0.5, 0.75, 1.0)),
-    Processor("sharpness", "systems.model_system:sharpness", grid=(1.0, 0.96, 0.92, 0.88, 0.84)),
-    Processor("ngrams", "systems.model_system:ngrams", grid=(0.0, 0.06, 0.12, 0.18)),
+    Processor("logit_bias", "systems.processors:logit_bias", grid=(0.0, 0.25, 0.5, 0.75, 1.0)),
+    Processor("sharpness", "systems.processors:sharpness", grid=(1.0, 0.96, 0.92, 0.88, 0.84)),
+    Processor("ngrams", "systems.processors:ngrams", grid=(0.0, 0.06, 0.12, 0.18)),
 )
 
 PRETRAINING = Objective(
@@ -278,19 +273,19 @@ MEMORY = Objective(
 HEAD_SUBSTITUTES = (
     Setting("head_vocabulary", (2048, 8192, 8192), "the commonest tokens, which a head reweights"),
     Setting("head_width", (64, 128, 192), "a head's `width`"),
-    Setting("head_layers", 1, "its `layers`"),
-    Setting("head_heads", (2, 4, 4), "its attention `heads`"),
-    Setting("head_steps", (50, 175, 5000), "its `steps`; fewer on a small corpus"),
-    Setting("head_speakers", (4, 4, 8), "its `speakers`"),
-    Setting("head_lr", (2e-2, 2e-2, 1e-2), "its `lr`, with Muon"),
+    Setting("head_layers", 1, "a head's `layers`"),
+    Setting("head_heads", (2, 4, 4), "the attention heads in a head's layer"),
+    Setting("head_steps", (50, 175, 5000), "a head's `steps`; fewer on a small corpus"),
+    Setting("head_speakers", (4, 4, 8), "a head's `speakers`"),
+    Setting("head_lr", (2e-2, 2e-2, 1e-2), "a head's `lr`, with Muon"),
     Setting("head_added_lr", 3e-4, "for each token's bias, and a conditioning's own weights"),
-    Setting("head_dropout", 0.1, "its `dropout`"),
-    Setting("head_inner_lr", 0.1, "its `inner_lr`"),
-    Setting("head_second_order", (False, False, True), "its `second_order`"),
-    Setting("head_fit_step", 1.5, "its `fit_step`", zero=True),
-    Setting("head_aggregator_lr", 1e-4, "its `aggregator_lr`"),
-    Setting("head_projection_lr", 2e-5, "its `projection_lr`"),
-    Setting("head_validations", (2, 2, 10), "its `validations`"),
+    Setting("head_dropout", 0.1, "a head's `dropout`"),
+    Setting("head_inner_lr", 0.1, "a head's `inner_lr`"),
+    Setting("head_second_order", (False, False, True), "a head's `second_order`"),
+    Setting("head_fit_step", 1.5, "a head's `fit_step`", zero=True),
+    Setting("head_aggregator_lr", 1e-4, "a head's `aggregator_lr`"),
+    Setting("head_projection_lr", 2e-5, "a head's `projection_lr`"),
+    Setting("head_validations", (2, 2, 10), "a head's `validations`"),
 )
 # A recipe's `substitutes` say where it reads one of these.
 SUBSTITUTES = (
@@ -298,14 +293,14 @@ SUBSTITUTES = (
     Setting("memory_dropout", (0.0, 0.25, 0.25), "in the model under a memory"),
     Setting("joint_lr", 0.0, "for the small model under a memory, which 0 freezes", zero=True),
     Setting("lm_steps", (10, 50, 2000), "the `lm-*` systems' `steps`"),
-    Setting("lm_speakers", (2, 2, 16), "their `speakers`"),
-    Setting("lm_speakers_at_once", 1, "their `speakers_at_once`"),
-    Setting("lm_validations", (2, 2, 20), "their `validations`"),
+    Setting("lm_speakers", (2, 2, 16), "the `lm-*` systems' `speakers`"),
+    Setting("lm_speakers_at_once", 1, "the `lm-*` systems' `speakers_at_once`"),
+    Setting("lm_validations", (2, 2, 20), "the `lm-*` systems' `validations`"),
     Setting("lm_lr", (3e-3, 3e-3, 3e-4), "for `lm-friends`, and for `lm-pcm-ta`'s projection"),
     Setting("lm_memory_lr", 1e-2, "for the memory of `lm-friends`, which comes trained"),
     # The larger LoRA's weights grow, the shorter is the step that diverges.
     Setting("lm_meta_lr", (1e-3, 1e-3, 3e-4), "β for `lm-pcm-ta`"),
-    Setting("lm_inner_lr", 0.2, "its α; 0.5 with a β of 0.003 diverges on `plays`"),
+    Setting("lm_inner_lr", 0.2, "α for `lm-pcm-ta`; 0.5 with a β of 0.003 diverges on `plays`"),
 )
 # How a run is carried out. Two runs that differ only in these count as the same.
 EXECUTION = (

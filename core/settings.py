@@ -28,9 +28,9 @@ _ELSEWHERE = {  # what other tools call these
     "epochs": "steps",
     "model": "lm",
 }
-_PASSES, _FEWEST_STEPS = 11, 200  # more passes over a corpus would learn it by heart
-# The demo's start sees each of so many pairs six times at most. Where it has seen them more often,
-# episodes on the same pairs overfit at this rate.
+_PASSES, _FEWEST_STEPS = 11, 200  # more passes over a corpus would memorise it
+# With so many pairs, the demo's pretraining sees each six times at most. Where it sees them more
+# often, episodes on the same pairs overfit at this learning rate.
 _MANY_PAIRS, _LR_ON_MANY_PAIRS = 96_000, 3e-5
 _HEAD_PASSES, _FEWEST_HEAD_STEPS = 2, 20
 _EPISODE = 20  # pairs, at ten shots
@@ -107,11 +107,11 @@ def pick(settings: Settings, names: Iterable[str]) -> dict[str, Any]:
 
 def _for_corpus(settings: Settings, pairs: int, given: Settings) -> dict[str, Any]:
     """The defaults that depend on how many training pairs there are."""
-    plain_pairs = round(pairs * (1 - settings["reserved_share"]))
-    start_steps = _PASSES * plain_pairs // settings["pooled_batch"]
+    pretraining_pairs = round(pairs * (1 - settings["reserved_share"]))
+    pooled_steps = _PASSES * pretraining_pairs // settings["pooled_batch"]
     head_steps = _HEAD_PASSES * pairs // (_EPISODE * settings["head_speakers"])
     defaults: dict[str, Any] = {
-        "pooled_steps": min(settings["pooled_steps"], max(_FEWEST_STEPS, start_steps)),
+        "pooled_steps": min(settings["pooled_steps"], max(_FEWEST_STEPS, pooled_steps)),
         "head_steps": min(settings["head_steps"], max(_FEWEST_HEAD_STEPS, head_steps)),
     }
     if settings["preset"] == "demo" and pairs >= _MANY_PAIRS:
@@ -156,7 +156,7 @@ def parse_setting(text: str) -> tuple[str, Any]:
 
 
 def parse_settings(texts: Iterable[str], flags: Settings) -> dict[str, Any]:
-    """What a command's `--set`s say, and its `flags` for single settings, where not None."""
+    """Join a command's `--set` texts with `flags` such as `--seed`, where those are not None."""
     typed = dict(map(parse_setting, texts))
     for name, value in flags.items():
         if value is not None:
@@ -182,23 +182,24 @@ def describe(settings: Settings) -> str:
     return ", ".join([settings["preset"], *changed])
 
 
-def differences(budgets: Sequence[Settings]) -> list[str]:
-    """What sets each run's hyperparameters apart, or nothing if they agree wherever they overlap.
+def differences(of_runs: Sequence[Settings]) -> list[str]:
+    """Describe what sets each run's hyperparameters apart. Empty if all agree where they overlap.
 
-    A seed is luck, and does not count. A system without any agrees with all.
+    The seed does not count, and a system without hyperparameters agrees with all.
     """
     values: dict[str, set[Any]] = {}
-    for budget in budgets:
-        for name, value in budget.items():
+    for settings in of_runs:
+        for name, value in settings.items():
             values.setdefault(name, set()).add(value)
     differing = {name for name, seen in values.items() if len(seen) > 1} - {"seed"}
     if not differing:
         return []
-    shown = ({n: v for n, v in b.items() if n in differing or n == "preset"} for b in budgets)
+    shown = ({n: v for n, v in each.items() if n in differing or n == "preset"} for each in of_runs)
     return [describe(each) if each else "" for each in shown]
 
 
 def _kind(name: str) -> type:
+    """The type of a setting's values. An unknown name is refused."""
     if name not in DECLARED:
         raise UserError(f"There is no setting {name[:80]!r}. {suggestion(name, DECLARED)}")
     return type(DECLARED[name].default_in(PRESETS[0]))

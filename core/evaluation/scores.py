@@ -21,10 +21,9 @@ from core.evaluation.text_metrics import COPIED_RUN, Ngram, Words, slide, words
 from core.evaluation.workers import each_newcomer
 from core.systems.condition import Condition
 from core.systems.outside import Outside
-from core.systems.persona import Persona, Score
+from core.systems.persona import Persona, Score, replies_together
 from core.systems.recipe import RETRIEVERS
 from core.systems.system import System
-from core.systems.together import replies_together
 
 Likelihood = tuple[float, int, int]  # of one real reply: its nats, its tokens and its bytes
 # What one persona gave: the likelihoods of its own speaker's real replies, the nats of its rivals',

@@ -31,7 +31,7 @@ class Adapted:
 
     weights: Weights
     h: Tensor | None = None  # [1, width]: the task embedding
-    prefix: Tensor | None = None  # what the network is given of it
+    prefix: Tensor | None = None  # h after its projection, as the network is given it
 
 
 Steps = Iterator[list[Adapted]]
@@ -40,7 +40,7 @@ Steps = Iterator[list[Adapted]]
 def nothing(
     model: Model, config: Config, phi: Tensors, newcomers: Sequence[Evidence], alpha: float
 ) -> Steps:
-    """Leave the model as it is. One with speaker vectors still gets the friends'."""
+    """Leave the model as it is. If it has speaker vectors, h_s comes from the friends alone."""
     yield _states(Weights(phi), _task(model, newcomers), len(newcomers))
 
 
@@ -87,6 +87,7 @@ def _support(phi: Tensors, newcomers: Sequence[Evidence]) -> Batch:
 
 @torch.no_grad()
 def _task(model: Model, newcomers: Sequence[Evidence]) -> Task | None:
+    """The newcomers' first v_s and their friends' vectors, if the model has speaker vectors."""
     if not (table := model.aggregator):
         return None
     friends = table.gather([newcomer.neighbourhood for newcomer in newcomers])
@@ -95,6 +96,7 @@ def _task(model: Model, newcomers: Sequence[Evidence]) -> Task | None:
 
 @torch.no_grad()
 def _states(weights: Weights, task: Task | None, count: int) -> list[Adapted]:
+    """Split a batch's weights and task embeddings into a state for each of `count` newcomers."""
     given = prefix(task, weights)
     if not task or given is None:
         return [Adapted(weights.of(n)) for n in range(count)]

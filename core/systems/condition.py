@@ -1,4 +1,4 @@
-"""What is measured or shown: a run of a system, and what it is told of the newcomers."""
+"""A condition is a run of a system, and a control on what it is told of the newcomers."""
 
 import re
 from dataclasses import dataclass, replace
@@ -8,11 +8,16 @@ from core.data.corpus import Friends
 from core.errors import UserError
 
 _SPELLING = re.compile(r"(?P<system>[^:@]+)(?::(?P<run>[^:@]+))?(?:@(?P<control>[^:@]+))?")
-_DESCRIPTIONS = {"none": "no friends", "community": "community", "earlier": "earlier messages"}
+_IN_WORDS = {
+    "none": "no friends",
+    "earlier": "earlier messages",
+    "training": "training speakers",
+    "1shots": "1 shot",
+}
 
 
 def split_control(label: str) -> tuple[str, str]:
-    """What is before the @, as it was typed, and the control. Code keeps its letter case."""
+    """Split a label at its @. The system keeps its letter case, as it may name Python code."""
     system, _, control = label.strip().partition("@")
     return system, control.lower() or "real"
 
@@ -52,7 +57,7 @@ class Condition:
 
     @property
     def control(self) -> str:
-        """What follows the @, or nothing."""
+        """The control as it is spelt after the @, or an empty text if there is none."""
         if self.shots is not None:
             return f"{self.shots}shots"
         if self.training_speakers:
@@ -61,16 +66,9 @@ class Condition:
 
     def title(self, name: str) -> str:
         """The condition in words, after the system's name: "PCM+TA, run seed1, strangers"."""
-        parts = [name]
-        if self.run:
-            parts.append(f"run {self.run}")
-        if self.shots is not None:
-            parts.append("1 shot" if self.shots == 1 else f"{self.shots} shots")
-        elif self.training_speakers:
-            parts.append("training speakers")
-        elif self.control:
-            parts.append(_DESCRIPTIONS.get(self.friends, self.friends))
-        return ", ".join(parts)
+        run = f"run {self.run}" if self.run else ""
+        control = _IN_WORDS.get(self.control, self.control.replace("shots", " shots"))
+        return ", ".join(filter(None, [name, run, control]))
 
     def __str__(self) -> str:
         run = f":{self.run}" if self.run else ""

@@ -1,6 +1,7 @@
-"""Which settings a system reads, and the refusal of typed ones that it would not.
+"""Says which settings a system reads, and refuses typed ones that it would not.
 
-Its *budget* is its hyperparameters: the settings on which two runs must agree to count as the same.
+A system's hyperparameters are the settings on which two runs must agree to count as the same. Its
+start is the run whose weights it begins with, which is usually its pretraining.
 """
 
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ def hyperparameters(system: str, settings: Settings) -> dict[str, Any]:
 
 
 def card_settings(system: str, settings: Settings) -> dict[str, Any]:
-    """What a run's card holds: the budget, how the run was carried out, and its fixed values."""
+    """The settings on a run's card: hyperparameters, how it was carried out, and fixed values."""
     entry = recipe(system)
     names = ["preset", *hyperparameters(system, settings), *entry.execution_names()]
     read = entry.setting_names(with_fixed=True)
@@ -72,6 +73,7 @@ def require_read(runs: Sequence[tuple[str, Settings]], typed: Settings, defaults
 
 
 def _own_name(system: str, name: str) -> str:
+    """The setting that a typed name means for this system: for a head, `lr` is `head_lr`."""
     own = recipe(system).substitutes.get(name, name)
     return name if own in _ONLY_BY_NAME else own
 
@@ -79,6 +81,7 @@ def _own_name(system: str, name: str) -> str:
 def _why_unread(
     runs: Sequence[tuple[str, Settings]], name: str, typed: Settings, readable: Settings
 ) -> str:
+    """Explain why no run would use a typed setting. `readable` are those that some run reads."""
     for system, varied in runs:
         fixed, own = recipe(system).fixed, _own_name(system, name)
         if own in varied:

@@ -1,4 +1,4 @@
-"""Opens a system by its name: `pcm-ta` for its default run, or `pcm-ta:tag` or `pcm-ta:3`."""
+"""Opens a system by its label: `pcm-ta` for its default run, or `pcm-ta:tag` or `pcm-ta:3`."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,17 +11,15 @@ from core.errors import Unusable, UserError
 from core.kernels.device import pick_device
 from core.learning import checkpoint
 from core.learning.checkpoint import Checkpoint
-from core.systems import building
+from core.models.aggregator import Aggregator
+from core.models.conditioning import ConditioningModule
+from core.models.memory import MemoryNetworks
+from core.models.pcm import Model
+from core.settings import Config
 from core.systems.condition import Condition
 from core.systems.model_system import ModelSystem
-from core.systems.recipes import (
-    PRETRAINED,
-    listed,
-    on_backbone,
-    recipe,
-    recipe_of,
-    refuse_unused_lm,
-)
+from core.systems.recipe import PRETRAINED, Recipe
+from core.systems.recipes import listed, on_backbone, recipe, recipe_of, refuse_unused_lm
 from core.systems.retrieval import Retrieval
 from core.systems.system import System
 from core.systems.voice import Voice
@@ -44,7 +42,7 @@ def load_system(
     """
     label = on_backbone(system, backbone)
     run, system = locate(corpus, label), Condition.parse(label).system
-    refuse_unused_lm(lm, recipe(system).takes_any_lm)
+    refuse_unused_lm(lm, [label])
     if recipe(system).takes_any_lm:
         return Voice.on(corpus, system, lm, device)
     return open_run(corpus, run, device) if run else Retrieval.on(corpus, system)
@@ -55,16 +53,15 @@ def label_of(run: Run) -> str:
 
 
 def locate(corpus: Corpus, label: str) -> Run | None:
-    """The run that a label names. A floor has none."""
+    """Find the run that a label names. A system with nothing to train has none."""
     named = Condition.parse(label)
     system = named.system
     if named.control:
         raise UserError(f"Name the system as {named.plain}. A control belongs to the newcomer.")
-    if named.run:
-        recipe(system)
-        return runs.named_run(corpus.name, system, named.run)
-    if recipe(system).writer:
+    if recipe(system).writer and not named.run:
         return None
+    if named.run:
+        return runs.named_run(corpus.name, system, named.run)
     if not (saved := runs.saved_runs(corpus.name, system)):
         corpus.require_split()
         problem = f"{system} has not been trained on {corpus.name}"
@@ -78,21 +75,54 @@ def locate(corpus: Corpus, label: str) -> Run | None:
 @torch.inference_mode(False)
 def open_run(corpus: Corpus, run: Run, device: str) -> ModelSystem:
     saved, entry = read(corpus, run), recipe(run.system)
-    if (wanted := saved.card.revision) and download.revision(
-        lm := saved.card.config["lm"]
-    ) != wanted:
-        raise run.unusable(f"was trained on another revision of {lm} ({wanted})")
-    model = building.build(entry, entry.config(saved.card.config), corpus, saved.tokenizer)
+    card, config = saved.card, entry.config(saved.card.config)
+    if card.revision and card.revision != download.revision(config.lm):
+        raise run.unusable(f"was trained on another revision of {config.lm} ({card.revision})")
+    model = build(entry, config, corpus, saved.tokenizer)
     try:
         model.load_state_dict(saved.weights, strict=entry.has_weights)
     except RuntimeError as error:
         raise run.unusable("has weights that don't fit its card") from error
     model.move(pick_device(device))
-    system = ModelSystem(saved.card, corpus, run, model)
+    system = ModelSystem(card, corpus, run, model)
     return system.for_batches() if model.backbone.always_batched else system
 
 
+def build(recipe: Recipe, config: Config, corpus: Corpus, tokenizer: str | None = None) -> Model:
+    """Make a recipe's model with its first weights, which are the same for the same seed.
+
+    `tokenizer` is that of a checkpoint whose weights are to be loaded. Without one, the model is
+    new, and so the corpus gives it a tokenizer and any first speaker vectors.
+    """
+    rng, speakers = torch.Generator().manual_seed(config.seed), len(corpus.training_speakers)
+    backbone = recipe.backbone.load()(corpus, config, tokenizer or "", rng)
+    conditioning = recipe.conditioning.load() if recipe.conditioning else ConditioningModule
+    with torch.random.fork_rng(devices=[]):  # a plug-in's ordinary modules draw from torch's own
+        torch.default_generator.manual_seed(config.seed)
+        network = recipe.network.load()(backbone, conditioning, config, rng)
+        if recipe.wide:
+            as_many_as = Aggregator(speakers, config, rng)
+            network.widen(sum(weight.numel() for weight in as_many_as.parameters()), rng)
+        aggregator = recipe.prior.load()(speakers, config, rng) if recipe.prior else None
+        memory = MemoryNetworks(rng) if recipe.memory else None
+        model = Model(
+            backbone, network, aggregator, memory, recipe.self_embedding, recipe.adapts_ta
+        )
+        if recipe.objective and recipe.objective.inner_step:
+            model.inner_step = recipe.objective.inner_step(list(model.phi()), config)
+    if recipe.biases_logits:
+        network.bias_by(aggregator)
+    for weight in model.conversation_weights():
+        weight.requires_grad_(config.lr > 0)
+    if aggregator and not config.vector_lr and (recipe.on_episodes or not recipe.objective):
+        aggregator.vectors.requires_grad_(False)
+    if aggregator and recipe.vectors and tokenizer is None:
+        aggregator.vectors.data.copy_(recipe.vectors.load()(corpus, config, model))
+    return model
+
+
 def read(corpus: Corpus, run: Run) -> Checkpoint:
+    """Read a run's checkpoint, unless it is of another corpus, system or version of a plug-in."""
     saved = checkpoint.read(run)
     if saved.card.fingerprint != corpus.fingerprint:
         raise run.unusable(f"was made for another corpus, or another version of {corpus.name}")
@@ -108,24 +138,21 @@ def trained_systems(corpus: Corpus) -> list[str]:
     return [system for system in listed(backbone=None) if runs.saved_runs(corpus.name, system)]
 
 
-def _other_runs(corpus: Corpus, system: str) -> list[str]:
-    """The labels, as in `pcm-ta:seed1`, of a system's finished runs beside its default one."""
+def with_other_runs(corpus: Corpus, systems: Iterable[str]) -> list[str]:
+    """Each id, and after it the labels of its other finished runs, as in `pcm-ta:seed1`."""
     labels = []
-    with suppress(Unusable):  # opening the system will name the damage
-        default = runs.default_run(corpus.name, system, corpus.fingerprint)
-        for run in runs.saved_runs(corpus.name, system):
-            if run != default and run.finished and run.card().fingerprint == corpus.fingerprint:
-                labels.append(label_of(run))
+    for system in systems:
+        labels.append(system)
+        with suppress(Unusable):  # opening the system will name the damage
+            default = runs.default_run(corpus.name, system, corpus.fingerprint)
+            for run in runs.saved_runs(corpus.name, system):
+                if run != default and run.finished and run.card().fingerprint == corpus.fingerprint:
+                    labels.append(label_of(run))
     return list(dict.fromkeys(labels))
 
 
-def with_other_runs(corpus: Corpus, systems: Iterable[str]) -> list[str]:
-    """Each id, and after it the labels of its other runs."""
-    return [label for system in systems for label in (system, *_other_runs(corpus, system))]
-
-
 def usual_label(corpus: Corpus, label: str) -> str:
-    """The spelling that `with_other_runs` has for a run, whichever of its names is given."""
+    """A run's one label in lists: the bare id for a default run, else with its tag or number."""
     named = Condition.parse(label)
     if not (named.run and (run := locate(corpus, label))):
         return str(named)

@@ -1,10 +1,11 @@
-"""A system that has a model: it encodes a newcomer, adapts, and adds its logit processors."""
+"""A system that has a trained model, and its personas, which generate replies and score them."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from itertools import islice
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,25 +13,30 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from core import parts
-from core.data.corpus import Newcomer, Pair
+from core.data.corpus import Corpus, Newcomer, Pair
 from core.data.graph import Neighbourhood
-from core.data.memories import Archive
+from core.data.memories import FRIEND, Archive
 from core.data.split import CONTEXT_TURNS, Ints
 from core.data.tokenizer import Example
 from core.data.tokens import Retriever, TrainingTokens
 from core.kernels.device import pick_dtype, precision_name
-from core.models.counts import corpus_ngrams
-from core.models.head import Head, fit_bias_map
+from core.kernels.packing import Batch, pack
+from core.models import sampling
+from core.models.head import Head
+from core.models.memory import Memory, Positions
 from core.models.pcm import Model
+from core.models.weights import Inputs, cross_entropy
 from core.settings import Config, Sampling
+from core.systems import attribution, guards
 from core.systems.adaptation import Adapted, Evidence, nothing
-from core.systems.model_persona import ModelPersona, Process
-from core.systems.persona import require_short
+from core.systems.persona import Attribution, Diverged, Persona, ReplyRequest, Score, require_short
 from core.systems.recipe import FIT_STEP, SPEAKER_BIAS
 from core.systems.system import System
 
+Process = Callable[[Tensor, Positions], Tensor]  # from [positions, vocabulary] logits to the same
+
+_AT_ONCE = 32  # pairs that are scored in one batch
 _AGGREGATED_AT_ONCE = 256  # speakers, as the cost grows with the square of that
-_MOST_SPEAKERS = 4000  # the busiest, to whom the logit bias is fitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +45,7 @@ class ModelSystem(System):
     dtype: torch.dtype | None = field(default=None, repr=False)
 
     has_likelihood = True
+    sampling = str(Sampling())
 
     @cached_property
     def config(self) -> Config:
@@ -61,10 +68,6 @@ class ModelSystem(System):
         frozen = precision_name(reader.dtype) if reader else own
         return own if frozen == own else f"{own}-on-{frozen}"
 
-    @property
-    def sampling(self) -> str:
-        return str(Sampling())
-
     def for_batches(self) -> "ModelSystem":
         """The same system in the precision of its training, if this machine is fast in that.
 
@@ -78,7 +81,7 @@ class ModelSystem(System):
             pairs = [
                 p for s in speakers for p in (*corpus.newcomer(s).support, *corpus.held_out(s))
             ]
-            reader.keep(self._encode(nobody, pairs), "pairs of newcomers")
+            reader.keep(self.encode(pairs, nobody), "pairs of newcomers")
 
     def batches(self, newcomers: int) -> list[slice]:
         size = self.config.speakers_at_once
@@ -92,27 +95,15 @@ class ModelSystem(System):
         steps: int,
         alpha: float,
         neighbourhoods: Sequence[Neighbourhood] = (),
-    ) -> Iterator[list[ModelPersona]]:
+    ) -> Iterator[list["ModelPersona"]]:
         """Yield everyone's persona at each step. Any `neighbourhoods` stand in for their own."""
         around = neighbourhoods or [self.neighbourhood(n.friends, n.hidden) for n in newcomers]
         evidence = list(map(self._evidence, newcomers, around))
         phi = {key: value.detach() for key, value in self.model.phi(self.dtype).items()}
         adapt = self.recipe.adaptation.load() if self.recipe.adaptation else nothing
-        loop = adapt(self._tuned_model, self.config, phi, evidence, alpha)
+        loop = adapt(self.tuned_model, self.config, phi, evidence, alpha)
         for step, states in enumerate(islice(loop, steps + 1)):
             yield list(map(partial(self._persona, step), newcomers, evidence, states))
-
-    def with_processors(self, persona: ModelPersona, values: Mapping[str, float]) -> ModelPersona:
-        """The persona with the logit processors named, at these strengths.
-
-        A card may name a built-in one that its recipe lacks, as the logit bias was once PCM+TA's.
-        """
-        made = (
-            processor.load()(self, persona, values[processor.name])
-            for processor in dict.fromkeys([*parts.PROCESSORS, *self.recipe.processors])
-            if values.get(processor.name, processor.grid[0]) != processor.grid[0]
-        )
-        return replace(persona, processors=tuple(made))
 
     def embeddings(self, speakers: Sequence[str]) -> NDArray[np.float32] | None:
         if not self.model.aggregator or not speakers:
@@ -124,7 +115,7 @@ class ModelSystem(System):
     def trained_embeddings(
         self, speakers: Sequence[str], around: Sequence[Neighbourhood]
     ) -> NDArray[np.float32]:
-        """`embeddings`, with these neighbourhoods for the speakers' own."""
+        """Training speakers' h_s, with these neighbourhoods in place of their own."""
         table, size = self.model.aggregator, _AGGREGATED_AT_ONCE
         assert table
         own = table.lookup(np.array(self.training_numbers(speakers))) * self.model.self_embedding
@@ -134,13 +125,29 @@ class ModelSystem(System):
     def newcomer_embeddings(
         self, newcomers: Sequence[Newcomer], around: Sequence[Neighbourhood]
     ) -> NDArray[np.float32]:
-        """The newcomers' h_s after adaptation, with these neighbourhoods for their own."""
+        """Newcomers' h_s after adaptation, with these neighbourhoods in place of their own."""
         steps_move_h = self.recipe.moves_vector or self.recipe.adapts_ta
         steps, rows = self.card.inner_steps if steps_move_h else 0, []
         for batch in self.batches(len(newcomers)):
             loop = self.steps(newcomers[batch], steps, self.card.alpha, around[batch])
             rows += [persona.embedding for persona in deque(loop, maxlen=1)[0]]
         return np.array(rows, np.float32)
+
+    def encode(self, pairs: Sequence[Pair], friends: Ints) -> list[Example]:
+        """Tokenize pairs. If the model reads retrieved replies, they come from these friends."""
+        backbone, reads_context = self.model.backbone, self.recipe.earlier_turns
+        pasts = [pair.context[-CONTEXT_TURNS:] if reads_context else () for pair in pairs]
+        both = zip(pairs, pasts, strict=True)
+        texts = [text for pair, past in both for text in (pair.query, pair.response, *past)]
+        require_short(texts)
+        # A command line in another encoding arrives with lone surrogates, which BPE refuses.
+        ids = iter(backbone.tokenizer.encode([t.encode(errors="replace").decode() for t in texts]))
+        limit, end = backbone.max_tokens, backbone.tokenizer.end
+        examples = [
+            Example.cut(next(ids), next(ids), limit, [next(ids) for _ in past], end)
+            for past in pasts
+        ]
+        return self.retriever(examples, friends) if self.retriever else examples
 
     @cached_property
     def tokens(self) -> TrainingTokens:
@@ -157,7 +164,7 @@ class ModelSystem(System):
         return Archive(self.tokens)
 
     @cached_property
-    def _tuned_model(self) -> Model:
+    def tuned_model(self) -> Model:
         """The model, with the weight of h_s in a head's logits that the card gives."""
         model, weight = self.model, self.card.processors.get(SPEAKER_BIAS)
         if weight is None:
@@ -168,69 +175,190 @@ class ModelSystem(System):
         return Model(model.backbone, network, *others, model.inner_step)
 
     @cached_property
-    def _base(self) -> ModelPersona:
+    def nobody(self) -> "ModelPersona":
+        """The persona with no support set and no friends, from which persona strength departs."""
         return next(self.steps([Newcomer()], 0, 0.0))[0]
 
     def _evidence(self, newcomer: Newcomer, around: Neighbourhood) -> Evidence:
-        support = self._encode(around.friends, newcomer.support)
-        if not self.model.memory:
-            return Evidence(support, around, None)
-        return Evidence(
-            support, around, self.archive.memories(support, around, until=newcomer.until)
-        )
+        support, memories = self.encode(newcomer.support, around.friends), None
+        if self.model.memory:
+            memories = self.archive.memories(support, around, until=newcomer.until)
+        return Evidence(support, around, memories)
 
     @torch.no_grad()
     def _persona(
         self, step: int, newcomer: Newcomer, evidence: Evidence, state: Adapted
-    ) -> ModelPersona:
-        encode = partial(self._encode, evidence.neighbourhood.friends)
-        known = self.corpus, self._tuned_model, state, newcomer, encode
-        persona = ModelPersona(*known, lambda: self._base, step, guarded=self.recipe.guarded)
-        if self.model.memory and evidence.memories:
-            cite = partial(self.archive.cite, evidence.memories, newcomer.support)
-            persona = replace(persona, memory=self.model.memory(evidence.memories), cite=cite)
-        return self.with_processors(persona, self.card.processors)
+    ) -> "ModelPersona":
+        model, friends = self.tuned_model, evidence.neighbourhood.friends
+        memory = model.memory(evidence.memories) if model.memory else None
+        persona = ModelPersona(self.corpus, self, model, newcomer, friends, state, memory, step)
+        return persona.with_processors(self.card.processors)
 
-    def _encode(self, friends: Ints, pairs: Sequence[Pair]) -> list[Example]:
-        backbone, reads_context = self.model.backbone, self.recipe.earlier_turns
-        pasts = [pair.context[-CONTEXT_TURNS:] if reads_context else () for pair in pairs]
-        both = zip(pairs, pasts, strict=True)
-        texts = [text for pair, past in both for text in (pair.query, pair.response, *past)]
-        require_short(texts)
-        # A command line in another encoding arrives with lone surrogates, which BPE refuses.
-        ids = iter(backbone.tokenizer.encode([t.encode(errors="replace").decode() for t in texts]))
-        limit, end = backbone.max_tokens, backbone.tokenizer.end
-        examples = [
-            Example.cut(next(ids), next(ids), limit, [next(ids) for _ in past], end)
-            for past in pasts
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelPersona(Persona):
+    corpus: Corpus
+    system: ModelSystem
+    model: Model
+    newcomer: Newcomer
+    friends: Ints  # the numbers of those who take part
+    state: Adapted
+    memory: Memory | None
+    step: int = 0
+    processors: tuple[Process, ...] = ()
+
+    @property
+    def embedding(self) -> NDArray[np.float32] | None:
+        h = self.state.h
+        return None if h is None else h[0].float().cpu().numpy().copy()
+
+    @property
+    def friend_weights(self) -> dict[str, float]:
+        if not self.memory:
+            return {}
+        memories = self.memory.memories
+        return {
+            self.corpus.speakers[memories.speakers[author]]: float(self.memory.trust[author])
+            for author in np.unique(memories.author)
+            if memories.kinds[author] == FRIEND
+        }
+
+    @property
+    def batch_key(self) -> Hashable:
+        backbone = self.model.backbone
+        return (backbone.reader, backbone.max_tokens) if backbone.reader else None
+
+    def with_processors(self, strengths: Mapping[str, float]) -> "ModelPersona":
+        """The same persona with the logit processors of these names, at these strengths.
+
+        A card may name a built-in one that its recipe lacks, as the logit bias was once PCM+TA's.
+        """
+        processors = (
+            processor.load()(self.system, self, strengths[processor.name])
+            for processor in dict.fromkeys([*parts.PROCESSORS, *self.system.recipe.processors])
+            if strengths.get(processor.name, processor.grid[0]) != processor.grid[0]
+        )
+        return replace(self, processors=tuple(processors))
+
+    def encode(self, pairs: Sequence[Pair]) -> list[Example]:
+        return self.system.encode(pairs, self.friends)
+
+    def generate(self, request: ReplyRequest, others: Sequence[Self]) -> Iterator[list[str]]:
+        personas, options, backbone = [self, *others], request.sampling, self.model.backbone
+        lm, query_states = None, list[Tensor]()
+        if backbone.reader:  # the personas are heads, and their language model prefills once
+            lm, query_states = backbone.reader.prefill(self.encode(request.pairs), len(personas))
+        predictors = []
+        for persona in personas:
+            predictor = persona.prefill(request, query_states, banning=True)
+            if options.strength != 1:
+                base = persona.system.nobody.prefill(request, query_states, banning=False)
+                predictor = partial(sampling.contrast, predictor, base, options.strength)
+            predictors.append(predictor)
+        limits = backbone.tokenizer.end, backbone.max_tokens, options.top_k, options.temperature
+        try:
+            for tokens in request.wanted(sampling.generate(predictors, lm, request.seeds, *limits)):
+                yield list(map(self._text, tokens.tolist()))
+        except FloatingPointError:
+            raise Diverged from None
+
+    @torch.no_grad()
+    def prefill(
+        self, request: ReplyRequest, query_states: Sequence[Tensor], banning: bool
+    ) -> sampling.Predictor:
+        """Prefill the queries, and give the function that predicts their replies' next tokens.
+
+        A head needs its language model's `query_states`. `banning=False` rules out no token.
+        """
+        examples, weights = self.encode(request.pairs), self.state.weights
+        inputs = Inputs(weights, self._pack(examples), self.state.prefix, seeds=request.seeds)
+        predict = self.model.prefill(replace(inputs, query_states=query_states))
+        query_tokens, limit = [e.source[1:] for e in examples], request.sampling.copy_limit
+
+        def next_logits(replies: sampling.Unfinished) -> Tensor:
+            written = replies.written.numpy()
+            positions = Positions.after(written, replies.numbers.numpy(), query_tokens)
+            logits = self._processed(predict(replies), positions, scoring=False)
+            logits = self.memory(logits, positions) if self.memory else logits
+            return self._banned(logits, written, limit) if banning else logits
+
+        return next_logits
+
+    def score(self, pairs: Sequence[Pair]) -> list[Score]:
+        examples, tokenizer = self.encode(pairs), self.model.backbone.tokenizer
+        batches = (examples[at : at + _AT_ONCE] for at in range(0, len(examples), _AT_ONCE))
+        losses = [each for batch in batches for each in self._losses(batch)]
+        return [
+            Score(tuple(tokenizer.pieces(e.target.tolist())), nats, tokenizer.byte_count(e.target))
+            for e, nats in zip(examples, losses, strict=True)
         ]
-        return self.retriever(examples, friends) if self.retriever else examples
 
+    @torch.no_grad()
+    def explain(self, query: str, reply: str, *, strength: float = 1.0) -> list[Attribution]:
+        if not self.memory:
+            return super().explain(query, reply)
+        (example,) = self.encode([Pair(query, reply)])
+        logits, positions, _ = self.logits([example])
+        cite = partial(self.system.archive.cite, self.memory.memories, self.newcomer.support)
+        shares = attribution.by_memory(self.memory, logits, positions, example.target, cite)
+        pieces = self.model.backbone.tokenizer.pieces(example.target.tolist())
+        return list(map(Attribution, pieces, shares))
 
-def logit_bias(system: ModelSystem, persona: ModelPersona, strength: float) -> Process:
-    """Bias the logits towards the words that speakers with the persona's h_s say."""
-    h = persona.state.h
-    assert h is not None
-    bias = strength * h.float() @ _bias_map(system).to(h.device)
-    return lambda logits, positions: logits + bias
+    @torch.no_grad()
+    def logits(self, examples: list[Example]) -> tuple[Tensor, Positions, Tensor | float]:
+        """The logits along the responses before the memory, their positions, and any KL term."""
+        logits, kl = self.model.logits(self.state.weights, self._pack(examples), self.state.prefix)
+        positions = Positions.along(examples)
+        return self._processed(logits, positions, scoring=True), positions, kl
 
+    @torch.no_grad()
+    def _losses(self, examples: list[Example]) -> list[tuple[float, ...]]:
+        logits, positions, kl = self.logits(examples)
+        labels = torch.tensor(np.concatenate([e.target for e in examples]), device=logits.device)
+        if self.memory:
+            losses = self.memory.losses(logits, positions, labels) + kl
+        else:
+            losses = cross_entropy(logits, self.model.backbone.classes(labels)) + kl
+        if not losses.isfinite().all():
+            raise Diverged
+        return [tuple(part.tolist()) for part in losses.split([len(e.target) for e in examples])]
 
-def sharpness(system: ModelSystem, persona: ModelPersona, strength: float) -> Process:
-    """Multiply the logits by a factor, which softens a model that is surer than it should be."""
-    return lambda logits, positions: strength * logits.float()
+    def _processed(self, logits: Tensor, positions: Positions, scoring: bool) -> Tensor:
+        """The logits after each processor. When a head scores, its logits are those of classes."""
 
+        def process(logits: Tensor) -> Tensor:
+            for each in self.processors:
+                logits = each(logits, positions)
+            return logits
 
-def ngrams(system: ModelSystem, persona: ModelPersona, strength: float) -> Process:
-    """Blend the logits with a 4-gram model of the corpus."""
-    tokens = system.tokens
-    model = corpus_ngrams(tokens.corpus, tokens.tokenizer, tokens.max_tokens)
-    return partial(model.blend, strength=strength)
+        if not (self.processors and (reader := self.model.backbone.reader)):
+            return process(logits)
+        columns = torch.arange(len(reader.common)) if scoring else reader.common
+        return reader.reweighted(logits, columns, process)
 
+    def _banned(self, logits: Tensor, written: Ints, copy_limit: int | None) -> Tensor:
+        """A copy of the logits that rules out the tokens which may not follow those `written`."""
+        backbone, logits = self.model.backbone, logits.clone()
+        logits[:, backbone.banned] = -torch.inf
+        if not written.shape[1]:  # a reply is never empty
+            logits[:, backbone.tokenizer.end] = -torch.inf
+        if self.system.recipe.guarded:
+            guards.ban(logits, written, backbone.tokenizer, self._remembered, copy_limit)
+        return logits
 
-@lru_cache(2)
-def _bias_map(system: ModelSystem) -> Tensor:
-    counts = system.tokens.word_counts()
-    busiest = np.argsort(-counts.sum(1), kind="stable")[:_MOST_SPEAKERS]
-    h = system.embeddings([system.corpus.speakers[number] for number in busiest])
-    assert h is not None
-    return fit_bias_map(h, counts[busiest])
+    @cached_property
+    def _remembered(self) -> str:
+        """The messages in the memory, which a reply must not copy at length."""
+        if not self.memory:
+            return ""
+        memories = self.memory.memories
+        messages = np.split(memories.tokens, memories.lengths.cumsum()[:-1])
+        return guards.searchable(messages, self.model.backbone.tokenizer)
+
+    def _text(self, tokens: list[int]) -> str:
+        tokenizer, guarded = self.model.backbone.tokenizer, self.system.recipe.guarded
+        return guards.text(tokens, tokenizer) if guarded else tokenizer.decode(tokens).strip()
+
+    def _pack(self, examples: list[Example]) -> Batch:
+        weight = next(iter(self.state.weights.values.values()))
+        return pack([examples], weight.device, weight.dtype)

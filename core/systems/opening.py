@@ -8,7 +8,7 @@ from core.data.corpus import Corpus
 from core.errors import UserError
 from core.systems import chat, outside
 from core.systems.condition import split_control
-from core.systems.recipes import SMALL, recipe_of, refuse_unused_lm
+from core.systems.recipes import SMALL, refuse_unused_lm, takes_lm
 from core.systems.system import System
 
 log = logging.getLogger("friendshot")
@@ -47,13 +47,11 @@ class Opener:
         return live
 
     def refuse_unused_lm(self, labels: Sequence[str]) -> None:
-        refuse_unused_lm(self.lm, any(map(takes_lm, labels)))
+        refuse_unused_lm(self.lm, labels)
 
     def load(self, corpus: Corpus, label: str) -> System:
         """Load one of our systems, and say which pretrained model it runs on."""
-        from core.systems.loading import (
-            load_system,  # torch takes seconds; a live system needs none
-        )
+        from core.systems.loading import load_system  # a live system need not wait for torch
 
         lm = self.lm if takes_lm(label) else None
         system = load_system(corpus, label, backbone=self.backbone, device=self.device, lm=lm)
@@ -62,8 +60,3 @@ class Opener:
         if not system.card.finished:
             log.warning("Using step %d of an unfinished run of %s.", system.card.step, label)
         return system
-
-
-def takes_lm(label: str) -> bool:
-    """Whether a label names a system that runs on the model which `--lm` chooses."""
-    return not outside.is_live(split_control(label)[0]) and recipe_of(label).takes_any_lm

@@ -1,9 +1,8 @@
 """Systems from outside Friendshot, which have no entry in the table of recipes.
 
-One is known by its stored replies, or is live: a Python object that the command line names.
+Such a system is known only by its stored replies, or is live: a Python callable or a server.
 """
 
-import hashlib
 import importlib
 import importlib.util
 import inspect
@@ -18,7 +17,7 @@ from functools import cached_property
 from importlib.machinery import ModuleSpec
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from core import workspace
 from core.data.corpus import MAX_CHARACTERS, Corpus, Newcomer, Pair
@@ -26,10 +25,10 @@ from core.errors import UserError
 from core.settings import Sampling
 from core.systems import users_code
 from core.systems.chat import Chat
-from core.systems.persona import Persona, Score
+from core.systems.persona import Persona, ReplyRequest, Score
 from core.systems.recipe import Recipe
 from core.systems.recipes import RECIPES, listed, outside_recipe
-from core.systems.system import System
+from core.systems.system import System, untrained_card
 from core.workspace.runs import Card
 
 log = logging.getLogger("friendshot")
@@ -60,24 +59,17 @@ class Live(Outside):
     # The app's visitors share a system, and a user's code need not be safe for threads.
     lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
-    def steps(
-        self, newcomers: Sequence[Newcomer], steps: int, alpha: float
-    ) -> Iterator[list[Persona]]:
-        yield [_Asking(self.corpus, self, newcomer) for newcomer in newcomers]
+    def reading(self, newcomer: Newcomer) -> Persona:
+        return _LivePersona(self.corpus, self, newcomer)
 
     @property
     def has_likelihood(self) -> bool:  # type: ignore[override]
         return callable(getattr(self.writer, "score", None))
 
-    @cached_property
-    def keywords(self) -> set[str]:
-        """The keywords that the writer declares after the newcomer and the message."""
-        return _keywords(self.writer, 2)
-
     @property
     def unread(self) -> dict[str, Any]:
         """The sampling options that never reach the writer, with their defaults."""
-        passed = self.keywords & {"seed", "temperature", "top_k"}
+        passed = _keywords(self.writer, 2) & {"seed", "temperature", "top_k"}
         return {name: value for name, value in vars(Sampling()).items() if name not in passed}
 
     def refuse_unread(self, **sampling: object) -> None:
@@ -94,16 +86,15 @@ class Live(Outside):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Asking(Persona):
+class _LivePersona(Persona):
     corpus: Corpus
     system: Live
     newcomer: Newcomer
 
-    def generate(
-        self, pairs: Sequence[Pair], seeds: Sequence[int], options: Sampling, streamed: bool
-    ) -> Iterator[list[str]]:
-        sampling, replies = {"temperature": options.temperature, "top_k": options.top_k}, []
-        for pair, seed in zip(pairs, seeds, strict=True):
+    def generate(self, request: ReplyRequest, others: Sequence[Self]) -> Iterator[list[str]]:
+        options, replies = request.sampling, []
+        sampling = {"temperature": options.temperature, "top_k": options.top_k}
+        for pair, seed in zip(request.pairs, request.seeds, strict=True):
             offered = sampling | {"context": pair.context, "seed": seed}
             reply = self._call(self.system.writer, [pair.query], offered)
             replies.append(checked_reply(reply, f"A reply of {self.system.name}"))
@@ -154,7 +145,7 @@ class Named:
     def check(self) -> None:
         """Raise any error that can be told without running the system's code."""
         system_id(self.title)
-        if self._is_chat:
+        if self.system.lower() == CHAT:
             Chat(self.endpoint, self.model)
         else:
             self._module()
@@ -162,28 +153,22 @@ class Named:
     def open(self, corpus: Corpus, resumable: bool = False) -> Live:
         """Import the system, or connect. If `resumable`, answers are kept until `Live.forget`."""
         writer: Writer
-        if self._is_chat:
-            folder = self._answers(corpus) if resumable else None
-            writer = chat = Chat(self.endpoint, self.model, folder)
+        if self.system.lower() == CHAT:
+            answers = workspace.results_folder(corpus.name) / "answers" / self.id
+            writer = chat = Chat(self.endpoint, self.model, answers if resumable else None)
             version = chat.version.encode()
         else:
             with _discreet(self.title, self.public):
                 module = self._module()
-                writer = _attribute(module, _entry_point(self.system)[1])
+                writer = _imported_writer(module, _entry_point(self.system)[1])
             source = Path(str(module.origin)).read_bytes() if module.has_location else b""
             imported = sorted(users_code.versions(module.name).items())
             version = self.system.encode() + source + "".join(map(repr, imported)).encode()
         described = card(corpus, self.title, version)
         return Live(described, corpus, None, self.title, self.system, writer, self.public)
 
-    @property
-    def _is_chat(self) -> bool:
-        return self.system.lower() == CHAT
-
-    def _answers(self, corpus: Corpus) -> Path:
-        return workspace.results_folder(corpus.name) / "answers" / self.id
-
     def _module(self) -> ModuleSpec:
+        """Find the system's module, without running it."""
         name = _entry_point(self.system)[0]
         if str(Path.cwd()) not in sys.path:  # as `python -m` has it, and a script does not
             sys.path.append(str(Path.cwd()))
@@ -223,6 +208,7 @@ def _entry_point(path: str) -> tuple[str, str]:
 
 
 def system_id(name: str) -> str:
+    """The id for an outside system of that name. Ours are refused."""
     plain = workspace.plain_name(name, "system")
     if plain in (*RECIPES, _REAL):
         raise UserError(f"Friendshot has a system called {plain}. Give yours another --name.")
@@ -231,8 +217,7 @@ def system_id(name: str) -> str:
 
 def card(corpus: Corpus, name: str, version: bytes) -> Card:
     """An outside system's card. `version` stands for weights: it differs when the system does."""
-    digest = hashlib.sha256(version).hexdigest()[:16]
-    return Card(system_id(name), corpus.name, corpus.fingerprint, {}, finished=True, digest=digest)
+    return untrained_card(corpus, system_id(name), version)
 
 
 def checked_reply(reply: object, what: str) -> str:
@@ -262,10 +247,11 @@ def checked_score(nats: object, size: object, reply: str, what: str) -> Score:
 
 
 def _keywords(function: Callable, positional: int) -> set[str]:
+    """The names of the parameters that a function declares after the first `positional`."""
     return set(list(inspect.signature(function).parameters)[positional:])
 
 
-def _attribute(module: ModuleSpec, name: str) -> Writer:
+def _imported_writer(module: ModuleSpec, name: str) -> Writer:
     with users_code.running(module.name):
         writer: Writer | None = getattr(importlib.import_module(module.name), name, None)
     if not callable(writer):
@@ -278,7 +264,7 @@ def _attribute(module: ModuleSpec, name: str) -> Writer:
 
 @contextmanager
 def _discreet(name: str, public: bool) -> Iterator[None]:
-    """Keeps a failure's reason from the public, as it may hold a server's address or a path."""
+    """Keep a failure's reason from the public, as it may hold a server's address or a path."""
     try:
         yield
     except UserError as error:

@@ -1,10 +1,12 @@
-"""A system that has been given one speaker."""
+"""A persona is a system that has been given one speaker. Every reply is asked for through here."""
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import zip_longest
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +15,7 @@ from core.data.corpus import MAX_CHARACTERS, Corpus, Pair
 from core.errors import UserError
 from core.settings import Sampling
 
+T = TypeVar("T")
 _PLAYS = ("plays", "classics")  # the built-in corpora of plays
 _BRACKETED = re.compile(r" ?(\([^)]*\)?|\[[^\]]*\]?)")  # closed, or still open at the end
 
@@ -47,10 +50,24 @@ class Attribution:
     shares: tuple[Share, ...]  # largest first; they add up to 1
 
 
+@dataclass(frozen=True)
+class ReplyRequest:
+    """The queries that a persona is to answer in one batch, and how."""
+
+    pairs: Sequence[Pair]  # their responses are empty
+    seeds: Sequence[int]  # one for each pair
+    sampling: Sampling
+    streamed: bool  # whether the replies are wanted while they grow, and not only when whole
+
+    def wanted(self, steps: Iterable[T]) -> Iterable[T]:
+        """The steps of generation whose text is wanted: all if streamed, else only the last."""
+        return steps if self.streamed else deque(steps, maxlen=1)
+
+
 class Persona:
     """A system as one speaker. It never changes, so threads can share it and later steps spare it.
 
-    A subclass that only writes text needs `generate` alone.
+    A subclass that has no likelihood needs only `generate`.
     """
 
     corpus: Corpus
@@ -63,8 +80,13 @@ class Persona:
 
     @property
     def friend_weights(self) -> dict[str, float]:
-        """How far its memory trusts each friend, from 0 to 1. Empty without a memory."""
+        """How far a memory, or `voice`, trusts each friend, from 0 to 1. Empty for any other."""
         return {}
+
+    @property
+    def batch_key(self) -> Hashable:
+        """What personas must have in common to generate in one batch. With None, it goes alone."""
+        return None
 
     def prepare(self) -> None:
         """Do now any slow work that the first reply would otherwise wait for."""
@@ -76,65 +98,104 @@ class Persona:
         seed gives the same reply. A `strength` above 1 exaggerates all that sets the persona apart.
         A memory repeats at most `copy_limit` tokens in a row from any message; None lifts that.
         """
-        return next(self._spoken(query, context, Sampling(**sampling), streamed=False))
+        (text,) = self.replies([_typed(query, context)], [Sampling(**sampling).seed], **sampling)
+        return spoken(self.corpus, text)
 
     def stream(self, query: str, *, context: Sequence[str] = (), **sampling: Any) -> Iterator[str]:
-        """The reply so far, after each token. The last is what `reply` gives."""
-        return self._spoken(query, context, Sampling(**sampling), streamed=True)
+        """Yield the reply so far, after each token. The last is what `reply` gives."""
+        return (text for (text,) in stream_together([self], _typed(query, context), **sampling))
 
     def replies(self, pairs: Sequence[Pair], seeds: Sequence[int], **sampling: Any) -> list[str]:
         """Sample a reply to each pair's query under its seed, in one batch, as the tables do.
 
         The responses are not read, and stage directions stay in.
         """
-        return next(self.generate(asked(pairs, seeds), seeds, Sampling(**sampling), False))
+        return replies_together([self], pairs, seeds, **sampling)[0]
 
-    def generate(
-        self, pairs: Sequence[Pair], seeds: Sequence[int], options: Sampling, streamed: bool
-    ) -> Iterator[list[str]]:
-        """Yield a reply to each pair. If `streamed`, it may first yield them as they grow."""
+    def generate(self, request: ReplyRequest, others: Sequence[Self]) -> Iterator[list[str]]:
+        """Yield the replies to the request's queries as they grow. The last yield has them whole.
+
+        `others` share this persona's `batch_key`, and their replies follow its own in each list.
+        """
         raise NotImplementedError
 
     def score(self, pairs: Sequence[Pair]) -> list[Score]:
-        """Each response's loss, token by token, given its query."""
+        """Give each response's loss, token by token, after its query."""
         raise UserError("This system only writes text, and has no likelihood for a reply.")
 
     def loss(self, pairs: Sequence[Pair]) -> float:
-        """Nats per token over all the responses. NaN if there are none."""
+        """Give the nats per token over all the responses, or NaN if there are none."""
         return mean_loss(self.score(pairs))
 
     def explain(self, query: str, reply: str, *, strength: float = 1.0) -> list[Attribution]:
-        """Where each token of any reply came from. Without a memory or a push, from the model.
+        """Say where each token of any reply came from: without a memory or a push, the model.
 
         `strength` is the one that the reply was sampled at, which scales the push of `voice`.
         """
         (score,) = self.score([Pair(query, reply)])
         return [Attribution(token, (Share("model", 1.0),)) for token in score.tokens]
 
-    def _spoken(
-        self, query: str, context: Sequence[str], options: Sampling, streamed: bool
-    ) -> Iterator[str]:
-        pair = Pair(query, "", (context,) if isinstance(context, str) else tuple(context))
-        steps = self.generate(asked([pair], []), [options.seed], options, streamed)
-        return (spoken(self.corpus, text) for (text,) in steps)
+
+def stream_together(
+    personas: Sequence[Persona], pair: Pair, **sampling: Any
+) -> Iterator[list[str]]:
+    """Yield every persona's reply to one query after each token, as people are to read it."""
+    options = Sampling(**sampling)
+    request = ReplyRequest(_queries([pair]), [options.seed], options, streamed=True)
+    return (
+        [spoken(persona.corpus, text) for persona, (text,) in zip(personas, step, strict=True)]
+        for step in _generate(personas, request)
+    )
+
+
+def replies_together(
+    personas: Sequence[Persona], pairs: Sequence[Pair], seeds: Sequence[int], **sampling: Any
+) -> list[list[str]]:
+    """Give what `Persona.replies` gives, for each of several personas."""
+    for seed in seeds:
+        Sampling(seed)  # refuses one that is out of range
+    request = ReplyRequest(_queries(pairs), seeds, Sampling(**sampling), streamed=False)
+    return list(_generate(personas, request))[-1] if personas else []
+
+
+def _generate(personas: Sequence[Persona], request: ReplyRequest) -> Iterator[list[list[str]]]:
+    """Have all personas take a step in turn, and then yield each one's replies so far.
+
+    Heads on one language model form one batch, and so take little longer than one of them.
+    """
+    batches: dict[Hashable, list[int]] = {}
+    for number, persona in enumerate(personas):
+        batches.setdefault(persona.batch_key or number, []).append(number)
+    streams = [
+        personas[first].generate(request, [personas[number] for number in others])
+        for first, *others in batches.values()
+    ]
+    replies, size = [list[str]() for _ in personas], len(request.pairs)
+    for step in zip_longest(*streams):
+        for batch, texts in zip(batches.values(), step, strict=True):
+            for place, number in enumerate(batch if texts else ()):  # one that has ended has none
+                replies[number] = texts[place * size : (place + 1) * size]
+        yield replies
+
+
+def _typed(query: str, context: Sequence[str]) -> Pair:
+    return Pair(query, "", (context,) if isinstance(context, str) else tuple(context))
+
+
+def _queries(pairs: Sequence[Pair]) -> list[Pair]:
+    """The pairs without their responses, which no persona may see while it answers."""
+    require_short([pair.query for pair in pairs])
+    return [Pair(pair.query, "", pair.context) for pair in pairs]
 
 
 def spoken(corpus: Corpus, reply: str) -> str:
     """A reply as people read it. On a corpus of plays, that is without anything in brackets.
 
-    Their makers left some stage directions, such as "(L. C.)", untagged, and models learn them.
+    The plays leave some stage directions, such as "(L. C.)", untagged, and models learn them.
     """
     if corpus.name not in _PLAYS or not _BRACKETED.search(reply):
         return reply
     return _BRACKETED.sub("", reply).lstrip(" .,;:").rstrip() or "…"
-
-
-def asked(pairs: Sequence[Pair], seeds: Sequence[int]) -> list[Pair]:
-    """The pairs without their responses, once they and the seeds are checked."""
-    for seed in seeds:
-        Sampling(seed)
-    require_short([pair.query for pair in pairs])
-    return [Pair(pair.query, "", pair.context) for pair in pairs]
 
 
 def mean_loss(scores: Sequence[Score]) -> float:

@@ -4,6 +4,7 @@ import logging
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
+from core import download
 from core.data.corpus import Corpus
 from core.errors import UserError
 from core.learning import checkpoint
@@ -28,6 +29,8 @@ class Stage:
 
 @dataclass(frozen=True)
 class Request:
+    """A system to train, and how."""
+
     system: str
     changes: Settings  # the settings that differ from the preset's, as cards spell them
     tag: str | None = None
@@ -37,23 +40,30 @@ class Request:
 
 
 def plan(corpus: Corpus, request: Request, locks: ExitStack) -> list[Stage]:
-    """The stages, earliest first. Their folders are made, and stay locked while `locks` is open."""
+    """List the runs that a request takes, any missing pretraining first, and make their folders.
+
+    Each system stays locked against other trainers while `locks` is open.
+    """
     system, entry = request.system, recipe(request.system)
     settings: Settings = resolve(request.changes, corpus.training_pairs)
     tag = runs.checked_tag(request.tag) if request.tag is not None else None
     if entry.writer:
         raise UserError(f"{system} has nothing to train. It can reply and be evaluated as it is.")
     if not request.resume and (model := entry.language_model(settings)):
-        # Say so now, and not after pretraining.
-        entry.require_usable(model)
+        download.require_usable(model, lora=not entry.shares_passes)  # now, not after pretraining
     locks.enter_context(runs.only_writer(corpus.name, system))
 
-    if request.resume and (resumed := _resumed(corpus, request, tag)):
-        run, settings = resumed
-    elif request.reuse and (begun := _unfinished(corpus, system, settings, tag)):
-        run, settings = begun, resolve(begun.begun_with()[1])
+    named = [run for run in runs.own_runs(corpus.name, system) if tag in (None, *run.names)]
+    if request.resume and named:
+        run, settings = _resumed(corpus, named, request.changes)
+    elif request.reuse and (begun := [run for run in named if can_go_on(corpus, run, settings)]):
+        run, settings = begun[0], resolve(begun[0].begun_with()[1])
+    elif tag and named:
+        raise UserError(
+            f"{system} already has a run tagged {tag} on {corpus.name}. "
+            "Choose another tag, or add --resume to go on with that run."
+        )
     else:
-        _require_free(corpus, system, tag)
         with suppress(UserError):  # a damaged run is no reason to stop
             latest = runs.own_runs(corpus.name, system)[:1]
             if latest and not entry.has_code_of(latest[0].begun_with()[1]):
@@ -71,20 +81,27 @@ def plan(corpus: Corpus, request: Request, locks: ExitStack) -> list[Stage]:
     return [*earlier, Stage(run, settings, earlier[-1].run)]
 
 
-def matching(corpus: Corpus, system: str, settings: Settings, tag: str | None = None) -> Run | None:
-    """A sound and finished run that had these settings: the default one, else the latest."""
-    sound = []
-    for run in runs.saved_runs(corpus.name, system):
-        with suppress(UserError):
-            card = run.card()
-            same = trained_alike(system, _settings_of(run), settings)
-            if card.finished and same and tag in (None, *run.names):
-                loading.read(corpus, run)
-                sound.append(run)
+def matching(corpus: Corpus, system: str, settings: Settings) -> Run | None:
+    """Find a sound and finished run that had these settings: the default one, else the latest."""
+    candidates = runs.saved_runs(corpus.name, system)
     with suppress(UserError):
-        if (default := runs.default_run(corpus.name, system, corpus.fingerprint)) in sound:
-            return default
-    return next(iter(sound), None)
+        default = runs.default_run(corpus.name, system, corpus.fingerprint)
+        candidates.sort(key=lambda run: run != default)
+    for run in candidates:
+        with suppress(UserError):
+            if run.finished and trained_alike(system, _settings_of(run), settings):
+                loading.read(corpus, run)
+                return run
+    return None
+
+
+def can_go_on(corpus: Corpus, run: Run, settings: Settings) -> bool:
+    """Whether a run is unfinished, and was begun on this corpus with these very settings."""
+    with suppress(UserError):
+        fingerprint, begun = run.begun_with()
+        same = fingerprint == corpus.fingerprint and trained_alike(run.system, begun, settings)
+        return same and not run.finished
+    return False
 
 
 def trained_alike(system: str, one: Settings, other: Settings) -> bool:
@@ -105,30 +122,19 @@ def _settings_of(run: Run) -> Settings:
     return {**start.card().config, **own} if start.has_checkpoint else own
 
 
-def _unfinished(corpus: Corpus, system: str, settings: Settings, tag: str | None) -> Run | None:
-    for run in runs.own_runs(corpus.name, system):
-        with suppress(UserError):
-            fingerprint, begun = run.begun_with()
-            same = trained_alike(system, begun, settings) and tag in (None, *run.names)
-            if same and fingerprint == corpus.fingerprint and not run.finished:
-                return run
-    return None
+def _resumed(corpus: Corpus, candidates: list[Run], changes: Settings) -> tuple[Run, Settings]:
+    """The run that `--resume` means, and its settings from now on.
 
-
-def _resumed(corpus: Corpus, request: Request, tag: str | None) -> tuple[Run, Settings] | None:
-    """The run that `--resume` means: the furthest unfinished one that fits, else the latest."""
-    candidates = [r for r in runs.own_runs(corpus.name, request.system) if tag in (None, *r.names)]
-    objections = {run: _objection(corpus, run, request.changes) for run in candidates}
-    fitting = [run for run, objection in objections.items() if not objection]
+    That is the furthest unfinished one that can take the changes, else the latest finished one.
+    """
+    objections = [_objection(corpus, run, changes) for run in candidates]
+    fitting = [run for run, objection in zip(candidates, objections, strict=True) if not objection]
     if not fitting:
-        if candidates:
-            problem = objections[candidates[0]]
-            raise UserError(f"Can't resume {problem}. Leave out --resume to start again.")
-        return None
+        raise UserError(f"Can't resume {objections[0]}. Leave out --resume to start again.")
     run = max((r for r in fitting if not r.finished), key=_steps_done, default=fitting[0])
     log.info("Resuming %s from step %d.", loading.label_of(run), _steps_done(run))
     before = resolve(run.begun_with()[1])
-    settings = resolve({**before, **request.changes})
+    settings = resolve({**before, **changes})
     if run.finished:
         if hyperparameters(run.system, settings) == hyperparameters(run.system, before):
             return run, before
@@ -138,7 +144,7 @@ def _resumed(corpus: Corpus, request: Request, tag: str | None) -> tuple[Run, Se
 
 
 def _objection(corpus: Corpus, run: Run, changes: Settings) -> str | None:
-    """Why a run can't go on with these changes, if so. It may get more steps or less memory."""
+    """Why a run can't take these changes, if so. Only more steps or less memory are allowed."""
     fingerprint, settings = run.begun_with()
     if fingerprint != corpus.fingerprint:
         return f"that run: {corpus.name} has changed since"
@@ -164,17 +170,9 @@ def _extension(corpus: Corpus, finished: Run, settings: Settings) -> Run:
     run = runs.next_run(corpus.name, finished.system)
     checkpoint.write(run, replace(best, card=replace(best.card, finished=False)))
     checkpoint.write_state(run, state)
-    tags = finished.names[:-1]
-    run.begin(corpus.fingerprint, run_settings(run.system, settings), tags[0] if tags else None)
+    tag = next(iter(finished.names[:-1]), None)
+    run.begin(corpus.fingerprint, run_settings(run.system, settings), tag)
     return run
-
-
-def _require_free(corpus: Corpus, system: str, tag: str | None) -> None:
-    if any(tag in run.names for run in runs.own_runs(corpus.name, system)):
-        raise UserError(
-            f"{system} already has a run tagged {tag} on {corpus.name}. "
-            "Choose another tag, or add --resume to go on with that run."
-        )
 
 
 def _steps_done(run: Run) -> int:

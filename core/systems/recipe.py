@@ -4,22 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from core import download, parts
-from core.parts import (
-    Adaptation,
-    BackbonePart,
-    Conditioning,
-    Effort,
-    NetworkPart,
-    Objective,
-    Part,
-    Prior,
-    Processor,
-    Setting,
-)
+from core.parts import Part, Setting
 from core.settings import Config, Settings, pick, with_defaults
 
 SMALL, PRETRAINED = BACKBONES = ("small", "pretrained")  # that `--backbone` chooses between
-# The groups in which the tables and pages show systems. Starts are shown in none.
+# The groups in which the tables and pages show systems. Pretraining runs (starts) are in none.
 TABLE_1, ABLATIONS, CONTEXT_MODELS = "Table 1", "Ablations", "Context models"
 PAST_THE_PAPER, RETRIEVERS, STARTS = "Past the paper", "Retrieval baselines", "Starts"
 OUTSIDE = "Your systems"  # those that are not in the table of recipes
@@ -30,7 +19,7 @@ HEAD_SUFFIX, HEAD_MARK = "-head", " (pretrained)"  # end a head's id, and its na
 SPEAKER_BIAS, FIT_STEP = "speaker_bias", "fit_step_factor"
 SCORED_TOKENS = 48  # of a real reply, by `voice`: the `max_tokens` of the demo preset
 
-# A head starts from nothing. Its speaker vectors come from all of a speaker's words, and stay as
+# A head has no pretraining. Its speaker vectors come from all of a speaker's words, and stay as
 # they are. So every episode is cold, or its v_s would give the query set's words away.
 _HEAD_FIXED = {"from_pooled": False, "reserved_share": 0.0, "vector_lr": 0.0, "cold_share": 1.0}
 _PRETRAINING_NAMES = {
@@ -51,25 +40,24 @@ class Recipe:
     colour: str = "#98a2b3"  # mid-toned, to suit both themes
 
     # The model
-    backbone: BackbonePart = parts.TIED_TABLE
+    backbone: parts.BackbonePart = parts.TIED_TABLE
     twin: str | None = None  # of a head: the id of the same system on the small backbone
-    network: NetworkPart = parts.TRANSFORMER
+    network: parts.NetworkPart = parts.TRANSFORMER
     wide: bool = False  # given as many more parameters as the TA has
-    conditioning: Conditioning | None = None
-    prior: Prior | None = None
+    conditioning: parts.Conditioning | None = None
+    prior: parts.Prior | None = None
     vectors: Part | None = None  # gives the speaker vectors their first values, if not noise
     earlier_turns: bool = False  # it reads the conversation before the query
     self_embedding: bool = True  # False keeps a speaker's own vector at zero
-    writer: str | None = None  # a system with nothing to train has this in place of a network
 
     # What it does with a newcomer
-    adaptation: Adaptation | None = None
+    adaptation: Part | None = None
     adapts_ta: bool = False  # fine-tuning moves the TA too
-    processors: tuple[Processor, ...] = ()
+    processors: tuple[parts.Processor, ...] = ()
     guarded: bool = False  # it samples with the guards; the paper's small systems have none
 
     # How it is trained. Without an objective, it keeps the weights of its start.
-    objective: Objective | None = parts.SUPERVISED
+    objective: parts.Objective | None = parts.SUPERVISED
     muon: bool = False  # on episodes, its layers learn by Muon and not by Adam
     start: str | None = "pooled"  # the system whose weights it starts from
     substitutes: Mapping[str, str] = field(default_factory=dict)  # settings read for others
@@ -93,23 +81,28 @@ class Recipe:
 
     @property
     def declared(self) -> list[Setting]:
-        """The settings of all its parts, and that of a plug-in's code."""
+        """The settings of all the recipe's parts, and the one that records a plug-in's code."""
         return [*(each for part in self.made_of for each in part.reads), *filter(None, [self.code])]
 
-    # What it can do. Code outside the table asks these, and never which parts it has.
+    # What a system can do. Other code asks these, and never which parts it has.
 
     @property
-    def effort(self) -> Effort:
+    def writer(self) -> bool:
+        """Whether the system has nothing to train: a retrieval baseline, `voice`, or outside."""
+        return not self.backbone.code
+
+    @property
+    def effort(self) -> parts.Effort:
         return self.backbone.effort
 
     @property
     def backbone_flag(self) -> str:
-        """The `--backbone` that it comes with. A system with one form comes with the default."""
+        """The value of `--backbone` that selects this system: `pretrained` only for a head."""
         return PRETRAINED if self.twin else SMALL
 
     @property
     def shares_passes(self) -> bool:
-        """Whether one pass of a frozen language model serves it and other systems, as for heads."""
+        """Whether the system is a head, so that one pass of its language model serves others."""
         return self.backbone is parts.FROZEN_STATES
 
     @property
@@ -134,30 +127,25 @@ class Recipe:
 
     @property
     def explains(self) -> bool:
-        """Whether its personas can say whose messages raised a word."""
-        return self.memory or self.pushes_words
+        """Whether the system's personas can say whose messages raised a word."""
+        return self.memory or self.takes_any_lm
 
     @property
     def marks_turns(self) -> bool:
-        """Whether its scores record that they were made with the earlier turns, as not all were."""
+        """Whether stored scores say if earlier turns were read, as the oldest `lm-*` read none."""
         return self.backbone is parts.WHOLE_LM and self.earlier_turns
 
     @property
-    def moves_weights(self) -> bool:
-        return bool(self.adaptation and self.adaptation.moves_weights)
-
-    @property
     def moves_vector(self) -> bool:
-        return bool(self.adaptation and self.adaptation.moves_vector)
+        return self.adaptation is parts.TUNE_VECTOR
 
     @property
     def takes_steps(self) -> bool:
-        return self.moves_weights or self.moves_vector
+        return self.adaptation in (parts.FINE_TUNE, parts.TUNE_VECTOR)
 
     @property
     def reads_support(self) -> bool:
-        """Whether it reads a support set, and takes no step on it."""
-        return bool(self.adaptation) and not self.takes_steps
+        return self.adaptation is parts.READ
 
     @property
     def own_vector(self) -> bool:
@@ -167,11 +155,11 @@ class Recipe:
     @property
     def fits_vector(self) -> bool:
         """Whether v_s is fitted to the support set before the steps on φ."""
-        return self.own_vector and self.moves_weights
+        return self.own_vector and self.adaptation is parts.FINE_TUNE
 
     @property
     def biases_logits(self) -> bool:
-        """Whether h_s reaches its logits directly, with a weight that is tuned."""
+        """Whether h_s reaches the logits directly, with a weight that is tuned."""
         return self.network is parts.HEAD and bool(self.prior)
 
     @property
@@ -188,7 +176,7 @@ class Recipe:
 
     @property
     def bound(self) -> bool:
-        """Whether its loss is only an upper bound on the negative log-likelihood."""
+        """Whether the system's loss is only an upper bound on the negative log-likelihood."""
         return bool(self.conditioning and self.conditioning.bound)
 
     @property
@@ -201,17 +189,17 @@ class Recipe:
 
     @property
     def meta_learns(self) -> bool:
-        """Whether its training has an inner loop."""
-        return self.setting_for("second_order") in self.setting_names(with_fixed=True)
+        """Whether the system's training has an inner loop."""
+        return any(setting.name == "second_order" for setting in self.declared)
 
     @property
     def may_skip_start(self) -> bool:
-        """Whether it can learn from random weights, as one that only adds to its start cannot."""
+        """Whether the system can learn without pretraining. A memory needs a model under it."""
         return bool(self.start and self.objective) and not self.memory
 
     @property
     def adds_weights(self) -> bool:
-        """Whether its network has weights that a plain one lacks."""
+        """Whether the network has weights that the shared pretraining run lacks."""
         return self.network.adds_weights or self.wide or bool(self.conditioning)
 
     @property
@@ -226,25 +214,21 @@ class Recipe:
         return self.backbone is other.backbone
 
     def mark(self, shown: str | None) -> str:
-        """What follows its name where that backbone is shown: among heads, a small model's size."""
+        """The suffix of its name in a table for the backbone `shown`: " (small)" among heads."""
         return " (small)" if self.backbone is parts.TIED_TABLE and shown == PRETRAINED else ""
 
     def language_model(self, settings: Settings) -> str | None:
-        """The pretrained model that has to be downloaded for it, if any."""
+        """The pretrained model that a run with these settings needs, if any."""
         if self.takes_any_lm:
             return download.VOICE_MODEL
         return settings["lm"] if "lm" in self.setting_names() else None
 
-    def require_usable(self, language_model: str) -> None:
-        """Refuse a language model that it can't run on."""
-        download.require_usable(language_model, lora=not self.shares_passes)
-
     def scored_tokens(self, settings: Settings) -> int:
-        """How many tokens of a real reply it scores, or 0 if these settings don't say."""
+        """How many tokens of a real reply are scored, or 0 if these settings don't say."""
         return SCORED_TOKENS if self.takes_any_lm else int(settings.get("max_tokens", 0))
 
     def has_code_of(self, settings: Settings) -> bool:
-        """Whether a run with these settings had today's code, as only a plug-in's may not."""
+        """Whether a run with these settings had today's plug-in. True for a built-in system."""
         return not self.code or settings.get(self.code.name) == self.code.default
 
     def start_under(self, settings: Settings) -> str | None:
@@ -256,21 +240,22 @@ class Recipe:
         return self._substitutes().get(name, name)
 
     def config(self, settings: Settings) -> Config:
-        """The settings as its code reads them. Those that it never reads may be left out."""
+        """The settings under the plain names that code reads: a head's `head_lr` as `lr`."""
         settings = with_defaults({**settings, **pick(settings, self.setting_names())})
         substituted = {name: settings[other] for name, other in self._substitutes().items()}
         return Config(**{**settings, **substituted, **self.fixed})
 
     def setting_names(self, with_fixed: bool = False) -> list[str]:
-        """The settings that bear on the result of its own run, as its card spells them."""
+        """The settings that bear on this system's own run, as its card spells them."""
         names = self._read(self.declared)
         return [name for name in names if with_fixed or name not in self.fixed]
 
     def execution_names(self) -> list[str]:
-        """The settings that say how its run is carried out, and have no bearing on the result."""
+        """The settings that say how a run is carried out, and have no bearing on its result."""
         return [] if self.writer else self._read(parts.EXECUTION)
 
     def _read(self, settings: Iterable[Setting]) -> list[str]:
+        """The names under which this system reads those of these settings that it needs."""
         read = (each for each in settings if not each.needs or getattr(self, each.needs))
         return list(dict.fromkeys(self.setting_for(each.name) for each in read))
 
@@ -303,12 +288,12 @@ class Recipe:
             start=None if self.objective else f"{self.start}{HEAD_SUFFIX}",
             substitutes={s.name.removeprefix("head_"): s.name for s in parts.HEAD_SUBSTITUTES},
             fixed={**_HEAD_FIXED, **self.fixed},
-            # Each of these would have the language model write or read the test set over again.
+            # Each of these would take another pass of the language model over the test set.
             sampled_controls=(),
             gamma_controls=tuple(c for c in self.gamma_controls if not c.endswith("shots")),
         )
 
     def _substitutes(self) -> Mapping[str, str]:
-        # A start of the same design lacks no weight, so none needs a higher rate.
+        # Pretraining of the same model leaves out no weight, so none needs a higher learning rate.
         own_start = self.start is not None and self.start.endswith("-start")
         return {"added_lr": "lr", **self.substitutes} if own_start else self.substitutes

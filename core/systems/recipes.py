@@ -1,6 +1,7 @@
 """The table of systems. It drives every table, page and command, and none branches on an id."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -26,24 +27,11 @@ from core.systems.recipe import (
 
 RECIPES: dict[str, Recipe] = {}
 
-_PLUG_IN_COLOUR = "#0ca678"
+_PLUG_IN_COLOURS = ("#0ca678", "#d6336c", "#ae3ec9", "#f59f00", "#1098ad")  # given out in turn
 _FRIENDS = ("strangers", "community", "none")
 _MESSAGES = (*_FRIENDS, "earlier")  # for a system that reads what friends wrote
 _SHOTS = ("0shots", "1shots", "3shots", "5shots")
 _NO_EQUATION_1 = {"ns_weight": 0.0}
-# An adapter has learnt no pair by heart, so its episodes may have any of them.
-_LM: dict[str, Any] = {
-    "backbone": parts.WHOLE_LM,
-    "network": parts.LORA,
-    "guarded": True,
-    "fixed": {"reserved_share": 0},
-}
-_LM_NAMES = {
-    "steps": "lm_steps",
-    "speakers": "lm_speakers",
-    "speakers_at_once": "lm_speakers_at_once",
-    "validations": "lm_validations",
-}
 _PCM_TA = Recipe(
     "PCM+TA",
     "MAML, with a prior from the newcomer's friends and their own replies.",
@@ -55,23 +43,48 @@ _PCM_TA = Recipe(
     objective=parts.MAML,
     start=OWN_START,
 )
+_SPEAKER_F_SN = Recipe(
+    "Speaker+F+SN",
+    "A speaker vector at every decoder step, fine-tuned from the friends' mean.",
+    TABLE_1,
+    "#74b816",
+    conditioning=parts.EVERY_STEP,
+    prior=parts.FRIENDS_MEAN,
+    adaptation=parts.TUNE_VECTOR,
+    start=OWN_START,
+    fixed=_NO_EQUATION_1,
+    controls=_FRIENDS,
+)
 
 
 def _ablation(name: str, summary: str, colour: str, **changes: Any) -> Recipe:
+    """PCM+TA with some changes. A hyphen in the name is printed as a minus."""
     name = name.replace("-", "\N{MINUS SIGN}")
     changes = {"group": ABLATIONS} | changes
     return replace(_PCM_TA, name=name, summary=summary, colour=colour, **changes)
 
 
 def _context_model(name: str, summary: str, colour: str, network: parts.NetworkPart) -> Recipe:
-    """A context model has lost the encoder that it was pretrained with, so its rate is higher."""
+    """A recurrent baseline. It lacks the encoder of its pretraining, so it has its own `lr`."""
     entry = Recipe(name, summary, CONTEXT_MODELS, colour, network=network, start="pooled-rnn")
     return replace(entry, substitutes={"lr": "context_lr"}, earlier_turns=network is not parts.RLM)
 
 
-def _retrieval(name: str, summary: str, colour: str, writer: str, **changes: Any) -> Recipe:
+def _on_lm(name: str, summary: str, colour: str, rates: dict[str, str], **changes: Any) -> Recipe:
+    """A system that runs inside a language model. `rates` name the settings of its learning rates.
+
+    LoRA weights have memorised no pair in pretraining, so none is reserved for their episodes.
+    """
+    own = {n: f"lm_{n}" for n in ("steps", "speakers", "speakers_at_once", "validations")}
+    entry = Recipe(name, summary, PAST_THE_PAPER, colour, parts.WHOLE_LM, network=parts.LORA)
+    changes = {"start": None, "guarded": True, "fixed": {"reserved_share": 0}} | changes
+    return replace(entry, substitutes=own | rates, **changes)
+
+
+def _untrained(name: str, summary: str, colour: str, **changes: Any) -> Recipe:
+    """A system with nothing to train: a retrieval baseline, unless the `changes` say otherwise."""
     entry = Recipe(name, summary, RETRIEVERS, colour, parts.RETRIEVAL, objective=None, start=None)
-    return replace(entry, writer=writer, **changes)
+    return replace(entry, **changes)
 
 
 _TABLE = {
@@ -114,30 +127,15 @@ _TABLE = {
         objective=parts.MAML,
         controls=_SHOTS,
     ),
-    "speaker-f-sn": Recipe(
-        "Speaker+F+SN",
-        "A speaker vector at every decoder step, fine-tuned from the friends' mean.",
-        TABLE_1,
-        "#74b816",
-        conditioning=parts.EVERY_STEP,
-        prior=parts.FRIENDS_MEAN,
-        adaptation=parts.TUNE_VECTOR,
-        start=OWN_START,
-        fixed=_NO_EQUATION_1,
-        controls=_FRIENDS,
-    ),
-    "vhucm-f-sn": Recipe(
-        "VHUCM+F+SN",
-        "As Speaker+F+SN, with vectors from node2vec and a latent variable. Its loss is a bound.",
-        TABLE_1,
-        "#2f9e44",
+    "speaker-f-sn": _SPEAKER_F_SN,
+    "vhucm-f-sn": replace(
+        _SPEAKER_F_SN,
+        name="VHUCM+F+SN",
+        summary="As Speaker+F+SN, with vectors from node2vec and a latent variable. "
+        "Its loss is a bound.",
+        colour="#2f9e44",
         conditioning=parts.LATENT,
-        prior=parts.FRIENDS_MEAN,
         vectors=parts.NODE2VEC,
-        adaptation=parts.TUNE_VECTOR,
-        start=OWN_START,
-        fixed=_NO_EQUATION_1,
-        controls=_FRIENDS,
     ),
     "pcm-ta-no-selfemb": _ablation(
         "PCM+TA-SelfEmb",
@@ -207,86 +205,71 @@ _TABLE = {
         substitutes={"lr": "joint_lr", "dropout": "memory_dropout"},
         controls=(*_MESSAGES, *_SHOTS),
     ),
-    "lm-prompt": Recipe(
+    "lm-prompt": _on_lm(
         "LM prompt",
         "A frozen pretrained model, with the support set in its prompt. It ignores friends.",
-        PAST_THE_PAPER,
         "#c08497",
-        **_LM,
+        rates={},
         earlier_turns=True,
         adaptation=parts.READ,
         objective=None,
-        start=None,
-        substitutes=_LM_NAMES,
     ),
-    "lm-pcm-ta": Recipe(
+    "lm-pcm-ta": _on_lm(
         "LM PCM+TA",
         "PCM+TA on a pretrained model: a soft prefix from friends, and MAML over LoRA weights.",
-        PAST_THE_PAPER,
         "#be4bdb",
-        **_LM,
+        rates={"lr": "lm_meta_lr", "inner_lr": "lm_inner_lr", "projection_lr": "lm_lr"},
         conditioning=parts.PREFIX,
         prior=parts.AGGREGATOR,
         vectors=parts.WORD_EMBEDDINGS,
         adaptation=parts.FINE_TUNE,
         objective=parts.MAML,
-        start=None,
-        substitutes=_LM_NAMES
-        | {"lr": "lm_meta_lr", "inner_lr": "lm_inner_lr", "projection_lr": "lm_lr"},
         by_default=False,  # it is slow, and loses to `lm-prompt`, which is untrained
     ),
-    "lm-friends": Recipe(
+    "lm-friends": _on_lm(
         "LM friends",
         "A pretrained model that is trained to read the speaker's and their friends' replies.",
-        PAST_THE_PAPER,
         "#12b886",
-        **_LM,
+        rates={"lr": "lm_lr", "memory_lr": "lm_memory_lr"},
         earlier_turns=True,
         adaptation=parts.READ,
         processors=(parts.NGRAMS,),
         objective=parts.MEMORY,
         start="friend-memory",
-        substitutes=_LM_NAMES | {"lr": "lm_lr", "memory_lr": "lm_memory_lr"},
         controls=_MESSAGES,
     ),
-    "voice": Recipe(
+    "voice": _untrained(
         "Voice",
         "A frozen pretrained model that reads the speaker's messages, and is pushed towards their "
         "and their friends' words. Nothing is trained.",
-        PAST_THE_PAPER,
         "#e8590c",
+        group=PAST_THE_PAPER,
         backbone=parts.ANY_LM,
-        writer="voice",
         earlier_turns=True,
         adaptation=parts.READ,
-        objective=None,
-        start=None,
         controls=_MESSAGES,
     ),
-    "pcm-ta-bias": replace(
-        _PCM_TA,
-        name="PCM+TA+bias",
-        summary="PCM+TA, whose h_s also biases the logits towards the words of such speakers.",
+    "pcm-ta-bias": _ablation(
+        "PCM+TA+bias",
+        "PCM+TA, whose h_s also biases the logits towards the words of such speakers.",
+        "#364fc7",
         group=PAST_THE_PAPER,
-        colour="#364fc7",
         processors=(parts.LOGIT_BIAS,),
         by_default=False,  # validation switches the bias off on both built-in corpora
         objective=None,
         start="pcm-ta",
     ),
-    "random": _retrieval("Random reply", "Any reply of any training speaker.", "#adb5bd", "random"),
-    "retrieve-own": _retrieval(
+    "random": _untrained("Random reply", "Any reply of any training speaker.", "#adb5bd"),
+    "retrieve-own": _untrained(
         "Retrieve own",
         "The newcomer's own reply to the most similar message in their support set.",
         "#7d8b99",
-        "own replies",
         adaptation=parts.READ,
     ),
-    "retrieve-friends": _retrieval(
+    "retrieve-friends": _untrained(
         "Retrieve friends'",
         "A friend's reply to the most similar message.",
         "#5c7a8a",
-        "friends' replies",
         controls=_MESSAGES,
         sampled_controls=_MESSAGES,
     ),
@@ -320,7 +303,9 @@ def register(
     if "conditioning" in changes:  # its ordinary modules would meet inputs in bf16
         changes["fixed"] = {**changes.get("fixed", base.fixed), "precision": "fp32"}
     described = {"name": name or system, "summary": summary or "A system from a plug-in."}
-    usual = {"group": PAST_THE_PAPER, "colour": _PLUG_IN_COLOUR, "by_default": True}
+    plug_ins = [*(s for s in listed(PAST_THE_PAPER) if RECIPES[s].code), system]
+    colour = _PLUG_IN_COLOURS[plug_ins.index(system) % len(_PLUG_IN_COLOURS)]
+    usual = {"group": PAST_THE_PAPER, "colour": colour, "by_default": True}
     quicker = {"sampled_controls": (), "gamma_controls": (), "over_strengths": False}
     entry = replace(base, **{**described, **usual, **quicker, **changes})
     if bool(entry.prior) != bool(entry.conditioning):
@@ -335,7 +320,7 @@ def register(
 
 
 def _add(system: str, entry: Recipe, with_head: bool) -> None:
-    """Add a system to the table, with any head as `SYSTEM-head` and own start as `SYSTEM-start`."""
+    """Add a system to the table, with any `SYSTEM-head` and pretraining run `SYSTEM-start`."""
     settings.declare(entry.declared)
     RECIPES[system] = entry
     if with_head:
@@ -354,13 +339,10 @@ def recipe(system: str) -> Recipe:
 
 
 def outside_recipe(name: str) -> Recipe:
-    """All that is known of a system that is not in the table: it writes text."""
-    floor = _retrieval(
-        name, "A system from outside Friendshot.", "#5f3dc4", "outside", adaptation=parts.READ
-    )
-    return replace(
-        floor, group=OUTSIDE, backbone=parts.OUTSIDE_CODE, controls=_MESSAGES, earlier_turns=True
-    )
+    """The recipe of a system that is not in the table, and that may read all it is offered."""
+    entry = _untrained(name, "A system from outside Friendshot.", "#5f3dc4", group=OUTSIDE)
+    reads: dict[str, Any] = {"adaptation": parts.READ, "earlier_turns": True, "controls": _MESSAGES}
+    return replace(entry, backbone=parts.OUTSIDE_CODE, **reads)
 
 
 def recipe_of(label: str) -> Recipe:
@@ -369,9 +351,14 @@ def recipe_of(label: str) -> Recipe:
     return RECIPES.get(system) or outside_recipe(system)
 
 
-def refuse_unused_lm(lm: str | None, is_used: bool) -> None:
-    """Refuse an `--lm` that none of the systems which are being opened would run on."""
-    if lm and not is_used:
+def takes_lm(label: str) -> bool:
+    """Whether a label names a system that runs on the model which `--lm` chooses."""
+    return recipe_of(label).takes_any_lm
+
+
+def refuse_unused_lm(lm: str | None, labels: Iterable[str]) -> None:
+    """Refuse an `--lm` that none of the systems with these labels would run on."""
+    if lm and not any(map(takes_lm, labels)):
         raise UserError(
             "--lm is for voice, as other systems keep the model that they were trained with. "
             "Name voice as the system, or leave --lm out."
@@ -379,7 +366,7 @@ def refuse_unused_lm(lm: str | None, is_used: bool) -> None:
 
 
 def title(label: str) -> str:
-    """A condition's label, for people."""
+    """A label in words: "PAML, 3 shots" for `paml@3shots`."""
     return Condition.parse(label).title(recipe_of(label).name)
 
 
@@ -393,15 +380,15 @@ def on_backbone(label: str, backbone: str) -> str:
 
 
 def plain_label(label: str) -> str:
-    """A label as it is typed beside `--backbone`, which says whether the system is a head."""
+    """A label without `-head`, as it is typed beside `--backbone`."""
     condition = Condition.parse(label)
     return str(replace(condition, system=recipe_of(label).twin or condition.system))
 
 
 def listed(*groups: str, backbone: str | None = SMALL) -> list[str]:
-    """The ids in these groups, in the tables' order. By default, all but the starts.
+    """The ids in these groups, in the tables' order. By default, all but the pretraining runs.
 
-    Without a `backbone`, each head follows its small twin.
+    With `backbone=None`, each head is listed too, after the same system on the small backbone.
     """
     wanted = groups or (TABLE_1, ABLATIONS, CONTEXT_MODELS, PAST_THE_PAPER, RETRIEVERS)
     ids = [system for group in wanted for system in RECIPES if RECIPES[system].group == group]

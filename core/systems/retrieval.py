@@ -1,39 +1,35 @@
-"""Floors: systems that repeat someone's real reply. A model has to beat them to be worth having."""
+"""Retrieval baselines repeat someone's real reply. A model has to beat them to be worth having."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from core.data.corpus import Corpus, Newcomer, Pair
-from core.data.handles import stable_hash
 from core.data.history import Search
-from core.settings import Sampling
-from core.systems.persona import Persona
-from core.systems.system import System
-from core.workspace.runs import Card
+from core.systems.persona import Persona, ReplyRequest
+from core.systems.system import System, untrained_card
 
-_VERSION = 1  # stands in for the weights' digest: raise it when a floor's replies change
+_VERSION = 1  # stands in for the weights' digest: raise it when a baseline's replies change
 
 
-@dataclass(frozen=True, eq=False)
 class Retrieval(System):
+    """Searches the support set or the friends' pairs, whichever its recipe reads."""
+
     @classmethod
     def on(cls, corpus: Corpus, system: str) -> "Retrieval":
-        digest = f"{stable_hash(f'{system} {_VERSION}'):016x}"
-        card = Card(system, corpus.name, corpus.fingerprint, {}, finished=True, digest=digest)
-        return cls(card, corpus, None)
+        return cls(untrained_card(corpus, system, f"{system} {_VERSION}".encode()), corpus, None)
 
-    def steps(
-        self, newcomers: Sequence[Newcomer], steps: int, alpha: float
-    ) -> Iterator[list[Persona]]:
-        candidates = WRITERS[str(self.recipe.writer)]
-        yield [_Retrieving(self.corpus, candidates(self, newcomer)) for newcomer in newcomers]
+    def reading(self, newcomer: Newcomer) -> Persona:
+        own = newcomer.support if self.recipe.reads_support else ()
+        friends = self.friends_pairs(newcomer) if self.recipe.reads_friends_messages else ()
+        return _Retrieving(self.corpus, [*own, *friends])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Retrieving(Persona):
-    """Gives the candidate's response whose query is the most similar, by TF-IDF.
+    """Gives the response of the candidate whose query is the most similar, by TF-IDF.
 
     The seed breaks ties. Without any candidate, it picks among all training replies.
     """
@@ -41,23 +37,13 @@ class _Retrieving(Persona):
     corpus: Corpus
     candidates: Sequence[Pair]
 
-    def generate(
-        self, pairs: Sequence[Pair], seeds: Sequence[int], options: Sampling, streamed: bool
-    ) -> Iterator[list[str]]:
-        rngs, corpus = list(map(np.random.default_rng, seeds)), self.corpus
+    def generate(self, request: ReplyRequest, others: Sequence[Self]) -> Iterator[list[str]]:
+        rngs, corpus = list(map(np.random.default_rng, request.seeds)), self.corpus
         if not self.candidates:
             rows = [rng.integers(corpus.training_pairs) for rng in rngs]
             yield corpus.texts(corpus.pairs.response[rows])
             return
         search = Search([pair.query for pair in self.candidates])
-        cosines = search.similarities([pair.query for pair in pairs])
+        cosines = search.similarities([pair.query for pair in request.pairs])
         best = (np.flatnonzero(row == row.max()) for row in cosines)
         yield [self.candidates[rng.choice(t)].response for rng, t in zip(rngs, best, strict=True)]
-
-
-# From a recipe's `writer` to the pairs that it may pick from.
-WRITERS: dict[str, Callable[[System, Newcomer], Sequence[Pair]]] = {
-    "random": lambda system, newcomer: (),
-    "own replies": lambda system, newcomer: newcomer.support,
-    "friends' replies": System.friends_pairs,
-}

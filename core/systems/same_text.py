@@ -16,16 +16,12 @@ from core.errors import UserError
 Likelihoods = NDArray[np.float64]  # [reply, 3]: the nats, tokens and bytes of each
 
 
-class Incomparable(UserError):
-    """The runs have too little text in common."""
-
-
 def shared_replies(
     runs: Sequence[Likelihoods], limits: Sequence[float], least: float = 0.5
 ) -> NDArray[np.bool_]:
     """The replies on which runs compare: all if they cut them alike, else those that none cut.
 
-    `limits` has each run's `max_tokens`. Raises Incomparable if less than the share `least` of the
+    `limits` has each run's `max_tokens`. Raises UserError if less than the share `least` of the
     replies is left, as the shortest don't stand for the rest.
     """
     _, tokens, sizes = np.moveaxis(np.stack(runs), 2, 0)
@@ -33,7 +29,7 @@ def shared_replies(
     if not shared.all():
         shared &= (tokens < np.array(limits)[:, None]).all(0)
     if shared.mean() < least:
-        raise Incomparable(
+        raise UserError(
             f"The runs can't be compared: they cut replies at different places, and only "
             f"{shared.sum()} of {len(shared)} are whole in all of them. Raise max_tokens."
         )

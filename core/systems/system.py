@@ -1,10 +1,11 @@
 """The one idea: a System, given a newcomer, yields a Persona after each step of adaptation."""
 
+import hashlib
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import ClassVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +25,7 @@ MAX_SHOTS = 500
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """A way to make personas, which any threads can share. A subclass needs `steps` alone."""
+    """A way to make personas, which threads can share. A subclass has `reading` or `steps`."""
 
     card: Card
     corpus: Corpus = field(repr=False)
@@ -39,31 +40,35 @@ class System:
 
     @property
     def bundled(self) -> bool:
-        """Whether it ships with Friendshot, and was not trained in the workspace."""
+        """Whether the system ships with Friendshot, and was not trained in the workspace."""
         return self.run is None or self.run.bundled
 
     @property
     def parameters(self) -> int:
-        """Every number that its replies depend on, trained or not."""
+        """How many weights its replies depend on, trained or frozen."""
         return self.card.parameters
 
     @property
     def language_model(self) -> str:
-        """The pretrained model that it runs on, if any."""
+        """The pretrained model that the system runs on, or an empty text."""
         return self.recipe.language_model(self.card.config) or ""
 
     @property
     def precision(self) -> str:
-        """What it computes in, if it has a model."""
+        """The number format of the system's model, such as `bf16`. Empty without a model."""
         return ""
 
     @property
     def sampling(self) -> str:
-        """How the replies that it is scored on are sampled, if it has a model."""
+        """The options with which its scored replies are sampled. Empty without a model."""
         return ""
 
+    def with_card(self, **changes: Any) -> Self:
+        """The same system with other values on its card, such as another `alpha`."""
+        return replace(self, card=replace(self.card, **changes))
+
     def speaker(self, speaker: str, friends: Friends = "real") -> Newcomer:
-        """All that it can use of a speaker outside scoring, which for most is a support set."""
+        """All that the system can use of a speaker outside scoring: for most, a support set."""
         return self.corpus.newcomer(speaker, friends=friends)
 
     def persona(
@@ -75,18 +80,18 @@ class System:
     def adapt(
         self, newcomer: Newcomer, *, steps: int | None = None, alpha: float | None = None
     ) -> Iterator[Persona]:
-        """The persona before the first gradient step, and after each one."""
+        """Yield the newcomer's persona before the first gradient step, and after each one."""
         return (persona for (persona,) in self.adapt_together([newcomer], steps, alpha))
 
     def personas(self, newcomers: Sequence[Newcomer]) -> Iterator[Persona]:
-        """`persona` for each newcomer, but faster, as several adapt at once."""
+        """Yield each newcomer's adapted persona. Several adapt at once, which is quicker."""
         for batch in self.batches(len(newcomers)):
             yield from deque(self.adapt_together(newcomers[batch]), maxlen=1)[0]
 
     def adapt_together(
         self, newcomers: Sequence[Newcomer], steps: int | None = None, alpha: float | None = None
     ) -> Iterator[Sequence[Persona]]:
-        """`adapt` for one of the `batches`: everyone's persona at each step."""
+        """Adapt to one batch of newcomers, and yield all their personas at each step."""
         steps = self.card.inner_steps if steps is None else steps
         alpha = self.card.alpha if alpha is None else alpha
         if not (0 <= steps <= MAX_STEPS and 0 <= alpha < math.inf):
@@ -99,6 +104,10 @@ class System:
         self, newcomers: Sequence[Newcomer], steps: int, alpha: float
     ) -> Iterator[Sequence[Persona]]:
         """Yield every newcomer's persona before the first step and after each, without checks."""
+        yield list(map(self.reading, newcomers))
+
+    def reading(self, newcomer: Newcomer) -> Persona:
+        """The persona of a system that takes no steps, and only reads what it is told."""
         raise NotImplementedError
 
     def batches(self, newcomers: int) -> list[slice]:
@@ -117,11 +126,11 @@ class System:
         return None
 
     def neighbourhood(self, friends: Sequence[str], hidden: Sequence[str] = ()) -> Neighbourhood:
-        """The sample of these friends, and of theirs, that takes part."""
+        """Sample the friends, and their friends, whom a system reads. The `hidden` stay out."""
         return self.corpus.graph.around(*map(self.training_numbers, (friends, hidden)))
 
     def friends(self, newcomer: Newcomer) -> list[str]:
-        """The sample of the newcomer's friends that takes part."""
+        """The ids of the newcomer's friends who are in the sample that a system reads."""
         return [self.corpus.speakers[n] for n in self.neighbourhood(newcomer.friends).friends]
 
     def friends_pairs(self, newcomer: Newcomer) -> list[Pair]:
@@ -129,6 +138,7 @@ class System:
         return History(self.corpus, newcomer.until).latest(self.friends(newcomer))
 
     def training_numbers(self, speakers: Sequence[str]) -> list[int]:
+        """These speakers' numbers in the corpus. One who was not in training is refused."""
         for speaker in speakers:
             if self.corpus.role(speaker) != "training":
                 raise UserError(
@@ -136,3 +146,9 @@ class System:
                     "nothing of them. Choose from the corpus's training speakers."
                 )
         return [self.corpus.number(speaker) for speaker in speakers]
+
+
+def untrained_card(corpus: Corpus, system: str, version: bytes) -> Card:
+    """The card of a system without a run. `version` differs whenever the system's replies may."""
+    digest = hashlib.sha256(version).hexdigest()[:16]
+    return Card(system, corpus.name, corpus.fingerprint, {}, finished=True, digest=digest)

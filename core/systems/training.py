@@ -1,7 +1,7 @@
 """Trains a system: the leader makes a plan, all processes get it, and each stage is carried out."""
 
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,10 +15,11 @@ from core.learning.checkpoint import Checkpoint, Progress, State
 from core.learning.cluster import Cluster
 from core.learning.step import Step
 from core.learning.trainer import Trainer
-from core.systems import building, loading, same_text, validation
+from core.parts import Part
+from core.settings import Config
+from core.systems import loading, same_text, validation
 from core.systems.hyperparameters import card_settings
 from core.systems.model_system import ModelSystem
-from core.systems.persona import Diverged
 from core.systems.planning import Request, Stage, plan
 from core.systems.recipes import recipe
 from core.workspace import runs
@@ -37,44 +38,72 @@ class Trained:
 
 
 def train(corpus: Corpus, request: Request, cluster: Cluster) -> Trained:
-    """Train the system, after any start that it lacks."""
+    """Train the system, after any pretraining that it lacks."""
     with ExitStack() as locks:
         stages = cluster.from_leader(lambda: plan(corpus, request, locks))
         return [_train_stage(corpus, stage, cluster, request.aside) for stage in stages][-1]
 
 
 def _train_stage(corpus: Corpus, stage: Stage, cluster: Cluster, aside: bool) -> Trained:
-    entry = recipe(stage.run.system)
-    state = cluster.from_leader(lambda: _first_state(corpus, stage))
-    system = _system(corpus, stage, state, cluster)
-    config, keep = system.config, partial(_keep, stage.run, system)
-    if not entry.objective:
-        cluster.from_leader(lambda: stage.run.finished or keep(state.progress))
-        return cluster.from_leader(lambda: _finish(stage, system, aside))
+    """Carry out one run. The system that is validated shares the model that the trainer updates."""
+    run, entry = stage.run, recipe(stage.run.system)
+    settings = card_settings(run.system, stage.settings)
+    config = entry.config(settings)  # from the card alone, which then can't say anything else
+    state = cluster.from_leader(lambda: _first_state(corpus, stage, config))
+    model = loading.build(entry, config, corpus, state.tokenizer)
+    model.load_state_dict(state.weights, strict=False)  # pretraining lacks what a system adds
+    model.move(cluster.device)
+    card = Card(run.system, corpus.name, corpus.fingerprint, settings, state.progress.start)
+    if language_model := entry.language_model(settings):
+        card = replace(card, revision=download.revision(language_model))
+    if entry.takes_steps:
+        card = replace(card, alpha=config.inner_lr, inner_steps=config.inner_steps)
+    system = ModelSystem(card, corpus, run, model).for_batches()
+    if entry.objective:
+        _fit(run, system, entry.objective, state, cluster)
+    else:
+        cluster.from_leader(lambda: run.finished or _keep(run, system, state.progress))
+    return cluster.from_leader(lambda: _finish(run, system, aside))
 
+
+def _first_state(corpus: Corpus, stage: Stage, config: Config) -> State:
+    """The state to train from: where the run stopped, else its start's weights, else new ones."""
+    if state := checkpoint.read_state(stage.run):
+        return state
+    if stage.start:
+        log.info("Starting from %s.", stage.start.folder)
+        saved = loading.read(corpus, stage.start)
+        return State(Progress(saved.card.digest), saved.tokenizer, saved.weights, {})
+    model = loading.build(recipe(stage.run.system), config, corpus)
+    return State(Progress(), model.backbone.tokenizer.spec, model.state_dict(), {})
+
+
+def _fit(run: Run, system: ModelSystem, objective: Part, state: State, cluster: Cluster) -> None:
+    """Take the run's remaining steps, and keep the weights that do best in validation."""
+    entry, config, model = system.recipe, system.config, system.model
     if config.speakers < cluster.size:
         batch = entry.setting_for("speakers")
         raise UserError(f"There are more processes than {batch}. Raise it with --set.")
-    most_pairs = config.head_pairs if system.model.backbone.reader else 0
+    most_pairs = config.head_pairs if model.backbone.reader else 0
     sampler = Sampler(
         system.tokens, config.seed, system.retriever, config.reserved_share, most_pairs
     )
     _read_pairs(system, sampler, state, cluster)
-    model, dtype = system.model, pick_dtype(config.precision, cluster.device)
+    dtype = pick_dtype(config.precision, cluster.device)
     if entry.on_episodes:
         update = optimizer.for_episodes(model, config, dtype, entry.muon)
     else:
         update = optimizer.for_pretraining(model, config, dtype)
-    parts = Step(model, config, sampler, update, cluster, dtype), entry.objective.load()
+    step = Step(model, config, sampler, update, cluster, dtype)
+    validate, keep = partial(validation.loss, system), partial(_keep, run, system)
     try:
-        Trainer(stage.run, state, *parts, partial(validation.loss, system), keep).fit()
+        Trainer(run, state, step, objective.load(), validate, keep).fit()
     except FloatingPointError:
         raise UserError(
             f"The loss is no longer finite after step {state.progress.step}. The last good "
-            f"checkpoint is intact. Train again with a lower rate, as in "
+            f"checkpoint is intact. Train again with a lower learning rate, as in "
             f"--set {entry.setting_for('lr')}=1e-4."
         ) from None
-    return cluster.from_leader(lambda: _finish(stage, system, aside))
 
 
 def _read_pairs(system: ModelSystem, sampler: Sampler, state: State, cluster: Cluster) -> None:
@@ -90,46 +119,16 @@ def _read_pairs(system: ModelSystem, sampler: Sampler, state: State, cluster: Cl
         system.model.backbone.calibrate(pairs[:: max(1, len(pairs) // _CALIBRATION_PAIRS)])
 
 
-def _first_state(corpus: Corpus, stage: Stage) -> State:
-    """The state to train from: where the run stopped, else its start's weights, else new ones."""
-    if state := checkpoint.read_state(stage.run):
-        return state
-    if stage.start:
-        log.info("Starting from %s.", stage.start.folder)
-        saved = loading.read(corpus, stage.start)
-        return State(Progress(saved.card.digest), saved.tokenizer, saved.weights, {})
-    entry = recipe(stage.run.system)
-    config = entry.config(card_settings(stage.run.system, stage.settings))
-    model = building.build(entry, config, corpus)
-    building.start_vectors(entry, config, corpus, model)
-    return State(Progress(), model.backbone.tokenizer.spec, model.state_dict(), {})
-
-
-def _system(corpus: Corpus, stage: Stage, state: State, cluster: Cluster) -> ModelSystem:
-    """The system in training. It shares the model that the trainer updates."""
-    run, entry = stage.run, recipe(stage.run.system)
-    settings = card_settings(run.system, stage.settings)
-    config = entry.config(settings)  # from the card alone, which then can't say anything else
-    model = building.build(entry, config, corpus, state.tokenizer)
-    model.load_state_dict(state.weights, strict=False)  # a start lacks what a system adds
-    model.move(cluster.device)
-    card = Card(run.system, corpus.name, corpus.fingerprint, settings, state.progress.start)
-    if language_model := entry.language_model(settings):
-        card = replace(card, revision=download.revision(language_model))
-    if entry.takes_steps:
-        card = replace(card, alpha=config.inner_lr, inner_steps=config.inner_steps)
-    return ModelSystem(card, corpus, run, model).for_batches()
-
-
 def _keep(run: Run, system: ModelSystem, progress: Progress) -> Card:
+    """Store the model's weights as the run's best so far."""
     card = replace(system.card, step=progress.step, validation_loss=progress.best)
     weights = system.model.state_dict() if system.recipe.has_weights else {}
     return checkpoint.write(run, Checkpoint(card, system.model.backbone.tokenizer.spec, weights))
 
 
-def _finish(stage: Stage, system: ModelSystem, aside: bool) -> Trained:
+def _finish(run: Run, system: ModelSystem, aside: bool) -> Trained:
     """Go back to the best weights, tune their adaptation, and mark the run as finished."""
-    run, best = stage.run, loading.read(system.corpus, stage.run)
+    best = loading.read(system.corpus, run)
     system.model.load_state_dict(best.weights, strict=system.recipe.has_weights)
     card = best.card
     if not card.finished:
@@ -140,13 +139,18 @@ def _finish(stage: Stage, system: ModelSystem, aside: bool) -> Trained:
             card = replace(card, validation_loss=validation.loss(system))
         card = replace(card, finished=True)
         run.write_card(card)
-    is_default, verdict = _challenge_default(run, replace(system, card=card), aside)
-    _drop_finished_states(run)
+    is_default, verdict = _verdict(run, replace(system, card=card), aside)
+    if is_default:
+        runs.make_default(run)
+    for other in runs.own_runs(run.corpus, run.system):
+        with suppress(UserError):  # a run whose card is damaged may yet need its state
+            if other != run and other.finished:  # its state is large, and serves only to extend it
+                other.state_file.unlink(missing_ok=True)
     return Trained(run, card, is_default, verdict)
 
 
-def _challenge_default(run: Run, system: ModelSystem, aside: bool) -> tuple[bool, str]:
-    """Make the run its system's default, unless the default does better or can't be compared."""
+def _verdict(run: Run, system: ModelSystem, aside: bool) -> tuple[bool, str]:
+    """Whether a new run is to replace its system's default run, and a sentence on why."""
     corpus, label = system.corpus, loading.label_of(run)
     try:
         holder = runs.default_run(corpus.name, run.system, corpus.fingerprint)
@@ -157,13 +161,11 @@ def _challenge_default(run: Run, system: ModelSystem, aside: bool) -> tuple[bool
                 return False, f"Trained {label}. {holder_label} stays the default."
             rival = loading.open_run(corpus, holder, system.model.device.type).for_batches()
             wins, reason = _beats(system, rival)
-            if not wins:
-                return False, f"{holder_label} stays the default, and not {label}. {reason}"
-            runs.make_default(run)
-            return True, f"{label} is the default now, in place of {holder_label}. {reason}"
+            if wins:
+                return True, f"{label} is the default now, in place of {holder_label}. {reason}"
+            return False, f"{holder_label} stays the default, and not {label}. {reason}"
     except UserError as error:
         log.info("The default run can't be used. %s", error)
-    runs.make_default(run)
     return True, f"{label} is the default."
 
 
@@ -174,7 +176,7 @@ def _beats(system: ModelSystem, rival: ModelSystem) -> tuple[bool, str]:
         likelihoods = validation.likelihoods(system), rivals_likelihoods
         limits = [each.config.max_tokens for each in (system, rival)]
         shared = same_text.shared_replies(likelihoods, limits)
-    except (Diverged, same_text.Incomparable) as error:
+    except UserError as error:  # the new run diverges, or the two score too little in common
         return False, str(error)
     totals = (each[shared].sum(0) for each in likelihoods)
     new, old = (same_text.bits_per_byte(nats, size) for nats, _, size in totals)
@@ -182,13 +184,3 @@ def _beats(system: ModelSystem, rival: ModelSystem) -> tuple[bool, str]:
     if not shared.all():
         text = f"the {shared.sum()} of {len(shared)} validation replies that both read whole"
     return new <= old, f"The new run has {new:.4f} bits per byte on {text}, against {old:.4f}."
-
-
-def _drop_finished_states(latest: Run) -> None:
-    """Delete the other finished runs' states, which are large and serve only to extend a run."""
-    for run in runs.own_runs(latest.corpus, latest.system):
-        try:
-            if run != latest and run.finished:
-                run.state_file.unlink(missing_ok=True)
-        except UserError:  # its card is damaged, so it may yet need its state
-            continue

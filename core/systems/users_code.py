@@ -8,19 +8,20 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from functools import cache
 from importlib import metadata
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
+from core import PLUGINS
 from core.errors import UserError
 
-PLUGINS = "FRIENDSHOT_PLUGINS"  # the variable that holds the files which `--plugin` named
 _OURS = {"friendshot", __name__.partition(".")[0]}
 _INSTALLED = {"site-packages", "dist-packages"}
+_distributions = cache(metadata.packages_distributions)
 
 
 def load_plugins(files: Sequence[str | Path] = ()) -> None:
@@ -76,11 +77,8 @@ def digest(definitions: Iterable[Any], arrangement: str) -> str:
     for code in definitions:
         module = sys.modules[code.__module__]
         if file := getattr(module, "__file__", None):
-            imported = versions(module.__name__).values()
-            sources += [
-                Path(file).read_text("utf-8"),
-                *sorted(v for v in imported if "==" not in v),
-            ]
+            sources.append(Path(file).read_text("utf-8"))
+            sources += sorted(v for v in versions(module.__name__).values() if "==" not in v)
         else:
             functions = vars(code).values() if inspect.isclass(code) else [code]
             with suppress(OSError):  # code that was typed at a prompt has no source
@@ -95,57 +93,37 @@ def versions(entry: str) -> dict[str, str]:
     standard library and Friendshot are left out.
     """
     by_module: dict[str, str] = {}
-    waiting, seen = [entry], set[str]()
+    waiting, seen = [entry], {""}
     while waiting:
         name = waiting.pop()
-        if name in seen:
+        package, parent = name.partition(".")[0], name.rpartition(".")[0]
+        if name in seen or package in _OURS:
             continue
         seen.add(name)
-        package = name.partition(".")[0]
-        if not (location := _location(package)) or _is_standard(package, location):
+        waiting.append(parent)  # its `__init__.py` runs first
+        file = _file(name)
+        is_standard = package in sys.stdlib_module_names  # unless a user's file hides Python's
+        if not file or (is_standard and file.is_relative_to(sys.base_prefix)):
             continue
         # The entry's own package is read even if installed, as a reinstall may keep its version.
-        if package != entry.partition(".")[0] and (release := _release(package, location)):
+        if package != entry.partition(".")[0] and (release := _release(package, file)):
             by_module[package] = release
-            continue
-        if "." in name:
-            waiting.append(name.rpartition(".")[0])  # its `__init__.py` runs first
-        if (spec := _find(name)) and spec.has_location and Path(str(spec.origin)).is_file():
-            source = Path(str(spec.origin)).read_bytes()
+        else:
+            source = file.read_bytes()
             by_module[name] = hashlib.sha256(source).hexdigest()
-            is_package = spec.submodule_search_locations is not None
-            waiting += _imported(source, name if is_package else name.rpartition(".")[0])
+            waiting += _imported(source, name if file.stem == "__init__" else parent)
     by_module.pop(entry, None)
     return by_module
 
 
-def _location(package: str) -> Path | None:
-    """The file or folder of a top-level module, unless it is missing or built in."""
-    spec = _find(package)
-    if spec and spec.has_location:
-        return Path(str(spec.origin))
-    return next(map(Path, (spec and spec.submodule_search_locations) or ()), None)
-
-
-def _is_standard(package: str, location: Path) -> bool:
-    """Whether it is Python's or Friendshot's. A user's `statistics.py` may hide Python's."""
-    in_python = package in sys.stdlib_module_names and location.is_relative_to(sys.base_prefix)
-    return in_python or package in _OURS
-
-
-def _release(package: str, location: Path) -> str:
-    """The distributions that installed the package. Empty for an editable install, or none."""
-    names = [] if _INSTALLED.isdisjoint(location.parts) else _distributions().get(package, [])
+def _release(package: str, file: Path) -> str:
+    """The distributions that installed a package's file, as `name==1.0`. Empty if none did."""
+    names = [] if _INSTALLED.isdisjoint(file.parts) else _distributions().get(package, [])
     return " ".join(f"{name}=={metadata.version(name)}" for name in sorted(names))
 
 
-@cache
-def _distributions() -> Mapping[str, list[str]]:
-    return metadata.packages_distributions()
-
-
-def _find(name: str) -> ModuleSpec | None:
-    """Find a module without importing its parents, as `importlib.util.find_spec` would."""
+def _file(name: str) -> Path | None:
+    """Find a module's file, if it has one. `importlib.util.find_spec` would run its parents."""
     package, *children = name.split(".")
     try:
         spec = importlib.util.find_spec(package)
@@ -155,11 +133,12 @@ def _find(name: str) -> ModuleSpec | None:
         if not (spec and spec.submodule_search_locations):
             return None
         spec = PathFinder.find_spec(child, list(spec.submodule_search_locations))
-    return spec
+    file = Path(str(spec.origin)) if spec and spec.has_location else None
+    return file if file and file.is_file() else None
 
 
 def _imported(source: bytes, package: str) -> Iterator[str]:
-    """Every name that the source imports. Some are attributes, and no modules."""
+    """Yield the full name of all that a source file in `package` imports: modules or attributes."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):  # it is compiled, or will fail when it is imported

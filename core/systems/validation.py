@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 from tqdm import tqdm
@@ -12,16 +11,15 @@ from core.data.corpus import Newcomer, Pair
 from core.learning import checkpoint
 from core.parts import Processor
 from core.systems.hyperparameters import card_settings
-from core.systems.model_persona import ModelPersona
-from core.systems.model_system import ModelSystem
+from core.systems.model_system import ModelPersona, ModelSystem
 from core.systems.persona import Diverged, Persona
 from core.systems.recipe import FIT_STEP, SPEAKER_BIAS
 from core.systems.same_text import Likelihoods
 from core.workspace import runs
 from core.workspace.runs import Card, Run
 
-_NOISE = 0.001  # nats per token: a smaller gain does not switch a logit processor on
-_LEAST_GAIN = 0.0005  # nor does a smaller one earn a head another step, or another weight
+_NOISE = 0.001  # nats per token that a logit processor must gain to be switched on
+_LEAST_GAIN = 0.0005  # and that a head must gain from another step, or another factor
 _SPEAKER_BIASES = (0.0, 0.25, 0.5, 1.0, 1.5, 2.0)
 _FIT_STEPS = (1.0, 2.0, 4.0, 8.0)
 _ALPHAS, _MOST_STEPS = (0.001, 10.0), 48  # where a search that widens ends at the latest
@@ -29,10 +27,9 @@ _ALPHAS, _MOST_STEPS = (0.001, 10.0), 48  # where a search that widens ends at t
 
 def loss(system: ModelSystem) -> float:
     """Nats per token of the held-out replies. Raises FloatingPointError if that is not finite."""
-    nats, tokens, _ = _total(system)
-    if not math.isfinite(nats):
+    if not math.isfinite(nats := _loss(system)):
         raise FloatingPointError
-    return float(nats / tokens)
+    return nats
 
 
 def likelihoods(system: ModelSystem) -> Likelihoods:
@@ -41,27 +38,27 @@ def likelihoods(system: ModelSystem) -> Likelihoods:
 
 
 def tune(system: ModelSystem) -> Card:
-    """The card, with the options that do best. All systems that have an option get one search."""
-    system = replace(system, card=replace(system.card, search=system.recipe.effort.search))
+    """Search for the α, steps and strengths that do best, and give the system's card with them."""
+    system = system.with_card(search=system.recipe.effort.search)
     if system.recipe.biases_logits:
-        system = replace(system, card=_tune_speaker_bias(system))
+        system = _tune_speaker_bias(system)
     elif system.recipe.takes_steps:
-        system = replace(system, card=_tune_steps(system))
+        system = _tune_steps(system)
     for processor in system.recipe.processors:
-        system = replace(system, card=_tune_processor(system, processor))
+        system = _tune_processor(system, processor)
     return system.card
 
 
 def retuned(system: ModelSystem) -> Run:
-    """A new run with this one's weights, tuned by today's search. It takes over its names."""
-    old, card = system.run, system.card
+    """Copy a system's run and tune the copy by today's search. It takes over the run's names."""
+    old, config = system.run, system.config
     assert old
     with runs.only_writer(old.corpus, old.system):
         if system.recipe.takes_steps:  # the search begins where training left off
-            alpha, steps = system.config.inner_lr, system.config.inner_steps
-            card = replace(card, alpha=alpha, inner_steps=steps, validation_loss=None)
+            alpha, steps = config.inner_lr, config.inner_steps
+            system = system.with_card(alpha=alpha, inner_steps=steps, validation_loss=None)
             system.prepare(system.corpus.validation_newcomers)
-        card = tune(replace(system, card=replace(card, processors={})))
+        card = tune(system.with_card(processors={}))
         was_default = old == runs.default_run(old.corpus, old.system, card.fingerprint)
         new = runs.next_run(old.corpus, old.system)
         new.begin(card.fingerprint, card.config, next(iter(old.names[:-1]), None))
@@ -71,46 +68,39 @@ def retuned(system: ModelSystem) -> Run:
     return new
 
 
-def _tune_speaker_bias(system: ModelSystem) -> Card:
+def _tune_speaker_bias(system: ModelSystem) -> ModelSystem:
     """Choose the weight of h_s in a head's logits and the steps in turn, until the weight stays.
 
     The steps make up for part of what the bias does, so each weight needs its own adaptation.
     """
-    tried = []
-    system = replace(system, card=_walk(system, SPEAKER_BIAS, _SPEAKER_BIASES))
+    system, tried = _walk(system, SPEAKER_BIAS, _SPEAKER_BIASES), []
     while system.card.processors not in tried:
         tried.append(system.card.processors)
-        system = replace(system, card=_tune_steps(system))
-        system = replace(system, card=_walk(system, SPEAKER_BIAS, _SPEAKER_BIASES))
+        system = _walk(_tune_steps(system), SPEAKER_BIAS, _SPEAKER_BIASES)
     if system.recipe.fits_vector and 0 < system.card.processors.get(SPEAKER_BIAS, 1) < 1:
         # A low weight mutes the speaker's own vector along with the friends'.
         return _walk(system, FIT_STEP, _FIT_STEPS)
-    return system.card
+    return system
 
 
-def _walk(system: ModelSystem, name: str, factors: tuple[float, ...]) -> Card:
+def _walk(system: ModelSystem, name: str, factors: tuple[float, ...]) -> ModelSystem:
     """Move one of a head's factors to a neighbouring value for as long as that lowers the loss."""
     card = system.card
-
-    @cache
-    def at(place: int) -> tuple[float, Card]:
-        changed = card.processors | {name: factors[place]}
-        tried = replace(card, processors={n: value for n, value in changed.items() if value != 1})
-        if tried == card and card.validation_loss is not None:
-            return card.validation_loss, card
-        nats, tokens, _ = _total(replace(system, card=tried)).tolist()
-        return nats / tokens, replace(tried, validation_loss=nats / tokens)
-
+    best = card.validation_loss or _loss(system)
     place = factors.index(card.processors.get(name, 1.0))
-    for direction in (-1, 1):
-        while 0 <= (beside := place + direction) < len(factors):
-            if at(beside)[0] >= at(place)[0] - _LEAST_GAIN:
+    for neighbours in (factors[:place][::-1], factors[place + 1 :]):
+        for factor in neighbours:
+            changed = {n: v for n, v in (card.processors | {name: factor}).items() if v != 1}
+            tried = system.with_card(processors=changed)
+            if (nats := _loss(tried)) >= best - _LEAST_GAIN:
                 break
-            place = beside
-    return at(place)[1]
+            system, best = tried, nats
+        if system.card != card:  # the loss falls in this direction, so the other is not tried
+            break
+    return system.with_card(validation_loss=best)
 
 
-def _tune_steps(system: ModelSystem) -> Card:
+def _tune_steps(system: ModelSystem) -> ModelSystem:
     """Try each α with each number of steps. A search that widens goes on past its edges."""
     effort, curves = system.recipe.effort, dict[float, list[float]]()
     step_cost = _LEAST_GAIN if effort.widens else 0.0
@@ -125,7 +115,7 @@ def _tune_steps(system: ModelSystem) -> Card:
         )
         waiting = _past_the_edge(curves, alpha, steps) if effort.widens else {}
     best = curves[alpha][steps - 1]
-    return replace(system.card, validation_loss=best, alpha=alpha, inner_steps=steps)
+    return system.with_card(validation_loss=best, alpha=alpha, inner_steps=steps)
 
 
 def _past_the_edge(curves: dict[float, list[float]], alpha: float, steps: int) -> dict[float, int]:
@@ -140,7 +130,7 @@ def _past_the_edge(curves: dict[float, list[float]], alpha: float, steps: int) -
 
 
 def _curve(system: ModelSystem, alpha: float, most: int) -> list[float]:
-    """The loss after 1, 2, ... steps."""
+    """The validation loss after each of `most` steps of size α."""
     (newcomers, held_out), totals = _newcomers(system), np.zeros((most + 1, 3))
     for batch in system.batches(len(newcomers)):
         for step, personas in enumerate(system.adapt_together(newcomers[batch], most, alpha)):
@@ -150,26 +140,27 @@ def _curve(system: ModelSystem, alpha: float, most: int) -> list[float]:
     return losses
 
 
-def _tune_processor(system: ModelSystem, processor: Processor) -> Card:
-    name, grid, card = processor.name, processor.grid, system.card
-    totals = np.zeros((len(grid), 3))
+def _tune_processor(system: ModelSystem, processor: Processor) -> ModelSystem:
+    """Try each strength of a logit processor, and leave it off unless one is clearly better."""
+    tried = [system.card.processors | {processor.name: strength} for strength in processor.grid]
+    totals = np.zeros((len(tried), 3))
     for persona, pairs in _personas(system):
         assert isinstance(persona, ModelPersona)
-        tried = (system.with_processors(persona, card.processors | {name: v}) for v in grid)
-        totals += [_statistics(each, pairs) for each in tried]
+        totals += [_statistics(persona.with_processors(each), pairs) for each in tried]
     losses = (totals[:, 0] / totals[:, 1]).tolist()
-    best, value = min(zip(losses, grid, strict=True))
+    best, _, strengths = min(zip(losses, processor.grid, tried, strict=True))
     if best >= losses[0] - _NOISE:
-        return replace(card, validation_loss=losses[0])
-    return replace(card, validation_loss=best, processors=card.processors | {name: value})
+        return system.with_card(validation_loss=losses[0])
+    return system.with_card(validation_loss=best, processors=strengths)
 
 
-def _total(system: ModelSystem) -> np.ndarray:
-    total: np.ndarray = np.sum([_statistics(*each) for each in _personas(system)], axis=0)
-    return total
+def _loss(system: ModelSystem) -> float:
+    nats, tokens, _ = np.sum([_statistics(*each) for each in _personas(system)], axis=0)
+    return float(nats / tokens)
 
 
 def _personas(system: ModelSystem) -> Iterator[tuple[Persona, Sequence[Pair]]]:
+    """Each validation newcomer's adapted persona, with their held-out pairs."""
     newcomers, held_out = _newcomers(system)
     return zip(system.personas(newcomers), held_out, strict=True)
 

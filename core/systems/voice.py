@@ -5,10 +5,10 @@ speaker and their friends say more than others do. Nothing is trained.
 """
 
 import math
-from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from typing import Self
 
 import numpy as np
 import torch
@@ -16,7 +16,6 @@ from torch import Tensor
 
 from core import download
 from core.data.corpus import Corpus, Friends, Newcomer, Pair
-from core.data.handles import stable_hash
 from core.data.history import History, Search
 from core.data.split import Ints
 from core.data.tokenizer import Example
@@ -31,15 +30,14 @@ from core.models import sampling
 from core.models.counts import NgramModel, WordCounts, corpus_ngrams, counted
 from core.models.memory import Positions
 from core.settings import Sampling
-from core.systems import guards
-from core.systems.persona import Attribution, Persona, Score, Share, require_short
+from core.systems import attribution, guards
+from core.systems.persona import Attribution, Persona, ReplyRequest, Score, require_short
 from core.systems.recipe import SCORED_TOKENS
-from core.systems.recipes import recipe
-from core.systems.system import System
-from core.workspace.runs import Card
+from core.systems.system import System, untrained_card
 
 _VERSION = 1  # stands in for the weights' digest: raise it when its replies or its losses change
-_FRIENDS_WEIGHTS = (0.0, 0.1, 0.2, 0.35, 0.5)  # that are tried on validation newcomers
+# The friends' weight in the word counts: those tried on validation newcomers, and without any.
+_FRIENDS_WEIGHTS, _USUAL_FRIENDS_WEIGHT = (0.0, 0.1, 0.2, 0.35, 0.5), 0.2
 _VALIDATION_NEWCOMERS = 50
 _RETRIEVED, _LEAST_COSINE = 3, 0.15  # older pairs that are read for a message, and how near to it
 _AT_ONCE = 10  # replies in one batch, each of which attends over all their texts
@@ -64,14 +62,31 @@ class Weights:
 
 
 @dataclass(frozen=True, eq=False)
-class VoiceModel:
-    """What all personas of `voice` share. Each part is loaded or worked out on first use."""
+class Voice(System):
+    """`voice` on one language model, which is loaded on first use."""
 
-    corpus: Corpus
     lm_name: str
     device: torch.device
     weights: Weights = Weights()
-    friends_weight: float = 0.2  # in the word counts, unless validation newcomers choose another
+
+    has_likelihood = True
+    most_shots = math.inf
+
+    @classmethod
+    def on(cls, corpus: Corpus, system: str, lm: str | None, device: str) -> "Voice":
+        lm = lm or download.VOICE_MODEL
+        download.require_usable(lm, lora=True)
+        if (context := open_tokenizer(lm).context) < SHORTEST_CONTEXT:
+            raise UserError(f"{lm} reads only {context} tokens. Choose another.")
+        version = f"{system} {_VERSION} {Weights()} {download.version(lm)}"
+        card = untrained_card(corpus, system, version.encode())
+        voice = cls(card, corpus, None, lm, pick_device(device))
+        tuned = {"friends": _best_friends_weight(voice)}
+        return voice.with_card(processors=tuned, revision=download.revision(lm))
+
+    @property
+    def language_model(self) -> str:
+        return self.lm_name
 
     @property
     def lm(self) -> LanguageModel:
@@ -82,73 +97,87 @@ class VoiceModel:
         return open_tokenizer(self.lm_name)
 
     @property
-    def transcript(self) -> Transcript:
-        return Transcript(self.tokenizer)
-
-    @property
     def ngrams(self) -> NgramModel:
         return corpus_ngrams(self.corpus, self.tokenizer)
 
-    def word_counts(self, own: Sequence[Ints], friends: Sequence[Ints]) -> WordCounts:
-        counts = counted(own, self.tokenizer), counted(friends, self.tokenizer)
-        return WordCounts(self.ngrams.usual, *counts, self.friends_weight)
+    @property
+    def parameters(self) -> int:
+        return int(self.lm.module.num_parameters())
 
-    def replies_of(self, friend: str, until: int | None) -> list[Ints]:
-        """The tokens of a friend's latest replies before that row of the corpus."""
-        return _replies_of(self.corpus, self.tokenizer, friend, until)
+    @property
+    def precision(self) -> str:
+        return precision_name(self.lm.dtype)
 
-    def prompt(self, tokens: Ints) -> Prompt:
-        return _prompt(self.lm, tuple(tokens.tolist()))
+    @property
+    def sampling(self) -> str:
+        return f"{Sampling()},min-p={self.weights.min_p:g},push={self.weights.push:g}"
 
+    def speaker(self, speaker: str, friends: Friends = "real") -> Newcomer:
+        everything = History(self.corpus, whole=True).pairs(speaker)
+        return replace(super().speaker(speaker, friends), support=tuple(everything))
 
-@made_once(6)  # each holds up to 65 MB of keys and values, and what it has read since
-def _prompt(lm: LanguageModel, tokens: tuple[int, ...]) -> Prompt:
-    """Personas that differ only in their friends share the prompt's cache."""
-    return Prompt(lm, np.array(tokens))
-
-
-@lru_cache(1000)  # newcomers share their friends
-def _replies_of(
-    corpus: Corpus, tokenizer: PretrainedTokenizer, friend: str, until: int | None
-) -> list[Ints]:
-    return tokenizer.encode([pair.response for pair in History(corpus, until).latest([friend])])
+    def reading(self, newcomer: Newcomer) -> "VoicePersona":
+        return VoicePersona(self.corpus, self, newcomer, self.friends(newcomer))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class VoicePersona(Persona):
     corpus: Corpus
-    voice: VoiceModel
+    voice: Voice
     newcomer: Newcomer
     friends: Sequence[str]  # those of the newcomer's that take part
 
     @property
     def friend_weights(self) -> dict[str, float]:
-        sizes = {friend: sum(map(len, said)) for friend, said in self._friends_tokens.items()}
+        sizes = {friend: sum(map(len, self._messages[friend])) for friend in self.friends}
         total = max(1, sum(sizes.values()))
         return {friend: self.counts.trust * size / total for friend, size in sizes.items()}
 
     def prepare(self) -> None:
-        self.voice.prompt(self._prompt[0])
-        _ = self.counts.push, self.remembered
+        _ = self._prefilled, self.counts.push, self._remembered
 
-    def generate(
-        self, pairs: Sequence[Pair], seeds: Sequence[int], options: Sampling, streamed: bool
-    ) -> Iterator[list[str]]:
-        tokenizer, prompt = self.voice.tokenizer, self.voice.prompt(self._prompt[0])
-        texts: list[str] = []
-        for first in range(0, len(pairs), _AT_ONCE):
-            batch, done = slice(first, first + _AT_ONCE), texts
-            questions = [prompt.prefill(self._question(pair)) for pair in pairs[batch]]
-            read = [guards.searchable([question.tokens], tokenizer) for question in questions]
-            replies = Branches(prompt.lm, prompt.cache, questions, REPLY_TOKENS)
-            limits = tokenizer.end, REPLY_TOKENS, options.top_k, options.temperature
-            predictor = Sampler(self, read, options).next_logits
-            steps = sampling.generate([predictor], replies, seeds[batch], *limits)
-            for written in steps if streamed else deque(steps, maxlen=1):
-                texts = done + [guards.text(tokens, tokenizer) for tokens in written.tolist()]
-                if streamed:
-                    yield texts + [""] * (len(pairs) - len(texts))
-        yield texts
+    def generate(self, request: ReplyRequest, others: Sequence[Self]) -> Iterator[list[str]]:
+        tokenizer, prompt, options = self.voice.tokenizer, self._prefilled, request.sampling
+        limits = tokenizer.end, REPLY_TOKENS, options.top_k, options.temperature
+        texts = [""] * len(request.pairs)
+        for first in range(0, len(texts), _AT_ONCE):
+            batch = slice(first, first + _AT_ONCE)
+            questions = [prompt.prefill(self._question(pair)) for pair in request.pairs[batch]]
+            conversations = [guards.searchable([each.tokens], tokenizer) for each in questions]
+            predictor = partial(self.next_logits, conversations, options)
+            lm = Branches(prompt.lm, prompt.cache, questions, REPLY_TOKENS)
+            steps = sampling.generate([predictor], lm, request.seeds[batch], *limits)
+            for written in request.wanted(steps):
+                texts[batch] = [guards.text(tokens, tokenizer) for tokens in written.tolist()]
+                yield texts
+
+    def next_logits(
+        self, conversations: Sequence[str], options: Sampling, replies: sampling.Unfinished
+    ) -> Tensor:
+        """Narrow the language model's next tokens to those that the speaker might choose.
+
+        `conversations` has the text that each reply follows, as `guards.ban` searches it.
+        """
+        assert replies.lm
+        tokenizer, weights, written = self.voice.tokenizer, self.voice.weights, replies.written
+        positions = Positions.after(written.numpy(), replies.numbers.numpy(), ())
+        log_p = self.voice.ngrams.blend(replies.lm.logits.cpu(), positions, weights.sampled_ngrams)
+
+        log_p[:, tokenizer.banned] = -torch.inf
+        guards.ban(log_p, written.numpy(), tokenizer, self._remembered, options.copy_limit)
+        for row, reply, tokens in zip(log_p, replies.numbers, written.numpy(), strict=True):
+            guards.ban(row[None], tokens[None], tokenizer, conversations[reply], options.copy_limit)
+            guards.ban_unsayable(row, tokens.tolist(), tokenizer, weights.plausible)
+        log_p = sampling.min_p(log_p, weights.plausible)
+
+        push = torch.from_numpy(self.counts.push).repeat(len(written), 1)
+        # A favourite word that was pushed at every step would fill the reply.
+        push.scatter_(1, written, push.gather(1, written).clamp(max=0))
+        # The end is pushed as far as its strongest rival, so that the push makes no reply longer.
+        push[:, tokenizer.end] = 0
+        push[:, tokenizer.end] = push.gather(1, log_p.argmax(1, keepdim=True))[:, 0]
+        pushed = log_p.add_(push, alpha=weights.push * options.strength)
+        return sampling.min_p(pushed, max(weights.min_p**options.temperature, 1e-30))
 
     def score(self, pairs: Sequence[Pair]) -> list[Score]:
         tokenizer, weights, scores = self.voice.tokenizer, self.voice.weights, []
@@ -162,207 +191,106 @@ class VoicePersona(Persona):
         return scores
 
     def terms(self, pair: Pair) -> tuple[Tensor, Tensor, Tensor]:
-        """The terms that the likelihood weighs: the blended model's, the speaker's, the friends'.
+        """The three terms of a response's logits: log-probabilities, own push, and friends' push.
 
         The first has a row for each token of the response, and the others hold for all of them.
         """
         require_short([pair.query, pair.response])
         texts = tuple(self._question(pair).tolist()), tuple(self.target(pair.response).tolist())
-        log_p = _log_probabilities(self.voice, self.voice.prompt(self._prompt[0]), *texts)
+        log_p = _log_probabilities(self.voice, self._prefilled, *texts)
         friends = self.counts.friends_push
         return log_p, torch.from_numpy(self.counts.push - friends), torch.from_numpy(friends)
-
-    def explain(self, query: str, reply: str, *, strength: float = 1.0) -> list[Attribution]:
-        """Credit the model with a token's probability before the push, and counts with the rest."""
-        (tokens,) = self.voice.tokenizer.encode([reply])
-        pieces, attributions = self.voice.tokenizer.pieces(tokens.tolist()), []
-        for place, token in enumerate(tokens.tolist()):
-            push = strength * self.voice.weights.push * float(self.counts.push[token])
-            sources = self._sources(token) if push > 0 and token not in tokens[:place] else []
-            model = math.exp(-push) if sources else 1.0
-            scale = (1 - model) / (sum(share.share for share in sources) or 1)
-            shares = [Share(s.source, s.share * scale, s.speaker, s.message) for s in sources]
-            shares = sorted([Share("model", model), *shares], key=lambda share: -share.share)
-            attributions.append(Attribution(pieces[place], tuple(shares)))
-        return attributions
-
-    @cached_property
-    def counts(self) -> WordCounts:
-        friends = [tokens for said in self._friends_tokens.values() for tokens in said]
-        return self.voice.word_counts(self._own_tokens, friends)
-
-    @cached_property
-    def remembered(self) -> str:
-        """All that a reply must not copy at length, as `guards.ban` searches it."""
-        heard = self.voice.tokenizer.encode([pair.query for pair in self.newcomer.support])
-        friends = (tokens for said in self._friends_tokens.values() for tokens in said)
-        return guards.searchable([*self._own_tokens, *heard, *friends], self.voice.tokenizer)
-
-    def _sources(self, token: int) -> list[Share]:
-        """Who says a token more than usual, by how many uses, and in which message last."""
-        own, friends = self.counts.excess(token)
-        per_use = friends / max(1.0, float(self.counts.friends[token]))
-        sources = []
-        for friend, (tokens, ends) in self._end_to_end.items():
-            uses = np.flatnonzero(tokens == token)
-            if len(uses) and (share := per_use * len(uses) if friend else own):
-                last = ends.searchsorted(uses[-1], "right")
-                message = self.voice.tokenizer.decode(tokens[ends[last - 1] : ends[last]])
-                sources.append(Share("friend" if friend else "own", share, friend, message))
-        return sources
-
-    @cached_property
-    def _end_to_end(self) -> dict[str | None, tuple[Ints, Ints]]:
-        """Each friend's tokens, and the speaker's under None, with the bounds of their messages."""
-        authors = [(None, self._own_tokens), *self._friends_tokens.items()]
-        return {
-            author: (np.concatenate(said), np.cumsum([0, *map(len, said)]))
-            for author, said in authors
-            if said
-        }
-
-    def _question(self, pair: Pair) -> Ints:
-        (prompt, shown), support, retrieved = self._prompt, self.newcomer.support, []
-        if shown < len(support):
-            nearest = self._older.nearest(pair.query, _RETRIEVED, _LEAST_COSINE)
-            retrieved = [support[number] for number in reversed(nearest)]
-        return self.voice.transcript.question(pair, retrieved, len(prompt))
 
     def target(self, response: str) -> Ints:
         """The tokens of a response that are scored."""
         (tokens,) = self.voice.tokenizer.encode([response])
         return Example.cut(tokens[:0], tokens, SCORED_TOKENS, end=self.voice.tokenizer.end).target
 
+    def explain(self, query: str, reply: str, *, strength: float = 1.0) -> list[Attribution]:
+        tokenizer, strength = self.voice.tokenizer, strength * self.voice.weights.push
+        (tokens,) = tokenizer.encode([reply])
+        shares = attribution.by_counts(self.counts, self._messages, tokenizer, tokens, strength)
+        return list(map(Attribution, tokenizer.pieces(tokens.tolist()), shares))
+
+    @cached_property
+    def counts(self) -> WordCounts:
+        voice, own = self.voice, self._messages[None]
+        of_friends = [message for friend in self.friends for message in self._messages[friend]]
+        counts = counted(own, voice.tokenizer), counted(of_friends, voice.tokenizer)
+        weight = voice.card.processors.get("friends", _USUAL_FRIENDS_WEIGHT)
+        return WordCounts(voice.ngrams.usual, *counts, weight)
+
+    @cached_property
+    def _remembered(self) -> str:
+        """All that a reply must not copy at length, as `guards.ban` searches it."""
+        heard = self.voice.tokenizer.encode([pair.query for pair in self.newcomer.support])
+        said = (message for messages in self._messages.values() for message in messages)
+        return guards.searchable([*heard, *said], self.voice.tokenizer)
+
+    @cached_property
+    def _messages(self) -> attribution.Messages:
+        corpus, tokenizer, until = self.corpus, self.voice.tokenizer, self.newcomer.until
+        own = tokenizer.encode([pair.response for pair in self.newcomer.support])
+        return {None: own} | {f: _replies_of(corpus, tokenizer, f, until) for f in self.friends}
+
     @cached_property
     def _prompt(self) -> tuple[Ints, int]:
-        return self.voice.transcript.prompt(self.newcomer.support)
+        """The tokens of the speaker's latest pairs that fit, and how many pairs those are."""
+        return Transcript(self.voice.tokenizer).prompt(self.newcomer.support)
+
+    @property
+    def _prefilled(self) -> Prompt:
+        return _prefill(self.voice.lm, tuple(self._prompt[0].tolist()))
+
+    def _question(self, pair: Pair) -> Ints:
+        """The tokens that follow the prompt: the conversation, and older pairs that bear on it."""
+        (prompt, shown), support, retrieved = self._prompt, self.newcomer.support, []
+        if shown < len(support):
+            nearest = self._older.nearest(pair.query, _RETRIEVED, _LEAST_COSINE)
+            retrieved = [support[number] for number in reversed(nearest)]
+        return Transcript(self.voice.tokenizer).question(pair, retrieved, len(prompt))
 
     @cached_property
     def _older(self) -> Search:
-        """The pairs that the prompt has no room for. A fact is in a response, its cue in either."""
-        support = self.newcomer.support
-        return Search(
-            [f"{p.query} {p.response}" for p in support[: len(support) - self._prompt[1]]]
-        )
-
-    @cached_property
-    def _own_tokens(self) -> list[Ints]:
-        return self.voice.tokenizer.encode([pair.response for pair in self.newcomer.support])
-
-    @cached_property
-    def _friends_tokens(self) -> dict[str, list[Ints]]:
-        until = self.newcomer.until
-        return {friend: self.voice.replies_of(friend, until) for friend in self.friends}
-
-
-@dataclass(frozen=True)
-class Sampler:
-    """Narrows the language model's next tokens to those that the speaker might choose."""
-
-    persona: VoicePersona
-    conversations: Sequence[str]  # that each reply follows, as `guards.ban` searches them
-    options: Sampling
-
-    def next_logits(self, replies: sampling.Unfinished) -> Tensor:
-        assert replies.lm
-        voice, written = self.persona.voice, replies.written
-        positions = Positions.after(written.numpy(), replies.numbers.numpy(), ())
-        log_p = voice.ngrams.blend(replies.lm.logits.cpu(), positions, voice.weights.sampled_ngrams)
-        log_p = self._guarded(log_p, replies.numbers.tolist(), written.numpy())
-
-        push = torch.from_numpy(self.persona.counts.push).repeat(len(written), 1)
-        # A favourite word that was pushed at every step would fill the reply.
-        push.scatter_(1, written, push.gather(1, written).clamp(max=0))
-        # The end is pushed as far as its strongest rival, so that the push makes no reply longer.
-        end = voice.tokenizer.end
-        push[:, end] = 0
-        push[:, end] = push.gather(1, log_p.argmax(1, keepdim=True))[:, 0]
-        pushed = log_p.add_(push, alpha=voice.weights.push * self.options.strength)
-        return sampling.min_p(pushed, max(voice.weights.min_p**self.options.temperature, 1e-30))
-
-    def _guarded(self, log_p: Tensor, replies: list[int], written: Ints) -> Tensor:
-        """Rule out the tokens that are implausible, or that a guard forbids."""
-        voice, limit = self.persona.voice, self.options.copy_limit
-        tokenizer = voice.tokenizer
-        log_p[:, tokenizer.banned] = -torch.inf
-        guards.ban(log_p, written, tokenizer, self.persona.remembered, limit)
-        for row, reply, tokens in zip(log_p, replies, written, strict=True):
-            guards.ban(row[None], tokens[None], tokenizer, self.conversations[reply], limit)
-            guards.ban_unsayable(row, tokens.tolist(), tokenizer, voice.weights.plausible)
-        return sampling.min_p(log_p, voice.weights.plausible)
-
-
-@lru_cache(12)  # a newcomer's controls on friends score the same ten replies, of 5 MB each
-def _log_probabilities(
-    voice: VoiceModel, prompt: Prompt, question: tuple[int, ...], response: tuple[int, ...]
-) -> Tensor:
-    target = np.array(response)
-    logits = prompt.logits_along(prompt.prefill(np.array(question)), target).cpu()
-    positions = Positions.along([Example(target[:1], target)])
-    return voice.ngrams.blend(logits, positions, voice.weights.ngrams)
-
-
-@dataclass(frozen=True, eq=False)
-class Voice(System):
-    model: VoiceModel = field(repr=False)
-
-    has_likelihood = True
-    most_shots = math.inf
-
-    @classmethod
-    def on(cls, corpus: Corpus, system: str, lm: str | None, device: str) -> "Voice":
-        lm = lm or download.VOICE_MODEL
-        recipe(system).require_usable(lm)
-        model = VoiceModel(corpus, lm, pick_device(device))
-        if model.tokenizer.context < SHORTEST_CONTEXT:
-            raise UserError(f"{lm} reads only {model.tokenizer.context} tokens. Choose another.")
-        digest = stable_hash(f"{system} {_VERSION} {model.weights} {download.version(lm)}")
-        card = Card(system, corpus.name, corpus.fingerprint, {}, finished=True)
-        card = replace(card, digest=f"{digest:016x}", revision=download.revision(lm))
-        weight = _best_friends_weight(cls(card, corpus, None, model))
-        card = replace(card, processors={"friends": weight})
-        return cls(card, corpus, None, replace(model, friends_weight=weight))
-
-    @property
-    def language_model(self) -> str:
-        return self.model.lm_name
-
-    @property
-    def parameters(self) -> int:
-        return int(self.model.lm.module.num_parameters())
-
-    @property
-    def precision(self) -> str:
-        return precision_name(self.model.lm.dtype)
-
-    @property
-    def sampling(self) -> str:
-        weights = self.model.weights
-        return f"{Sampling()},min-p={weights.min_p:g},push={weights.push:g}"
-
-    def speaker(self, speaker: str, friends: Friends = "real") -> Newcomer:
-        everything = History(self.corpus, whole=True).pairs(speaker)
-        return replace(super().speaker(speaker, friends), support=tuple(everything))
-
-    def steps(
-        self, newcomers: Sequence[Newcomer], steps: int, alpha: float
-    ) -> Iterator[list[VoicePersona]]:
-        yield list(map(self.reading, newcomers))
-
-    def reading(self, newcomer: Newcomer) -> VoicePersona:
-        """The persona that has read this newcomer, which takes no steps."""
-        return VoicePersona(self.corpus, self.model, newcomer, self.friends(newcomer))
+        """A search among the pairs that the prompt has no room for, by query and response."""
+        older = self.newcomer.support[: len(self.newcomer.support) - self._prompt[1]]
+        return Search([f"{pair.query} {pair.response}" for pair in older])
 
 
 def _best_friends_weight(voice: Voice) -> float:
-    """The friends' weight in the word counts that best foretell validation newcomers' words.
+    """The friends' weight in the word counts that best predicts validation newcomers' words.
 
     It needs no pass of the language model, and so is found anew for any corpus in a moment.
     """
-    corpus, tokenizer, nats = voice.corpus, voice.model.tokenizer, np.zeros(len(_FRIENDS_WEIGHTS))
+    corpus, tokenizer, nats = voice.corpus, voice.tokenizer, np.zeros(len(_FRIENDS_WEIGHTS))
     for speaker in corpus.validation_newcomers[:_VALIDATION_NEWCOMERS]:
         counts = voice.reading(corpus.newcomer(speaker)).counts
         later = tokenizer.encode([pair.response for pair in corpus.held_out(speaker)])
         tried = (replace(counts, friends_weight=weight) for weight in _FRIENDS_WEIGHTS)
         nats -= [np.log(each.shares) @ counted(later, tokenizer) for each in tried]
-    return _FRIENDS_WEIGHTS[int(nats.argmin())] if nats.any() else voice.model.friends_weight
+    return _FRIENDS_WEIGHTS[int(nats.argmin())] if nats.any() else _USUAL_FRIENDS_WEIGHT
+
+
+@made_once(6)  # each holds up to 65 MB of keys and values, and what it has read since
+def _prefill(lm: LanguageModel, tokens: tuple[int, ...]) -> Prompt:
+    """Prefill a prompt, once for all personas that differ only in their friends."""
+    return Prompt(lm, np.array(tokens))
+
+
+@lru_cache(1000)  # newcomers share their friends
+def _replies_of(
+    corpus: Corpus, tokenizer: PretrainedTokenizer, friend: str, until: int | None
+) -> list[Ints]:
+    """The tokens of a friend's latest replies before the corpus's row `until`."""
+    return tokenizer.encode([pair.response for pair in History(corpus, until).latest([friend])])
+
+
+@lru_cache(12)  # a newcomer's controls on friends score the same ten replies, of 5 MB each
+def _log_probabilities(
+    voice: Voice, prompt: Prompt, question: tuple[int, ...], response: tuple[int, ...]
+) -> Tensor:
+    """The language model's log-probabilities along a response, blended with the n-grams."""
+    target = np.array(response)
+    logits = prompt.logits_along(prompt.prefill(np.array(question)), target).cpu()
+    positions = Positions.along([Example(target[:1], target)])
+    return voice.ngrams.blend(logits, positions, voice.weights.ngrams)

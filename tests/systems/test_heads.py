@@ -16,8 +16,8 @@ from core.lm.states import open_reader
 from core.models import sampling
 from core.settings import resolve
 from core.systems.model_system import ModelSystem
+from core.systems.persona import stream_together
 from core.systems.recipes import RECIPES, listed, on_backbone, plain_label
-from core.systems.together import stream_together
 from core.workspace.runs import Card
 from friendshot import Newcomer, Pair, load_corpus, load_system
 from tests.learning.reference import fast_loss

@@ -98,6 +98,14 @@ def test_meta_sgd_learns_rates_that_a_newcomer_adapts_with_and_logs_them(town, t
     assert first(system).loss(pairs) != with_rates
 
 
+def test_each_plug_in_has_a_colour_of_its_own_and_keeps_it_when_registered_again():
+    colours = []
+    for system in ("one", "two", "one"):
+        friendshot.register(system)
+        colours.append(recipes.recipe(system).colour)
+    assert colours[0] == colours[2] != colours[1]
+
+
 def test_the_examples_fit_on_a_page():
     assert all(len(file.read_text("utf-8").splitlines()) < 80 for file in (ATTENTION, META_SGD))
 
@@ -109,8 +117,8 @@ def test_a_conditioning_of_ordinary_modules_trains_and_a_processor_is_tuned_and_
     (project / "mine.py").write_text(ORDINARY)
     users_code.load_plugins(["mine.py"])
     name, corpus = "gated" + suffix, friendshot.load_corpus("town")
-    monkeypatch.setattr("core.systems.validation._tune_speaker_bias", lambda system: system.card)
-    monkeypatch.setattr("core.systems.validation._tune_steps", lambda system: system.card)
+    monkeypatch.setattr("core.systems.validation._tune_speaker_bias", lambda system: system)
+    monkeypatch.setattr("core.systems.validation._tune_steps", lambda system: system)
     run, card = train(corpus, name, lm=tiny_lm, tune=True, head_vocabulary=100)
     assert (
         card.processors == {"own_words": 1}

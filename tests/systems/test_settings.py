@@ -160,7 +160,7 @@ def test_what_a_card_leaves_out_has_no_bearing_on_the_weights(
     assert train(town, name, lm=tiny_lm)[1].digest == card.digest
 
 
-def test_every_bundled_card_opens_and_keeps_its_budget_when_it_is_written_again():
+def test_every_bundled_card_opens_and_keeps_its_hyperparameters_when_it_is_written_again():
     folders = [card.parent for card in workspace.BUNDLED.glob("*/*/card.json")]
     assert folders
     for folder in folders:
@@ -212,7 +212,7 @@ def test_runs_that_cut_replies_differently_compare_on_those_that_none_cut():
 
     finer = likelihoods([2 * n for n in lengths], 12, bytes_per_token=2)
     assert (same_text.shared_replies([likelihoods(lengths, 12), finer], [12, 12]) == shared).all()
-    with pytest.raises(same_text.Incomparable, match="only 1 of 6"):
+    with pytest.raises(UserError, match="only 1 of 6"):
         same_text.shared_replies([likelihoods(lengths, 4), long], [4, 48])
 
 

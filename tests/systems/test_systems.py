@@ -12,7 +12,7 @@ from core.evaluation.intervals import difference, estimate
 from core.evaluation.metrics import METRICS
 from core.evaluation.scores import likelihood
 from core.evaluation.trace import later_replies, word_changes
-from core.systems.together import stream_together
+from core.systems.persona import stream_together
 from friendshot import Newcomer, Pair, Persona, Score, UserError, load_system
 
 
@@ -171,8 +171,8 @@ def test_people_read_no_stage_direction_on_the_plays_but_tables_score_it(sampled
         def __init__(self, name):
             self.corpus = SimpleNamespace(name=name)
 
-        def generate(self, pairs, seeds, options, streamed):
-            ends = range(1, len(sampled)) if streamed else ()
+        def generate(self, request, others):
+            ends = range(1, len(sampled)) if request.streamed else ()
             yield from ([sampled[:end]] for end in (*ends, None))
 
     play, chat, asked = Saying("plays"), Saying("town"), Pair("well?", "")

@@ -38,7 +38,7 @@ def test_a_heads_search_finds_a_best_that_lies_outside_its_first_grid(
         return [loss(replace(system.card, alpha=tried, inner_steps=n + 1)) for n in range(most)]
 
     monkeypatch.setattr(validation, "_curve", curve)
-    monkeypatch.setattr(validation, "_total", lambda system: np.array([loss(system.card), 1, 1]))
+    monkeypatch.setattr(validation, "_loss", lambda system: loss(system.card))
     card = validation.tune(replace(head, card=replace(head.card, validation_loss=None)))
     assert (card.alpha, card.inner_steps) == (pytest.approx(alpha), steps)
     assert card.processors == {SPEAKER_BIAS: weight} and card.validation_loss == 1
@@ -65,7 +65,7 @@ def test_reproduce_tunes_a_run_of_an_earlier_search_and_trains_nothing(
     home, tiny_lm, ask, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(workspace, "BUNDLED", tmp_path / "checkpoints")
-    monkeypatch.setattr(validation, "_tune_steps", lambda s: replace(s.card, inner_steps=2))
+    monkeypatch.setattr(validation, "_tune_steps", lambda s: s.with_card(inner_steps=2))
     corpus, settings = load_corpus("town"), MICRO | {"lm": tiny_lm, "tune": True}
     run, card = train(corpus, "paml-head", **settings)
     run.write_card(replace(card, search=0, inner_steps=1))

@@ -53,7 +53,7 @@ def forced(persona, text, monkeypatch, **options):
 
 
 def uncut(voice):
-    return replace(voice, model=replace(voice.model, weights=Weights(plausible=1e-30, min_p=1e-30)))
+    return replace(voice, weights=Weights(plausible=1e-30, min_p=1e-30))
 
 
 def test_a_chat_is_read_only_where_it_is_new(letters, monkeypatch):
@@ -62,7 +62,7 @@ def test_a_chat_is_read_only_where_it_is_new(letters, monkeypatch):
     prefill, read = LanguageModel.prefill, []
 
     def counting(lm, before, texts, last):
-        read.append(letters.model.tokenizer.decode(*texts))
+        read.append(letters.tokenizer.decode(*texts))
         return prefill(lm, before, texts, last)
 
     monkeypatch.setattr(LanguageModel, "prefill", counting)
@@ -71,7 +71,7 @@ def test_a_chat_is_read_only_where_it_is_new(letters, monkeypatch):
 
 
 def test_it_reads_as_much_of_the_conversation_as_fits(letters):
-    turns, tokenizer = [f"turn{n}." for n in range(400)], letters.model.tokenizer
+    turns, tokenizer = [f"turn{n}." for n in range(400)], letters.tokenizer
 
     def read(count, message="so?"):
         tokens = Transcript(tokenizer).question(Pair(message, "", tuple(turns[:count])), [], 100)
@@ -92,28 +92,26 @@ def test_a_seed_gives_one_reply_alone_streamed_or_in_a_batch(persona):
 
 
 def test_its_likelihood_sums_to_one_over_the_vocabulary(letters, town):
-    persona, tokenizer = letters.persona(town.newcomer(town.newcomers[0])), letters.model.tokenizer
+    persona, tokenizer = letters.persona(town.newcomer(town.newcomers[0])), letters.tokenizer
     characters = [tokenizer.decode([n]) for n in range(tokenizer.size) if n not in tokenizer.banned]
     scores = persona.score([Pair("so?", f"a{character}") for character in {*characters, " "}])
     total = sum(np.exp(-score.losses[2]) for score in scores)
     (start,) = set(tokenizer.banned) - set(tokenizer.breaks)
     log_p, own, friends = persona.terms(Pair("so?", "a"))
-    silent = (log_p + letters.model.weights.own * own + letters.model.weights.friends * friends)[
-        2
-    ].softmax(0)
+    silent = (log_p + letters.weights.own * own + letters.weights.friends * friends)[2].softmax(0)
     assert total + silent[start].item() == pytest.approx(1, abs=2e-3)
 
 
 def test_strength_scales_the_push_on_a_word_that_is_not_yet_said(letters, monkeypatch):
     persona = uncut(letters).persona(Newcomer((Pair("hi", "Q" * 40),)))
-    favourite, other = (int(letters.model.tokenizer.exactly(character)[-1]) for character in "Qe")
+    favourite, other = (int(letters.tokenizer.exactly(character)[-1]) for character in "Qe")
 
     def lead(strength):
         logits = forced(persona, "Q", monkeypatch, strength=strength)
         return logits[:, favourite] - logits[:, other]
 
     once, twice = lead(1) - lead(0), lead(2) - lead(0)
-    push = letters.model.weights.push * persona.counts.push
+    push = letters.weights.push * persona.counts.push
     assert push[favourite] > 1 and once[1] == pytest.approx(push[favourite] - push[other], abs=1e-3)
     assert once[2] == pytest.approx(-push[other], abs=1e-3)
     torch.testing.assert_close(twice, 2 * once, atol=1e-3, rtol=0)
@@ -121,7 +119,7 @@ def test_strength_scales_the_push_on_a_word_that_is_not_yet_said(letters, monkey
 
 def test_explain_names_whose_counts_raised_a_word(voice, town):
     speaker = town.newcomers[0]
-    voice = replace(voice, model=replace(voice.model, friends_weight=0.5))
+    voice = voice.with_card(processors={"friends": 0.5})
     persona = voice.persona(replace(town.newcomer(speaker), support=(Pair("hi", "#" * 9),)))
     said = " ".join(pair.response for pair in town.history(town.friends(speaker)[0]))
     attributions = persona.explain("so?", f"# {said}")
@@ -146,7 +144,7 @@ def test_a_label_is_never_written_but_everyday_words_are(letters, monkeypatch, t
 
 
 def test_no_word_of_the_lists_can_be_finished(letters):
-    tokenizer, listed = letters.model.tokenizer, expletives.load(guards._LISTS)
+    tokenizer, listed = letters.tokenizer, expletives.load(guards._LISTS)
     unsayable = [w for w in sorted(listed) if w.isascii() and not guards._SAYABLE.fullmatch(w)]
     assert len(unsayable) > 700
     for word in [*unsayable[::7], *(w for w in unsayable if w.startswith(("nig", "fag", "kik")))]:
@@ -171,11 +169,11 @@ def test_an_old_fact_is_retrieved_for_a_message_about_it(letters):
     fact = Pair("any pets?", "my tortoise is called Biscuit")
     chatter = [Pair(f"how is day {n}?", f"day {n} is fine") for n in range(600)]
     persona = letters.persona(Newcomer((fact, *chatter)))
-    prompt = letters.model.tokenizer.decode(persona._prompt[0])
+    prompt = letters.tokenizer.decode(persona._prompt[0])
     assert "day 599 is fine" in prompt and "Biscuit" not in prompt
 
     def read(message):
-        return letters.model.tokenizer.decode(persona._question(Pair(message, "")))
+        return letters.tokenizer.decode(persona._question(Pair(message, "")))
 
     assert "Biscuit" in read("what is your tortoise called?") and "Biscuit" not in read("hello")
 
