@@ -11,7 +11,7 @@ from app.widgets import pinning, scored, tables, text, verdicts
 from core.analysis import figure
 from core.analysis.cases import Case, Catalogue
 from core.data.split import Ints
-from core.evaluation import empty_controls, plan
+from core.evaluation import plan
 from core.systems.recipes import PRETRAINED, plain_label
 from core.wording import counted
 
@@ -145,7 +145,7 @@ def page() -> None:
         "A case is one held-out reply. Find those on which two systems differ most, and keep the "
         "telling ones.",
     )
-    corpus, results = selection.opened(name), empty_controls.without(resources.results(name))
+    corpus, results = selection.opened(name), resources.results(name)
     if (catalogue := resources.catalogue(corpus, results)).labels():
         with st.container(), text.explained():
             _find(catalogue)

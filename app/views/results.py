@@ -9,7 +9,7 @@ import streamlit as st
 from app import access, glossary, link, navigation, own_systems, resources, selection
 from app.widgets import colours, plots, scored, tables, text, verdicts
 from core.analysis import standings
-from core.evaluation import empty_controls, paper, plan, report, sweeps
+from core.evaluation import paper, plan, report, sweeps
 from core.evaluation.formats import TOO_FEW, Score, Table
 from core.evaluation.intervals import MIN_SPEAKERS
 from core.evaluation.metrics import METRICS, chance
@@ -107,7 +107,7 @@ def _selection(
 
 def _own_table(results: Results) -> None:
     """Draw the view "Your table": the visitor's choice of systems, metrics and rival."""
-    labels = empty_controls.without(results).labels()
+    labels = results.labels()
     runs = [label for label in labels if label in results.origins]
     usual_rows = [run for run in runs if run in _USUAL_ROWS or own_systems.is_own(run)] or runs[:3]
     rows = link.texts("rows", usual_rows, (results.corpus, results.backbone), labels.__contains__)
@@ -211,7 +211,7 @@ def _series(results: Results) -> None:
 
 def _pair(results: Results) -> None:
     """Draw the view "Two systems": their paired test, and the gain by friends and by shots."""
-    labels, top = empty_controls.without(results).labels(), st.container()
+    labels, top = results.labels(), st.container()
     if not (pair := scored.two_labels(results, st.columns([1, 1, 2]), labels)):
         return
     first, second = pair
@@ -279,7 +279,7 @@ def _friends(results: Results) -> None:
             tables.explain("perplexity", *(str(row[0]) for row in table.rows))
         else:
             unscored = "No system that uses friends has been scored with strangers"
-            text.notice(empty_controls.note(results) or f"{unscored} on {results.corpus}.")
+            text.notice(results.shortage_note or f"{unscored} on {results.corpus}.")
     with right:
         if access.read_only() and plan.DIAL_OF not in access.launch().public:
             return

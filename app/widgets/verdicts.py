@@ -11,7 +11,7 @@ import streamlit as st
 from app import glossary, naming
 from app.widgets import tables
 from core.analysis.standings import leaders
-from core.evaluation import empty_controls, plan
+from core.evaluation import plan
 from core.evaluation.intervals import MIN_SPEAKERS, Difference, Floats, Mean
 from core.evaluation.metrics import METRICS, chance, rivals
 from core.evaluation.origin import Origin
@@ -96,7 +96,6 @@ def friends(results: Results, at_length: bool = False) -> Verdict | None:
 
     `at_length` adds the control by community, and how the other systems fare.
     """
-    results = empty_controls.without(results)
     gains = {run: by for run in _plain(results, "ppl") if (by := _over_controls(results, run))}
     if not gains:
         return None

@@ -8,7 +8,7 @@ from tabulate import tabulate
 from core import settings, workspace
 from core.cli.terminal import Report
 from core.errors import UserError
-from core.evaluation import empty_controls, formats, report, tables
+from core.evaluation import formats, report, tables
 from core.evaluation.results import Results, pooled
 from core.importing.sources import BUILT_IN, load_corpus, require_split, stored_corpora
 from core.systems.condition import Condition
@@ -99,8 +99,8 @@ def all_tables(stored: Results, backbone: str, folder: Path | None) -> Report:
     parts = [f"{report.title(shown)}\n{formats.LEGEND}", *texts, _sources(shown)]
     if backbone == SMALL and len(shown.origins) < len(on_both.origins):
         parts.append("Add --backbone pretrained for the paper's systems on a language model.")
-    data = report.as_json(empty_controls.without(shown))
-    data["empty_controls"] = empty_controls.reasons(shown)
+    data = report.as_json(shown)
+    data["empty_controls"] = {s: lack.sentence for s, lack in shown.shortages.items() if lack.total}
     if folder:
         report.export(shown, every, folder)
         parts.append(f"Wrote them as Markdown, CSV and LaTeX to {folder}")

@@ -181,7 +181,7 @@ def _check(entry: _Entry, request: Request) -> None:
         raise UserError(f"{condition.system} reads no message of a friend, earlier or later.")
     if request.quick and not (system.has_likelihood or any(file.scores for file in entry.files)):
         raise UserError(f"{condition.system} has no likelihood. Leave out --quick.")
-    lack = empty_controls.shortage(corpus, tuple(request.speakers(corpus)), condition.friends)
+    lack = empty_controls.shortage(corpus, request.speakers(corpus), condition.friends)
     if lack and lack.total:
         raise UserError(lack.sentence)
     if not request.stores or request.replace:

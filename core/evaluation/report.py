@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from core.errors import UserError
-from core.evaluation import empty_controls, formats, sweeps, tables
+from core.evaluation import formats, sweeps, tables
 from core.evaluation.formats import Cell, Score, Table
 from core.evaluation.intervals import Difference
 from core.evaluation.metrics import LOSSES, MATCHES, METRICS, chance, rivals
@@ -153,6 +153,8 @@ def only(results: Results, labels: Sequence[str], backbone: str = SMALL) -> Resu
         label = str(asked)
         source = means if label in means.replies else results  # one seed's run has its own name
         if (key := source.find(label)) not in source.replies:
+            if shortage := results.shortages.get(key) or means.shortages.get(label):
+                raise UserError(shortage.sentence)
             known = ", ".join(dict.fromkeys([*results.labels(), *means.labels()]))
             raise UserError(f"There is no result for {label[:80]!r}. Choose from: {known}.")
         chosen.replies[label] = source.replies[key]
@@ -161,8 +163,6 @@ def only(results: Results, labels: Sequence[str], backbone: str = SMALL) -> Resu
             chosen.gamma[label] = source.gamma[key]
     if not chosen.replies:
         raise UserError(f"No system has been scored on the test newcomers of {results.corpus}.")
-    for reason in empty_controls.reasons(chosen).values():
-        raise UserError(reason)
     return chosen
 
 

@@ -14,6 +14,7 @@ from core.data.corpus import Corpus
 from core.download import VOICE_MODEL
 from core.errors import Unusable, UserError
 from core.evaluation import store
+from core.evaluation.empty_controls import Shortage, stored_shortage
 from core.evaluation.metrics import LOSSES
 from core.evaluation.origin import DIGITS, Origin
 from core.evaluation.plan import Kind
@@ -38,6 +39,8 @@ class Results:
     gamma: dict[str, pa.Table] = field(default_factory=dict)
     projection: dict[str, pa.Table] = field(default_factory=dict)
     strength: dict[str, pa.Table] = field(default_factory=dict)
+    # The controls that had nobody for some newcomers. One that had none at all is not in `replies`.
+    shortages: dict[str, Shortage] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)  # from other names of a run to its key
     seeds: dict[str, list[tuple[int, str]]] = field(default_factory=dict)  # as in `store.Seeds`
     sweeps: list[Sweep] = field(default_factory=list)
@@ -64,7 +67,8 @@ class Results:
             split = ((*label.partition("@"), value) for label, value in by_label.items())
             return {names[run] + at + rest: value for run, at, rest, value in split if run in names}
 
-        scores = {name: relabelled(getattr(self, name)) for name in ("origins", *get_args(Kind))}
+        by_label = "origins", "shortages", *get_args(Kind)
+        scores = {name: relabelled(getattr(self, name)) for name in by_label}
         own = {names[run] for run in self.own if run in names}
         return Results(self.corpus, **scores, own=own, sweeps=self.sweeps, backbone=self.backbone)
 
@@ -72,6 +76,11 @@ class Results:
     def outside(self) -> list[str]:
         """The ids of the systems that are known only by their scores."""
         return sorted({origin.system for origin in self.origins.values()} - RECIPES.keys())
+
+    @property
+    def shortage_note(self) -> str:
+        """Sentences that say which controls had nobody, for all of the newcomers or for some."""
+        return " ".join(sorted({shortage.sentence for shortage in self.shortages.values()}))
 
     def find(self, label: str) -> str:
         """Spell a label as these results do, whichever of its run's names it is given with."""
@@ -136,14 +145,16 @@ def load(corpus: str, defaults: Mapping[str, Run] | None = None) -> Results:
         results.aliases |= {str(replace(label.plain, run=name)): run for name in other_names}
         if not file.bundled:
             results.own.add(run)
+        if opened and (lack := stored_shortage(opened.name, opened.fingerprint, label.friends)):
+            results.shortages[str(label)] = lack
+            if lack.total:
+                continue
         scores = file.result(opened) if file.kind == "replies" else file.table()
         getattr(results, file.kind)[str(label)] = scores
     for record in store.series(results.corpus, "seeds", store.Seeds):
         results.seeds[record.system] = record.signatures
     sweeps = sorted(store.series(results.corpus, "sweeps", Sweep), key=lambda sweep: sweep.key)
-    results.sweeps = [
-        sweep for sweep in sweeps if not opened or sweep.fingerprint == opened.fingerprint
-    ]
+    results.sweeps = [sweep for sweep in sweeps if not opened or _is_current(sweep, opened)]
     return results
 
 
@@ -203,6 +214,16 @@ def in_one_series(one: Origin, other: Origin) -> bool:
 def _opened(corpus: str) -> Corpus | None:
     """The corpus, if it is stored. Bundled scores open without it, as it may be a download away."""
     return load_corpus(corpus) if corpus in stored_corpora() else None
+
+
+def _is_current(sweep: Sweep, corpus: Corpus) -> bool:
+    """Whether a sweep is of this version of the corpus and, as far as is known, of today's code."""
+    with suppress(UserError):  # its scores stand without its runs
+        first = Condition.parse(sweep.points[0].runs[0])
+        card = runs.named_run(corpus.name, first.system, first.run or "").card()
+        if not recipe_of(sweep.system).has_code_of(card.config):
+            return False
+    return sweep.fingerprint == corpus.fingerprint
 
 
 def _labelled(

@@ -119,9 +119,8 @@ def add_seed(corpus: str, seed: int, origin: Origin) -> None:
 
 def write_series(corpus: str, kind: Series, name: str, record: Any, bundled: bool = False) -> None:
     """Store a dataclass as JSON, in the workspace or in `checkpoints/`."""
-    content = json.dumps(migrations.stamped(kind, asdict(record)), indent=1)
     folder = bundled_folder(corpus) if bundled else workspace.results_folder(corpus)
-    workspace.write_file(folder / kind / f"{name}.json", content.encode())
+    workspace.write_record(folder / kind / f"{name}.json", kind, asdict(record))
 
 
 def series(corpus: str, kind: Series, shape: type[T]) -> Iterator[T]:
@@ -129,7 +128,7 @@ def series(corpus: str, kind: Series, shape: type[T]) -> Iterator[T]:
     folders = bundled_folder(corpus), workspace.results_folder(corpus)
     for path in (path for folder in folders for path in sorted((folder / kind).glob("*.json"))):
         try:
-            yield convert(migrations.upgraded(kind, json.loads(path.read_bytes()), path), shape)
+            yield convert(workspace.read_record(path, kind), shape)
         except _UNREADABLE as error:
             raise _damaged(path) from error
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from core.evaluation import empty_controls, plan
+from core.evaluation import plan
 from core.evaluation.formats import Cell, Score, Table, p_value
 from core.evaluation.intervals import MIN_SPEAKERS, Estimate, Mean
 from core.evaluation.metrics import IN_PAPER, LOSSES, MATCHES, METRICS, chance_note
@@ -54,7 +54,6 @@ def tables(results: Results) -> list[Table]:
 
 def every_table(results: Results) -> list[Table]:
     """All the tables in the order of an export, with those that these results leave empty."""
-    by_control, results = friends(results), empty_controls.without(results)
     ours, overall = [plan.OURS], [*listed(TABLE_1, RETRIEVERS), *results.outside]
     return [
         in_paper(results, "overall", "Table 1: overall performance", overall),
@@ -66,7 +65,7 @@ def every_table(results: Results) -> list[Table]:
         likelihood(results),
         style_match(results),
         paired(results),
-        by_control,
+        friends(results),
         shots(results),
         friend_counts(results),
         over_margins(results),
@@ -190,8 +189,7 @@ def _plain(value: float, digits: int) -> Score:
 
 def friends(results: Results) -> Table:
     """Each system's gain from real friends over each control. One that had nobody is blank."""
-    note = f"{_CONTROLS_NOTE} {empty_controls.note(results)}".strip()
-    results = empty_controls.without(results)
+    note = f"{_CONTROLS_NOTE} {results.shortage_note}".strip()
     metrics = dict.fromkeys(results.runs(listed(backbone=None)), "ppl")
     metrics |= dict.fromkeys(results.runs(results.outside), "bpb")
     columns = {
@@ -397,7 +395,7 @@ def _signed(results: Results, labels: Sequence[str], table: Table, *notes: str) 
     If they were not all trained with the same hyperparameters, a last note gives each one's.
     """
     unequal = results.unequal_settings(labels).items()
-    each = "; ".join(f"{results.name(label)} has {own}" for label, own in unequal if own)
+    each = "; ".join(f"{results.name(label)} ({own})" for label, own in unequal if own)
     note = " ".join(filter(None, [*notes, each and f"{_UNEQUAL}: {each}."]))
     return replace(table, note=note, signatures=[signature(map(results.origin, labels))])
 

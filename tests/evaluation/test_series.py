@@ -15,6 +15,7 @@ from core.evaluation.result import Result
 from core.settings import resolve
 from core.systems import planning, training
 from core.systems.loading import load_system, locate
+from core.systems.recipe import Recipe
 from tests.app.pages import opened, words
 from tests.support import MICRO, set_flags, train, workspace_with
 
@@ -178,6 +179,14 @@ def test_a_run_is_not_reused_if_its_start_on_another_backbone_had_other_settings
 def test_the_best_of_a_sweep_is_the_default_if_there_was_none(home, town, ask):
     ask(*REPRODUCE, "--systems", "transformer", "--sweep", "lr=1e-9,0.02")
     assert locate(town, "transformer").names[0] == "lr0_02"
+
+
+def test_a_sweep_is_outdated_by_an_edit_of_its_code_and_outlives_its_runs(home, ask, monkeypatch):
+    ask(*REPRODUCE, "--systems", "transformer", "--sweep", "lr=0.01,0.02")
+    monkeypatch.setattr(Recipe, "has_code_of", lambda *_: False)
+    assert not results.load("town").sweeps
+    shutil.rmtree(home / "runs")
+    assert results.load("town").sweeps
 
 
 def test_an_interrupted_sweep_leaves_its_best_so_far_as_the_default(home, town, monkeypatch):

@@ -105,6 +105,8 @@ def test_a_control_with_nobody_is_blank_with_the_reason(club, ask, refusal):
     reason = report["empty_controls"]["pcm-ta@strangers"]
     assert "every training speaker is their friend" in reason and reason in table.note
     assert reason in refusal("results", "--corpus=club", "--compare", "pcm-ta", "pcm-ta@strangers")
+    case = ["case", "--corpus=club", "--out=case.tex", "--systems", "pcm-ta", "pcm-ta@strangers"]
+    assert "no case of 'pcm-ta@strangers'" in refusal(*case)
 
 
 def test_the_pages_say_so_too(club, monkeypatch):

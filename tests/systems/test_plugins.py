@@ -11,7 +11,7 @@ import torch
 import friendshot
 from core import settings
 from core.cli import job
-from core.evaluation import results, workers
+from core.evaluation import results, trace, workers
 from core.systems import recipes, users_code
 from core.workspace import jobs
 from core.workspace.runs import Run
@@ -137,6 +137,7 @@ def test_scores_outlive_the_plug_in_but_not_an_edit_of_it(project, ask, refusal,
     command = ["reproduce", "--corpus=town", "--plugin=mine.py", f"--systems={name}"]
     command += [*set_flags("pcm-ta"), "--set=rates_lr=0.1"]
     before = ask(*command)["systems"][name]
+    assert trace.recorded(friendshot.load_system(friendshot.load_corpus("town"), name))
     unload()
     assert ask("results", "--corpus=town")["systems"][name] == before
     assert name in refusal("reply", "hi", "--corpus=town", f"--system={name}")
