@@ -106,7 +106,7 @@ class Comparison:
         """A system's card before it has replied."""
         plain, stored = plain_label(label), self._stored_answer(label)
         # Voice's scored name has a language model in it, which need not be the one that runs now.
-        name = naming.system_name(plain, None if recipe_of(label).takes_any_lm else self.pooled)
+        name = naming.system_name(plain, None if recipe_of(label).is_voice else self.pooled)
         stored_bits = stored.bits_per_byte if stored else None
         return Card(label, name, self.pooled.replies.get(plain), stored_bits)
 
@@ -149,7 +149,7 @@ class Comparison:
             answer = replace(answer, sampling=sampling, source=system.source)
             if scored and scored.digest != digest:  # the scores are of another version of its code
                 card.scores = None
-        elif system.recipe.takes_any_lm:
+        elif system.recipe.is_voice:
             if scored and scored.lm != system.language_model:  # the scores are of another model
                 card.scores, answer = None, replace(answer, name=card.name)
             if lm := access.launch().lm:
@@ -203,7 +203,7 @@ def _slowness(batch: Sequence[Card]) -> tuple[bool, ...]:
     return (
         recipe.effort.slow,  # it runs a pretrained language model
         recipe.effort.slow and not recipe.shares_passes,
-        recipe.takes_any_lm,  # voice has a larger model to load
+        recipe.is_voice,  # voice has a larger model to load
         recipe.group == OUTSIDE,
         recipe.takes_steps,  # gradient steps take longer than prefilling a prompt
     )

@@ -74,7 +74,7 @@ def system(corpus: Corpus, label: str, lm: str | None = None) -> System:
         return _live_system(corpus, live()[label])
     run = loading.locate(corpus, label)
     files = [*run.folder.glob("*.json"), *run.folder.glob("weights-*")] if run else []
-    lm = (lm or usual_lm()) if recipe_of(label).takes_any_lm else None
+    lm = (lm or usual_lm()) if recipe_of(label).is_voice else None
     return _system(corpus, label, lm, stamp(files))
 
 
@@ -87,14 +87,14 @@ def loaded(corpus: Corpus, label: str, lm: str | None) -> System:
 
 def headline_systems(backbone: str) -> list[str]:
     """The systems that Compare opens on: any plug-in's, the paper's Table 1, and `voice`."""
-    voices = [system for system in listed() if recipe_of(system).takes_any_lm]
+    voices = [system for system in listed() if recipe_of(system).is_voice]
     papers = listed(TABLE_1, backbone=backbone)
     return list(dict.fromkeys([*own_systems.plug_ins(backbone), *papers, *voices]))
 
 
 def can_reply(corpus: Corpus, label: str) -> bool:
     """Whether a system has its checkpoint, and the language model that the app runs it on."""
-    if recipe_of(label).takes_any_lm:
+    if recipe_of(label).is_voice:
         return download.is_here(usual_lm())
     return loading.can_reply(corpus, label)
 
@@ -114,7 +114,7 @@ def marks(system: System, known: Known, query: str, reply: str, strength: float)
     also in the message, the support set or a friend's replies.
     """
     corpus, recipe = system.corpus, system.recipe
-    if not recipe.explains:
+    if not (recipe.memory or recipe.is_voice):
         return resources.overlaps(corpus, _newcomer(system, known))(reply, query, recipe)
     explained = _explained(system, known, query, reply, strength)
     return attributed(corpus, explained, None if access.read_only() else corpus.display_name)

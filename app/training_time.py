@@ -52,13 +52,13 @@ def minutes(corpus: Corpus, systems: Sequence[str], preset: str) -> float:
             seconds += config.steps * (
                 config.speakers * _LM_EPISODE if recipe.effort.slow else small
             )
-        if recipe.takes_any_lm:
+        if recipe.is_voice:
             seconds += _VOICE_NEWCOMER * len(corpus.newcomers)
         elif name in systems:
             jobs = (c for kind, c in plan.jobs(name, corpus.shots) if kind == "replies")
             runs = sum(1 if plan.is_sampled(condition) else _LIKELIHOODS for condition in jobs)
             each = _LM_NEWCOMER if recipe.effort.slow else _NEWCOMER * scale**0.5
-            seconds += 0 if recipe.writer else runs * each * len(corpus.newcomers)
+            seconds += runs * each * len(corpus.newcomers) if recipe.trainable else 0
     maps = any(RECIPES[name].prior for name in systems)
     seconds /= _speed() ** 0.7  # much of the work is not in products
     return (seconds + _gigaflop(corpus, heads, settings) / _GFLOPS / _speed() + _MAP * maps) / 60

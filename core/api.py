@@ -75,7 +75,7 @@ def train(
     "default", and a "verdict" on why. Under torchrun, all processes but the first get nothing.
     """
     named = Condition.parse(on_backbone(system, backbone))
-    if not recipe(named.system).writer:  # a mistake should not have to wait for a download
+    if recipe(named.system).trainable:  # a mistake should not have to wait for a download
         require_read([(named.system, {})], settings, {})
     changes = spelt_for(named.system, settings)
     request = Request(named.system, changes, tag or named.run, resume)

@@ -45,11 +45,6 @@ class Part:
         return pkgutil.resolve_name(f"{__package__}.{self.code}")
 
     @property
-    def users_code(self) -> list[Any]:
-        """The part's classes and functions that are not Friendshot's own."""
-        return [value for value in vars(self).values() if callable(value)]
-
-    @property
     def reads(self) -> Sequence[Setting]:
         """The part's own settings, and those that every part of its kind has."""
         return self.settings

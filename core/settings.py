@@ -132,10 +132,10 @@ def check(settings: Settings) -> None:
         elif kind in (int, float):
             _require(math.isfinite(value) and value >= 0, f"{name} can't be {value}")
             _require(value > 0 or DECLARED[name].zero, f"{name} must be above 0")
-    for width, heads in (("width", "heads"), ("head_width", "head_heads")):
-        if width in settings and heads in settings:
-            fits = settings[width] % (2 * settings[heads]) == 0
-            _require(fits, f"{width} must be a multiple of twice the {heads}")
+    for width, attention_heads in (("width", "heads"), ("head_width", "head_heads")):
+        if width in settings and attention_heads in settings:
+            fits = settings[width] % (2 * settings[attention_heads]) == 0
+            _require(fits, f"{width} must be a multiple of twice the {attention_heads}")
     settings = with_defaults(settings)
     _require(settings["seed"] < 2**32, "seed must be below 4294967296")
     _require(settings["precision"] in ("auto", "fp32", "bf16"), "precision is auto, fp32 or bf16")

@@ -37,7 +37,7 @@ def gains(scores: Mapping[str, Results]) -> Figure:
 
 
 def friends(scores: Mapping[str, Results]) -> Figure:
-    systems = [s for s in listed() if "community" in recipe(s).controls and not recipe(s).writer]
+    systems = [s for s in listed() if "community" in recipe(s).controls and recipe(s).trainable]
     figure, panels = _panels(2 * len(systems), "% lower perplexity\nwith real friends than with…")
     for panel, found in zip(panels, scores.values(), strict=True):
         for row, system in enumerate(systems):

@@ -100,7 +100,7 @@ def _edited(corpus: Corpus, speaker: str) -> Newcomer | None:
 
 def _known(corpus: Corpus, label: str, speaker: str, with_friends: bool) -> models.Known:
     """What a system is told of a speaker. For a visitor, `voice` gets only the first replies."""
-    if access.read_only() and recipe_of(label).reads_all_messages:
+    if access.read_only() and recipe_of(label).is_voice:
         friends = corpus.friends(speaker) if with_friends else ()
         return Newcomer(corpus.history(speaker, edits.VISITORS_PAIRS), friends)
     return models.Speaker(speaker, "real" if with_friends else "none")
@@ -167,7 +167,7 @@ def page() -> None:
             "Friends", key="with_friends", help=about, disabled=not recipe.uses_friends
         )
         with st.popover("More"):
-            lm = _chosen_lm() if recipe.takes_any_lm else None
+            lm = _chosen_lm() if recipe.is_voice else None
             sampling = controls.sampling()
         st.button("Clear the chat", on_click=partial(link.put, said=[]), disabled=not said)
 
@@ -197,7 +197,7 @@ def page() -> None:
     forgets = "" if recipe.earlier_turns else " This system reads only the latest message."
     anew = "Change the speaker or a setting, and the chat is answered anew."
     st.html(f'<p class="fs-key">{figure.legend(recipe)}.{forgets} {anew}</p>')
-    if lm or not recipe.takes_any_lm:
+    if lm or not recipe.is_voice:
         with notes, text.explained():
             try:
                 _answer(corpus, label, lm, recipe.uses_friends and not with_friends, transcript)

@@ -165,7 +165,7 @@ def _friend_weights(system: System, edited: Newcomer) -> None:
         ranked = sorted(weights.items(), key=lambda item: -item[1])
         trust = ", ".join(f"{naming.short_name(corpus, f)} {w:.2f}" for f, w in ranked)
         about = "How far its memory trusts each friend, from 0 (ignored) to 1"
-        if system.recipe.pushes_words:
+        if system.recipe.is_voice:
             about = "Each friend's share in the word counts"
         st.html(f'<p class="fs-small">{about}: {text.said(trust)}</p>')
 

@@ -24,7 +24,7 @@ _STRONGEST = 5.0
 
 def to_talk_to(corpus: Corpus, voice_first: bool = False) -> tuple[list[str], str]:
     """The systems that answer any message, and the one to open on, which is yours if possible."""
-    live, voice = list(models.live()), [s for s in listed() if recipe_of(s).takes_any_lm]
+    live, voice = list(models.live()), [s for s in listed() if recipe_of(s).is_voice]
     # Only the owner can get the model, if it is missing.
     if voice_first and (download.is_here(models.usual_lm()) or not access.read_only()):
         return list(dict.fromkeys([*voice, *live, *listed()])), voice[0]
@@ -42,13 +42,13 @@ def system_label(corpus: Corpus, options: Sequence[str], default: str) -> str:
     default, *options = (on_backbone(name, backbone) for name in (default, *options))
     trained = [*models.live(), *loading.trained_systems(corpus)]
     if not corpus.has_split:  # nothing can be trained, so begin with a personal one that needn't be
-        personal = (s for s in options if recipe_of(s).writer and recipe_of(s).adaptation)
+        personal = (s for s in options if not recipe_of(s).trainable and recipe_of(s).adaptation)
         trained += [s for s in personal if models.can_reply(corpus, s)]
-    if default not in trained and not recipe_of(default).takes_any_lm:
+    if default not in trained and not recipe_of(default).is_voice:
         default = next((s for s in options if s in trained), default)
 
     def describe(label: str) -> str:
-        ready = Condition.parse(label).system in trained or recipe_of(label).writer
+        ready = Condition.parse(label).system in trained or not recipe_of(label).trainable
         return title(label) + ("" if ready else " (not trained)")
 
     def spell(label: str) -> str:
@@ -74,7 +74,7 @@ def system(corpus: Corpus, options: Sequence[str], default: str) -> System:
 
 def origin(system: System) -> str:
     """A sentence on where a system's weights come from."""
-    if system.recipe.takes_any_lm:
+    if system.recipe.is_voice:
         return f"Its language model is {text.model_name(system.language_model)}."
     if not system.run:
         return "It needs no training."

@@ -51,7 +51,7 @@ _TEX = {
 
 def legend(recipe: Recipe) -> str:
     """What the marks in a system's reply mean, as HTML."""
-    if recipe.pushes_words:
+    if recipe.is_voice:
         return (
             'Marked words were raised by <span class="fs-from-own">the speaker\'s use</span> or '
             '<span class="fs-from-friend">a friend\'s</span>'

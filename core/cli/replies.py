@@ -19,9 +19,9 @@ from core.errors import NotDownloaded, UserError
 from core.importing.sources import load_corpus
 from core.settings import Sampling
 from core.systems.condition import Condition
-from core.systems.opening import Opener, takes_lm
+from core.systems.opening import Opener
 from core.systems.persona import Attribution, Share
-from core.systems.recipes import on_backbone
+from core.systems.recipes import on_backbone, recipe_of
 from core.systems.system import System
 from core.workspace import runs
 
@@ -125,7 +125,7 @@ def chat(args: Namespace) -> None:
         system = _open_to_reply(corpus, label, args)
     except NotDownloaded as missing:
         offer = download.offer(missing.model)
-        if offer.caveat and takes_lm(label):
+        if offer.caveat and recipe_of(label).is_voice:
             raise UserError(offer.caveat) from None
         confirm(download.notice([offer]), args.yes)
         offer.fetch()

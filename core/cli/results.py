@@ -26,7 +26,7 @@ def runs(args: Namespace) -> Report:
         system = chosen.system
         recipe(system)  # refuses an unknown id
         choose_default(corpus, system, chosen.run or "", fingerprint)
-    if system and recipe(system).writer:
+    if system and not recipe(system).trainable:
         text = f"{system} needs no training, and has no runs."
         return Report(text, {"corpus": corpus, "runs": []})
     systems = [system] if system else RECIPES

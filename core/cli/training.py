@@ -88,7 +88,7 @@ def _sweep(text: str, seeds: Sequence[int]) -> tuple[str, list[Any]]:
 
 
 def bundle(args: Namespace) -> Report:
-    if not args.results and recipe(system := Condition.parse(args.system).system).writer:
+    if not args.results and not recipe(system := Condition.parse(args.system).system).trainable:
         raise UserError(f"{system} is not trained, and so has no run. --results copies its scores.")
     corpus = load_corpus(args.corpus)
     if not (corpus.name in (*BUILT_IN, *plan.DIAL) or args.private):

@@ -39,7 +39,7 @@ def gamma(system: System, speakers: Sequence[str], shots: int | None = None) -> 
 
     def embed(neighbourhoods: Sequence[Neighbourhood]) -> Floats:
         if corpus.role(speakers[0]) == "training":
-            return _unit(system.trained_embeddings(speakers, neighbourhoods))
+            return _unit(system.embeddings(speakers, neighbourhoods))
         newcomers = [corpus.newcomer(speaker, shots=shots) for speaker in speakers]
         return _unit(system.newcomer_embeddings(newcomers, neighbourhoods))
 
@@ -61,7 +61,7 @@ def gamma(system: System, speakers: Sequence[str], shots: int | None = None) -> 
     picked = [corpus.speakers[pick] for pick in picks]
     second_hops = (system.neighbourhood(corpus.friends(friend)) for friend in picked)
     without_speaker = list(map(Neighbourhood.without, second_hops, numbers))
-    friends = system.trained_embeddings(picked, without_speaker)
+    friends = system.embeddings(picked, without_speaker)
     blind = embed(list(map(Neighbourhood.without, around, picks)))
     hidden = list(map(shares, numbers, blind, _unit(friends)[:, None]))
     return pa.Table.from_pylist([*_gamma_rows(seen, False), *_gamma_rows(hidden, True)])

@@ -51,7 +51,7 @@ class Origin:
     @property
     def title(self) -> str:
         """The system's name in tables. With an output bias, which the paper lacks, it says so."""
-        if recipe_of(self.system).takes_any_lm:
+        if recipe_of(self.system).is_voice:
             return f"{self.name} ({self.lm_title})"
         biased = "logit_bias" in self.processors
         return self.name.removesuffix("+bias") + "+bias" if biased else self.name

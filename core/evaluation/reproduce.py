@@ -25,7 +25,7 @@ from core.settings import Settings, describe, resolve, suggestion
 from core.systems import loading, planning, training, validation
 from core.systems.condition import Condition
 from core.systems.hyperparameters import hyperparameters, require_read, run_settings, spelt_for
-from core.systems.opening import Opener, takes_lm
+from core.systems.opening import Opener
 from core.systems.recipes import SMALL, listed, on_backbone, recipe
 from core.systems.system import System
 from core.workspace import runs
@@ -96,12 +96,12 @@ def _systems(request: Request, defaults: Settings) -> Mapping[str, Settings]:
         for name in systems:
             model = recipe(name).language_model(resolve(changes[name]))
             # A model that --lm names is wanted, and so its absence is an error.
-            if model and not download.is_here(model) and not (request.lm and takes_lm(name)):
+            if model and not download.is_here(model) and not (request.lm and recipe(name).is_voice):
                 missing[model].append(name)
                 del changes[name]
         for model, names in missing.items():
             log.info("Leaving out %s, until `friendshot download %s`.", ", ".join(names), model)
-    if any(map(takes_lm, changes)):
+    if any(recipe(name).is_voice for name in changes):
         download.require_usable(request.lm or download.VOICE_MODEL, lora=True)
     return changes
 
@@ -211,7 +211,7 @@ def _trained(
     `varied` are the settings that set the run apart in its series, and that name it. `place`
     begins each line of the log.
     """
-    if recipe(name).writer:
+    if not recipe(name).trainable:
         return request.load(corpus, name)
     changes = {**changes, **varied}
     settings, device = resolve(changes, corpus.training_pairs), pick_device(request.device)

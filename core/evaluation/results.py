@@ -241,7 +241,7 @@ def _labelled(
             origin = files[0].origin
             of_runs = [n for n, card in named_cards if n not in taken and origin.is_of(card)]
             spare = [file.bundled_as for file in files if file.bundled]
-            spare += [_model_as_run(origin)] * recipe_of(system).takes_any_lm
+            spare += [_model_as_run(origin)] * recipe_of(system).is_voice
             spare += [origin.run_id[:DIGITS], origin.id[:DIGITS]]
             names = of_runs or [next(name for name in spare if name not in taken)]
             taken.update(names)

@@ -374,7 +374,7 @@ def by_system(
     others = [label for label in against if label in results.replies and label not in rows]
     reading = [results.name(label) for label in rows if results.origin(label).earlier_turns]
     note += f" These read the earlier turns: {'; '.join(reading)}." if reading else ""
-    unusual = [results.name(label) for label in rows if recipe_of(label).own_sampling]
+    unusual = [results.name(label) for label in rows if recipe_of(label).is_voice]
     note += f" These sample in their own way: {'; '.join(unusual)}." if unusual else ""
     note = f"{note} {_seeds_note(results, [*rows, *others])}".strip()
     signed = signature(results.origin(label) for label in [*rows, *others])

@@ -64,7 +64,7 @@ def freeze(
     stored = results.load(corpus.name)
     for system in protocol.systems:
         if system != REAL and not _has_replies(corpus, stored, system):
-            if recipe_of(system).takes_any_lm:
+            if recipe_of(system).is_voice:
                 download.folder(download.VOICE_MODEL)  # says how to get it
             raise UserError(
                 f"{corpus.name} has no replies by {system[:80]!r}. Train it, or choose from: "

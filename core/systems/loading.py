@@ -43,7 +43,7 @@ def load_system(
     label = on_backbone(system, backbone)
     run, system = locate(corpus, label), Condition.parse(label).system
     refuse_unused_lm(lm, [label])
-    if recipe(system).takes_any_lm:
+    if recipe(system).is_voice:
         return Voice.on(corpus, system, lm, device)
     return open_run(corpus, run, device) if run else Retrieval.on(corpus, system)
 
@@ -58,7 +58,7 @@ def locate(corpus: Corpus, label: str) -> Run | None:
     system = named.system
     if named.control:
         raise UserError(f"Name the system as {named.plain}. A control belongs to the newcomer.")
-    if recipe(system).writer and not named.run:
+    if not (recipe(system).trainable or named.run):
         return None
     if named.run:
         return runs.named_run(corpus.name, system, named.run)

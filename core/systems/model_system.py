@@ -105,19 +105,15 @@ class ModelSystem(System):
         for step, states in enumerate(islice(loop, steps + 1)):
             yield list(map(partial(self._persona, step), newcomers, evidence, states))
 
-    def embeddings(self, speakers: Sequence[str]) -> NDArray[np.float32] | None:
-        if not self.model.aggregator or not speakers:
-            return None
-        around = [self.neighbourhood(self.corpus.friends(speaker)) for speaker in speakers]
-        return self.trained_embeddings(speakers, around)
-
     @torch.no_grad()
-    def trained_embeddings(
-        self, speakers: Sequence[str], around: Sequence[Neighbourhood]
-    ) -> NDArray[np.float32]:
-        """Training speakers' h_s, with these neighbourhoods in place of their own."""
+    def embeddings(
+        self, speakers: Sequence[str], around: Sequence[Neighbourhood] = ()
+    ) -> NDArray[np.float32] | None:
+        """Training speakers' h_s. Any neighbourhoods in `around` stand in for their own."""
         table, size = self.model.aggregator, _AGGREGATED_AT_ONCE
-        assert table
+        if not (table and speakers):
+            return None
+        around = around or [self.neighbourhood(self.corpus.friends(each)) for each in speakers]
         own = table.lookup(np.array(self.training_numbers(speakers))) * self.model.self_embedding
         batches = (slice(first, first + size) for first in range(0, len(speakers), size))
         return torch.cat([table(own[p], table.gather(around[p])) for p in batches]).cpu().numpy()

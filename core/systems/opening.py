@@ -8,7 +8,7 @@ from core.data.corpus import Corpus
 from core.errors import UserError
 from core.systems import chat, outside
 from core.systems.condition import split_control
-from core.systems.recipes import SMALL, refuse_unused_lm, takes_lm
+from core.systems.recipes import SMALL, recipe_of, refuse_unused_lm
 from core.systems.system import System
 
 log = logging.getLogger("friendshot")
@@ -53,7 +53,7 @@ class Opener:
         """Load one of our systems, and say which pretrained model it runs on."""
         from core.systems.loading import load_system  # a live system need not wait for torch
 
-        lm = self.lm if takes_lm(label) else None
+        lm = self.lm if recipe_of(label).is_voice else None
         system = load_system(corpus, label, backbone=self.backbone, device=self.device, lm=lm)
         if system.language_model:
             log.info("%s runs on %s.", system.card.system, system.language_model)

@@ -47,7 +47,7 @@ def plan(corpus: Corpus, request: Request, locks: ExitStack) -> list[Stage]:
     system, entry = request.system, recipe(request.system)
     settings: Settings = resolve(request.changes, corpus.training_pairs)
     tag = runs.checked_tag(request.tag) if request.tag is not None else None
-    if entry.writer:
+    if not entry.trainable:
         raise UserError(f"{system} has nothing to train. It can reply and be evaluated as it is.")
     if not request.resume and (model := entry.language_model(settings)):
         download.require_usable(model, lora=not entry.shares_passes)  # now, not after pretraining

@@ -77,7 +77,7 @@ class Recipe:
         """The recipe's parts. A system with nothing to train has none."""
         model = self.backbone, self.network, self.conditioning, self.prior, self.vectors
         every = *model, self.objective, self.adaptation, *self.processors
-        return [part for part in every if part and not self.writer]
+        return [part for part in every if part and self.trainable]
 
     @property
     def declared(self) -> list[Setting]:
@@ -87,9 +87,9 @@ class Recipe:
     # What a system can do. Other code asks these, and never which parts it has.
 
     @property
-    def writer(self) -> bool:
-        """Whether the system has nothing to train: a retrieval baseline, `voice`, or outside."""
-        return not self.backbone.code
+    def trainable(self) -> bool:
+        """Whether the system has runs, unlike retrieval baselines, `voice` and outside ones."""
+        return bool(self.backbone.code)
 
     @property
     def effort(self) -> parts.Effort:
@@ -106,29 +106,13 @@ class Recipe:
         return self.backbone is parts.FROZEN_STATES
 
     @property
-    def takes_any_lm(self) -> bool:
-        """Whether it has no run, and is opened on any language model that `--lm` names."""
-        return self.backbone is parts.ANY_LM
+    def is_voice(self) -> bool:
+        """Whether the system is `voice`, which runs on any language model that `--lm` names.
 
-    @property
-    def own_sampling(self) -> bool:
-        """Whether its replies are sampled otherwise than by the paper's top-k."""
+        Only `voice` samples otherwise than by top-k, pushes a speaker's favourite words, and
+        outside scoring reads all that a speaker wrote.
+        """
         return self.backbone is parts.ANY_LM
-
-    @property
-    def reads_all_messages(self) -> bool:
-        """Whether, outside scoring, it reads all that a speaker wrote and not a support set."""
-        return self.backbone is parts.ANY_LM
-
-    @property
-    def pushes_words(self) -> bool:
-        """Whether it raises the words that a speaker and their friends say more than others do."""
-        return self.backbone is parts.ANY_LM
-
-    @property
-    def explains(self) -> bool:
-        """Whether the system's personas can say whose messages raised a word."""
-        return self.memory or self.takes_any_lm
 
     @property
     def marks_turns(self) -> bool:
@@ -219,13 +203,13 @@ class Recipe:
 
     def language_model(self, settings: Settings) -> str | None:
         """The pretrained model that a run with these settings needs, if any."""
-        if self.takes_any_lm:
+        if self.is_voice:
             return download.VOICE_MODEL
         return settings["lm"] if "lm" in self.setting_names() else None
 
     def scored_tokens(self, settings: Settings) -> int:
         """How many tokens of a real reply are scored, or 0 if these settings don't say."""
-        return SCORED_TOKENS if self.takes_any_lm else int(settings.get("max_tokens", 0))
+        return SCORED_TOKENS if self.is_voice else int(settings.get("max_tokens", 0))
 
     def has_code_of(self, settings: Settings) -> bool:
         """Whether a run with these settings had today's plug-in. True for a built-in system."""
@@ -252,7 +236,7 @@ class Recipe:
 
     def execution_names(self) -> list[str]:
         """The settings that say how a run is carried out, and have no bearing on its result."""
-        return [] if self.writer else self._read(parts.EXECUTION)
+        return self._read(parts.EXECUTION) if self.trainable else []
 
     def _read(self, settings: Iterable[Setting]) -> list[str]:
         """The names under which this system reads those of these settings that it needs."""

@@ -296,7 +296,7 @@ def register(
     system, base = workspace.plain_name(system, "system"), recipe(like)
     if system in _BUILT_IN or system.endswith((HEAD_SUFFIX, "-start")):
         raise UserError(f"Friendshot keeps the id {system} for itself. Choose another.")
-    if base.writer or base.twin:
+    if base.twin or not base.trainable:
         raise UserError(f"Make {system} like a system that is trained, by its id without -head.")
     if changes.keys() & {"prior", "conditioning"}:  # pretraining has to have those too
         changes = {"start": base.start and OWN_START} | changes
@@ -311,7 +311,8 @@ def register(
     if bool(entry.prior) != bool(entry.conditioning):
         raise UserError(f"{system} needs both a prior and a conditioning, or neither.")
 
-    code = [each for part in entry.made_of for each in part.users_code]
+    # A built-in part names its code, so the callables are the plug-in's classes and functions.
+    code = [each for part in entry.made_of for each in vars(part).values() if callable(each)]
     digest = users_code.digest(code, f"{like} {[p.name for p in entry.made_of]} {entry.fixed}")
     setting = parts.Setting(f"{system}_code".replace("-", "_"), digest, "the plug-in's code")
     if earlier := RECIPES.get(system):  # a notebook's cell was run again
@@ -351,14 +352,9 @@ def recipe_of(label: str) -> Recipe:
     return RECIPES.get(system) or outside_recipe(system)
 
 
-def takes_lm(label: str) -> bool:
-    """Whether a label names a system that runs on the model which `--lm` chooses."""
-    return recipe_of(label).takes_any_lm
-
-
 def refuse_unused_lm(lm: str | None, labels: Iterable[str]) -> None:
     """Refuse an `--lm` that none of the systems with these labels would run on."""
-    if lm and not any(map(takes_lm, labels)):
+    if lm and not any(recipe_of(label).is_voice for label in labels):
         raise UserError(
             "--lm is for voice, as other systems keep the model that they were trained with. "
             "Name voice as the system, or leave --lm out."
