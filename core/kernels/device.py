@@ -10,7 +10,7 @@ from core.errors import UserError
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    """CUDA, else MPS, else the CPU. Under torchrun, each process takes its own GPU."""
+    """The named device, or the first of CUDA, MPS and CPU. torchrun's processes get a GPU each."""
     present = {
         "cuda": torch.cuda.is_available(),
         "mps": torch.backends.mps.is_available(),
@@ -32,7 +32,7 @@ def pick_device(name: str = "auto") -> torch.device:
 
 
 def device_for_threads() -> str:
-    """CUDA, else the CPU. Using MPS from several threads ends the process (pytorch#197805)."""
+    """A device that threads can share: CUDA or the CPU, as MPS would crash (pytorch#197805)."""
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 

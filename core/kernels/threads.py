@@ -40,7 +40,7 @@ def made_once(size: int) -> Callable[[Callable[..., T]], Callable[..., T]]:
 def backward(
     loss: Loss, episodes: Sequence[Episode], weights: Sequence[Tensor], dtype: torch.dtype
 ) -> float:
-    """`loss(episodes).backward()` for these weights, in two threads. Gives the loss.
+    """Add the gradient of `loss(episodes)` to the weights, in two threads. Gives the loss.
 
     One speaker's products are too small to share between cores: on two, they run about 1.6 times
     as fast as on one. Two halves of a batch, each on cores of its own, lose next to nothing.
@@ -80,6 +80,7 @@ def _balanced(episodes: Sequence[Episode]) -> list[list[Episode]]:
 
 @cache
 def _pool(cores: int) -> ThreadPoolExecutor:
+    """Two threads, in each of which torch uses half of the cores."""
     pool, all_started = ThreadPoolExecutor(_THREADS), Barrier(_THREADS)
 
     def take_a_share(_: int) -> None:

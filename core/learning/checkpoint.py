@@ -29,6 +29,8 @@ _LENGTH = 8  # bytes, in which a safetensors file gives its header's length
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A run's best weights, and what is needed to use them."""
+
     card: Card
     tokenizer: str  # its spec; empty for a pretrained model, which has its own
     weights: Mapping[str, Tensor]
@@ -49,6 +51,8 @@ class Progress:
 
 @dataclass(frozen=True)
 class State:
+    """All that a stopped run needs to resume."""
+
     progress: Progress
     tokenizer: str
     weights: Mapping[str, Tensor]
@@ -89,7 +93,7 @@ def read(run: Run) -> Checkpoint:
 
 
 def copy(source: Run, target: Run, card: Card) -> None:
-    """Give `target` the very bytes of the weights of `source`, and so their digest, and `card`."""
+    """Copy a run's weights byte for byte, so that their digest holds, under another card."""
     content = _content(source.folder / card.weights_file)
     write_file(target.folder / card.weights_file, content)
     target.write_log(source.log())
@@ -149,7 +153,7 @@ def store_difference(folder: Path, start: Path) -> None:
 
 
 def store_dependants_whole(start: Path) -> None:
-    """Store whole all weights that depend on those in this folder, so that these may change."""
+    """Undo `store_difference` for all that were stored against this start, so it may change."""
     for stored in start.parent.glob(f"*/weights-*.minus-{start.name}.zst"):
         whole = _weights_in(stored.parent)
         write_file(whole, _content(whole))
@@ -157,13 +161,13 @@ def store_dependants_whole(start: Path) -> None:
 
 
 def _weights_in(folder: Path) -> Path:
-    """The name that the folder's weights have when they are whole."""
+    """The path of a run folder's weights file, as it is named when it is stored whole."""
     stored = next(folder.glob("weights-*"), folder / "weights")
     return folder / f"{stored.name.partition('.')[0]}.safetensors"
 
 
 def _aligned(start: bytes, like: bytes) -> NDArray[np.uint8]:
-    """The start's tensors where `like` has its own. Elsewhere zeros, so a header stays readable."""
+    """Move the tensors in the file `start` to their places in the file `like`, among zeros."""
     aligned, in_start = np.zeros(len(like), np.uint8), _places(start)
     for name, place in _places(like).items():
         tensor = np.frombuffer(start[in_start.get(name, slice(0))], np.uint8)
@@ -173,7 +177,7 @@ def _aligned(start: bytes, like: bytes) -> NDArray[np.uint8]:
 
 
 def _places(file: bytes) -> dict[str, slice]:
-    """Each tensor's bytes, by its current name, as a start may be of an earlier format."""
+    """Where each tensor's bytes lie in a safetensors file, by the tensor's current name."""
     first = _LENGTH + int.from_bytes(file[:_LENGTH], "little")
     header = json.loads(file[_LENGTH:first])
     return {
@@ -183,6 +187,7 @@ def _places(file: bytes) -> dict[str, slice]:
 
 
 def _quantized(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The weights with each matrix as int8, beside a scale for each of its rows."""
     tensors, rng = dict(weights), torch.Generator().manual_seed(0)
     for name, weight in sorted(weights.items()):  # safetensors loads them in any order
         # A memory and a vector are a few kilobytes, and each of their numbers matters.

@@ -29,7 +29,7 @@ class Cluster:
         return self.rank == 0
 
     def from_leader(self, work: Callable[[], T]) -> T:
-        """Only the leader does the work. All get its result, or its UserError."""
+        """Run `work` in the leader alone, and give every process its result or its UserError."""
         if self.size == 1:
             return work()
         outcome: list[Any] = [None]
@@ -44,13 +44,14 @@ class Cluster:
         return cast(T, outcome[0])
 
     def sum(self, *numbers: float) -> list[float]:
+        """Sum each number over the processes, all of which wait here for the last."""
         totals = torch.tensor(numbers, dtype=torch.float64)
         if self.size > 1:
             dist.all_reduce(totals)
         return totals.tolist()
 
     def sum_gradients(self, weights: Iterable[Tensor]) -> None:
-        """Sparse gradients stay sparse: only the rows that some rank touched are sent."""
+        """Sum each weight's gradient over the processes. A sparse one sends only its used rows."""
         if self.size > 1:
             gradients = [weight.grad for weight in weights if weight.requires_grad]
             for transfer in [dist.all_reduce(g, async_op=True) for g in gradients]:

@@ -13,7 +13,7 @@ from core.data.episodes import Author, Episode
 from core.kernels.packing import Batch, pack
 from core.learning.step import Step
 from core.models.pcm import Model, Task, prefix
-from core.models.weights import SpeakerWeights, Tensors, Weights
+from core.models.weights import Inputs, SpeakerWeights, Tensors, Weights
 from core.settings import Config
 
 
@@ -34,7 +34,7 @@ def train_step(model: Model, config: Config, step: Step) -> float:
 
         # Adapt φ to each speaker's support set (Eq. 2), and test it on their query set.
         phi_s = adapt(model, phi, support, task, config)
-        query_loss = model.loss(phi_s, query, prefix(task, phi_s), step.dropout())
+        query_loss = model.loss(Inputs(phi_s, query, prefix(task, phi_s), step.dropout()))
         return query_loss + config.ns_weight * ns_loss
 
     # Sample speakers with their D_sup and D_qu, and update φ, f^AG and v (Eq. 3 to 5).
@@ -65,7 +65,7 @@ def fit_vector(
         return task
     v = task.v.clone().requires_grad_()
     weights = Weights(phi if second_order else _detached(phi))
-    loss = model.loss(weights, support, prefix(replace(task, v=v), weights))
+    loss = model.loss(Inputs(weights, support, prefix(replace(task, v=v), weights)))
     (gradient,) = torch.autograd.grad(loss, v, create_graph=second_order)
     # A step of fixed length: the gradient's size grows many times over as training goes on.
     return replace(task, v=task.v - length * F.normalize(gradient, dim=1))
@@ -109,7 +109,7 @@ def inner_loop(
                 for key, stack in stacks.items()
             }
             weights = SpeakerWeights(inputs)
-            loss = model.loss(weights, support, prefix(task, weights))
+            loss = model.loss(Inputs(weights, support, prefix(task, weights)))
             steps = torch.autograd.grad(
                 loss, list(inputs.values()), create_graph=second_order, materialize_grads=True
             )

@@ -11,7 +11,7 @@ from core.models.pcm import Model
 from core.models.weights import Extension
 from core.settings import Config
 
-_WARM_UP = 0.05  # of a run; the rate then falls in a straight line to zero
+_WARM_UP = 0.05  # of a run; the learning rate then falls in a straight line to zero
 _BETAS = (0.9, 0.98)  # Adam's, as in Vaswani et al.
 _MOMENTUM = 0.95  # Muon's
 
@@ -41,6 +41,7 @@ class Optimizer:
             part.step()
 
     def tensors(self) -> dict[str, Tensor]:
+        """The optimizers' state as named tensors, which `restore` takes back."""
         return {
             f"{number}.{weight}.{name}": torch.as_tensor(value)
             for number, part in enumerate(self._parts)
@@ -83,7 +84,7 @@ def for_episodes(model: Model, config: Config, dtype: torch.dtype, muon: bool = 
 
 
 def for_pretraining(model: Model, config: Config, dtype: torch.dtype) -> Optimizer:
-    """Muon for the layers, and AdamW for the tables of tokens and of speakers."""
+    """The optimizer of pretraining: Muon for the layers, and AdamW for the embedding tables."""
     rate, decay = config.lr, config.pooled_decay
     layers: list[Tensor] = list(model.network.parameters())
     layers += model.aggregator.matrices() if model.aggregator else []
@@ -142,12 +143,12 @@ class Muon(torch.optim.Optimizer):
             average.lerp_(matrix.grad, 1 - _MOMENTUM)
             update = _orthogonal(matrix.grad.lerp(average, _MOMENTUM).to(self._dtype))
             matrix.mul_(1 - group["lr"] * group["weight_decay"])
-            # This scale gives the update the size of Adam's, so that one rate serves both.
+            # This scale gives the update the size of Adam's, so that one learning rate serves both.
             matrix.sub_(update, alpha=group["lr"] * 0.2 * max(matrix.shape) ** 0.5)
 
 
 def _orthogonal(x: Tensor) -> Tensor:
-    """Five Newton-Schulz steps, which take every singular value to about 1."""
+    """Take a matrix's singular values to about 1, by five Newton-Schulz steps."""
     if len(x) > x.shape[1]:
         return _orthogonal(x.T).T
     x = x / x.norm().clamp(min=1e-7)

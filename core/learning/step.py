@@ -1,6 +1,6 @@
 """One training step as an objective sees it: the data to draw, and how to update the model.
 
-It hides that a batch may be shared between processes, and split into pieces that fit in memory.
+A `Step` hides that a batch may be shared between processes, and split to fit in memory.
 """
 
 import math
@@ -20,7 +20,7 @@ from core.settings import Config
 
 
 class Interrupted(Exception):
-    """Some process was asked to stop, so all drop the step whole."""
+    """Raised in every process once one is asked to stop, so that all drop the step whole."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Step:
         return self.update(total)
 
     def update(self, loss: float) -> float:
-        """Apply all processes' gradients. Takes this process's part of the loss, and gives all."""
+        """Apply all processes' gradients. Given this one's part of the loss, gives the whole."""
         loss, stopping = self.cluster.sum(loss, self.stop.is_set())
         if stopping:
             raise Interrupted

@@ -14,7 +14,7 @@ from core.learning.step import Step
 from core.models.lora import Prompted
 from core.models.memory import Positions
 from core.models.pcm import Model, prefix
-from core.models.weights import Weights, cross_entropy
+from core.models.weights import Inputs, Weights, cross_entropy
 from core.settings import Config
 
 _MISLED = 0.25  # of a memory's episodes, in which some friends are strangers, or there are none
@@ -38,9 +38,9 @@ def pretraining_step(model: Model, config: Config, step: Step) -> float:
     batch = pack([pairs[local]], model.device, step.dtype)
     task = training_task(model, authors[local])
     h = task.h() if task else None
-    speaker = task.aggregator.projection(h) if task else None
-    weights = Weights(model.phi(step.dtype))
-    loss = share * model.loss(weights, batch, speaker, step.dropout(), _kl_weight(config, step))
+    speaker = task.aggregator.project(h) if task and h is not None else None
+    inputs = Inputs(Weights(model.phi(step.dtype)), batch, speaker, step.dropout())
+    loss = share * model.loss(inputs, _kl_weight(config, step))
     if task and h is not None and config.ns_weight:
         negatives = np.stack([author.negatives for author in authors[local]])
         ns_loss = task.aggregator.negative_sampling_loss(h, task.friends, negatives)
@@ -56,7 +56,7 @@ def episode_step(model: Model, config: Config, step: Step) -> float:
     def loss(episodes: list[Episode]) -> Tensor:
         batch = pack([e.support + e.query for e in episodes], model.device, step.dtype)
         weights, task = Weights(model.phi(step.dtype)), training_task(model, episodes)
-        return model.loss(weights, batch, prefix(task), step.dropout(), kl_weight)
+        return model.loss(Inputs(weights, batch, prefix(task), step.dropout()), kl_weight)
 
     return step.minimize(loss, step.sample_episodes())
 
@@ -72,7 +72,7 @@ def memory_step(model: Model, config: Config, step: Step) -> float:
         weights = Weights(model.phi(step.dtype))
         weights = model.network.read_prompt(weights, episode.support, retrieved)
         batch = pack([episode.query], model.device, step.dtype)
-        logits, _ = model.logits(weights, batch, dropout=step.dropout())
+        logits, _ = model.logits(Inputs(weights, batch, dropout=step.dropout()))
         labels, positions = batch.labels[batch.share > 0], Positions.along(episode.query)
         mean = model.memory(memories).losses(logits, positions, labels).mean()
         if not (isinstance(weights, Prompted) and len(weights.labels)):

@@ -55,17 +55,6 @@ class _Layer(nn.Module):
         return from_node + _linear(weights, self.neighbours, neighbours, counts)
 
 
-class _Projection(nn.Module):
-    """Maps h_s to the network's input, so that Eq. 1 can shape h_s without upsetting that."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.matrix = nn.Parameter(torch.eye(width) * PROJECTION_START)
-
-    def forward(self, h: Tensor, weights: Weights | None = None) -> Tensor:
-        return _linear(weights, self.matrix, h)
-
-
 class SpeakerTable(nn.Module):
     """A vector for each training speaker, and no aggregation: h_s is v_s."""
 
@@ -76,19 +65,24 @@ class SpeakerTable(nn.Module):
         # Only read through sparse lookups: a step costs the same however many speakers there are.
         self.vectors = nn.Parameter(torch.randn(speakers, config.width, generator=rng) * 0.02)
         self.build(config)
-        self.projection = _Projection(config.width)
+        self.projection = nn.ParameterDict({"matrix": torch.eye(config.width) * PROJECTION_START})
 
     def build(self, config: Config) -> None:
         """Add the layers that aggregate over friends. A plain table has none."""
 
     def matrices(self) -> list[Tensor]:
         """All weights but the speaker vectors. The projection is the last."""
-        apart = {self.vectors, self.projection.matrix}
-        return [*(w for w in self.parameters() if w not in apart), self.projection.matrix]
+        apart = {self.vectors, *self.projection.values()}
+        return [*(w for w in self.parameters() if w not in apart), *self.projection.values()]
+
+    def project(self, h: Tensor, weights: Weights | None = None) -> Tensor:
+        """Map h_s to the network's input, so that Eq. 1 can shape h_s without upsetting that."""
+        return _linear(weights, self.projection["matrix"], h)
 
     def lookup(self, speakers: Ints) -> Tensor:
+        """These training speakers' vectors, on the model's device."""
         rows = F.embedding(torch.tensor(speakers), self.vectors, sparse=True)
-        return rows.to(self.projection.matrix.device)
+        return rows.to(self.projection["matrix"].device)
 
     def gather(self, neighbourhoods: Sequence[Neighbourhood]) -> Neighbours:
         """Look up the vectors of each speaker's friends, and average those of their friends."""

@@ -171,7 +171,7 @@ class Lora(Network):
             return lm.prefill(prompt, texts, last, self._lora(weights), soft_prefix)
 
     def _lora(self, weights: Weights) -> dict[str, Tensor] | None:
-        """The LoRA matrices by name. None if untrained, as adding nothing takes a fifth longer."""
+        """The LoRA matrices by name, or None if they add only zeros, which would waste time."""
         lora = {name: weights.values[key] for name, key in zip(self.slots, self.lora, strict=True)}
         needed = torch.is_grad_enabled() or any(w.any() for n, w in lora.items() if "lora_B" in n)
         return lora if needed else None

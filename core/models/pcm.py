@@ -5,17 +5,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from core.kernels.packing import Batch
 from core.models.aggregator import Neighbours, SpeakerTable
 from core.models.backbone import Backbone
 from core.models.memory import MemoryNetworks
 from core.models.network import Network
 from core.models.sampling import Predictor, Unfinished
-from core.models.weights import Dropout, Inputs, Weights
+from core.models.weights import Inputs, Weights
 
 
 class Model(nn.Module):
-    """All of a system's parameters. Its methods are given the values to use, as `Weights`."""
+    """All of a system's parameters. A pass is given the values to use, in its `Inputs`."""
 
     def __init__(
         self,
@@ -51,33 +50,20 @@ class Model(nn.Module):
         weights = self.conversation_weights() + self.adapted_ta()
         return {weight: weight.to(dtype or weight.dtype) for weight in weights}
 
-    def loss(
-        self,
-        weights: Weights,
-        batch: Batch,
-        prefix: Tensor | None = None,
-        dropout: Dropout | None = None,
-        kl_weight: float = 1.0,
-    ) -> Tensor:
+    def loss(self, inputs: Inputs, kl_weight: float = 1.0) -> Tensor:
         """The sum, over the batch's speakers, of their mean loss for a token.
 
         With a latent, and a `kl_weight` of 1, that is the negative evidence lower bound.
         """
-        states, kl = self.network(Inputs(weights, batch, prefix, dropout or Dropout()))
-        loss = self.backbone.loss(weights, states, batch)
-        return loss if kl is None else loss + kl_weight * (kl @ batch.share.to(kl.dtype))
+        states, kl = self.network(inputs)
+        loss = self.backbone.loss(inputs.weights, states, inputs.batch)
+        return loss if kl is None else loss + kl_weight * (kl @ inputs.batch.share.to(kl.dtype))
 
-    def logits(
-        self,
-        weights: Weights,
-        batch: Batch,
-        prefix: Tensor | None = None,
-        dropout: Dropout | None = None,
-    ) -> tuple[Tensor, Tensor | float]:
+    def logits(self, inputs: Inputs) -> tuple[Tensor, Tensor | float]:
         """The logits of each token of the responses, and its share of any KL term."""
-        states, kl = self.network(Inputs(weights, batch, prefix, dropout or Dropout()))
-        real = batch.share > 0
-        return self.backbone.logits(weights, states[real]), 0.0 if kl is None else kl[real]
+        states, kl = self.network(inputs)
+        real = inputs.batch.share > 0
+        return self.backbone.logits(inputs.weights, states[real]), 0.0 if kl is None else kl[real]
 
     def prefill(self, inputs: Inputs) -> Predictor:
         """Encode one speaker's queries, and return what predicts each reply's next token."""
@@ -116,4 +102,4 @@ class Task:
 
 def prefix(task: Task | None, weights: Weights | None = None) -> Tensor | None:
     """Project h_s for the network. A model without a TA has no task, and so no prefix."""
-    return task.aggregator.projection(task.h(weights), weights) if task else None
+    return task.aggregator.project(task.h(weights), weights) if task else None

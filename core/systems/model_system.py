@@ -303,7 +303,8 @@ class ModelPersona(Persona):
     @torch.no_grad()
     def logits(self, examples: list[Example]) -> tuple[Tensor, Positions, Tensor | float]:
         """The logits along the responses before the memory, their positions, and any KL term."""
-        logits, kl = self.model.logits(self.state.weights, self._pack(examples), self.state.prefix)
+        inputs = Inputs(self.state.weights, self._pack(examples), self.state.prefix)
+        logits, kl = self.model.logits(inputs)
         positions = Positions.along(examples)
         return self._processed(logits, positions, scoring=True), positions, kl
 

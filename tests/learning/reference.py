@@ -7,7 +7,7 @@ import torch
 from core.kernels.packing import pack
 from core.learning import maml
 from core.models.pcm import prefix
-from core.models.weights import Dropout, Weights, cross_entropy
+from core.models.weights import Dropout, Inputs, Weights, cross_entropy
 
 
 class TextbookWeights(Weights):
@@ -41,7 +41,7 @@ def inner_loop(model, support, task, config):
     # Copies, so that the gradient below is the partial one even where h_s depends on φ.
     phi = {key: value.clone() for key, value in model.phi().items()}
     for _ in range(config.inner_steps):
-        loss = model.loss(TextbookWeights(phi), support, prefix(task, TextbookWeights(phi)))
+        loss = model.loss(Inputs(TextbookWeights(phi), support, prefix(task, TextbookWeights(phi))))
         gradients = torch.autograd.grad(loss, list(phi.values()), create_graph=config.second_order)
         phi = {key: phi[key] - config.inner_lr * g for key, g in zip(phi, gradients, strict=True)}
     return TextbookWeights(phi)
@@ -53,7 +53,7 @@ def unrolled_loss(model, episodes, config):
         task = fitted_task(model, episode, config)
         phi_s = inner_loop(model, pack([episode.support]), task, config)
         dropout = Dropout(config.dropout, 0)
-        total += model.loss(phi_s, pack([episode.query]), prefix(task, phi_s), dropout)
+        total += model.loss(Inputs(phi_s, pack([episode.query]), prefix(task, phi_s), dropout))
         if task:
             negatives = episode.negatives[None]
             ns_loss = task.aggregator.negative_sampling_loss(task.h(), task.friends, negatives)

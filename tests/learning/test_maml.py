@@ -19,6 +19,7 @@ from core.kernels.packing import pack
 from core.learning import maml, speaker_vectors
 from core.models.aggregator import Aggregator
 from core.models.pcm import prefix
+from core.models.weights import Inputs
 from core.settings import Config
 from tests import support as shared
 from tests.learning import reference
@@ -92,7 +93,7 @@ def test_first_order_is_the_query_gradient_at_the_adapted_weights(town, episodes
     assert not torch.allclose(flat(found), flat(gradients(model, second)), atol=1e-3)
 
     def loss(examples):
-        return model.loss(TextbookWeights(model.phi()), pack([examples]))
+        return model.loss(Inputs(TextbookWeights(model.phi()), pack([examples])))
 
     loss(episode.support).backward()
     torch.optim.SGD(model.parameters(), CONFIG.inner_lr).step()
@@ -185,7 +186,7 @@ def test_fitting_the_speaker_vector_lowers_the_support_loss(town, episodes):
     weights, losses = TextbookWeights(model.phi()), []
     for config in (settings(fit_step=0.0), settings(fit_step=0.1)):
         task = fitted_task(model, episodes[1], config)
-        losses.append(model.loss(weights, support, prefix(task, weights)))
+        losses.append(model.loss(Inputs(weights, support, prefix(task, weights))))
     assert losses[1] < losses[0]
 
 

@@ -44,7 +44,7 @@ def build(kind):
 
 def losses(model, weights, speakers, prefix=PREFIXES, layout=None):
     batch = pack(speakers, dtype=layout)
-    logits, kl = model.logits(weights, batch, prefix[: len(speakers)])
+    logits, kl = model.logits(Inputs(weights, batch, prefix[: len(speakers)]))
     return cross_entropy(logits, batch.labels[batch.share > 0]) + kl
 
 
@@ -59,7 +59,7 @@ def test_a_pair_scores_the_same_alone_and_in_a_batch(kind, speakers):
     ]
     together = losses(model, weights, speakers, layout=torch.bfloat16)
     torch.testing.assert_close(together, torch.cat(alone))
-    loss = model.loss(weights, pack(speakers), PREFIXES[: len(speakers)])
+    loss = model.loss(Inputs(weights, pack(speakers), PREFIXES[: len(speakers)]))
     torch.testing.assert_close(loss, sum(theirs.mean() for theirs in alone))
     assert all(g is not None for g in torch.autograd.grad(loss, list(model.parameters())))
 
@@ -146,7 +146,7 @@ def test_vhucms_loss_adds_the_kl_from_a_prior_that_depends_on_the_speaker():
     shift, spread = latent.gaussian(weights, "posterior", query, speaker, batch.target.mean(y))
     posterior = Normal(mean + log_std.exp() * shift, (log_std + spread).exp())
     kl = kl_divergence(posterior, Normal(mean, log_std.exp())).sum()
-    bound, plain = (model.loss(weights, batch, PREFIXES[:1], kl_weight=k) for k in (1, 0))
+    bound, plain = (model.loss(Inputs(weights, batch, PREFIXES[:1]), kl_weight=k) for k in (1, 0))
     assert (bound - plain).item() == pytest.approx(kl.item() / 5) and kl > 0
 
 
@@ -169,9 +169,11 @@ def test_vhucm_writes_from_the_prior_and_never_sees_the_response():
 def test_widening_adds_parameters_and_at_first_changes_nothing():
     model, weights = build("pcm-ta")
     batch = pack([[Example.cut(np.arange(2, 5), np.arange(5, 9), LENGTH)]])
-    before, size = model.loss(weights, batch), sum(w.numel() for w in model.parameters())
+    before, size = model.loss(Inputs(weights, batch)), sum(w.numel() for w in model.parameters())
     model.network.widen(320, torch.Generator())
     model.double()
-    loss = model.loss(type(weights)({weight: weight for weight in model.parameters()}), batch)
+    loss = model.loss(
+        Inputs(type(weights)({weight: weight for weight in model.parameters()}), batch)
+    )
     assert loss == before and sum(weight.numel() for weight in model.parameters()) == size + 320
     assert torch.autograd.grad(loss, model.network.encoder[0].wider["down"])[0].any()

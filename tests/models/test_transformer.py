@@ -67,7 +67,7 @@ def test_a_packed_batch_scores_as_torchs_layers_score_each_pair(layout, speakers
             labels = torch.tensor(np.concatenate([example.target for example in theirs]))
             expected += F.cross_entropy(logits, labels).item()
     batch = pack(speakers, dtype=layout)
-    assert MODEL.loss(WEIGHTS, batch, PREFIXES[: len(speakers)]).item() == pytest.approx(
+    assert MODEL.loss(Inputs(WEIGHTS, batch, PREFIXES[: len(speakers)])).item() == pytest.approx(
         expected, 1e-10
     )
 
