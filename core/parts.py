@@ -46,7 +46,7 @@ class Part:
 
     @property
     def reads(self) -> Sequence[Setting]:
-        """The part's own settings, and those that every part of its kind has."""
+        """All settings that the part reads: its own, and those of every part of its kind."""
         return self.settings
 
 
@@ -74,7 +74,7 @@ class BackbonePart(Part):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class NetworkPart(Part):
-    """The weights φ. Its code is a subclass of `models.Network`."""
+    """The network, which holds the weights φ. Its code is a subclass of `models.Network`."""
 
     adds_weights: bool = False  # that pretraining lacks, and which learn at `added_lr`
 

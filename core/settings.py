@@ -75,13 +75,16 @@ def declare(settings: Iterable[Setting]) -> None:
 
 
 def forget(settings: Iterable[Setting]) -> None:
-    """Undo `declare` for those of these settings that a plug-in brought."""
+    """Make a plug-in's settings unknown again. Built-in ones among them stay."""
     for name in {setting.name for setting in settings} - _BUILT_IN:
         DECLARED.pop(name, None)
 
 
 def resolve(changes: Settings, training_pairs: int | None = None) -> dict[str, Any]:
-    """Every setting: the value in `changes`, else that of the preset which `changes` names."""
+    """Give every setting, checked: its value in `changes`, else the default of their preset.
+
+    With the corpus's number of `training_pairs`, some defaults follow its size.
+    """
     settings = with_defaults(changes)
     check(settings)
     if training_pairs:
@@ -90,7 +93,7 @@ def resolve(changes: Settings, training_pairs: int | None = None) -> dict[str, A
 
 
 def with_defaults(settings: Settings) -> dict[str, Any]:
-    """The settings, unchecked, and their preset's values for all that they lack."""
+    """Fill in the preset's value for each setting that is missing. Nothing is checked."""
     preset = settings.get("preset", "demo")
     if preset not in PRESETS:
         raise UserError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
@@ -98,7 +101,7 @@ def with_defaults(settings: Settings) -> dict[str, Any]:
 
 
 def pick(settings: Settings, names: Iterable[str]) -> dict[str, Any]:
-    """The settings of these names, all of which have to be there."""
+    """Keep only the settings with these names. A missing one is refused."""
     try:
         return {name: settings[name] for name in names}
     except KeyError as error:
@@ -176,7 +179,7 @@ def suggestion(name: str, known: Collection[str]) -> str:
 
 
 def describe(settings: Settings) -> str:
-    """The preset, and those of these settings that differ from it: "tiny, steps=6"."""
+    """Name the preset, and each setting that differs from it: "tiny, steps=6"."""
     usual = resolve({"preset": settings["preset"]})  # which lacks those of an absent plug-in
     changed = (f"{name}={value}" for name, value in settings.items() if value != usual.get(name))
     return ", ".join([settings["preset"], *changed])

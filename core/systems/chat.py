@@ -73,7 +73,7 @@ class Chat:
 
     @property
     def version(self) -> str:
-        """What its replies depend on. Two servers may give one name to different models."""
+        """All that the replies depend on. Two servers may give one name to different models."""
         return f"{_VERSION} {self.url} {self.model}"
 
     def __call__(
@@ -102,7 +102,7 @@ class Chat:
             kept.unlink(missing_ok=True)
 
     def _reply(self, messages: list[dict[str, str]], seed: int, temperature: float) -> str:
-        """A whole reply that is not empty. The limit on tokens grows until the model ends one."""
+        """Ask until a reply is whole and not empty, with more tokens and then with other seeds."""
         for offset in range(_SEEDS):
             # Some servers read the seed as a signed 32-bit number.
             sampling = {"seed": (seed + offset) % 2**31, "temperature": temperature}
@@ -120,7 +120,7 @@ class Chat:
         )
 
     def _completion(self, request: dict[str, Any]) -> tuple[str, str | None]:
-        """The answer's text without any thinking, and its `finish_reason`."""
+        """Send one request, and give the answer's text without thinking, and `finish_reason`."""
         # Ollama ignores the newer name, and OpenAI's newer models refuse the older one.
         limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
         fields = {name: value for name, value in request.items() if name not in self._refused}
@@ -148,7 +148,7 @@ class Chat:
             raise self._failed(f"gave no reply's text ({said})") from error
 
     def _refused_field(self, error: str, temperature: float) -> str | None:
-        """A field that the server's error names, and that a request can do without."""
+        """The request's field that the server's error names, if a request can do without it."""
         signs = {"max_tokens": "max_completion_tokens", "seed": "seed"}
         if temperature == 1:
             signs["temperature"] = "temperature"
@@ -156,7 +156,7 @@ class Chat:
         return next((field for field in named if field not in self._refused), None)
 
     def _post(self, request: dict[str, Any]) -> urllib3.BaseHTTPResponse:
-        # In seconds. A server may first load its model, and then write four tokens in each.
+        # In seconds. A server may first load its model, and then generate four tokens a second.
         timeout = urllib3.Timeout(connect=10, read=300 + self._limit / 4)
         try:
             return self._pool.request(

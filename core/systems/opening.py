@@ -26,7 +26,7 @@ class Opener:
     model: str | None = None  # as that server calls it
 
     def live(self, labels: Sequence[str]) -> dict[str, outside.Named]:
-        """The live systems among these labels, by the name under which each was typed."""
+        """Check the labels that name a user's code or a server, and give those by their label."""
         systems = [split_control(label)[0] for label in labels]
         live = {
             system: outside.Named(

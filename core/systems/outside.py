@@ -68,12 +68,12 @@ class Live(Outside):
 
     @property
     def unread(self) -> dict[str, Any]:
-        """The sampling options that never reach the writer, with their defaults."""
+        """The sampling options that the user's callable does not declare, with their defaults."""
         passed = _keywords(self.writer, 2) & {"seed", "temperature", "top_k"}
         return {name: value for name, value in vars(Sampling()).items() if name not in passed}
 
     def refuse_unread(self, **sampling: object) -> None:
-        """Refuse an option that differs from its default, and would change nothing."""
+        """Refuse a sampling option that is set, but that the user's callable would not get."""
         for name, default in self.unread.items():
             if sampling.get(name, default) != default:
                 flag = "--" + name.replace("_", "-")

@@ -24,7 +24,7 @@ class Stage:
 
     run: Run
     settings: Settings
-    start: Run | None  # whose weights it begins with, unless it has a state to go on from
+    start: Run | None  # the run whose weights it begins with; None for random or resumed ones
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def can_go_on(corpus: Corpus, run: Run, settings: Settings) -> bool:
 
 
 def trained_alike(system: str, one: Settings, other: Settings) -> bool:
-    """Whether both settings train a system alike, and its start too, on whichever backbone."""
+    """Whether two sets of settings train a system alike, and also the run that it starts from."""
     start = recipe(system).start_under(with_defaults(other))
     return all(
         hyperparameters(name, one) == hyperparameters(name, other)
@@ -114,7 +114,7 @@ def trained_alike(system: str, one: Settings, other: Settings) -> bool:
 
 
 def _settings_of(run: Run) -> Settings:
-    """A run's settings with its start's, which a card lacks if that is on another backbone."""
+    """A run's settings with its pretraining's, which its card lacks on another backbone."""
     own = run.card().config
     if not run.bundled:
         return {**run.begun_with()[1], **own}
@@ -145,12 +145,12 @@ def _resumed(corpus: Corpus, candidates: list[Run], changes: Settings) -> tuple[
 
 def _objection(corpus: Corpus, run: Run, changes: Settings) -> str | None:
     """Why a run can't take these changes, if so. Only more steps or less memory are allowed."""
-    fingerprint, settings = run.begun_with()
+    (fingerprint, settings), entry = run.begun_with(), recipe(run.system)
     if fingerprint != corpus.fingerprint:
         return f"that run: {corpus.name} has changed since"
-    if not recipe(run.system).has_code_of(settings):
+    if not entry.has_code_of(settings):
         return "that run: its plug-in's code has changed since"
-    entry, had = recipe(run.system), run_settings(run.system, resolve(settings))
+    had = run_settings(run.system, resolve(settings))
     for name, value in run_settings(run.system, resolve(changes)).items():
         if name in changes and value != had.get(name) and not name.endswith("_at_once"):
             longer = entry.objective and name == entry.setting_for("steps") and value > had[name]

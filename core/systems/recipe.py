@@ -34,6 +34,8 @@ _PRETRAINING_NAMES = {
 
 @dataclass(frozen=True)
 class Recipe:
+    """A system's entry in the table of systems. The defaults make the plain Transformer."""
+
     name: str  # as in the paper
     summary: str
     group: str
@@ -43,33 +45,35 @@ class Recipe:
     backbone: parts.BackbonePart = parts.TIED_TABLE
     twin: str | None = None  # of a head: the id of the same system on the small backbone
     network: parts.NetworkPart = parts.TRANSFORMER
-    wide: bool = False  # given as many more parameters as the TA has
+    wide: bool = False  # the network is widened by as many parameters as the TA has
     conditioning: parts.Conditioning | None = None
     prior: parts.Prior | None = None
     vectors: Part | None = None  # gives the speaker vectors their first values, if not noise
-    earlier_turns: bool = False  # it reads the conversation before the query
+    earlier_turns: bool = False  # the network reads the conversation before the query
     self_embedding: bool = True  # False keeps a speaker's own vector at zero
 
-    # What it does with a newcomer
+    # What the system does with a newcomer
     adaptation: Part | None = None
     adapts_ta: bool = False  # fine-tuning moves the TA too
     processors: tuple[parts.Processor, ...] = ()
-    guarded: bool = False  # it samples with the guards; the paper's small systems have none
+    guarded: bool = (
+        False  # replies are sampled with the guards; the paper's small systems have none
+    )
 
-    # How it is trained. Without an objective, it keeps the weights of its start.
+    # How the system is trained. Without an objective, it keeps the weights of its start.
     objective: parts.Objective | None = parts.SUPERVISED
     muon: bool = False  # on episodes, its layers learn by Muon and not by Adam
-    start: str | None = "pooled"  # the system whose weights it starts from
-    substitutes: Mapping[str, str] = field(default_factory=dict)  # settings read for others
+    start: str | None = "pooled"  # its start: the system whose weights it begins with
+    substitutes: Mapping[str, str] = field(default_factory=dict)  # as {"lr": "head_lr"}
     fixed: Settings = field(default_factory=dict)  # values that no run can change
 
-    # Of a plug-in's system. Its default is a digest of the code, so each run records its own.
+    # Only a plug-in's system has this setting, whose default is a digest of the plug-in's code.
     code: Setting | None = None
     by_default: bool = True  # False leaves it out wherever systems are chosen for the user
-    # What `reproduce` measures beside the system itself, as each follows the @ of a condition
+    # The controls that `reproduce` measures beside the system itself, spelt as after a label's @
     controls: tuple[str, ...] = ()
-    sampled_controls: tuple[str, ...] = ()  # those that get every metric, not just likelihoods
-    gamma_controls: tuple[str, ...] = ()
+    sampled_controls: tuple[str, ...] = ()  # the controls that get every metric, not just loss
+    gamma_controls: tuple[str, ...] = ()  # the controls of the embeddings' γ-c
     over_strengths: bool = False  # consistency and fluency at each persona strength
 
     @property
@@ -198,7 +202,7 @@ class Recipe:
         return self.backbone is other.backbone
 
     def mark(self, shown: str | None) -> str:
-        """The suffix of its name in a table for the backbone `shown`: " (small)" among heads."""
+        """A suffix for the name, if a small model stands among heads. `shown` is `--backbone`."""
         return " (small)" if self.backbone is parts.TIED_TABLE and shown == PRETRAINED else ""
 
     def language_model(self, settings: Settings) -> str | None:
@@ -244,7 +248,7 @@ class Recipe:
         return list(dict.fromkeys(self.setting_for(each.name) for each in read))
 
     def as_start(self) -> "Recipe":
-        """The same model, pretrained from nothing on pairs by anyone."""
+        """The recipe that pretrains this model, from random weights and on pairs by anyone."""
         return replace(
             self,
             adaptation=None,
@@ -278,6 +282,6 @@ class Recipe:
         )
 
     def _substitutes(self) -> Mapping[str, str]:
-        # Pretraining of the same model leaves out no weight, so none needs a higher learning rate.
+        """The `substitutes`, and `lr` for `added_lr` if pretraining already had all weights."""
         own_start = self.start is not None and self.start.endswith("-start")
         return {"added_lr": "lr", **self.substitutes} if own_start else self.substitutes

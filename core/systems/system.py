@@ -45,7 +45,7 @@ class System:
 
     @property
     def parameters(self) -> int:
-        """How many weights its replies depend on, trained or frozen."""
+        """How many weights the system's replies depend on, trained or frozen."""
         return self.card.parameters
 
     @property
@@ -60,7 +60,7 @@ class System:
 
     @property
     def sampling(self) -> str:
-        """The options with which its scored replies are sampled. Empty without a model."""
+        """The sampling options of the system's scored replies. Empty without a model."""
         return ""
 
     def with_card(self, **changes: Any) -> Self:
@@ -115,11 +115,11 @@ class System:
         return [slice(n, n + 1) for n in range(newcomers)]
 
     def for_batches(self) -> "System":
-        """The same system, set up for many newcomers."""
+        """The same system, in the precision that is quickest for many newcomers."""
         return self
 
     def prepare(self, speakers: Sequence[str]) -> None:
-        """Do at once any slow work on these newcomers' pairs that later runs can use again."""
+        """Store a head's language model states for these newcomers' pairs, all in one go."""
 
     def embeddings(self, speakers: Sequence[str]) -> NDArray[np.float32] | None:
         """Training speakers' h_s, a row for each, if the system has any."""

@@ -1,4 +1,4 @@
-"""Trains a system: the leader makes a plan, all processes get it, and each stage is carried out."""
+"""Trains a system. Under torchrun, the first process plans the runs, and all carry them out."""
 
 import logging
 from contextlib import ExitStack, suppress
@@ -107,7 +107,7 @@ def _fit(run: Run, system: ModelSystem, objective: Part, state: State, cluster: 
 
 
 def _read_pairs(system: ModelSystem, sampler: Sampler, state: State, cluster: Cluster) -> None:
-    """If the system is a head, have its language model read, once, all that the run will need."""
+    """If the system is a head, store the language model's states for all pairs of the run."""
     if not (reader := system.model.backbone.reader):
         return
     pairs = sampler.episode_pairs()

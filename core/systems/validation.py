@@ -26,7 +26,7 @@ _ALPHAS, _MOST_STEPS = (0.001, 10.0), 48  # where a search that widens ends at t
 
 
 def loss(system: ModelSystem) -> float:
-    """Nats per token of the held-out replies. Raises FloatingPointError if that is not finite."""
+    """The validation newcomers' nats per token. Raises FloatingPointError if not finite."""
     if not math.isfinite(nats := _loss(system)):
         raise FloatingPointError
     return nats
@@ -119,7 +119,7 @@ def _tune_steps(system: ModelSystem) -> ModelSystem:
 
 
 def _past_the_edge(curves: dict[float, list[float]], alpha: float, steps: int) -> dict[float, int]:
-    """The α, each with its most steps, that are yet to be tried around this best choice.
+    """What is yet to be tried around the best α and steps so far: each α, with its most steps.
 
     α is widened first, as longer steps can spare many short ones.
     """
@@ -172,7 +172,7 @@ def _newcomers(system: ModelSystem) -> tuple[list[Newcomer], list[Sequence[Pair]
 
 
 def _statistics(persona: Persona, pairs: Sequence[Pair]) -> np.ndarray:
-    """The nats, tokens and bytes of these replies together. A diverged persona loses to all."""
+    """The total nats, tokens and bytes of these replies. The nats are infinite if it diverges."""
     try:
         total: np.ndarray = _likelihoods(persona, pairs).sum(0)
     except Diverged:

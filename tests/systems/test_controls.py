@@ -1,4 +1,4 @@
-"""The friends controls, the floors, the reserved pairs, and how a condition is spelt."""
+"""The friends controls, retrieval baselines, the reserved pairs, and how a condition is spelt."""
 
 import numpy as np
 import pytest
@@ -42,7 +42,7 @@ def test_the_community_is_non_friends_of_the_same_community_at_both_hops(town, s
 
 def test_earlier_reads_only_what_was_said_before_the_support_set_ended(home, town):
     train(town, "friend-memory")
-    memory, floor = (load_system(town, name) for name in ("friend-memory", "retrieve-friends"))
+    memory, baseline = (load_system(town, name) for name in ("friend-memory", "retrieve-friends"))
     speaker = town.newcomers[0]
     end = town.pairs.response[town.rows(speaker)[town.shots - 1]]
 
@@ -53,7 +53,7 @@ def test_earlier_reads_only_what_was_said_before_the_support_set_ended(home, tow
     assert 0 < read("earlier").max() < end < read("real").max()
     said = [row for f in town.friends(speaker) for row in town.pairs.response[town.rows(f)]]
     early = town.texts(np.array([row for row in said if row < end]))
-    persona = floor.persona(town.newcomer(speaker, friends="earlier"))
+    persona = baseline.persona(town.newcomer(speaker, friends="earlier"))
     assert {persona.reply("how was the film?", seed=seed) for seed in range(9)} <= set(early)
 
 
@@ -71,7 +71,7 @@ def test_a_hubs_strangers_take_one_search_for_each_degree():
     assert len(set(found)) == 1000 and min(found) >= 1000 and len(searches) == 1
 
 
-def test_a_floor_repeats_a_real_reply_and_has_no_likelihood(town):
+def test_a_retrieval_baseline_repeats_a_real_reply_and_has_no_likelihood(town):
     speaker = town.newcomers[0]
     own = Newcomer((Pair("any news of the film?", "loved it"), Pair("我们去公园", "好的")))
     persona = load_system(town, "retrieve-own").persona(own)
@@ -90,7 +90,7 @@ def test_a_floor_repeats_a_real_reply_and_has_no_likelihood(town):
         assert len(replies) > 1 and replies <= set(training)
 
 
-def test_a_floors_scores_are_stored_without_its_text(home, ask):
+def test_a_retrieval_baselines_scores_are_stored_without_its_text(home, ask):
     report = ask("evaluate", "--corpus=town", "--system=retrieve-own", "--against=random")
     assert {"bleu1", "dist2"} <= report["difference"].keys()
     assert not {"ppl", "bpb", "speaker_match"} & report["systems"]["random"].keys()

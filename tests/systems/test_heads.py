@@ -75,7 +75,7 @@ def untrained(town, model, **changes):
 
 
 def sampled_losses(persona, pair, monkeypatch):
-    """The losses of a reply's tokens, by the odds that they are drawn with as it is written."""
+    """The losses of a reply's tokens, by the probabilities that they are sampled with."""
     (example,) = persona.encode([pair])
     forced, losses = iter(example.target.tolist()), []
 
@@ -145,7 +145,7 @@ def test_a_head_that_reads_in_bf16_stays_near_fp32(home, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", [name for name in HEADS if not RECIPES[name].bound])
-def test_a_trained_head_samples_from_the_odds_that_it_scores_with(systems, town, monkeypatch, name):
+def test_a_trained_head_samples_as_it_scores(systems, town, monkeypatch, name):
     persona, pair = first(systems[name]), town.held_out(town.newcomers[0])[0]
     assert persona.model.network.out.any()
     expected = persona.score([pair])[0].losses

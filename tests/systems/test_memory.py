@@ -83,7 +83,7 @@ def test_a_word_that_only_the_speaker_said_is_put_down_to_them(memory):
     assert {(share.source, share.message) for share in shares} == {("model", None), ("own", "a ЖЖ")}
 
 
-def test_sampling_uses_the_odds_that_scoring_does(persona, monkeypatch):
+def test_sampling_uses_the_probabilities_that_scoring_does(persona, monkeypatch):
     from core.models import sampling
 
     seen, pick = [], sampling.sample
@@ -95,13 +95,13 @@ def test_sampling_uses_the_odds_that_scoring_does(persona, monkeypatch):
 
     monkeypatch.setattr(sampling, "sample", spy)
     *_, last = persona.stream("how was the film?", seed=3)
-    tokens, odds = zip(*seen, strict=True)
+    tokens, probabilities = zip(*seen, strict=True)
     assert last == persona.reply("how was the film?", seed=3)
     (example,) = persona.encode([Pair("how was the film?", "")])
     logits, positions, _ = persona.logits([example._replace(target=np.array(tokens))])
     with torch.no_grad():
         whole = persona.memory(logits, positions)
-    assert whole[range(len(tokens)), tokens].tolist() == pytest.approx(odds, abs=1e-3)
+    assert whole[range(len(tokens)), tokens].tolist() == pytest.approx(probabilities, abs=1e-3)
 
 
 def test_a_long_verbatim_run_is_blocked_unless_the_limit_is_lifted(memory):

@@ -140,7 +140,7 @@ def test_node2vec_puts_communities_together(town):
     assert cosines[community == community[:, None]].mean() > 0.3
 
 
-def test_walks_follow_edges_with_node2vecs_odds():
+def test_walks_follow_edges_with_node2vecs_probabilities():
     # From 0 to 1, a walk may go back to 0, to 2, which is beside 0, or out to 3. 4 is alone.
     graph = Graph(np.array([[0, 1], [1, 2], [0, 2], [1, 3]]), 5, 5)
     paths = speaker_vectors.walks(graph, np.array([0] * 4000 + [4]), np.random.default_rng(0))

@@ -94,9 +94,7 @@ def test_a_score_from_other_evaluation_settings_is_not_taken_for_current(home, a
     assert not results.load("town").replies
 
 
-def test_reproduce_inherits_nothing_and_marks_unequal_settings(
-    home, town, ask, caplog, tmp_path
-):
+def test_reproduce_inherits_nothing_and_marks_unequal_settings(home, town, ask, caplog, tmp_path):
     train(town, "paml", steps=1, lr=1.0)
     ask("evaluate", "--corpus=town", "--system=paml")
     caplog.clear()

@@ -21,7 +21,7 @@ def first_log_probs(persona, monkeypatch, strength):
     return seen[0].log_softmax(0)
 
 
-def test_the_odds_are_the_formulas_among_plausible_tokens(town, system, monkeypatch):
+def test_the_probabilities_are_the_formulas_among_plausible_tokens(town, system, monkeypatch):
     persona = system.persona(town.newcomer(town.newcomers[0]), steps=3, alpha=0.3)
     own = first_log_probs(persona, monkeypatch, 1)
     base = first_log_probs(system.persona(Newcomer()), monkeypatch, 1)
@@ -35,13 +35,13 @@ def test_a_token_that_the_reply_has_is_not_made_likelier_again():
     def fixed(*probabilities):
         return lambda replies: torch.tensor([probabilities]).log()
 
-    def odds_after(*written):
+    def ratios_after(*written):
         replies = sampling.Unfinished(None, torch.tensor([written], dtype=torch.long))
         (logits,) = sampling.contrast(fixed(0.4, 0.4, 0.2), fixed(0.2, 0.4, 0.4), 3, replies)
         return (logits - logits[1]).exp().tolist()
 
-    assert odds_after() == odds_after(2) == pytest.approx([4, 1, 0.125])
-    assert odds_after(0, 2, 0) == pytest.approx([1, 1, 0.125])
+    assert ratios_after() == ratios_after(2) == pytest.approx([4, 1, 0.125])
+    assert ratios_after(0, 2, 0) == pytest.approx([1, 1, 0.125])
 
 
 def test_zero_is_the_system_that_knows_nobody(town, system):
