@@ -19,8 +19,8 @@ from pathlib import Path
 sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
 from core.data.corpus import Pair
-from core.study import design, store
-from core.study.protocol import Protocol
+from core.study import store
+from core.study.protocol import Block, Protocol, Reply
 from core.study.rater import Rater
 
 RATERS, EACH, KILLS = 20, 100, 5
@@ -42,8 +42,8 @@ def write(pending: dict[str, list[int]]) -> None:
 
 
 def create() -> store.Study:
-    replies = {s: [design.Reply(f"{s} {n}") for n in range(9)] for s in "ab"}
-    block = design.Block("someone", [], ["query"] * 9, {**replies}, Pair("query", "a real reply"))
+    replies = {s: [Reply(f"{s} {n}") for n in range(9)] for s in "ab"}
+    block = Block("someone", [], ["query"] * 9, {**replies}, Pair("query", "a real reply"))
     protocol = Protocol("none", ["a", "b"], "pairwise", 10, 90, RATERS, RATERS)
     return store.create("load", protocol, [block] * 10, {s: {"name": s} for s in "ab"}, "")
 

@@ -116,18 +116,16 @@ def weights(run):
 def invented_study(name, systems, mode="scales", *, speakers, raters, per_item=None):
     """`systems` has the first word of each one's replies. There are two samples for a speaker."""
     from core.data.corpus import Pair
-    from core.study import design, store
-    from core.study.protocol import Protocol
+    from core.study import store
+    from core.study.protocol import Block, Protocol, Reply
 
     def block(n):
         replies = {
-            system: [
-                design.Reply(f"{word} is in order {n}.{k}", 0, {"length": rank}) for k in range(2)
-            ]
+            system: [Reply(f"{word} is in order {n}.{k}", 0, {"length": rank}) for k in range(2)]
             for rank, (system, word) in enumerate(systems.items())
         }
         check = Pair("and this?", "check this is in order all the way through")
-        return design.Block(
+        return Block(
             str(n), [Pair("你好", f"<b>history</b> {n}")], ["one?", "two?"], replies, check
         )
 

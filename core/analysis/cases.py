@@ -44,6 +44,8 @@ class Answer:
 
 @dataclass(frozen=True)
 class Case:
+    """A message to a speaker, with the real reply, if any, and several systems' answers."""
+
     corpus: str
     speaker: str
     handle: str
@@ -89,7 +91,7 @@ class Catalogue:
         return [pair for s in self.corpus.newcomers for pair in self.corpus.held_out(s)]
 
     def among(self, friends: str | None = None) -> Ints:
-        """The rows whose speaker has so many friends, given as a key of FRIEND_COUNTS."""
+        """The rows whose speaker's number of friends is in a range of FRIEND_COUNTS, or all."""
         least, most = FRIEND_COUNTS[friends] if friends else (0, math.inf)
         counts = np.array([len(self.corpus.friends(speaker)) for speaker, _ in self.places])
         return np.flatnonzero((least <= counts) & (counts <= most))
@@ -119,7 +121,7 @@ class Catalogue:
         return per_byte * np.minimum(a[:, 2], b[:, 2]) / math.log(2)
 
     def choose(self, labels: Sequence[str], row: int | None = None) -> int:
-        """Check a case's labels and row. By default, find where the first leads the second most."""
+        """Check labels and a case's row, or find where the first label leads the second most."""
         known = self.labels()
         for label in (label for label in labels if label not in known):
             raise UserError(f"There is no case of {label[:80]!r}. Choose from: {', '.join(known)}.")
@@ -168,7 +170,7 @@ class Catalogue:
         return Case(corpus.name, speaker, corpus.handle(speaker), self.pairs[row], answers)
 
     def rows_of(self, speaker: str, query: str) -> list[int]:
-        """The rows in which this speaker answers this query, as typed or as exported."""
+        """The rows in which a speaker answers a query, which may be given redacted."""
         hide = self.corpus.redactor
         return [
             row

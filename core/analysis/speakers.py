@@ -21,7 +21,7 @@ _TEXTS = 5000  # that stand for a group, or for everyone
 
 @dataclass(frozen=True)
 class Surroundings:
-    """How near one speaker's embedding is to training speakers', each nearest first."""
+    """The cosines between one speaker's embedding and training speakers', nearest first."""
 
     friends: dict[str, float]  # from a speaker to their cosine
     community: dict[str, float]  # the others of the speaker's own community
@@ -45,7 +45,7 @@ class Map:
 
     @classmethod
     def quick(cls, system: ModelSystem) -> "Map":
-        """The training speakers by their first two principal components, which takes no fitting."""
+        """Map the training speakers by two principal components, which is quicker than UMAP."""
         speakers = some_training_speakers(system.corpus)
         unit = normalize(system.embeddings(speakers))
         left, spread, _ = np.linalg.svd(unit - unit.mean(0), full_matrices=False)
@@ -56,7 +56,7 @@ class Map:
         return {speaker: row for row, speaker in enumerate(self.speakers)}
 
     def journey(self, speaker: str) -> tuple[Floats | None, Floats | None]:
-        """Where the speaker lies from their own replies alone, and with their friends."""
+        """A speaker's point on the map from their own replies alone, and with their friends too."""
         before, after = _embeddings(self.system, speaker)
         end = self.points[self.rows[speaker]] if speaker in self.rows else self._place(after)
         return self._place(before), end
@@ -73,12 +73,13 @@ class Map:
         cosines = dict(zip(some_training_speakers(corpus), self._trained @ after, strict=True))
         if friends := corpus.friends(speaker):  # a large corpus's sample may lack them
             cosines |= zip(friends, normalize(self.system.embeddings(friends)) @ after, strict=True)
-        community_of, groups = communities(corpus), Surroundings({}, {}, {}, None)
+        alone = None if before is None else float(before @ after)
+        community_of, groups = communities(corpus), Surroundings({}, {}, {}, alone)
         for other in sorted(cosines.keys() - {speaker}, key=lambda s: (-cosines[s], s)):
             near = speaker in community_of and community_of.get(other) == community_of[speaker]
             group = groups.community if near else groups.strangers
             (groups.friends if other in friends else group)[other] = float(cosines[other])
-        return replace(groups, alone=None if before is None else float(before @ after))
+        return groups
 
     def _place(self, embedding: Floats | None) -> Floats | None:
         """Put an embedding among its nearest training speakers, as a new fit would move them."""

@@ -13,7 +13,7 @@ from core.workspace.runs import Run, own_runs
 
 
 def marked(results: Results, title: str, systems: Sequence[str], reference: str) -> Table:
-    """A table of every metric, with ▲ or ▼ where a score is beyond noise of the reference's."""
+    """A table of every metric, where ▲ or ▼ marks a score clearly above or below a reference's."""
     metrics = dict.fromkeys(["bpb", "speaker_match", "style_match", *METRICS])
     labels = [label for label in results.runs(systems) if label in results.replies]
     columns, note = scores(results, labels, metrics, reference, "▼▲"), matches_note(results, labels)
@@ -38,7 +38,7 @@ def leaders(results: Results, labels: Sequence[str], metric: str) -> list[str]:
 
 
 def places(bits_per_byte: Mapping[str, float], digits: int) -> dict[str, int]:
-    """Each system's place, from 1 for the fewest bits. Those that round alike share a place."""
+    """Rank systems by bits per byte, from 1. Systems whose figures round alike share a place."""
     rounded = {label: round(bits, digits) for label, bits in bits_per_byte.items()}
     return {s: 1 + sum(other < bits for other in rounded.values()) for s, bits in rounded.items()}
 

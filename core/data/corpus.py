@@ -196,11 +196,11 @@ class Corpus:
         return view
 
     def shown(self, reply: str, unfinished: bool = False) -> str:
-        """A system's reply as this corpus's readers may see it. Only a redacted one changes it.
+        """A system's reply as it may be shown: if the corpus is redacted, without members' names.
 
-        Models learn from the text as typed. A name that one says gets no handle, or a visitor
-        could make it repeat a name, and so learn whose handle is whose. The last word of an
-        `unfinished` reply is held back, as it may be most of a name.
+        Models learn from the text as typed. A name that one says gets no handle, or a visitor could
+        make it repeat a name, and so learn whose handle is whose. The last word of an `unfinished`
+        reply is held back, as it may be most of a name.
         """
         if not self.is_redacted:
             return reply
@@ -298,11 +298,11 @@ class Corpus:
         return list(map(self.redactor, texts)) if self.is_redacted else texts
 
     def stored_texts(self, messages: Ints) -> list[str]:
-        """The texts as typed, even of a redacted corpus. Models' caches are made from these."""
+        """The texts of these messages as typed, even in a redacted corpus, for models' caches."""
         return [self._messages["text"][row].as_py() for row in messages.tolist()]
 
     def training_messages(self, with_context: bool = False) -> Ints:
-        """The rows of every query and response that training may read, and of their context."""
+        """The rows of the training pairs' queries and responses, and if asked their context."""
         end = self.training_pairs
         turn, left = self.pairs.query[:end], self.pairs.turns[:end]
         rows = [self.pairs.response[:end], turn]

@@ -37,10 +37,11 @@ class Episode(Author):
 
 
 def reserve(corpus: Corpus, share: float) -> Ints:
-    """The pairs that pretraining leaves to the episodes, [episodes, 2, K]: at most that share.
+    """Choose pairs that pretraining leaves to the episodes: `share` of them all, at most.
 
-    As for a newcomer, the sets are the two ends of a stretch of one speaker's replies. No speaker
-    gives a second stretch until all have given one. The run's seed has no say.
+    The result is [episodes, 2, K]. As for a newcomer, an episode's two sets are the two ends of a
+    stretch of one speaker's replies. No speaker gives a second stretch until all have given one.
+    The run's seed has no say.
     """
     shots, stretches = corpus.shots, []
     rng = np.random.default_rng(0)
@@ -117,7 +118,7 @@ class Sampler:
         return examples, list(map(Author, speakers, around, others, cold))
 
     def _retrieve(self, speaker: int) -> list[Example]:
-        """Retrieve for all of a speaker's pairs, as a search for each takes longer than a step."""
+        """A speaker's pairs with friends' replies. One search for all is quicker than one each."""
         assert self._retriever
         corpus = self._corpus
         examples = self.tokens.examples(corpus.all_rows(speaker))
@@ -142,7 +143,7 @@ class Sampler:
     def episode(
         self, step: int, slot: int, negatives: int, cold_share: float, batch: int = 1
     ) -> Episode:
-        """Draw one episode. Each slot of a batch has its own seed, so a rank draws just its own."""
+        """Draw one episode. Each slot of a batch has a seed, so a process draws just its own."""
         corpus = self._corpus
         rng = np.random.default_rng([self._seed, 1, step, slot])
         if len(self._reserved):
@@ -170,7 +171,7 @@ class Sampler:
         return np.roll(self._reserved[order[place]], epoch + order[place], axis=0)
 
     def _any_sets(self, rng: np.random.Generator) -> Ints:
-        """Draw a speaker's two sets: as for a newcomer, runs of replies with a gap between them."""
+        """Draw a speaker, and two runs of their replies with a gap between, as a newcomer has."""
         corpus, shots = self._corpus, self._corpus.shots
         speaker = int(
             np.searchsorted(self._cumulative, rng.random() * self._cumulative[-1], side="right")

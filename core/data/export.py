@@ -127,7 +127,7 @@ def speaker_in(cell: str) -> str:
 
 
 def _leaked(corpus: Corpus) -> Flags:
-    """The messages in training that repeat a newcomer's, as an earlier release's import allowed."""
+    """Flag training's messages that repeat a newcomer's, as an earlier release's import allowed."""
     messages = corpus.files.table("messages", ["speaker", "text", "conversation"])
     replies = corpus.pairs.response[: corpus.training_pairs]
     # Only a table of pairs, whose every row is a conversation, quotes. In a play, a line by nobody
@@ -142,6 +142,7 @@ def _leaked(corpus: Corpus) -> Flags:
 
 
 def _notes(corpus: Corpus, leaked: Flags) -> list[str]:
+    """Sentences on what the corpus has and its export lacks."""
     notes = ["The members who were added later are left out."] if corpus.members else []
     if not corpus.has_split:
         notes.append(

@@ -36,13 +36,15 @@ class Damaged(UserError):
 
 @dataclass(frozen=True)
 class Card:
+    """The contents of `corpus.json`."""
+
     shots: Annotated[int, msgspec.Meta(ge=1)]
     fingerprint: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
     withheld: Annotated[int, msgspec.Meta(ge=0)]  # pairs that answer a newcomer
     checksums: dict[str, int] | None = None  # CRC-32 by file; the card's is of the fields above
 
     def sealed(self, tables: Mapping[str, bytes]) -> "Card":
-        """The card with the checksums of these Parquet files."""
+        """A copy of the card, with the checksums of these Parquet files and of its own fields."""
         own = json.dumps([self.shots, self.fingerprint, self.withheld]).encode()
         files = {CARD: own} | {f"{name}.parquet": content for name, content in tables.items()}
         return replace(self, checksums={name: zlib.crc32(data) for name, data in files.items()})
@@ -72,7 +74,7 @@ class CorpusFiles:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.card = folder, read_card(folder)
-        # Between the card and the tables, so that the checksums also show a swap around this read.
+        # Read between the card and the tables, so that a replacement meanwhile fails the checksums.
         self.members = read_members(folder)
         self.tables: dict[str, bytes] = {}
         for name in (*TABLES, "follows"):
@@ -129,7 +131,7 @@ class CorpusFiles:
                     self.card.sealed(self.tables).write(self.folder)
 
     def check_fingerprint(self) -> None:
-        """Work out the fingerprint again, for a card without checksums or from elsewhere."""
+        """Refuse tables that don't give the card's fingerprint, which is slow to work out."""
         tables = {name: self.table(name) for name in self.tables}
         try:
             is_whole = fingerprint(tables, self.card.shots) == self.card.fingerprint

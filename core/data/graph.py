@@ -20,13 +20,13 @@ _HUB = 200  # friends; beyond that, one search finds the strangers for all frien
 
 @dataclass(frozen=True)
 class Neighbourhood:
-    """A two-hop sample, of a size that does not depend on the graph's."""
+    """Some of a speaker's friends, and some of theirs: never more, however large the graph."""
 
     friends: Ints  # [F]
     second: tuple[Ints, ...]  # some friends of each friend
 
     def without(self, speaker: int) -> "Neighbourhood":
-        """The same sample, with that speaker at neither hop."""
+        """A copy of the neighbourhood, without that speaker as a friend or a friend's friend."""
         kept = np.flatnonzero(self.friends != speaker)
         second = (self.second[n] for n in kept)
         return Neighbourhood(self.friends[kept], tuple(s[s != speaker] for s in second))
@@ -108,9 +108,10 @@ def _some(items: Ints, count: int, rng: np.random.Generator) -> Ints:
 def ego_network(
     network: "nx.Graph[str]", speaker: str, friends: int = 25, others: int = 45
 ) -> "nx.Graph[str]":
-    """The speaker, some friends, and some of theirs; always the same ones.
+    """The part of the graph to draw: a speaker, some friends, and some of theirs.
 
-    Each node has `hops` from the speaker, and `via`, the node through which it was reached.
+    The choice is always the same. Each node has `hops` from the speaker, and `via`, the node
+    through which it was reached.
     """
     import networkx as nx
 

@@ -16,7 +16,7 @@ HANDLE = rf"(?:{'|'.join(_ADJECTIVES.split())})-(?:{'|'.join(_ANIMALS.split())})
 
 
 def stable_hash(text: str) -> int:
-    """The same number on every machine and in every process, which `hash` is not."""
+    """Hash a text to 64 bits that, unlike `hash`, are the same in every process and machine."""
     return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:8])
 
 
@@ -47,5 +47,5 @@ def handles(speakers: Iterable[str], names: Mapping[str, str]) -> dict[str, str]
 
 
 def outsiders_handle(id: str) -> str:
-    """A handle that no speaker of an import has: theirs end in two digits, and this in three."""
+    """A handle for someone who is no speaker. It ends in three digits, and a speaker's in two."""
     return f"{handles([id], {})[id]}0"

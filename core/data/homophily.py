@@ -18,6 +18,8 @@ _FEWEST, _MOST = 10, 2000  # friendships in a measure
 
 @dataclass(frozen=True)
 class Homophily:
+    """How alike a corpus's friends talk, and how alike its strangers do."""
+
     friends: float  # mean TF-IDF cosine between two friends
     strangers: float  # the same, with one of them swapped for an equally connected stranger
     edges: int  # how many friendships were measured
@@ -47,7 +49,7 @@ def verdict(corpus: Corpus, alike: Homophily | None) -> str:
 
 
 def homophily(corpus: Corpus) -> Homophily | None:
-    """Compare how alike friends and strangers talk in training. None if too few can be."""
+    """Measure homophily among training speakers. None if too few friends can be compared."""
     rng = np.random.default_rng(0)
     _, usable, quiet = _friendships(corpus)
 
@@ -80,7 +82,7 @@ def homophily(corpus: Corpus) -> Homophily | None:
 
 
 def _friendships(corpus: Corpus) -> tuple[Ints, Ints, Ints]:
-    """The edges among training speakers, the usable ones, and who has too few replies to use."""
+    """Training's edges, those between speakers with enough replies, and the other speakers."""
     speakers = len(corpus.training_speakers)
     edges = corpus.graph.edges[(corpus.graph.edges < speakers).all(axis=1)]
     quiet = np.flatnonzero(np.diff(corpus.starts)[:speakers] < REPLIES)

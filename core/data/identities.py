@@ -87,6 +87,7 @@ class Identities:
 
     @classmethod
     def _read(cls, path: Path, fingerprint: str) -> "Identities":
+        """A file's identities, or empty ones if it is missing or is for another fingerprint."""
         try:
             stored = workspace.read_record(path, "identities")
             if stored["fingerprint"] != fingerprint:

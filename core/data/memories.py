@@ -22,7 +22,10 @@ _MOST_SECOND = 30
 
 @dataclass(frozen=True, eq=False)
 class Memories:
-    """N tokens of M messages by A authors. The first two authors are OWN and HEARD."""
+    """The messages that a newcomer's memory can copy from: N tokens of M messages by A authors.
+
+    The first two authors are OWN and HEARD.
+    """
 
     tokens: Ints  # [N]
     lengths: Ints  # [M]
@@ -43,7 +46,7 @@ class Memories:
         return preceding(self.tokens, self.lengths)
 
     def after(self, previous: Ints) -> tuple[Ints, Ints]:
-        """Every (i, j) such that the token j follows a token equal to `previous[i]`."""
+        """Find where tokens were said: each (i, j) such that token j comes after `previous[i]`."""
         order, keys = self._by_previous
         firsts, ends = (np.searchsorted(keys, previous, side) for side in ("left", "right"))
         asked = np.repeat(np.arange(len(previous)), ends - firsts)
@@ -70,7 +73,7 @@ class Memories:
 
 
 class Archive:
-    """Gathers memories from training speakers' replies, so no newcomer's can reach another."""
+    """Gathers `Memories`. It has only training speakers' replies, so no newcomer's can leak."""
 
     def __init__(self, tokens: TrainingTokens) -> None:
         self._tokens, self._corpus = tokens, tokens.corpus
@@ -125,7 +128,7 @@ class Archive:
         return corpus.speakers[memories.speakers[author]], corpus.texts(np.array([row]))[0]
 
     def _replies(self, author: int, speaker: int | None, until: int | None) -> Ints:
-        """The rows of an author's replies, but for those to the speaker, as a newcomer has none."""
+        """The rows of an author's replies, less any to `speaker`, as none answers a newcomer."""
         pairs, span = self._corpus.pairs, self._corpus.all_rows(author)
         rows = pairs.response[span][pairs.addressee[span] != speaker]
         return rows if until is None else rows[rows < until]

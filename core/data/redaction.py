@@ -92,7 +92,7 @@ class Redactor:
         return ["".join(characters[a:b]) for a, b in zip([0, *ends], ends, strict=False)]
 
     def _names_in(self, text: str) -> Iterator[tuple[int, int, str]]:
-        """Where each name starts and ends, with its handle. The longest at each place is taken."""
+        """Find each name in a text, as its start, end and handle. The longest at a place wins."""
         if text.isascii():
             typed = re.findall("[a-z0-9]+", text.lower())
             if self._first_words.isdisjoint([*typed, *map(_undecorated, typed)]):
@@ -122,7 +122,7 @@ def without_last_word(text: str) -> str:
 
 
 def _forms(name: str) -> Iterator[tuple[Words, bool, bool]]:
-    """The ways to write a name: each with whether it is whole, and counts in lower case too."""
+    """Each way to write a name, whether that is all of it, and whether it counts in lower case."""
     words = _words(name)
     if not regex.search(r"\pL", name) or not _may_name(words):
         return
@@ -161,7 +161,7 @@ def _undecorated(word: str) -> str:
 
 
 def _halves(characters: Words) -> list[Words]:
-    """The given name of two characters, and the family name if that has two as well."""
+    """An East Asian name's given name of two characters, and its family name if that has two."""
     if characters[0] < "\u3040":  # Thai and Lao put a space between the two
         return []
     return {3: [characters[1:]], 4: [characters[:2], characters[2:]]}.get(len(characters), [])

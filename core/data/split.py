@@ -36,12 +36,6 @@ class Role(IntEnum):
     UNUSED = 3  # has no reply that training may see
 
 
-class Part(IntEnum):
-    TRAINING = 0
-    EARLIER = 1  # a newcomer's reply before the query set; the first K are the support set
-    HELD_OUT = 2  # the query set
-
-
 @dataclass(frozen=True)
 class Choice:
     """A user's say in the split: each speaker's role, or how the newcomers are to be drawn."""
@@ -76,7 +70,7 @@ class Choice:
 class Split:
     role: Ints  # by speaker
     response: Ints  # by pair: the message row, sorted by speaker and then by time
-    part: Ints  # by pair
+    held_out: Flags  # by pair: whether it is in a newcomer's query set
     turns: Ints  # by pair: how many turns before the query may be shown as context
     edges: Ints  # [E, 2]; each has a training speaker at one end or both
     withheld: int  # pairs that are left out because a newcomer wrote their query, or is not used
@@ -260,10 +254,9 @@ def _hold_out(talk: _Talk, roles: Ints) -> Split:
     speaker = author[response]
     counts = np.bincount(speaker, minlength=speakers)
     from_end = np.cumsum(counts)[speaker] - np.arange(len(response))
-    part = np.where(from_end <= shots, Part.HELD_OUT, Part.EARLIER)
-    part[~by_newcomer[response]] = Part.TRAINING
-    held_out = np.zeros(len(author), dtype=bool)
-    held_out[response[part == Part.HELD_OUT]] = True
+    in_query_set = by_newcomer[response] & (from_end <= shots)
+    held_out = np.zeros(len(author), dtype=bool)  # by message
+    held_out[response[in_query_set]] = True
 
     role = np.where((roles == Role.TRAINING) & (counts == 0), Role.UNUSED, roles)
 
@@ -278,28 +271,30 @@ def _hold_out(talk: _Talk, roles: Ints) -> Split:
     ends = role[edges]
     edges = edges[(ends == Role.TRAINING).any(axis=1) & (ends != Role.UNUSED).all(axis=1)]
 
-    turns = _context_turns(response, part, author, parent, by_newcomer, held_out)
-    return Split(role, response, part, turns, edges, len(replies) - len(response))
+    turns = _context_turns(talk, response, by_newcomer, held_out)
+    return Split(role, response, in_query_set, turns, edges, len(replies) - len(response))
 
 
-def _context_turns(
-    response: Ints, part: Ints, author: Ints, parent: Ints, by_newcomer: Flags, held_out: Flags
-) -> Ints:
-    """Context stops at another newcomer's message, and at a held-out one unless it is past."""
+def _context_turns(talk: _Talk, response: Ints, by_newcomer: Flags, held_out: Flags) -> Ints:
+    """How many turns before each pair's query may be shown as its context.
+
+    Context stops at another newcomer's message, and at a held-out one unless the pair is held out
+    too.
+    """
     turns = np.zeros(len(response), dtype=np.int64)
     going = np.ones(len(response), dtype=bool)
-    turn = parent[response]
+    turn = talk.parent[response]
     for _ in range(CONTEXT_TURNS):
-        turn = parent[turn]
+        turn = talk.parent[turn]
         going &= (turn >= 0) & (turn < response)
-        going &= ~by_newcomer[turn] | (author[turn] == author[response])
-        going &= ~held_out[turn] | (part == Part.HELD_OUT)
+        going &= ~by_newcomer[turn] | (talk.author[turn] == talk.author[response])
+        going &= ~held_out[turn] | held_out[response]
         turns += going
     return turns
 
 
 def _mutual(follows: Ints, speakers: int) -> Ints:
-    """The pairs (a, b), a < b, that are listed in both directions."""
+    """The friendships (a, b), a < b, among follows: those that go in both directions."""
     a, b = follows.T
     both = np.intersect1d((a * speakers + b)[a < b], (b * speakers + a)[a > b])
     return np.stack(np.divmod(both, speakers), axis=1)

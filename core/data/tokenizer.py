@@ -106,7 +106,7 @@ class Tokenizer:
         ]
 
     def starts_of(self, caseless: str) -> list[int]:
-        """Every token that this caseless text could begin with."""
+        """The tokens that are a prefix of a text, both as `caseless` spells them."""
         beginnings = (caseless[:end] for end in range(1, len(caseless) + 1))
         return [token for text in beginnings for token in self._by_caseless.get(text, ())]
 
@@ -125,7 +125,7 @@ class Tokenizer:
 
 
 def cut_cleanly(text: str) -> str:
-    """A text that ran out of tokens, up to its last whole sentence, or else word."""
+    """Trim a text that ran out of tokens to its last whole sentence, or else word."""
     if sentences := re.match(r"(?s).*(?:[.!?]+[\"')\]]*(?=\s|$)|[\u3002\uff01\uff1f])", text):
         return sentences[0]
     return text.rsplit(maxsplit=1)[0].rstrip(",;:") + "…" if text else text

@@ -47,7 +47,7 @@ class TrainingTokens:
         return self._ids[self._starts[row] : self._starts[row + 1]]
 
     def joined(self, rows: Ints) -> tuple[Ints, Ints]:
-        """The messages in these rows as targets, end to end, and the length of each."""
+        """These messages' tokens end to end, each cut and ended as a target is, and its length."""
         firsts = self._starts[rows]
         sizes = self._starts[rows + 1] - firsts
         lengths = np.minimum(sizes + 1, self.max_tokens)
@@ -114,7 +114,7 @@ def ranges(firsts: Ints, lengths: Ints) -> Ints:
 
 
 def _counts(members: Ints, starts: Ints, columns: int) -> csr_array:
-    """Count each row's members, which begin at that row's place in `starts`."""
+    """A sparse matrix that counts each row's `members`. `starts` has where each row's begin."""
     ones = np.ones(len(members), np.float32)
     counts = csr_array((ones, members, starts), (len(starts) - 1, columns), copy=True)
     counts.sum_duplicates()

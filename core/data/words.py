@@ -9,7 +9,7 @@ WORD = rf"[{UNSPACED}]|[^\W{UNSPACED}]+"
 
 
 def tf_idf() -> Any:
-    """A new scikit-learn vectorizer that weighs such words, for the cosine between two texts."""
+    """A new scikit-learn vectorizer that weighs a text's words by TF-IDF, in any script."""
     from sklearn.feature_extraction.text import TfidfVectorizer  # takes a second to import
 
     return TfidfVectorizer(token_pattern=WORD, sublinear_tf=True)

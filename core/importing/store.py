@@ -12,7 +12,7 @@ from core import workspace
 from core.data.files import Card, fingerprint
 from core.data.handles import handles
 from core.data.identities import Identities
-from core.data.split import SHOTS, Choice, Part, Quotes, Role, split
+from core.data.split import SHOTS, Choice, Quotes, Role, split
 from core.importing import install
 from core.importing.masking import mask_built_in
 from core.importing.messages import TEXT, Source, as_table, rows_among, with_columns
@@ -107,7 +107,7 @@ def split_into_tables(prepared: Prepared) -> tuple[dict[str, pa.Table], Card]:
         "response": chosen.response,
         "query": query,
         "turns": chosen.turns,
-        "held_out": chosen.part == Part.HELD_OUT,
+        "held_out": chosen.held_out,
     }
     tables |= {
         "messages": messages.drop_columns("quoted").append_column("parent", pa.array(parent)),

@@ -14,8 +14,7 @@ from core.evaluation.metrics import METRICS, bits_per_byte
 from core.evaluation.origin import Origin
 from core.evaluation.results import Results
 from core.study import store
-from core.study.design import Block, Reply
-from core.study.protocol import REAL, Protocol
+from core.study.protocol import REAL, Block, Protocol, Reply
 from core.systems import loading
 from core.systems.condition import Condition
 from core.systems.persona import spoken
@@ -132,7 +131,7 @@ def _sampled(
 
 
 def _stored(stored: Results, label: str, drawn: Sequence[_Samples]) -> tuple[list[Reply], Origin]:
-    """What `_sampled` gives, taken from the evaluation of a system that can't reply now."""
+    """A system's replies to all the samples as its evaluation stored them, with their origin."""
     result, replies = stored.replies[stored.find(label)], []
     for each in drawn:
         own = result.where(result.speakers == each.speaker)

@@ -47,7 +47,7 @@ class Rater:
         raise trouble or BadLink
 
     def progress(self) -> tuple[int, int, int]:
-        """How many tasks are done, how many there are, and where the first open one is."""
+        """The rater's tasks done, their tasks in all, and the position of the first open one."""
         ((done, total, first),) = self.study.ask(
             "SELECT count(saved), count(*), min(CASE WHEN saved IS NULL THEN position END) "
             "FROM tasks LEFT JOIN ratings USING (rater, position) WHERE rater = ?",

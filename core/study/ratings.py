@@ -98,7 +98,7 @@ def as_csv(study: Study) -> str:
 
 
 def _about(study: Study, key: dict[str, Any], order: int) -> str:
-    """Who wrote an item, as in "PAML against PCM+TA". An `order` of -1 swaps the sides."""
+    """Name an item's systems, as in "PAML against PCM+TA". An `order` of -1 swaps the sides."""
     if "check" in key or "practice" in key:
         return "an attention check" if "check" in key else "the practice item"
     sides = list(zip(*key["pairs"], strict=True)) if "pairs" in key else [key["systems"]]

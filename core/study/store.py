@@ -14,8 +14,8 @@ from typing import Any
 
 from core import workspace
 from core.errors import UserError
-from core.study import design, questions
-from core.study.protocol import Protocol
+from core.study import questions
+from core.study.protocol import Block, Protocol, items_of, practice_item, schedule
 from core.workspace import migrations
 
 MAX_TEXT = 2000  # characters in a comment or a reason
@@ -103,7 +103,7 @@ class Study:
 
 
 def _mode(file: Path) -> str:
-    """How SQLite is to open a study. No mode brings a deleted one back."""
+    """SQLite's mode for a study's file: read-only if need be, and never one that creates it."""
     if os.access(file, os.W_OK) and os.access(file.parent, os.W_OK):
         return "mode=rw"
     # To read, SQLite makes a write-ahead log beside the file, unless told that nothing changes it.
@@ -147,7 +147,7 @@ def delete(name: str) -> None:
 def create(
     name: str,
     protocol: Protocol,
-    blocks: Sequence[design.Block],
+    blocks: Sequence[Block],
     systems: Mapping[str, Any],
     fingerprint: str,
 ) -> Study:
@@ -166,12 +166,12 @@ def create(
     return study
 
 
-def _rows(protocol: Protocol, blocks: Sequence[design.Block]) -> Iterator[tuple[Any, ...]]:
+def _rows(protocol: Protocol, blocks: Sequence[Block]) -> Iterator[tuple[Any, ...]]:
     """Each row of a new study, after the name of its table."""
     rng = Random(protocol.seed)
-    items = [design.items(block, protocol.mode, rng) for block in blocks]
+    items = [items_of(block, protocol.mode, rng) for block in blocks]
     yield "blocks", PRACTICE, "", questions.PRACTICE_HISTORY
-    yield "items", PRACTICE, 0, *design.practice(protocol.mode)
+    yield "items", PRACTICE, 0, *practice_item(protocol.mode)
     for n, block in enumerate(blocks):
         yield "blocks", n, block.speaker, [(pair.query, pair.response) for pair in block.history]
         for system, replies in block.replies.items():
@@ -182,7 +182,7 @@ def _rows(protocol: Protocol, blocks: Sequence[design.Block]) -> Iterator[tuple[
     for rater in range(1, protocol.raters + 1):
         yield "raters", rater, _token(), None
         yield "tasks", rater, 0, PRACTICE, 0, False
-        for position, task in enumerate(design.schedule(protocol, items, rater - 1), start=1):
+        for position, task in enumerate(schedule(protocol, items, rater - 1), start=1):
             yield "tasks", rater, position, *task
 
 

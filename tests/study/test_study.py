@@ -20,7 +20,7 @@ from core import removal
 from core.cli import main
 from core.errors import UserError
 from core.importing.sources import load_corpus
-from core.study import design, freezing, protocol, ratings, statistics, store
+from core.study import freezing, protocol, ratings, statistics, store
 from core.study.protocol import Protocol
 from core.study.rater import BadLink, Rater
 from core.study.report import report
@@ -39,8 +39,8 @@ def test_every_item_gets_its_ratings_and_loads_differ_by_one_speaker_at_most(
     wanted = Protocol(
         "c", ["a", "b"], "scales", speakers, 2 * speakers, count, min(per_item, count)
     )
-    blocks = [[design.Item("reply", 0, ["q"], [text], {}) for text in "xyz"]] * speakers
-    dealt = [list(design.schedule(wanted, blocks, rater)) for rater in range(count)]
+    blocks = [[protocol.Item("reply", 0, ["q"], [text], {}) for text in "xyz"]] * speakers
+    dealt = [list(protocol.schedule(wanted, blocks, rater)) for rater in range(count)]
     assert set(Counter(task for tasks in dealt for task in tasks).values()) == {
         min(per_item, count)
     }
