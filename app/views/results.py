@@ -312,7 +312,9 @@ def _training(results: Results) -> None:
     chosen = link.texts("curves", usual, (results.corpus, results.backbone), kept.__contains__)
     if chosen:
         text.lead(verdicts.training({RECIPES[name].name: logs[name] for name in chosen}))
-    st.multiselect("Systems with a log", kept, key="curves", format_func=lambda s: RECIPES[s].name)
+    st.multiselect(
+        "Systems with a log", kept, key="curves", format_func=lambda s: RECIPES[s].name, wrap=True
+    )
     named = {name: (RECIPES[name].name, logs[name]) for name in chosen}
     left, right = st.columns(2, gap="medium")
     with left:

@@ -52,7 +52,7 @@ def _set_up(corpus: Corpus, available: list[str]) -> None:
     mode = st.radio("Raters answer", _MODES, format_func=_MODES.get, horizontal=True)
     usual = protocol.preset(kind, corpus, available, link.backbone()).systems
     key = f"systems of {kind} on {corpus.name}, {link.backbone()}"
-    systems = st.multiselect("Systems", available, usual, format_func=_name, key=key)
+    systems = st.multiselect("Systems", available, usual, format_func=_name, key=key, wrap=True)
     boxes = {
         "raters": (protocol.MAX_RATERS, "Each gets a link of their own."),
         "ratings_per_item": (protocol.MAX_RATERS, "How many of the raters see each reply."),

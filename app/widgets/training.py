@@ -48,6 +48,7 @@ def _choose(corpus: Corpus) -> None:
         format_func=lambda name: RECIPES[name].name + (" · recommended" if name in systems else ""),
         key="train",
         placeholder="Choose systems to train",
+        wrap=True,
         select_all=False,
     )
     preset = link.option("size", list(_PRESETS), preset, scope=corpus.name)

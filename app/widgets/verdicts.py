@@ -356,7 +356,8 @@ def _winner(results: Results, best: str, tied: Sequence[str]) -> str:
     if plan.OURS in tied:  # among equals, name the one that a visitor knows
         best, tied = plan.OURS, [best, *(run for run in tied if run != plan.OURS)]
     others = _name(results, tied[0]) if len(tied) == 1 else f"{len(tied)} others"
-    return f"A tie: {_name(results, best)} and {others}"
+    name = _name(results, best)  # one with a comma would read as two in a list
+    return f"{name} ties with {others}" if "," in name else f"A tie: {name} and {others}"
 
 
 def _ties(results: Results, best: str, tied: Sequence[str]) -> str:
