@@ -38,7 +38,8 @@ def show(
     def row(cells: list[Cell]) -> str:
         under = ""
         if table.subtitle:
-            under = f"<small>{escape(str(cells.pop(table.columns.index(table.subtitle))))}</small>"
+            settings = str(cells.pop(table.columns.index(table.subtitle)))
+            under = f'<small class="fs-settings">{escape(settings)}</small>'
         name, *scores = cells
         colour = next(filter(None, map((dots or {}).get, _shortenings(str(name)))), None)
         dot = f'<i style="background:{colour}"></i>' if colour else ""

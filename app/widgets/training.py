@@ -9,6 +9,7 @@ from app.widgets import colours, downloading, plots, tables, text, verdicts
 from core.analysis import standings
 from core.data.corpus import Corpus
 from core.evaluation import plan
+from core.evaluation.results import pooled
 from core.evaluation.tables import friends
 from core.settings import resolve
 from core.systems.loading import trained_systems
@@ -103,7 +104,7 @@ def _ended(corpus: Corpus, job: jobs.Job) -> None:
                 jobs.start(corpus.name, job.systems, job.preset)
                 st.rerun()
         _ready(corpus, job)
-    results = resources.results(corpus.name)
+    results = pooled(resources.results(corpus.name))
     if (table := friends(results)).rows:
         verdicts.show(verdicts.friends(results))
         note = "Friends help here if a gain is above 0 and has a *."

@@ -156,8 +156,10 @@ def likeness(results: Results) -> Verdict | None:
 def prediction(results: Results, runs: Sequence[str], table: str) -> Verdict | None:
     """Which of these runs is least surprised by the real replies. `table` names the group."""
     runs = [run for run in runs if "bpb" in results.replies[run].metrics]
-    if plan.OURS in runs:  # a run that scored none of the same text can neither win nor lose
-        runs = [run for run in runs if "bpb" in results.shared_metrics(run, plan.OURS)]
+    apart = []  # runs that scored none of the same text as PCM+TA, and so can't win or lose
+    if plan.OURS in runs:
+        apart = [run for run in runs if "bpb" not in results.shared_metrics(run, plan.OURS)]
+    runs = [run for run in runs if run not in apart]
     if len(runs) < 2:
         return None
     best, *tied = leaders(results, runs, "bpb")
@@ -175,6 +177,9 @@ def prediction(results: Results, runs: Sequence[str], table: str) -> Verdict | N
     margin = margin if comparisons else "best, by bits per byte"
     evidence = f"{_name(results, best)} predicts the speakers' real replies {margin}."
     evidence = f"{evidence} {_ties(results, best, tied)}".strip()
+    if apart:
+        left_out = listing([_name(results, run) for run in apart])
+        evidence += f" That leaves out {left_out}, which cut the real replies at other places."
     return Verdict(f"{table}: who predicts best?", _winner(results, best, tied), evidence)
 
 

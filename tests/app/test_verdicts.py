@@ -78,6 +78,14 @@ def test_the_best_predictor_may_tie_and_need_not_be_the_papers(bundled):
     assert lost.answer == "PAML" and "% better than PCM+TA" in lost.evidence
 
 
+def test_a_run_that_scored_other_text_is_not_called_the_best_predictor(bundled):
+    results = planted(bundled, {"pcm-ta": 1, "paml": 1.01, "transformer": 0.5})
+    shared = results.shared_metrics
+    results.shared_metrics = lambda *labels: [] if "transformer" in labels else shared(*labels)
+    verdict = verdicts.prediction(results, list(results.replies), "Table 1")
+    assert verdict.answer == "PCM+TA" and "leaves out Transformer" in verdict.evidence
+
+
 def test_repeating_real_replies_does_not_count_as_sounding_like_the_speaker(bundled):
     results = planted(bundled, {"pcm-ta": 1, "paml": 2, "retrieve-own": 3}, "style_match")
     verdict = verdicts.likeness(results)
