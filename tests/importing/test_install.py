@@ -155,7 +155,7 @@ def test_a_built_in_name_is_refused_before_anything_is_collected(home, monkeypat
 def test_a_built_in_name_takes_its_own_data(home, ask):
     made = ask("synthesize", "--name=synthetic-25", "--homophily=0.25")
     assert made["fingerprint"] == install.BUILT_IN_FINGERPRINTS["synthetic-25"]
-    assert ask("results", "--corpus=synthetic-25")["controls"]
+    assert set(ask("results", "--corpus=synthetic-25")["systems"]) == {"paml", "pcm-ta"}
 
 
 def test_every_bundled_corpus_has_its_name_kept():
