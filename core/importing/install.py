@@ -81,7 +81,6 @@ def swap_in(
     """
     folder, draft = workspace.corpus_folder(name), draft_folder(name)
     old, new = _fingerprint(folder), files.read_card(draft).fingerprint
-    require_own_name(name, new)
     require_free(name, replace)
     is_other_data = folder.exists() and old != new
     if folder.exists():

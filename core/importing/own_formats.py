@@ -5,6 +5,7 @@ Their text is masked and their speakers are named already, so both are taken as 
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from core.data import export as exported
 from core.data import files as stored
 from core.data.corpus import Corpus
 from core.errors import UserError
+from core.importing import install
 from core.importing.messages import Message, pair
 from core.importing.readers import rows
 from core.importing.readers.exports import Export, File
@@ -57,17 +59,20 @@ def is_exported(given: Export) -> bool:
     return any('"context_speakers":' in next(file.lines(), "") for file in parts)
 
 
-def copy_stored(given: Export, draft: Path) -> Corpus:
-    """Copy a corpus's files into the draft folder, and open the copy if it is whole."""
+@contextmanager
+def drafted(given: Export, name: str) -> Iterator[Corpus]:
+    """Copy a corpus's files into the draft of the corpus `name`, and open them, if whole."""
     by_name = _by_name(given, [stored.CARD, *_TABLES], ["follows.parquet", stored.MEMBERS])
-    for name, file in by_name.items():
-        workspace.write_file(draft / name, file.read_bytes())
-    try:
-        corpus = Corpus(draft)
-        corpus.files.check_fingerprint()
-    except stored.Damaged as error:
-        raise UserError(f"{given.name} is damaged ({error.reason}). Get it again.") from error
-    return corpus
+    contents = {file.name: file.read_bytes() for file in by_name.values()}
+    with install.drafting(name) as draft:
+        for file_name, content in contents.items():
+            workspace.write_file(draft / file_name, content)
+        try:
+            corpus = Corpus(draft)
+            corpus.files.check_fingerprint()
+        except stored.Damaged as error:
+            raise UserError(f"{given.name} is damaged ({error.reason}). Get it again.") from error
+        yield corpus
 
 
 def read_exported(given: Export, reading: Reading) -> Iterator[Message]:

@@ -87,14 +87,14 @@ def prepare_files(export: Export, target: Target, options: Options) -> tuple[Pre
 
 def _import_stored(folder: Export, target: Target, options: Options) -> Account:
     """Copy a corpus's own folder into the workspace, unchanged, so that its runs still fit it."""
-    with install.drafting(target.name) as draft:
-        corpus = own_formats.copy_stored(folder, draft)
+    with own_formats.drafted(folder, target.name) as corpus:
         if options.follows or _changes_split(target, corpus.shots):
             raise UserError(
                 f"{folder.name} is a stored corpus, with its own speakers, split, friends and "
                 f"{counted(corpus.shots, 'shot')}. Import it as it is. Then, to change those, "
                 "write it out with `friendshot export` and import that."
             )
+        install.require_own_name(target.name, corpus.fingerprint)
         identities = Identities.of_copy(target.name.lower(), corpus.fingerprint)
         install.swap_in(target.name, identities, target.replace, target.confirm, leaves_out=False)
     count = len(corpus.files.table("messages", ["parent"]))

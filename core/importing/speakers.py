@@ -192,10 +192,12 @@ def split_notes(corpus: Corpus, given: Mapping[str, Role]) -> list[str]:
 
 def _lenient_lookup(ids: Sequence[str], names: Mapping[str, str]) -> Callable[[str], str]:
     """Make a function from a name or an id, however typed, to the id. An unknown name stays."""
-    speakers, typed = set(ids), {_key(name): id for name, id in names.items()} | dict(names)
-    return lambda who: (
-        who if who in speakers else typed.get(who.casefold(), typed.get(_key(who), who))
-    )
+    speakers, by_key = set(ids), {_key(name): id for name, id in names.items()}
+
+    def id_of(who: str) -> str:
+        return who if who in speakers else names.get(who.casefold(), by_key.get(_key(who), who))
+
+    return id_of
 
 
 def _key(spelling: str) -> str:

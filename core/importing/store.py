@@ -57,6 +57,7 @@ def write_prepared(
 ) -> None:
     """Split and store a prepared community. A failure leaves the workspace as it was."""
     tables, card = split_into_tables(prepared)
+    install.require_own_name(name, card.fingerprint)
     with install.drafting(name) as draft:
         write_tables(draft, tables, card)
         install.swap_in(name, prepared.identities, replace, confirm, prepared.leaves_out)

@@ -70,6 +70,12 @@ def zipped(path, name="export/chat.csv", content=None):
         archive.writestr("__MACOSX/export/._chat.csv", b"\0\5")
 
 
+def with_password(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("chat.csv", delimited(ROWS))
+        archive.getinfo("chat.csv").flag_bits |= 1
+
+
 RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS[1:]]
 SAVED = {
     "excel.csv": ("sep=;\r\n" + delimited(ROWS, ";", "\r\n")).encode("cp1252"),
@@ -261,6 +267,7 @@ REFUSED = {
     "a.json nests deeper": ("a.json", "[" * 10**6),
     "Line 2 of a.jsonl is not JSON": ("a.jsonl", '{"speaker": "a", "text": "b"}\n{"spe'),
     "Can't unpack": ("a.zip", "PK"),
+    "Can't unpack chat.csv.*password": ("a.zip", with_password),
     "as Parquet": ("a.parquet", "PAR1"),
     "Can't tell the format": ("a.pdf", "%PDF"),
     "not laid out as a discord export": ("a.json", '{"guild": 1, "channel": 1, "messages": [1]}'),

@@ -66,6 +66,13 @@ def test_an_id_like_a_formula_stays_text_and_comes_back(home, tmp_path, ask):
     assert load_corpus("again").network().edges == load_corpus("odd").network().edges
 
 
+def test_an_export_is_not_masked_or_renamed_again(out, ask, town):
+    report = ask("import", str(out), "--name=again", "--format=friendshot")["report"]
+    again, speaker = load_corpus("again"), town.newcomers[0]
+    assert again.newcomers == town.newcomers and again.held_out(speaker) == town.held_out(speaker)
+    assert again.handle(speaker) == town.handle(speaker) and not report["dropped"]
+
+
 def test_an_export_can_be_split_anew(out, ask):
     made = ask("import", str(out), "--name=again", "--newcomers=4", "--shots=2")
     assert (len(made["newcomers"]), made["shots"]) == (3, 2)

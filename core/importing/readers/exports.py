@@ -8,7 +8,6 @@ import gzip
 import io
 import json
 import re
-import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,6 +16,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
 from typing import IO, Any, TextIO
+from zipfile import BadZipFile, ZipFile
 
 import chardet
 import ijson
@@ -33,7 +33,8 @@ MAX_DEPTH = 64  # of JSON
 _SAMPLE = 200_000  # bytes that are not all ASCII, by which a table's encoding is told
 # chardet's confidence is low for any short text, but under this it is a blind guess.
 _LEAST_CONFIDENCE = 0.04
-_BROKEN = (zipfile.BadZipFile, gzip.BadGzipFile, zstandard.ZstdError, zlib.error, EOFError)
+# What a damaged archive raises. RuntimeError is for a password, or a method that Python lacks.
+_BROKEN = (BadZipFile, gzip.BadGzipFile, zstandard.ZstdError, zlib.error, EOFError, RuntimeError)
 _HIDDEN = re.compile(r"(^|/)(\.[^./]|~\$|__MACOSX)")  # what macOS and Office leave beside files
 
 
@@ -76,10 +77,7 @@ class File:
                     yield io.BufferedReader(_Limited(reader, self), 2**18)
                 else:
                     yield stream
-        except (
-            *_BROKEN,
-            RuntimeError,
-        ) as error:  # as for a password, or a method that Python lacks
+        except _BROKEN as error:
             raise UserError(f"Can't unpack {self.name}: {error}. Get it again.") from error
 
     def read_bytes(self) -> bytes:
@@ -254,8 +252,8 @@ def check_archive(file: File) -> None:
 def _members(file: File, stack: ExitStack) -> Iterator[File]:
     """The files in a ZIP archive, which `stack` keeps open. None is read past its stated size."""
     try:
-        archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(file.open())))
-    except (*_BROKEN, RuntimeError) as error:
+        archive = stack.enter_context(ZipFile(stack.enter_context(file.open())))
+    except _BROKEN as error:
         raise UserError(f"Can't unpack {file.name}: {error}. Save it again.") from error
     for member in archive.infolist():
         if not member.is_dir():

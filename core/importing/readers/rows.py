@@ -149,13 +149,14 @@ def _json(file: File, names: list[str]) -> Iterator[Sequence[Any]]:
 
 
 def _parquet(file: File) -> Iterator[Sequence[Any]]:
-    try:
-        with file.binary() as stream, pq.ParquetFile(stream, pre_buffer=False) as table:
+    with file.binary() as stream:
+        try:
+            table = pq.ParquetFile(stream, pre_buffer=False)
             yield table.schema_arrow.names
             for batch in table.iter_batches(10_000, use_threads=False):
                 yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
-    except pa.ArrowException as error:
-        raise UserError(f"Can't read {file.name} as Parquet: {error}.") from error
+        except pa.ArrowException as error:
+            raise UserError(f"Can't read {file.name} as Parquet: {error}.") from error
 
 
 def _workbook(file: File) -> dict[str, list[list[Any]]]:

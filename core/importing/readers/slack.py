@@ -35,12 +35,9 @@ def read(export: Export, reading: Reading) -> Iterator[Message]:
     latest: dict[str, str] = {}  # by thread; `thread_ts` names only its first message
 
     def message(channel: str, record: dict[str, Any]) -> Message | None:
-        kind, id, text = (
-            record.get("subtype"),
-            f"{channel}/{record['ts']}",
-            record.get("text") or "",
-        )
-        user, root = record.get("user"), f"{channel}/{record.get('thread_ts') or record['ts']}"
+        kind, user, text = record.get("subtype"), record.get("user"), record.get("text") or ""
+        id = f"{channel}/{record['ts']}"
+        root = f"{channel}/{record.get('thread_ts') or record['ts']}"
         by_bot = user in bots or kind == "bot_message" or record.get("bot_id")
         upload = _UPLOAD.fullmatch(text)
         if kind == "file_comment":
@@ -53,9 +50,8 @@ def read(export: Export, reading: Reading) -> Iterator[Message]:
         parent, room = (None, channel) if root == id else (latest.get(root, root), root)
         if root != id:
             latest[root] = id
-        if shared := (record.get("file") or {}).get(
-            "id"
-        ):  # the comments on a file are a thread too
+        # The comments on a file are a thread too.
+        if shared := (record.get("file") or {}).get("id"):
             parent = latest.get(shared, parent) if kind == "file_comment" else parent
             latest[shared] = id
         if user and user not in reading.names and (profile := record.get("user_profile")):

@@ -311,9 +311,8 @@ def _split(text: str) -> re.Match[str] | None:
 def _day(text: str, order: str) -> float:
     """Read a date in figures as the seconds from 1970 to its midnight. Raises ValueError."""
     parts = re.findall(r"\d+", text)
-    year, month, day = (
-        int(parts[n]) for n in _ORDERS["year-first" if len(parts[0]) > 2 else order]
-    )
+    places = _ORDERS["year-first" if len(parts[0]) > 2 else order]
+    year, month, day = (int(parts[place]) for place in places)
     if year < 100 and max(map(len, parts)) <= 2:
         # 69 is too late for this century and too early for the last, so it is Thailand's 2569.
         year += 2000 if 2000 + year <= LAST_YEAR else 1900 if 1900 + year >= FIRST_YEAR else 2500
