@@ -14,7 +14,7 @@ from core.learning import checkpoint
 from core.learning.cluster import Cluster
 from core.learning.step import Step
 from core.settings import resolve
-from core.systems import building, training
+from core.systems import loading, training
 from core.systems.hyperparameters import run_settings
 from core.systems.planning import Request
 from core.systems.recipes import RECIPES
@@ -79,7 +79,7 @@ def configure(system="pcm-ta", **changes):
 
 def build(corpus, system, **changes):
     """A model with random weights."""
-    return building.build(RECIPES[system], configure(system, **changes), corpus)
+    return loading.build(RECIPES[system], configure(system, **changes), corpus)
 
 
 def set_flags(*systems, **changes):
