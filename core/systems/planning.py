@@ -170,8 +170,7 @@ def _extension(corpus: Corpus, finished: Run, settings: Settings) -> Run:
     run = runs.next_run(corpus.name, finished.system)
     checkpoint.write(run, replace(best, card=replace(best.card, finished=False)))
     checkpoint.write_state(run, state)
-    tag = next(iter(finished.names[:-1]), None)
-    run.begin(corpus.fingerprint, run_settings(run.system, settings), tag)
+    run.begin(corpus.fingerprint, run_settings(run.system, settings), finished.tag)
     return run
 
 

@@ -61,7 +61,7 @@ def retuned(system: ModelSystem) -> Run:
         card = tune(system.with_card(processors={}))
         was_default = old == runs.default_run(old.corpus, old.system, card.fingerprint)
         new = runs.next_run(old.corpus, old.system)
-        new.begin(card.fingerprint, card.config, next(iter(old.names[:-1]), None))
+        new.begin(card.fingerprint, card.config, old.tag)
         checkpoint.copy(old, new, replace(card, config=card_settings(card.system, card.config)))
         if was_default:
             runs.make_default(new)

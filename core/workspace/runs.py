@@ -74,12 +74,14 @@ class Run:
         return self.folder / "resume.safetensors"
 
     @property
+    def tag(self) -> str | None:
+        file = self.folder / _TAG
+        return file.read_text("utf-8") if file.exists() else None
+
+    @property
     def names(self) -> list[str]:
         """The names that may follow the colon in `system:run`, the usual one first."""
-        if self.bundled:
-            return [BUNDLED]
-        tag = self.folder / _TAG
-        return [tag.read_text("utf-8"), str(self.number)] if tag.exists() else [str(self.number)]
+        return [BUNDLED] if self.bundled else list(filter(None, [self.tag, str(self.number)]))
 
     @property
     def has_checkpoint(self) -> bool:
