@@ -110,9 +110,8 @@ def evaluate(
     request = evaluation.Request(system=system, replies=paths, against=against, **options)
     with _working_on(corpus) as opened, workers.in_this_process():
         scored = evaluation.evaluate(opened, request)
-    return report.Selection.of(
-        scored, against=list(scored.replies)[-1] if against else None
-    ).frame()
+    labels = list(scored.replies)
+    return report.select(scored, labels, against=labels[-1] if against else None).frame()
 
 
 def results(

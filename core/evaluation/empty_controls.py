@@ -39,7 +39,7 @@ def shortage(corpus: Corpus, speakers: Sequence[str], friends: str) -> Shortage 
 
 @lru_cache(16)  # as finding a large graph's communities takes seconds
 def stored_shortage(name: str, fingerprint: str, friends: str) -> Shortage | None:
-    """The `shortage` of a control in the stored scores of that version of a stored corpus."""
+    """What a control lacks for the test newcomers of that version of a stored corpus."""
     if friends not in _CAUSES or fingerprint in BUILT_IN_FINGERPRINTS.values():  # these lack none
         return None
     corpus = load_corpus(name)

@@ -72,7 +72,7 @@ def evaluate(corpus: Corpus, request: Request) -> Results:
 
 
 def _entries(corpus: Corpus, request: Request, rivals: Sequence[str]) -> list[_Entry]:
-    """Open the system, and then the rivals."""
+    """Open the system that the request names, and then those with the labels `rivals`."""
     entries, labels, opener = [], [*rivals], request
     live: dict[str, System] = {}
     if request.replies or callable(request.system):
@@ -131,7 +131,7 @@ def _adapting(entry: _Entry, steps: int | None, alpha: float | None) -> _Entry:
     card = entry.system.card
     steps = card.inner_steps if steps is None else steps
     alpha = card.alpha if alpha is None else alpha
-    system = replace(entry.system, card=replace(card, alpha=alpha, inner_steps=steps))
+    system = entry.system.with_card(alpha=alpha, inner_steps=steps)
     run = "+".join(filter(None, [entry.condition.run, f"steps{steps}", f"alpha{alpha:g}"]))
     return _Entry(replace(entry.condition, run=run), system, as_tuned=False)
 

@@ -99,13 +99,13 @@ class Table:
 
     @property
     def footnote(self) -> str:
-        """The note, and why a score has no interval."""
+        """The table's note, and the reason if any of its scores has no interval."""
         too_few = any(math.isnan(score.estimate.low) and not score.plain for score in self.scores)
         return f"{self.note} {TOO_FEW}".strip() if too_few else self.note
 
     @property
     def explanation(self) -> str:
-        """The footnote, and what each sign in the scores means."""
+        """The table's footnote, and what each sign in its scores means."""
         shown = "".join(score.text(self.exact) for score in self.scores)
         meanings = [meaning for sign, meaning in _SIGNS.items() if sign in shown]
         return " ".join([self.footnote, *meanings]).strip()
@@ -177,7 +177,7 @@ class Table:
 
 
 def write(folder: Path, title: str, tables: Sequence[Table], absent: Sequence[str] = ()) -> None:
-    """Export the tables. The files that an earlier export wrote for the `absent` keys go."""
+    """Export tables to a folder, and remove an earlier export's files for the `absent` keys."""
     sections = "".join(f"\n## {table.title}\n\n{table.markdown()}" for table in tables)
     text = f"# {title}\n\n{LEGEND}\n{sections}"
     page = exports.Output(folder / "tables.md", text.encode(), f"# .*{_AFTER_TITLE}")
@@ -213,7 +213,7 @@ def p_value(p: float) -> str:
 
 
 def inert(cell: object) -> object:
-    """A cell for a CSV file. A spreadsheet would run text that begins like a formula."""
+    """Make a cell safe for a CSV file, as a spreadsheet runs text that begins like a formula."""
     if not isinstance(cell, str) or re.fullmatch(r"[+-]?[\d.]+", cell):
         return cell
     return f"'{cell}" if re.match(r"[\t\r]|\s*[=+\-@]", cell) else cell

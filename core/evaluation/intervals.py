@@ -95,10 +95,10 @@ def _left_out(score: Scorer, statistics: Floats, seeds: Sequence[int]) -> Floats
 
 
 def _t_test(terms: Sequence[Floats]) -> Difference:
-    """Student's t for the sum of the terms' means over seeds. Each is as `_left_out` gives it.
+    """Student's t for a sum of terms, each of which is the jackknife's [row, seed] scores.
 
-    The variance between seeds is added to the jackknife's between speakers, with Welch and
-    Satterthwaite's degrees of freedom.
+    A term counts with its mean over seeds. The variance between seeds is added to the jackknife's
+    between speakers, with Welch and Satterthwaite's degrees of freedom.
     """
     from scipy.special import stdtr, stdtrit  # slow to import, and few commands need it
 

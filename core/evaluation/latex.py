@@ -67,7 +67,7 @@ def row(cells: Iterable[str]) -> str:
 
 
 def fragment(lines: Iterable[str]) -> str:
-    """The lines, after the definition of the one macro that `tex` may have used in them."""
+    """Join lines of LaTeX, after defining the macro for other scripts if they use it."""
     content = "".join(f"{line}\n" for line in lines)
     return f"{_OTHER_SCRIPTS}\n{content}" if r"\unicodetext" in content else content
 
@@ -80,6 +80,7 @@ def _needs_unicode_font(character: str) -> bool:
 
 
 def _command(character: str) -> str:
+    """LaTeX for one character that needs no Unicode font."""
     kind = unicodedata.category(character)[0]
     if character in _COMMANDS:
         return _COMMANDS[character]

@@ -43,7 +43,7 @@ def means(values: ArrayLike) -> Floats:
 
 
 def first_is_least(distances: Floats, tie: float) -> Floats:
-    """Whether each reply is nearest to its own speaker, the first of `distances`' [speaker, reply].
+    """Whether each reply is nearest to its own speaker: row 0 of [speaker, reply] distances.
 
     A tie is shared, so a system that ignores the speaker scores what guessing does.
     """

@@ -71,7 +71,7 @@ class Origin:
 
     @property
     def is_current(self) -> bool:
-        """Whether today's code would measure the same, as far as it could measure this at all."""
+        """Whether the scores have today's evaluation settings and, of a plug-in, today's code."""
         if self.system not in RECIPES:  # an outside system can't be measured again
             return True
         today = evaluation_settings(self.system)
@@ -96,7 +96,7 @@ class Origin:
 
     @property
     def run_id(self) -> str:
-        """A digest of the tuned weights, the corpus and the evaluation. Series list runs by it."""
+        """A digest of the tuned weights, the corpus and the evaluation that names a seed's run."""
         tuned = float(self.alpha), self.inner_steps, sorted(self.processors.items())
         return _digest([self.system, self.fingerprint, self.digest, tuned, self.evaluation])
 
@@ -106,7 +106,7 @@ class Origin:
         return self.revision, self.lm_version, self.sampling, self.precision
 
     def agrees_with(self, other: "Origin") -> bool:
-        """Whether both are of one model, scored in one way, as far as both were recorded."""
+        """Whether two records are of one model, scored in one way, in all that both recorded."""
         details = zip(self.details, other.details, strict=True)
         settings = (self.settings.keys() & other.settings.keys()).difference(_IDLE_SETTINGS)
         return (
@@ -140,7 +140,7 @@ class Origin:
 
 
 def signature(origins: Iterable[Origin]) -> str:
-    """One line for a table's systems. A part in which they differ lists each value once.
+    """The signature of a table's scores. A part in which they differ lists each value once.
 
     What belongs to a single run is left out if there are several.
     """

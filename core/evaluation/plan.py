@@ -38,7 +38,7 @@ def jobs(system: str, shots: int) -> list[tuple[Kind, Condition]]:
 
 
 def is_sampled(condition: Condition) -> bool:
-    """Whether a condition gets every metric, or only likelihoods, a tenth of the work."""
+    """Whether a condition's replies are sampled. Likelihoods alone are a tenth of the work."""
     return condition.control in ("", *recipe(condition.system).sampled_controls)
 
 

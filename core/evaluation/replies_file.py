@@ -26,7 +26,7 @@ class Replies(NamedTuple):
 
 
 def read(corpus: Corpus, path: Path, speakers: Sequence[str]) -> Replies:
-    """Read the lines for these newcomers' held-out pairs.
+    """Read a file's replies to these newcomers' held-out pairs, and any losses on the real ones.
 
     An export's `query.jsonl` has the validation and the test newcomers, so a file may answer both.
     """
@@ -84,6 +84,6 @@ def _ids(corpus: Corpus, speakers: Sequence[str]) -> list[str]:
 
 
 def _listing(kind: str, names: Sequence[str]) -> str:
-    """How many there are and the first few, as in "2 missing ids ('a', 'b')"."""
+    """Count some names and give the first few, as in "2 missing ids ('a', 'b')"."""
     shown = ", ".join(repr(name[:40]) for name in names[:_NAMED])
     return f"{counted(len(names), kind)} ({shown}{', …' if len(names) > _NAMED else ''})"

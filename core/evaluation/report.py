@@ -39,24 +39,6 @@ class Selection:
     against: str | None
     note: str  # says so, if likelihoods are of only some replies
 
-    @classmethod
-    def of(
-        cls, results: Results, metrics: Sequence[str] = (), against: str | None = None
-    ) -> Selection:
-        """Select all these results' rows. The metrics are by default all that any of them has."""
-        rows = list(results.replies.values())
-        known = [metric for metric in METRICS if any(metric in row.metrics for row in rows)]
-        asked = list(dict.fromkeys(_metric(name, known) for name in metrics))
-        shared, note = shared_text(rows), tables.shared_text_note(rows)
-        if not shared.any():
-            if {*asked} & {*LOSSES}:
-                raise UserError(f"{note} Choose other metrics or systems.")
-            known = [metric for metric in known if metric not in LOSSES]
-        metrics = asked or known
-        replies = {s: row.counting("likelihood", shared) for s, row in results.replies.items()}
-        note *= bool({*metrics} & {*LOSSES})
-        return cls(replace(results, replies=replies), metrics, against, note)
-
     def differences(self, label: str) -> dict[str, Difference]:
         """A row's scores minus those of `against`, for the metrics on which the two compare."""
         if not self.against or label == self.against:
@@ -90,7 +72,7 @@ class Selection:
         exports.write("a table", [self.table(path.stem).export_file(path)])
 
     def frame(self) -> pd.DataFrame:
-        """A row for each label. For the columns, see `friendshot.results`."""
+        """The selection as a DataFrame, whose columns `friendshot.results` describes."""
         import pandas as pd  # slow to import, and no command needs it
 
         rows = {}
@@ -135,20 +117,34 @@ def select(
     against: str | None = None,
     backbone: str = SMALL,
 ) -> Selection:
-    """Choose rows and columns. The rows are by default all the backbone's runs, with no control."""
+    """Choose the rows and columns of a table.
+
+    By default they are all the backbone's runs with no control, and every metric that any has.
+    """
     if not systems:
         shown = pooled(results).on(backbone)
         systems = [label for label in shown.labels() if label in shown.origins]
     against = against and str(Condition.parse(against))
-    rows = only(results, [*systems, *filter(None, [against])], backbone)
-    return Selection.of(rows, metrics, against)
+    chosen = only(results, [*systems, *filter(None, [against])], backbone)
+    rows = list(chosen.replies.values())
+    known = [metric for metric in METRICS if any(metric in row.metrics for row in rows)]
+    asked = list(dict.fromkeys(_metric(name, known) for name in metrics))
+    shared, note = shared_text(rows), tables.shared_text_note(rows)
+    if not shared.any():
+        if {*asked} & {*LOSSES}:
+            raise UserError(f"{note} Choose other metrics or systems.")
+        known = [metric for metric in known if metric not in LOSSES]
+    metrics = asked or known
+    chosen.replies = {s: row.counting("likelihood", shared) for s, row in chosen.replies.items()}
+    return Selection(chosen, metrics, against, note if {*metrics} & {*LOSSES} else "")
 
 
 def only(results: Results, labels: Sequence[str], backbone: str = SMALL) -> Results:
     """The results of just these labels, in their order. A system with seeds has their mean."""
-    chosen, means = Results(results.corpus), pooled(results)
+    means = pooled(results)
     if backbone != SMALL:  # else a head may be named by its id, and set against its twin
-        chosen, results, means = (each.on(backbone) for each in (chosen, results, means))
+        results, means = results.on(backbone), means.on(backbone)
+    chosen = Results(results.corpus, backbone=results.backbone)
     for asked in map(Condition.parse, labels):
         label = str(asked)
         source = means if label in means.replies else results  # one seed's run has its own name

@@ -199,7 +199,7 @@ def _turn_dial(request: Request, changes: Settings) -> None:
 
 
 def _each(seeds: Sequence[int]) -> list[Settings]:
-    """The setting that tells apart each seed's run. Without seeds, there is one run, and none."""
+    """The settings that give a run for each seed. Without seeds, one run has no such setting."""
     return [{"seed": seed} for seed in seeds] or [{}]
 
 
@@ -234,20 +234,16 @@ def _trained(
 def _tag(corpus: Corpus, name: str, settings: Settings, varied: Settings) -> str:
     """A run's tag, as `seed1` or `ns_weight0_1`, with a number after it if that one is taken."""
     spelt = "-".join(f"{setting}{value}" for setting, value in varied.items())
-    stem, taken = re.sub(r"[^\w-]", "_", spelt.lower())[:_LONGEST_STEM], set()
-    for run in runs.own_runs(corpus.name, name):
-        with suppress(UserError):
-            fingerprint, begun = run.begun_with()
-            alike = planning.trained_alike(name, begun, settings)
-            if alike and fingerprint == corpus.fingerprint and not run.finished:
-                continue  # it is this very run, and will go on
-        taken.update(run.names)
+    stem = re.sub(r"[^\w-]", "_", spelt.lower())[:_LONGEST_STEM]
+    # An unfinished run with these settings is this very run, and keeps its tag.
+    own = runs.own_runs(corpus.name, name)
+    taken = {tag for r in own if not planning.can_go_on(corpus, r, settings) for tag in r.names}
     tags = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
     return next(tag for tag in tags if tag not in taken)
 
 
 def _jobs(system: System, request: Request) -> list[Job]:
-    """The scores on replies that the request wants of a system: its own, and its controls'."""
+    """Plan how to score a system and its controls, as far as the request wants them."""
     name, corpus = system.card.system, system.corpus
     if not request.likelihood_only:
         planned = (each for kind, each in plan.jobs(name, corpus.shots) if kind == "replies")
@@ -281,7 +277,7 @@ def _score(jobs: Sequence[Job], place: str) -> None:
 
 
 def _analyse(system: System, place: str) -> None:
-    """Measure and store what else a system lacks: γ-c, its map, its strengths and its stages."""
+    """Measure and store any that a system lacks of its γ-c, projection, strengths and stages."""
     corpus, origin = system.corpus, scores.origin(system)
     for kind, condition in plan.jobs(origin.system, corpus.shots):
         if kind == "replies" or store.holds(corpus.name, kind, condition, origin):

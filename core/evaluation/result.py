@@ -120,7 +120,7 @@ class Result:
         return paired
 
     def counting(self, name: str, chosen: NDArray[np.bool_]) -> "Result":
-        """The same result, but that only the chosen replies count in the named statistics."""
+        """Zero the named statistics of every reply but the chosen, so that only those count."""
         if name not in self.statistics or chosen.all():
             return self
         counted = self.statistics[name] * chosen[:, None, None]
@@ -154,6 +154,7 @@ class Result:
         return np.add.reduceat(self.statistics[METRICS[metric].statistics], starts)
 
     def table(self) -> pa.Table:
+        """The result as it is stored, with its statistics in single precision."""
         columns = {
             "speaker": self.speakers,
             "friends": self.friends,

@@ -212,7 +212,7 @@ def in_one_series(one: Origin, other: Origin) -> bool:
 
 
 def _opened(corpus: str) -> Corpus | None:
-    """The corpus, if it is stored. Bundled scores open without it, as it may be a download away."""
+    """Open the corpus if it is stored. Bundled scores do without, as it may need a download."""
     return load_corpus(corpus) if corpus in stored_corpora() else None
 
 
@@ -252,7 +252,7 @@ def _labelled(
 
 
 def _by_origin(corpus: str, fingerprint: str | None) -> dict[str, list[list[ScoreFile]]]:
-    """Each system's current files, in groups of one origin. Both come latest first.
+    """Group each system's current files by their origin. Groups and files come latest first.
 
     A group that has only controls comes last, so that it never takes a run's name from its scores.
     """

@@ -54,11 +54,11 @@ class Job:
             return self.system
         # The support loss is a mean, so one reply would else move the weights as far as ten do.
         alpha = self.system.card.alpha * self.shots / self.system.corpus.shots
-        return replace(self.system, card=replace(self.system.card, alpha=alpha))
+        return self.system.with_card(alpha=alpha)
 
     @property
     def matched(self) -> int:
-        """How many replies of each speaker count in its speaker match."""
+        """How many replies of each speaker count in speaker match, or 0 if that is not measured."""
         most = self.system.recipe.effort.matched_replies
         # The match scores each reply ten times, and an outside system may be paid by the call.
         if not (self.sampled and self.system.has_likelihood) or isinstance(self.system, Outside):
@@ -205,7 +205,7 @@ def _speaker_match(
 
 
 def speaker_match(losses: Floats) -> Floats:
-    """Whether each reply is likeliest under its own persona, the first of [persona, reply]."""
+    """Whether each reply is likeliest under its own persona: row 0 of [persona, reply] losses."""
     return first_is_least(losses, tie=1e-4)  # a batch's rounding must not break a tie
 
 
@@ -226,6 +226,7 @@ def _result(
     statistics: dict[str, Floats],
     written: Sequence[Sequence[str]],
 ) -> Result:
+    """Make a result from statistics that have a row for each held-out pair of these speakers."""
     counts = [len(corpus.rows(speaker, held_out=True)) for speaker in speakers]
     friends = np.repeat([len(corpus.friends(speaker)) for speaker in speakers], counts)
     return Result(np.repeat(speakers, counts), friends, statistics, written)

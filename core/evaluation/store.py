@@ -74,7 +74,7 @@ class ScoreFile:
 
 
 def write(corpus: str, kind: Kind, control: str, origin: Origin, table: pa.Table) -> None:
-    """Store an evaluation in the workspace. `control` is spelt as after an @, or is empty."""
+    """Store an evaluation in the workspace. `control` is empty, or as `strangers` or `3shots`."""
     label = Condition(origin.system).under(control or "real")
     path = workspace.results_folder(corpus) / kind / f"{label}.{origin.id}.parquet"
     _write(path, origin, table)

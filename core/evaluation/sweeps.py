@@ -60,6 +60,7 @@ class Sweep:
         return {run for point in self.points for run in point.runs}
 
     def table(self) -> Table:
+        """A row for each value, with its bits per byte and its paired test against the best."""
         rows: list[list[Cell]] = []
         # The migration of an early record drops its intervals, if they were too narrow.
         outdated = self.newcomers >= MIN_SPEAKERS and self.points[0].gain["p"] is None

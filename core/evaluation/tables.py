@@ -48,7 +48,7 @@ _STRENGTH_NOTE = (
 
 
 def tables(results: Results) -> list[Table]:
-    """The tables that have a row."""
+    """All the tables for which these results have a row."""
     return [table for table in every_table(results) if table.rows]
 
 
@@ -121,7 +121,7 @@ def paired(results: Results) -> Table:
 
 
 def beyond_gains(results: Results) -> Table:
-    """The systems past the paper, against its best, against PCM+TA and against a plain prompt."""
+    """Test the systems past the paper against the best of Table 1, PCM+TA and LM prompt."""
     in_table_1 = [label for label in results.labels("ppl") if label in listed(TABLE_1)]
     best = min(in_table_1, key=lambda label: results.replies[label].value("ppl"), default="")
     labels = [s for s in results.runs(listed(PAST_THE_PAPER)) if s in results.replies]
@@ -163,7 +163,7 @@ def comparison(results: Results, labels: Sequence[str], title: str) -> Table:
 
 
 def over_seeds(results: Results) -> Table:
-    """The mean and the standard deviation of every pooled label that has no control."""
+    """The mean and the standard deviation of each system that was trained with several seeds."""
     labels = [s for s in results.labels() if s in results.origins and results.replies[s].seeds]
     rows: list[list[Cell]] = []
     for label in labels:
@@ -259,7 +259,7 @@ def curve(table: pa.Table, hidden: bool) -> dict[float, Estimate]:
 def gamma_labels(results: Results) -> list[str]:
     """The labels that have a γ-c, with the paper's rows first.
 
-    It sets friends against strangers, so one that was measured without any stranger is left out.
+    γ-c sets friends against strangers, so one that was measured without any stranger is left out.
     """
 
     def has_strangers(table: pa.Table) -> bool:
@@ -446,7 +446,7 @@ def _same_replies(results: Results, first: str, second: str) -> str:
 
 
 def _stored(figures: Mapping[str, Any], speakers: int) -> Estimate:
-    """An estimate from a file, without an interval that so few speakers can't give."""
+    """Read a stored estimate. An earlier release gave intervals for too few speakers: drop one."""
     if speakers < MIN_SPEAKERS:
         return Estimate(figures["value"], math.nan, math.nan)
     return Estimate(figures["value"], figures["low"], figures["high"])
@@ -466,7 +466,7 @@ def matches_note(results: Results, labels: Iterable[str]) -> str:
 
 
 def shared_text_note(compared: Sequence[Result]) -> str:
-    """A sentence that says so, if these results' likelihoods compare on only some replies."""
+    """A sentence on which replies these results' likelihoods compare, unless that is all."""
     if (shared := shared_text(compared)).all():
         return ""
     cause = "They cut long replies at different places (max_tokens), so"

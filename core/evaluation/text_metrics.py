@@ -63,7 +63,7 @@ def ngrams(text: Words, n: int) -> Counter[Ngram]:
 
 
 def bleu(replies: Sequence[Words], real: Sequence[Words]) -> Floats:
-    """sacrebleu's counts: matches and n-grams of each order, and then the two lengths."""
+    """BLEU's counts, by sacrebleu: matches and n-grams of each order, and then the two lengths."""
     counter = BLEU(tokenize="none", force=True)
     each = (
         counter.corpus_score([" ".join(reply)], [[" ".join(truth)]])
@@ -166,7 +166,7 @@ class Lexicon:
     def grounding_f1(
         self, replies: Sequence[Words], queries: Sequence[Words], histories: Sequence[Words]
     ) -> Floats:
-        """Grd-F1. A match is a word of the reply that is in the history and not in the query."""
+        """Grd-F1 of a reply's content words against the history's. The query's are no match."""
 
         def one(reply: Words, query: Words, history: Words) -> float:
             said, known = set(self.content(reply)), set(self.content(history))

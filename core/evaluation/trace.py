@@ -70,7 +70,7 @@ def personas_by_stage(
 
 
 def _known_at(stage: Stage, recipe: Recipe, newcomer: Newcomer) -> Newcomer:
-    """As much of a newcomer as a system has been told, at a stage that takes no gradient."""
+    """The part of a newcomer that a system knows at a stage which takes no gradient step."""
     if stage.kind == "friends":
         return replace(newcomer, support=()) if recipe.takes_steps else newcomer
     return Newcomer(newcomer.support[: stage.count])

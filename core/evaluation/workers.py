@@ -45,7 +45,7 @@ _job: Callable[[slice], Iterator]  # in a worker
 
 @contextmanager
 def in_this_process() -> Iterator[None]:
-    """Start no workers. Each would run a caller's script again, or lack a notebook's code."""
+    """Measure without worker processes, which would rerun a script or lack a notebook's code."""
     token = _most.set(1)
     try:
         yield
@@ -100,6 +100,7 @@ def each_newcomer(
 def _journalled(
     job: Callable[[slice], Iterator[R]], batches: Sequence[slice], journal: Path
 ) -> Iterator[R]:
+    """Yield the outcomes in the journal, and then the job's others, adding each to it."""
     done: list[R] = []
     with suppress(OSError, ValueError):  # what is lost is only done again
         done = json.loads(journal.read_bytes())
