@@ -154,11 +154,12 @@ def signature(origins: Iterable[Origin]) -> str:
 
 def card_fields(card: Card) -> dict[str, Any]:
     """The fields of an `Origin` that a run's card decides."""
-    names = "system", "fingerprint", "digest", "alpha", "inner_steps", "processors", "revision"
     settings = {}
     if card.config:  # which a system with nothing to train lacks
         settings = {"preset": card.config["preset"], **hyperparameters(card.system, card.config)}
-    return {name: getattr(card, name) for name in names} | {"settings": settings}
+    weights = {"system": card.system, "digest": card.digest, "revision": card.revision}
+    tuned = {"alpha": card.alpha, "inner_steps": card.inner_steps, "processors": card.processors}
+    return {**weights, **tuned, "fingerprint": card.fingerprint, "settings": settings}
 
 
 def evaluation_settings(system: str) -> str:

@@ -22,7 +22,7 @@ from core.evaluation.result import Result, shared_text
 from core.evaluation.store import ScoreFile
 from core.evaluation.sweeps import Sweep
 from core.importing.sources import load_corpus, stored_corpora
-from core.systems.condition import Condition
+from core.systems.condition import Condition, split_control
 from core.systems.recipes import RECIPES, listed, on_backbone, plain_label, recipe_of, title
 from core.workspace import runs
 from core.workspace.runs import Card, Run
@@ -64,8 +64,8 @@ class Results:
         """The scores of just these runs and their controls, under the runs' new `names`."""
 
         def relabelled(by_label: dict[str, Any]) -> Any:
-            split = ((*label.partition("@"), value) for label, value in by_label.items())
-            return {names[run] + at + rest: value for run, at, rest, value in split if run in names}
+            split = ((*split_control(label), value) for label, value in by_label.items())
+            return {_under(names[run], control): v for run, control, v in split if run in names}
 
         by_label = "origins", "shortages", *get_args(Kind)
         scores = {name: relabelled(getattr(self, name)) for name in by_label}
@@ -299,6 +299,10 @@ def _default_group(
     return next((files for files in groups if files[0].origin.lm == VOICE_MODEL), groups[0])
 
 
+def _under(run: str, control: str) -> str:
+    return str(Condition.parse(run).under(control))
+
+
 def _model_as_run(origin: Origin) -> str:
     """The name for the scores of `voice` on another model than its default."""
     return re.sub(r"[^\w-]", "_", origin.lm_title.lower())
@@ -322,11 +326,11 @@ def pooled(results: Results) -> Results:
     means.aliases = {alias: run for alias, run in results.aliases.items() if run in names}
     means.own |= {pool for pool, series in pools.items() if results.own & {*series.values()}}
     for label in list(means.replies):
-        pool, at, control = label.partition("@")
+        pool, control = split_control(label)
         if pool in pools:
             del means.replies[label]
             with suppress(KeyError):  # a control that some seed lacks has no mean
-                each = {s: results.replies[run + at + control] for s, run in pools[pool].items()}
+                each = {s: results.replies[_under(r, control)] for s, r in pools[pool].items()}
                 means.replies[label] = Result.over_seeds(each)
     return means
 

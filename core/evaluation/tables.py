@@ -385,7 +385,8 @@ def by_system(
         own = unequal[label]
         unlike = (other for other in others if own and unequal[other] != own)
         of_rivals = (f" ({results.name(other)}: {unequal[other]})" for other in unlike)
-        row.append((own or "untrained") + "".join(of_rivals))
+        is_known = results.origin(label).system not in results.outside
+        row.append((own or "untrained" * is_known) + "".join(of_rivals))
     return replace(table, columns=[*table.columns, _UNEQUAL], subtitle=_UNEQUAL)
 
 

@@ -122,3 +122,6 @@ def test_every_table_of_runs_that_were_trained_unlike_says_so(plays):
     made = [tables.comparison(small, ["pcm-ta", "paml"], ""), tables.friend_counts(small)]
     for table in (*made, tables.paired(small), tables.over_margins(small)):
         assert "Settings (not equal)" in table.csv() and "steps=7" in table.csv()
+    small.origins["mine"] = replace(origin, system="mine", settings={})
+    small.replies["mine"] = small.replies["paml"]
+    assert tables.likelihood(small).rows[-1][-1] == ""  # and not "untrained", which we can't know
