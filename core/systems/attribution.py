@@ -55,24 +55,25 @@ def by_counts(
 
     An author's share follows how much more than usual they say it, and cites their latest use.
     """
+    joined = {author: _end_to_end(said) for author, said in messages.items() if said}
     for place, token in enumerate(tokens.tolist()):
         push, sources = strength * float(counts.push[token]), []
         is_pushed = push > 0 and token not in tokens[:place]
         own, friends = counts.excess(token)
         per_use = friends / max(1.0, float(counts.friends[token]))
-        for friend, said in messages.items() if is_pushed else ():
-            uses = _uses(said, token)
+        for friend, (said, numbers) in joined.items() if is_pushed else ():
+            uses = numbers[said == token]
             if len(uses) and (share := per_use * len(uses) if friend else own):
-                latest = tokenizer.decode(said[uses[-1]])
+                latest = tokenizer.decode(messages[friend][uses[-1]])
                 sources.append(Share("friend" if friend else "own", share, friend, latest))
         model = math.exp(-push) if sources else 1.0
         yield _largest_first([Share("model", model), *_scaled(sources, 1 - model)])
 
 
-def _uses(messages: Sequence[Ints], token: int) -> Ints:
-    """For each use of a token in these messages, the number of its message."""
+def _end_to_end(messages: Sequence[Ints]) -> tuple[Ints, Ints]:
+    """All the tokens of these messages in a row, and for each token the number of its message."""
     numbers = np.repeat(np.arange(len(messages)), [len(message) for message in messages])
-    return numbers[np.concatenate(messages) == token] if messages else numbers
+    return np.concatenate(messages), numbers
 
 
 def _spread(masses: np.ndarray, kinds: Ints, weights: np.ndarray) -> np.ndarray:
