@@ -24,7 +24,12 @@ _BLOCKED = -1e9
 def self_attention(side: Side, heads: int, causal: bool) -> Rows:
     """Attention within each text. It takes rows that hold a query, a key and a value."""
     allowed = _same_pair(side, side).tril() if causal else _same_pair(side, side)
-    return lambda qkv: _to_rows(side, _attend(*_to_grid(side, qkv, 3, heads), allowed))
+
+    def attend(qkv: Tensor) -> Tensor:
+        q, keys, values = _to_grid(side, qkv, 3, heads)
+        return _to_rows(side, _attend(q, keys, values, allowed))
+
+    return attend
 
 
 def cross_attention(batch: Batch, heads: int, keys_values: Tensor) -> Rows:
@@ -44,7 +49,12 @@ class KvCache:
 
     def __init__(self, batch: Batch) -> None:
         self._numbers = torch.arange(len(batch.source.firsts))  # of the unfinished replies
-        self._blocks: list[list[Tensor]] = []  # each attention block's keys, values and any mask
+        self._blocks: list[list[Tensor]] = []  # such as one attention's keys, values and mask
+
+    def add(self, *tensors: Tensor) -> list[Tensor]:
+        """Put tensors with a row for each reply in a list, from which `keep` drops ended ones."""
+        self._blocks.append(block := list(tensors))
+        return block
 
     def keep(self, numbers: Tensor) -> None:
         """Forget all replies but those with these numbers."""
@@ -55,8 +65,7 @@ class KvCache:
 
     def self_attention(self, heads: int) -> Rows:
         """Attention from each reply's newest token to its past, which grows with each call."""
-        past: list[Tensor] = []
-        self._blocks.append(past)
+        past = self.add()
 
         def attend(qkv: Tensor) -> Tensor:
             q, *new = qkv.view(len(qkv), 3, heads, 1, -1).unbind(1)
@@ -71,7 +80,7 @@ class KvCache:
         lines = source.cell_of_row[source.firsts] // source.row_in_cell.shape[1]
         allowed = source.pair_in_cell[lines, None] == source.pair[source.firsts, None, None]
         keys, values = _to_grid(source, keys_values, 2, heads)[:, lines]
-        self._blocks.append(block := [keys, values, _bias(allowed, keys.dtype)])
+        block = self.add(keys, values, _bias(allowed, keys.dtype))
         return lambda q: _attend_one_token(q, *block)
 
 

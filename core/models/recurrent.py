@@ -113,15 +113,16 @@ class Rlm(Network):
         if state is None:
             shape = len(inputs.batch.source.firsts), self.decoder.size
             state = weights.values[self.out].new_zeros(shape)
+        states = cache.add(state)
 
         def decode(replies: Unfinished) -> Tensor:
-            cache.keep(numbers := replies.numbers)
-            words = self.embed(weights, replies.tokens.to(state.device)) * self.width**0.5
+            cache.keep(replies.numbers)
+            words = self.embed(weights, replies.tokens.to(self.out.device)) * self.width**0.5
             gates = weights.linear(self.decoder.input, words)
             if offset is not None:
-                gates = gates + offset[numbers]
-            state[numbers] = self.decoder.step(weights, gates, state[numbers])
-            return output(state[numbers])
+                gates = gates + offset[replies.numbers]
+            states[0] = self.decoder.step(weights, gates, states[0])
+            return output(states[0])
 
         return decode
 
