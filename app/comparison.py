@@ -18,6 +18,7 @@ from core.settings import Sampling
 from core.systems.condition import Condition
 from core.systems.loading import trained_systems
 from core.systems.outside import Live
+from core.systems.persona import Score
 from core.systems.recipe import OUTSIDE
 from core.systems.recipes import plain_label, recipe_of
 from core.systems.system import System
@@ -38,6 +39,7 @@ class Card:
     name: str
     scores: Result | None = None  # over all test newcomers
     stored_bits: float | None = None  # per byte of this real reply, when the system was scored
+    scored_bytes: int = 0  # how much of the real reply it scored, as most systems cut a long one
     state: Literal["busy", "done", "stored", "missing"] = "busy"
     reply: Sequence[Mark] | None = None  # as far as it has been generated
     answer: Answer | None = None  # the finished reply, as a pin or an export keeps it
@@ -139,7 +141,9 @@ class Comparison:
 
     def _finish(self, card: Card, system: System, reply: str) -> None:
         """Mark the words of a whole reply, score the real one, and record how both were made."""
-        bits, card.attribution = _bits_and_attribution(system, self.speaker, self.pair, reply)
+        score, card.attribution = _score_and_attribution(system, self.speaker, self.pair, reply)
+        bits = bits_per_byte(sum(score.losses), score.bytes) if score else None
+        card.scored_bytes = score.bytes if score else 0
         marks = tuple(self.overlaps(reply, self.pair.query, system.recipe))
         run, digest = system.run.names[0] if system.run else None, system.card.digest
         name, scored = self.results.name(card.label), self.results.origins.get(card.label)
@@ -162,6 +166,15 @@ class Comparison:
         card.answer = self._stored_answer(card.label)
         card.state = "stored" if card.answer else "missing"
         card.reply = card.answer.reply if card.answer else None
+        if card.bits is not None:
+            likelihoods = self.results.replies[card.label].statistics["likelihood"]
+            card.scored_bytes = int(likelihoods[self._row, 0, 2])
+
+    @property
+    def _row(self) -> int:
+        """The row of this held-out message in every system's stored scores."""
+        place = self.speaker, self.corpus.held_out(self.speaker).index(self.pair)
+        return resources.catalogue(self.corpus, self.results).places.index(place)
 
     def _stored_answer(self, label: str) -> Answer | None:
         """The reply that a system gave to this message when it was scored, if there is one."""
@@ -170,8 +183,7 @@ class Comparison:
         if not (is_scored and self.pair in held_out):
             return None
         catalogue = resources.catalogue(self.corpus, self.results)
-        row = catalogue.places.index((self.speaker, held_out.index(self.pair)))
-        answer = catalogue.stored(row, label, self.overlaps)
+        answer = catalogue.stored(self._row, label, self.overlaps)
         return answer if answer.sampling else None
 
     def _remedy(self, label: str, error: UserError) -> str:
@@ -210,14 +222,11 @@ def _slowness(batch: Sequence[Card]) -> tuple[bool, ...]:
 
 
 @models.cached(500)
-def _bits_and_attribution(
+def _score_and_attribution(
     system: System, speaker: str, pair: Pair, reply: str
-) -> tuple[float | None, list[Mark]]:
-    """A system's bits per byte on the real reply, and which words of `reply` its memory gave."""
+) -> tuple[Score | None, list[Mark]]:
+    """A system's losses on the real reply, and which words of `reply` its memory gave."""
     persona = models.persona(system, system.corpus.newcomer(speaker))
-    bits = None
-    if pair.response and system.has_likelihood:
-        (score,) = persona.score([pair])
-        bits = bits_per_byte(sum(score.losses), score.bytes)
+    score = persona.score([pair])[0] if pair.response and system.has_likelihood else None
     attributions = persona.explain(pair.query, reply) if system.recipe.memory else []
-    return bits, attributed(system.corpus, attributions)
+    return score, attributed(system.corpus, attributions)

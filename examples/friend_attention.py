@@ -37,7 +37,7 @@ class FriendAttention(friendshot.Aggregator):
 
 friendshot.register(
     "pcm-ta-attention",
-    "PCM+TA, attention",
+    "PCM+TA with attention",
     "PCM+TA whose aggregator attends over the friends.",
     like="pcm-ta",
     prior=friendshot.Prior(

@@ -39,13 +39,13 @@ def train_step(model, config, step):
 
 friendshot.register(
     "pcm-ta-meta-sgd",
-    "PCM+TA, Meta-SGD",
+    "PCM+TA with Meta-SGD",
     "PCM+TA with a learnt inner rate for each weight.",
     like="pcm-ta",
     objective=friendshot.Objective(
         "meta-sgd",
         train_step,
-        [*friendshot.MAML.settings, friendshot.Setting("rates_lr", 0.05, "for the rates' logs")],
+        [*friendshot.MAML.settings, friendshot.Setting("rates_lr", 0.015, "for the rates' logs")],
         inner_step=LearntRates,
     ),
 )

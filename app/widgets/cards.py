@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from html import escape
+from statistics import median_low
 from time import monotonic
 
 import streamlit as st
@@ -16,6 +17,7 @@ from core.systems.recipes import plain_label, recipe_of
 from core.wording import counted, listing
 
 _DIGITS = 2  # of one reply's bits per byte
+_SAME_TEXT = 0.1  # two tokenizers may cut a reply this share apart, and still be ranked together
 _REDRAW = 0.4  # seconds between two drawings of growing replies, as the browser shares the cores
 
 
@@ -61,10 +63,12 @@ class Grid:
 
 def in_order(cards: Sequence[Card]) -> list[Card]:
     """Sort cards best first. Until all have answered, their stored scores decide the order."""
-    is_ranked = bool(_ranks(cards))
+    ranks = _ranks(cards)
 
     def bits(card: Card) -> float:
-        return (card.bits if is_ranked else card.stored_bits or card.overall("bpb")) or math.inf
+        if ranks:
+            return card.bits if card.bits and card.label in ranks else math.inf
+        return card.stored_bits or card.overall("bpb") or math.inf
 
     return sorted(cards, key=bits)
 
@@ -101,10 +105,17 @@ def ranking(cards: Sequence[Card], has_real_reply: bool) -> str:
 
 
 def _ranks(cards: Sequence[Card]) -> dict[str, int]:
-    """Each label's rank by how well it predicted the real reply. Empty until all have answered."""
-    if any(card.state == "busy" for card in cards):
+    """Each label's rank by how well it predicted the real reply. Empty until all have answered.
+
+    A reply's first words cost the most, so a system that scored more or less of it has no rank.
+    """
+    bits = {card.label: card.bits for card in cards if card.bits is not None}
+    if not bits or any(card.state == "busy" for card in cards):
         return {}
-    return standings.places({c.label: c.bits for c in cards if c.bits is not None}, _DIGITS)
+    sizes = {card.label: card.scored_bytes for card in cards if card.label in bits}
+    usual = median_low(sizes.values())
+    alike = (label for label in bits if math.isclose(sizes[label], usual, rel_tol=_SAME_TEXT))
+    return standings.places({label: bits[label] for label in alike}, _DIGITS)
 
 
 def _rank_in_words(label: str, ranks: Mapping[str, int]) -> str:
@@ -190,6 +201,8 @@ def _prediction(card: Card, ranks: Mapping[str, int]) -> str:
         return ""
     bound = glossary.marked("≤", "≤") + " " if recipe_of(card.label).bound else ""
     bits = f"{bound}{card.bits:.{_DIGITS}f} {glossary.marked('bits per byte', 'bpb')}"
+    if ranks and card.label not in ranks:
+        return f"{bits}, unranked: it scored another length of this long reply"
     return f"<b>{_rank_in_words(card.label, ranks)}</b> · {bits}" if len(ranks) > 1 else bits
 
 

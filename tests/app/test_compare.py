@@ -42,6 +42,18 @@ def test_cards_are_ranked_by_the_real_reply_and_equal_figures_share_a_place():
     assert said.startswith("Voice predicted this real reply best. PCM+TA came joint 2nd of 4.")
 
 
+def test_a_system_that_scored_more_of_a_long_reply_is_not_ranked():
+    scored = {"mine": (1.1, 900), "pcm-ta": (1.5, 200), "voice": (1.3, 190)}
+    group = [
+        Card(s, s, scored_bytes=size, state="done", answer=Answer(s, s, "", None, (Mark(s),), bits))
+        for s, (bits, size) in scored.items()
+    ]
+    html = cards.cards_html(group, 10)
+    assert re.findall('data-system="(.*?)"', html) == ["voice", "pcm-ta", "mine"]
+    assert re.findall(r"<b>([^<]*) of 2</b>", html) == ["1st", "2nd"]
+    assert html.count("unranked") == 1
+
+
 def test_no_word_is_credited_to_a_history_that_the_system_never_reads():
     corpus = load_corpus("chitchat")
     newcomer = corpus.newcomer(next(s for s in corpus.newcomers if corpus.friends(s)))

@@ -18,7 +18,7 @@ from tests.support import set_flags, workspace_with
 from tests.systems.test_plugins import META_SGD, unload
 
 pytestmark = pytest.mark.xdist_group("plugins")
-SYSTEM, NAME = "pcm-ta-meta-sgd", "PCM+TA, Meta-SGD"
+SYSTEM, NAME = "pcm-ta-meta-sgd", "PCM+TA with Meta-SGD"
 
 
 @pytest.fixture(scope="module")
