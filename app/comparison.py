@@ -32,7 +32,7 @@ _NOT_LIVE = (
 
 
 @dataclass
-class Card:
+class ReplyCard:
     """All that the page shows of one system. It is filled in as the system replies."""
 
     label: str
@@ -81,7 +81,7 @@ class Comparison:
     def overlaps(self) -> Overlaps:
         return resources.overlaps(self.corpus, self.newcomer)
 
-    def generate(self, batch: Sequence[Card]) -> Iterator[None]:
+    def generate(self, batch: Sequence[ReplyCard]) -> Iterator[None]:
         """Generate these systems' replies into their cards, and yield whenever they have grown.
 
         A system that can't reply gets its stored reply instead, or only the reason.
@@ -93,6 +93,8 @@ class Comparison:
                 cards.append(card)
             except UserError as error:
                 self._fall_back(card, error)
+        if not cards:
+            return
         try:
             for replies in models.replies(systems, self.newcomer, self.pair, self.sampling):
                 for card, reply in zip(cards, replies, strict=True):
@@ -101,16 +103,19 @@ class Comparison:
             for card, system, reply in zip(cards, systems, replies, strict=True):
                 self._finish(card, system, reply)
         except UserError as error:
-            for card in cards:
-                self._fall_back(card, error)
+            if len(cards) == 1:
+                self._fall_back(cards[0], error)
+                return
+            for card in cards:  # one system's failure must not cost the others their replies
+                yield from self.generate([card])
 
-    def blank_card(self, label: str) -> Card:
+    def blank_card(self, label: str) -> ReplyCard:
         """A system's card before it has replied."""
         plain, stored = plain_label(label), self._stored_answer(label)
         # Voice's scored name has a language model in it, which need not be the one that runs now.
         name = naming.system_name(plain, None if recipe_of(label).is_voice else self.pooled)
         stored_bits = stored.bits_per_byte if stored else None
-        return Card(label, name, self.pooled.replies.get(plain), stored_bits)
+        return ReplyCard(label, name, self.pooled.replies.get(plain), stored_bits)
 
     def can_answer(self, label: str) -> bool:
         """Whether a system can generate a reply, or has a stored one to this message."""
@@ -139,7 +144,7 @@ class Comparison:
             self.missing_models.add(error.model)
             raise
 
-    def _finish(self, card: Card, system: System, reply: str) -> None:
+    def _finish(self, card: ReplyCard, system: System, reply: str) -> None:
         """Mark the words of a whole reply, score the real one, and record how both were made."""
         score, card.attribution = _score_and_attribution(system, self.speaker, self.pair, reply)
         bits = bits_per_byte(sum(score.losses), score.bytes) if score else None
@@ -160,7 +165,7 @@ class Comparison:
                 answer = replace(answer, lm=text.model_name(lm) if access.read_only() else lm)
         card.state, card.system, card.answer, card.reply = "done", system, answer, marks
 
-    def _fall_back(self, card: Card, error: UserError) -> None:
+    def _fall_back(self, card: ReplyCard, error: UserError) -> None:
         """Fill the card of a system that can't generate, with its stored reply if there is one."""
         card.remedy = self._remedy(card.label, error)
         card.answer = self._stored_answer(card.label)
@@ -194,14 +199,14 @@ class Comparison:
         return f"{_WEIGHTS_GONE if is_gone else error.problem} `{error.command}`"
 
 
-def in_batches(cards: Sequence[Card], papers_first: bool) -> list[list[Card]]:
+def in_batches(cards: Sequence[ReplyCard], pcm_ta_first: bool) -> list[list[ReplyCard]]:
     """Split cards into the batches that generate together, and put the quickest batch first.
 
     Heads share each pass of their language model, so they are one batch, and any other system is a
-    batch by itself. With `papers_first`, PCM+TA goes ahead alone, so that one card is filled while
+    batch by itself. With `pcm_ta_first`, PCM+TA goes ahead alone, so that one card is filled while
     the other systems still adapt to a new speaker.
     """
-    ahead = next((card for card in cards if card.is_papers_method and papers_first), None)
+    ahead = next((card for card in cards if card.is_papers_method and pcm_ta_first), None)
     others = [card for card in cards if card is not ahead]
     heads = [card for card in others if recipe_of(card.label).shares_passes]
     alone = [[card] for card in others if not recipe_of(card.label).shares_passes]
@@ -209,7 +214,7 @@ def in_batches(cards: Sequence[Card], papers_first: bool) -> list[list[Card]]:
     return [[ahead], *batches] if ahead else batches
 
 
-def _slowness(batch: Sequence[Card]) -> tuple[bool, ...]:
+def _slowness(batch: Sequence[ReplyCard]) -> tuple[bool, ...]:
     """A key that sorts batches from the quickest to the slowest."""
     recipe = recipe_of(batch[0].label)
     return (

@@ -26,6 +26,7 @@ from core.wording import counted
 from core.workspace.runs import own_runs
 
 _MAX_TYPED_TURNS = 8000  # characters
+_LONG_MESSAGE = 35  # words, which are about the 48 tokens that the bundled models read
 _SEEDS = "Seeds"
 # The groups that answer only once they are opened, each with its key in a link and its title.
 _FOLDED = {
@@ -82,7 +83,7 @@ def _message_controls(corpus: Corpus, speaker: str) -> tuple[Pair, Sampling]:
 
 def _answer(comparison: Comparison, grid: Grid) -> None:
     """Generate the reply on each card of a grid, and draw the cards as the replies grow."""
-    for batch in in_batches(grid.cards, papers_first=grid.is_new_speaker):
+    for batch in in_batches(grid.cards, pcm_ta_first=grid.is_new_speaker):
         if recipe_of(batch[0].label).effort.slow:
             grid.draw_progress(now=True)  # the finished cards should not wait for this batch
         for _ in comparison.generate(batch):
@@ -135,6 +136,8 @@ def _show_conversation(comparison: Comparison) -> None:
     left, right = st.columns([3, 1], vertical_alignment="bottom")
     left.html(f'<div class="fs-real">{earlier}{exchange}</div>')
     right.html(f'<p class="fs-key">{figure.LEGEND}. Select a word for its source.</p>')
+    if len(pair.query.split()) > _LONG_MESSAGE:
+        text.note("Most systems read only the end of a message as long as this.")
 
 
 def _blank_grids(comparison: Comparison) -> tuple[list[Grid], list[str]]:

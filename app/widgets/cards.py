@@ -9,7 +9,7 @@ from time import monotonic
 import streamlit as st
 
 from app import glossary
-from app.comparison import Card, Comparison
+from app.comparison import Comparison, ReplyCard
 from app.widgets import colours, controls, text
 from core.analysis import figure, standings
 from core.systems.recipe import OUTSIDE, PAST_THE_PAPER, RETRIEVERS, Recipe
@@ -61,11 +61,11 @@ class Grid:
         return sentence + cards_html(self.cards, len(self._comparison.newcomer.support))
 
 
-def in_order(cards: Sequence[Card]) -> list[Card]:
+def in_order(cards: Sequence[ReplyCard]) -> list[ReplyCard]:
     """Sort cards best first. Until all have answered, their stored scores decide the order."""
     ranks = _ranks(cards)
 
-    def bits(card: Card) -> float:
+    def bits(card: ReplyCard) -> float:
         if ranks:
             return card.bits if card.bits and card.label in ranks else math.inf
         return card.stored_bits or card.overall("bpb") or math.inf
@@ -73,9 +73,9 @@ def in_order(cards: Sequence[Card]) -> list[Card]:
     return sorted(cards, key=bits)
 
 
-def cards_html(cards: Sequence[Card], shots: int) -> str:
+def cards_html(cards: Sequence[ReplyCard], shots: int) -> str:
     """HTML for the cards, best first. `shots` is the size of the speaker's support set."""
-    ranks, drawn, first_to_say = _ranks(cards), [], dict[str, Card]()
+    ranks, drawn, first_to_say = _ranks(cards), [], dict[str, ReplyCard]()
     for card in in_order(cards):
         first = first_to_say.setdefault(card.answer.text, card) if card.answer else card
         repeat = "" if first is card else f"The same reply as {first.name}."
@@ -83,7 +83,7 @@ def cards_html(cards: Sequence[Card], shots: int) -> str:
     return f'<div class="fs-cards">{"".join(drawn)}</div>'
 
 
-def ranking(cards: Sequence[Card], has_real_reply: bool) -> str:
+def ranking(cards: Sequence[ReplyCard], has_real_reply: bool) -> str:
     """Sentences on which card predicted the real reply best, and on what their order means."""
     if not has_real_reply:
         order = "the cards stand in the order of their bits per byte over all newcomers, best first"
@@ -104,7 +104,7 @@ def ranking(cards: Sequence[Card], has_real_reply: bool) -> str:
     )
 
 
-def _ranks(cards: Sequence[Card]) -> dict[str, int]:
+def _ranks(cards: Sequence[ReplyCard]) -> dict[str, int]:
     """Each label's rank by how well it predicted the real reply. Empty until all have answered.
 
     A reply's first words cost the most, so a system that scored more or less of it has no rank.
@@ -128,7 +128,7 @@ def _rank_in_words(label: str, ranks: Mapping[str, int]) -> str:
     return f"{joint}{rank}{suffix} of {len(ranks)}"
 
 
-def _card_html(card: Card, shots: int, repeat: str, prediction: str) -> str:
+def _card_html(card: ReplyCard, shots: int, repeat: str, prediction: str) -> str:
     recipe = recipe_of(card.label)
     heading = escape(card.name) if recipe.group == OUTSIDE else glossary.glossed(card.name)
     summary = recipe_of(plain_label(card.label)).summary  # a head's adds a technical sentence
@@ -147,7 +147,7 @@ def _card_html(card: Card, shots: int, repeat: str, prediction: str) -> str:
     )
 
 
-def _badge(card: Card) -> str:
+def _badge(card: ReplyCard) -> str:
     """HTML that tells the paper's method, and the systems that the paper lacks, from the rest."""
     recipe = recipe_of(card.label)
     if card.is_papers_method:
@@ -159,7 +159,7 @@ def _badge(card: Card) -> str:
     return ""
 
 
-def _source(card: Card) -> str:
+def _source(card: ReplyCard) -> str:
     """Sentences on the language model that a system runs on, and on weights that aren't bundled."""
     if not (system := card.system):
         return ""
@@ -167,7 +167,7 @@ def _source(card: Card) -> str:
     return model if system.bundled else f"{model} {controls.origin(system)}"
 
 
-def _reply_html(card: Card) -> str:
+def _reply_html(card: ReplyCard) -> str:
     """HTML for a card's reply so far, or for the reason that it has none."""
     remedy = text.with_code(card.remedy)
     if card.reply is None:
@@ -195,7 +195,7 @@ def _inputs(recipe: Recipe, shots: int) -> str:
     return ", ".join(what for what, used in given.items() if used) or "nothing about the speaker"
 
 
-def _prediction(card: Card, ranks: Mapping[str, int]) -> str:
+def _prediction(card: ReplyCard, ranks: Mapping[str, int]) -> str:
     """HTML for a card's bits per byte on the real reply, and its rank by them."""
     if card.bits is None:
         return ""
@@ -206,7 +206,7 @@ def _prediction(card: Card, ranks: Mapping[str, int]) -> str:
     return f"<b>{_rank_in_words(card.label, ranks)}</b> · {bits}" if len(ranks) > 1 else bits
 
 
-def _style_match(card: Card) -> dict[str, str]:
+def _style_match(card: ReplyCard) -> dict[str, str]:
     """A card's row on its style match over all test newcomers, as HTML by its heading."""
     if (match := card.overall("style_match")) is None:
         return {}

@@ -47,7 +47,7 @@ class Overlaps:
         self._friends = {w: source for w, source in said.items() if w not in everyday}
 
     def __call__(self, reply: str, query: str, writer: Recipe | None = None) -> list[Mark]:
-        """Split a reply into marks. None credits a history that its `writer` never reads."""
+        """Split a reply into marks. No mark credits a history that the `writer` never reads."""
         friends = self._friends if not writer or writer.uses_friends else {}
         own = self._own if not writer or writer.adaptation else {}
         known = friends | own | self._index("query", "The query", [query])

@@ -14,7 +14,10 @@ PER_FRIEND = 200  # their latest pairs, so that a busy friend costs no more than
 
 @dataclass(frozen=True)
 class History:
-    """A corpus's messages by speaker: those that the split allows or, for a chat, all."""
+    """Looks up a speaker's replies in a corpus, each with the message that it answers.
+
+    It shows only what the split allows, unless it is `whole`, as it is in a chat.
+    """
 
     corpus: Corpus
     until: int | None = None  # only the messages before this row

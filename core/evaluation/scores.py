@@ -107,7 +107,7 @@ def measure_together(
     """
     systems, corpus = [job.adapting for job in jobs], jobs[0].system.corpus
     for system in systems:
-        system.prepare(speakers)
+        system.store_states(speakers)
     newcomers = [
         [corpus.newcomer(s, shots=job.shots, friends=job.friends) for s in speakers] for job in jobs
     ]

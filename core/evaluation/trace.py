@@ -106,7 +106,7 @@ def record(system: System) -> Curves:
     log.info("%s: stages of %s on validation newcomers", corpus.name, card.system)
     speakers, steps = corpus.validation_newcomers[:_MOST_NEWCOMERS], steps_to_overfit(system)
     losses, tokens = defaultdict[Stage, list[float]](list), 0
-    system.prepare(speakers)
+    system.store_states(speakers)
     for batch in system.batches(len(speakers)):
         held_out = [corpus.held_out(speaker) for speaker in speakers[batch]]
         newcomers = [corpus.newcomer(speaker) for speaker in speakers[batch]]

@@ -53,7 +53,10 @@ class Step:
         return Dropout(self.config.dropout, hash((self.config.seed, self.number)))
 
     def minimize(self, loss: threads.Loss, episodes: Sequence[Episode]) -> float:
-        """Update the model by the gradient of `loss`, a sum over episodes. Gives its mean."""
+        """Take one optimizer step, and give the loss per episode over all processes.
+
+        `loss` is called on a few of the episodes at a time, and returns the sum of their losses.
+        """
         batch, at_once, total = self.config.speakers, self.config.speakers_at_once, 0.0
         weights = [weight for weight in self.model.parameters() if weight.requires_grad]
         for first in range(0, len(episodes), at_once):

@@ -47,7 +47,11 @@ class Replies:
 
 
 class Branches(Replies):
-    """A reply of up to `most_tokens` after each of some texts, all of which follow one prompt."""
+    """Decodes a reply of up to `most_tokens` after each of several queries that follow one prompt.
+
+    `texts` are the prefilled queries. The replies share one KV cache, which is masked so that each
+    sees only the prompt, its own query and itself.
+    """
 
     def __init__(
         self,
@@ -75,7 +79,7 @@ class Branches(Replies):
 
 
 class PaddedBatch(Replies):
-    """A reply after each of some prompts, by a language model of any family.
+    """Decodes a reply after each of several prompts, with a row of the KV cache for each.
 
     Under one seed, heads often choose the same words. Replies that agree so far are therefore one
     text to the model.

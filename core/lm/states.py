@@ -40,6 +40,7 @@ from core.lm.text import NEVER, open_tokenizer
 
 log = logging.getLogger("friendshot")
 
+EXTRA_CLASSES = 2  # after the commonest tokens: the position's own token, and all the others
 _FORMAT = 1  # raise it when a reading changes, so that stored ones are not used
 _IN_A_FILE = 256  # pairs
 _IN_A_PASS = {"cpu": 512, "mps": 2048, "cuda": 16_384}  # tokens, with their padding
@@ -156,7 +157,8 @@ class Reader:
         layer, scale = self.lm.output, self.lm.logit_scale()
         matrix = scale * layer.weight[self.common].float()
         bias = matrix[:, 0] * 0 if layer.bias is None else scale * layer.bias[self.common].float()
-        return F.pad(matrix, (0, 0, 0, 2)).to(dtype), F.pad(bias, (0, 2)).to(dtype)
+        padding = 0, EXTRA_CLASSES
+        return F.pad(matrix, (0, 0, *padding)).to(dtype), F.pad(bias, padding).to(dtype)
 
     @cached_property
     @torch.inference_mode(False)

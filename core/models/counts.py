@@ -101,7 +101,7 @@ class WordCounts:
 
     @cached_property
     def shares(self) -> Shares:
-        """The estimate of how often the speaker says each token."""
+        """Each token's probability for this speaker: their counts, smoothed towards `prior`."""
         return (self.own + _PRIOR_TOKENS * self.prior) / (self.own.sum() + _PRIOR_TOKENS)
 
     @cached_property

@@ -20,7 +20,7 @@ from torch import Tensor
 from core.data.corpus import Corpus
 from core.data.tokenizer import Example
 from core.kernels.packing import Side, spans_of
-from core.lm.states import Reader, open_reader
+from core.lm.states import EXTRA_CLASSES, Reader, open_reader
 from core.lm.text import open_tokenizer
 from core.models.aggregator import PROJECTION_START, SpeakerTable
 from core.models.backbone import Backbone
@@ -55,7 +55,7 @@ class FrozenStates(Backbone):
         reader = open_reader(*self._reads, torch.device("cpu"))
         self.width = reader.lm.output.in_features
         self.frozen_parameters = reader.lm.module.num_parameters()
-        self.register_buffer("offset", torch.zeros(len(reader.common) + 2))
+        self.register_buffer("offset", torch.zeros(len(reader.common) + EXTRA_CLASSES))
         self.register_buffer("mean", torch.zeros(self.width))
         self.register_buffer("spread", torch.ones(self.width))
 
@@ -70,8 +70,8 @@ class FrozenStates(Backbone):
         self.mean.copy_(states.mean(0))
         self.spread.copy_(states.std(0).clamp(min=1e-3))
         expected = torch.stack([reader.probabilities(each).sum(0) for each in readings]).sum(0)
-        shares = (expected / expected.sum())[:-2].cpu()
-        self.offset[:-2] = ((reader.shares + _UNSURE) / (shares + _UNSURE)).log()
+        shares = (expected / expected.sum())[:-EXTRA_CLASSES].cpu()
+        self.offset[:-EXTRA_CLASSES] = ((reader.shares + _UNSURE) / (shares + _UNSURE)).log()
 
     def standardized(self, states: Tensor) -> Tensor:
         """Scale the states' dimensions alike, as a few are a hundred times as large as the rest."""
@@ -103,7 +103,7 @@ class Head(Transformer):
         self.source_in = matrix(rng, self.width, backbone.width)
         self.target_in = matrix(rng, self.width, backbone.width)
         self.out = matrix(rng, backbone.width, self.width, 0)
-        self.words = Extension(bias=matrix(rng, len(self._reader.common) + 2, 1, 0))
+        self.words = Extension(bias=matrix(rng, len(self._reader.common) + EXTRA_CLASSES, 1, 0))
 
     def bias_by(self, speakers: SpeakerTable) -> None:
         """Let h_s bias the logits directly, by a map that is fitted to these speakers' vectors."""
@@ -143,13 +143,13 @@ class Head(Transformer):
 
         def decode(replies: Unfinished) -> Tensor:
             """The language model's logits for each reply's next token, plus the head's change."""
-            assert replies.lm
-            states, logits = replies.lm
+            assert replies.lm_output
+            states, logits = replies.lm_output
             y = weights.linear(self.target_in, backbone.standardized(states).to(x.dtype))
             y = decode_from(replies, y + self.positions[replies.written.shape[1]].to(y))
             change = weights.linear(self.out, y) / self.width**0.5
             gained = reader.class_gains(change.float()) + bias
-            return logits.index_add(1, reader.common.to(logits.device), gained[:, :-2])
+            return logits.index_add(1, reader.common.to(logits.device), gained[:, :-EXTRA_CLASSES])
 
         return decode
 
@@ -181,7 +181,7 @@ class Head(Transformer):
     def _rates(self) -> Tensor:
         """A factor on each class's bias, by which a step moves a rare token's logit further."""
         rates = (_RAREST_RATE / (1 + self._reader.shares / _HALF_RATE_AT)).sqrt()
-        return F.pad(rates, (0, 2)).to(self.out.device)
+        return F.pad(rates, (0, EXTRA_CLASSES)).to(self.out.device)
 
     @cached_property
     def bias_map(self) -> Tensor:
@@ -190,7 +190,7 @@ class Head(Transformer):
         fitted = fit_bias_map(table.vectors.detach().numpy(), reader.counts, _PSEUDOCOUNT)
         gains = _LEAST_GAIN + _RAREST_GAIN / (1 + reader.shares / _HALF_GAIN_AT)
         scaled = fitted * gains / (PROJECTION_START * table.first_gain)
-        return F.pad(scaled, (0, 2)).to(self.out.device)
+        return F.pad(scaled, (0, EXTRA_CLASSES)).to(self.out.device)
 
 
 def _in_rows(side: Side, parts: Sequence[Tensor], width: int) -> Tensor:

@@ -15,6 +15,7 @@ from core.models.weights import Inputs, Weights
 from core.settings import Config
 
 # One step of generation: from the unfinished replies to the state after each one's last token.
+# The backbone turns states into logits. A head's states are its logits already.
 Decode = Callable[[Unfinished], Tensor]
 
 

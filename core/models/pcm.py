@@ -65,7 +65,7 @@ class Model(nn.Module):
         real = inputs.batch.share > 0
         return self.backbone.logits(inputs.weights, states[real]), 0.0 if kl is None else kl[real]
 
-    def prefill(self, inputs: Inputs) -> Predictor:
+    def predictor(self, inputs: Inputs) -> Predictor:
         """Encode one speaker's queries, and return what predicts each reply's next token."""
         decode = self.network.prefill(inputs)
 

@@ -23,7 +23,7 @@ class Unfinished(NamedTuple):
 
     numbers: Tensor  # which query each one answers
     written: Tensor  # [replies, tokens so far]
-    lm: Prediction | None = None  # a frozen language model's states and logits after those tokens
+    lm_output: Prediction | None = None  # a language model's states and logits after those tokens
 
     @property
     def tokens(self) -> Tensor:
@@ -39,7 +39,7 @@ Predictor = Callable[[Unfinished], Tensor]
 @torch.no_grad()
 def generate(
     predictors: Sequence[Predictor],
-    lm: Replies | None,
+    lm_batch: Replies | None,
     seeds: Sequence[int],
     end: int,
     max_tokens: int,
@@ -49,15 +49,15 @@ def generate(
     """Sample each predictor's reply to each query, and yield all the tokens after each step.
 
     The rows go a predictor at a time, and are padded with the `end` token. Each query has its own
-    seed, so no reply depends on the rest of the batch. `lm` is the frozen language model that heads
-    and `voice` build on: it takes one step for all the rows, and each predictor is handed its own.
+    seed, so no reply depends on the rest of the batch. Heads and `voice` build on a frozen language
+    model: `lm_batch` takes one step of it for all the rows, and each predictor is handed its own.
     """
     generators = {seed: torch.Generator().manual_seed(seed) for seed in seeds}
     written = torch.full((len(predictors) * len(seeds), max_tokens), end)
     unfinished = torch.arange(len(written))
     for step in range(max_tokens):
         so_far = written[unfinished, :step]
-        from_lm = lm.decode(unfinished, so_far) if lm else None
+        from_lm = lm_batch.decode(unfinished, so_far) if lm_batch else None
 
         owners, queries, parts = unfinished // len(seeds), unfinished % len(seeds), []
         for owner in owners.unique().tolist():

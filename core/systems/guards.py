@@ -1,4 +1,4 @@
-"""Keeps a reply from parroting a message, looping, stopping mid-word, or holding a slur."""
+"""Keeps a reply from parroting a message, looping or stopping mid-word, and voice from slurs."""
 
 import math
 import re

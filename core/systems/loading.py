@@ -93,6 +93,9 @@ def build(recipe: Recipe, config: Config, corpus: Corpus, tokenizer: str | None 
 
     `tokenizer` is that of a checkpoint whose weights are to be loaded. Without one, the model is
     new, and so the corpus gives it a tokenizer and any first speaker vectors.
+
+    `core/parts.py` names the class that each part loads. A head's backbone is `FrozenStates` and
+    its network `Head`, and a small model's are by default `TiedTable` and `Transformer`.
     """
     rng, speakers = torch.Generator().manual_seed(config.seed), len(corpus.training_speakers)
     backbone = recipe.backbone.load()(corpus, config, tokenizer or "", rng)

@@ -75,7 +75,7 @@ class ModelSystem(System):
         """
         return replace(self, dtype=pick_dtype(self.config.precision, self.model.device))
 
-    def prepare(self, speakers: Sequence[str]) -> None:
+    def store_states(self, speakers: Sequence[str]) -> None:
         if reader := self.model.backbone.reader:
             corpus, nobody = self.corpus, np.zeros(0, np.int64)
             pairs = [
@@ -241,25 +241,27 @@ class ModelPersona(Persona):
 
     def generate(self, request: ReplyRequest, others: Sequence[Self]) -> Iterator[list[str]]:
         personas, options, backbone = [self, *others], request.sampling, self.model.backbone
-        lm, query_states = None, list[Tensor]()
+        lm_batch, query_states = None, list[Tensor]()
         if backbone.reader:  # the personas are heads, and their language model prefills once
-            lm, query_states = backbone.reader.prefill(self.encode(request.pairs), len(personas))
+            queries = self.encode(request.pairs)
+            lm_batch, query_states = backbone.reader.prefill(queries, len(personas))
         predictors = []
         for persona in personas:
-            predictor = persona.prefill(request, query_states, banning=True)
+            predictor = persona.predictor(request, query_states, banning=True)
             if options.strength != 1:
-                base = persona.system.nobody.prefill(request, query_states, banning=False)
+                base = persona.system.nobody.predictor(request, query_states, banning=False)
                 predictor = partial(sampling.contrast, predictor, base, options.strength)
             predictors.append(predictor)
         limits = backbone.tokenizer.end, backbone.max_tokens, options.top_k, options.temperature
+        steps = sampling.generate(predictors, lm_batch, request.seeds, *limits)
         try:
-            for tokens in request.wanted(sampling.generate(predictors, lm, request.seeds, *limits)):
+            for tokens in request.wanted(steps):
                 yield list(map(self._text, tokens.tolist()))
         except FloatingPointError:
             raise Diverged from None
 
     @torch.no_grad()
-    def prefill(
+    def predictor(
         self, request: ReplyRequest, query_states: Sequence[Tensor], banning: bool
     ) -> sampling.Predictor:
         """Prefill the queries, and give the function that predicts their replies' next tokens.
@@ -268,7 +270,7 @@ class ModelPersona(Persona):
         """
         examples, weights = self.encode(request.pairs), self.state.weights
         inputs = Inputs(weights, self._pack(examples), self.state.prefix, seeds=request.seeds)
-        predict = self.model.prefill(replace(inputs, query_states=query_states))
+        predict = self.model.predictor(replace(inputs, query_states=query_states))
         query_tokens, limit = [e.source[1:] for e in examples], request.sampling.copy_limit
 
         def next_logits(replies: sampling.Unfinished) -> Tensor:

@@ -118,7 +118,7 @@ class System:
         """The same system, in the precision that is quickest for many newcomers."""
         return self
 
-    def prepare(self, speakers: Sequence[str]) -> None:
+    def store_states(self, speakers: Sequence[str]) -> None:
         """Store a head's language model states for these newcomers' pairs, all in one go."""
 
     def embeddings(self, speakers: Sequence[str]) -> NDArray[np.float32] | None:

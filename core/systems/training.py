@@ -113,7 +113,7 @@ def _read_pairs(system: ModelSystem, sampler: Sampler, state: State, cluster: Cl
     pairs = sampler.episode_pairs()
     reader.keep(pairs[cluster.rank :: cluster.size], "training pairs")
     cluster.sum(0.0)  # waits for the other processes
-    cluster.from_leader(lambda: system.prepare(system.corpus.validation_newcomers))
+    cluster.from_leader(lambda: system.store_states(system.corpus.validation_newcomers))
     reader.keep(pairs, "training pairs")  # finds those that the other processes stored
     if not state.progress.step:
         system.model.backbone.calibrate(pairs[:: max(1, len(pairs) // _CALIBRATION_PAIRS)])

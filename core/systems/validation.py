@@ -57,7 +57,7 @@ def retuned(system: ModelSystem) -> Run:
         if system.recipe.takes_steps:  # the search begins where training left off
             alpha, steps = config.inner_lr, config.inner_steps
             system = system.with_card(alpha=alpha, inner_steps=steps, validation_loss=None)
-            system.prepare(system.corpus.validation_newcomers)
+            system.store_states(system.corpus.validation_newcomers)
         card = tune(system.with_card(processors={}))
         was_default = old == runs.default_run(old.corpus, old.system, card.fingerprint)
         new = runs.next_run(old.corpus, old.system)

@@ -158,10 +158,12 @@ class VoicePersona(Persona):
 
         `conversations` has the text that each reply follows, as `guards.ban` searches it.
         """
-        assert replies.lm
+        assert replies.lm_output
         tokenizer, weights, written = self.voice.tokenizer, self.voice.weights, replies.written
         positions = Positions.after(written.numpy(), replies.numbers.numpy(), ())
-        log_p = self.voice.ngrams.blend(replies.lm.logits.cpu(), positions, weights.sampled_ngrams)
+        log_p = self.voice.ngrams.blend(
+            replies.lm_output.logits.cpu(), positions, weights.sampled_ngrams
+        )
 
         log_p[:, tokenizer.banned] = -torch.inf
         guards.ban(log_p, written.numpy(), tokenizer, self._remembered, options.copy_limit)

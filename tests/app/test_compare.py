@@ -7,12 +7,16 @@ import pytest
 from playwright.sync_api import expect
 
 from app import models, resources
-from app.comparison import Card
+from app.comparison import Comparison, ReplyCard
 from app.widgets import cards, verdicts
 from core.analysis import pins
 from core.analysis.cases import Answer
 from core.analysis.marks import Mark, Overlaps
+from core.data.corpus import Pair
+from core.evaluation.results import Results
 from core.importing.sources import load_corpus
+from core.settings import Sampling
+from core.systems.persona import Diverged
 from core.systems.recipes import recipe
 from tests.app.pages import opened, words
 from tests.browsing import settled
@@ -30,7 +34,7 @@ def test_the_page_opens_with_who_sounds_most_like_the_speaker_and_marks_the_pape
 def test_cards_are_ranked_by_the_real_reply_and_equal_figures_share_a_place():
     bits = {"transformer": 1.7, "random": None, "pcm-ta": 1.501, "paml": 1.499, "voice": 1.2}
     group = [
-        Card(s, recipe(s).name, state="done", answer=Answer(s, s, "", None, (Mark(s),), b))
+        ReplyCard(s, recipe(s).name, state="done", answer=Answer(s, s, "", None, (Mark(s),), b))
         for s, b in bits.items()
     ]
     html = cards.cards_html(group, 10)
@@ -45,7 +49,9 @@ def test_cards_are_ranked_by_the_real_reply_and_equal_figures_share_a_place():
 def test_a_system_that_scored_more_of_a_long_reply_is_not_ranked():
     scored = {"mine": (1.1, 900), "pcm-ta": (1.5, 200), "voice": (1.3, 190)}
     group = [
-        Card(s, s, scored_bytes=size, state="done", answer=Answer(s, s, "", None, (Mark(s),), bits))
+        ReplyCard(
+            s, s, scored_bytes=size, state="done", answer=Answer(s, s, "", None, (Mark(s),), bits)
+        )
         for s, (bits, size) in scored.items()
     ]
     html = cards.cards_html(group, 10)
@@ -77,6 +83,23 @@ def test_a_group_answers_only_once_it_is_opened(town, trained_run, monkeypatch):
     page = opened("compare", corpus="town")
     assert "pcm-ta" in answered and "random" not in answered and "Random" not in words(page)
     assert "Random reply" in words(opened("compare", corpus="town", retrieval="True"))
+
+
+def test_a_failure_in_a_batch_costs_only_its_own_card(town, trained_run, monkeypatch):
+    replies = models.replies
+
+    def diverging(systems, *rest):
+        if any(system.card.system == "pcm-ta" for system in systems):
+            raise Diverged
+        return replies(systems, *rest)
+
+    monkeypatch.setattr(models, "replies", diverging)
+    nothing = Results("town")
+    comparison = Comparison(town, town.newcomers[0], Pair("Hi", ""), Sampling(), nothing, nothing)
+    batch = [ReplyCard(label, label) for label in ("pcm-ta", "random")]
+    list(comparison.generate(batch))
+    assert [card.state for card in batch] == ["missing", "done"]
+    assert "diverged" in batch[0].remedy
 
 
 def test_the_cards_answer_what_the_page_shows_though_the_server_is_slow(page, server):

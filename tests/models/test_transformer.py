@@ -88,7 +88,7 @@ def test_a_reply_depends_on_its_seed_and_not_on_the_rest_of_the_batch():
     batch = [Example.cut(np.arange(2, n), np.arange(0), LENGTH) for n in (2, 5, 19)]
 
     def replies(some, seeds):
-        predictor = MODEL.prefill(Inputs(WEIGHTS, pack([some]), seeds=seeds))
+        predictor = MODEL.predictor(Inputs(WEIGHTS, pack([some]), seeds=seeds))
         written = [*generate([predictor], None, seeds, END, LENGTH, 50, 3.0)][-1].tolist()
         return [[token for token in reply if token != END] for reply in written]
 
