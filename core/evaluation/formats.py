@@ -35,7 +35,7 @@ _LOPSIDED = 1.25
 _SMALLEST_P = 0.001
 # Patterns by which a file is known for an earlier export, and so may be replaced.
 _AFTER_TITLE = r"\s+± is half the width"
-_CSV_BEGINNING = r".*,(.+),\1 low,\1 high"
+_CSV_BEGINNING = r'.*,("?)(.+)\1,\1\2 low\1,\1\2 high'  # a heading with a comma is in quotes
 _TEX_BEGINNING = r"\\begin\{table\*\} % Needs"
 
 
@@ -160,9 +160,10 @@ class Table:
         """The table as the file of that path, which ends in `.csv` or `.tex`."""
         if path.suffix.lower() == ".tex":
             return exports.Output(path, self.latex().encode(), _TEX_BEGINNING)
-        header = f"{re.escape(','.join(self.columns))}|{_CSV_BEGINNING}"
+        content = self.csv()
+        header = f"{re.escape(content.splitlines()[0].removesuffix(',Note'))}|{_CSV_BEGINNING}"
         # With a byte order mark, a spreadsheet reads the file as UTF-8.
-        return exports.Output(path, self.csv().encode("utf-8-sig"), header)
+        return exports.Output(path, content.encode("utf-8-sig"), header)
 
     def csv(self) -> str:
         """The table as CSV: each score unrounded, beside its ends and marks, and a last note."""
@@ -189,7 +190,7 @@ def write(folder: Path, title: str, tables: Sequence[Table], absent: Sequence[st
         for key in (absent if page.is_earlier_export() else ())
         for suffix, beginning in ((".csv", _CSV_BEGINNING), (".tex", _TEX_BEGINNING))
     ]
-    if folder.parent.parent == workspace.home() / "results" and folder.name == "tables":
+    if folder.parent.parent == workspace.home() / "results" and folder.name.startswith("tables"):
         files = [file._replace(beginning="") for file in files]  # all that is there is ours
     exports.write("tables", files)
     exports.remove(outdated)

@@ -161,9 +161,8 @@ class VoicePersona(Persona):
         assert replies.lm_output
         tokenizer, weights, written = self.voice.tokenizer, self.voice.weights, replies.written
         positions = Positions.after(written.numpy(), replies.numbers.numpy(), ())
-        log_p = self.voice.ngrams.blend(
-            replies.lm_output.logits.cpu(), positions, weights.sampled_ngrams
-        )
+        lm_logits = replies.lm_output.logits.cpu()
+        log_p = self.voice.ngrams.blend(lm_logits, positions, weights.sampled_ngrams)
 
         log_p[:, tokenizer.banned] = -torch.inf
         guards.ban(log_p, written.numpy(), tokenizer, self._remembered, options.copy_limit)

@@ -24,6 +24,16 @@ from tests.support import invented_study
 AWKWARD = "[*] ≥ 5% of $x_1 & \\input{a}\n\n👍🏽❤️ café ¿þ? 你好 שלום \x00\x7f\ud83d"
 
 
+@pytest.mark.parametrize("backbone", ["small", "pretrained"])
+def test_every_table_replaces_its_own_earlier_export(ask, tmp_path, backbone):
+    command = ["results", "--corpus=plays", f"--backbone={backbone}", f"--tables={tmp_path}"]
+    ask(*command)
+    first = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert b',"Perplexity, %' in first[tmp_path / "beyond-gains.csv"]
+    ask(*command)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == first
+
+
 def test_a_lopsided_interval_gives_both_ends():
     assert Score(Estimate(5.09, 4.55, 6.92), 2).text() == "5.09 [4.55, 6.92]"
     assert Score(Estimate(5.09, 4.0, 6.2), 2).text() == "5.09 ±1.10"
