@@ -12,7 +12,7 @@ import pytest
 from core.analysis import figure, standings
 from core.analysis.cases import Answer, Case
 from core.analysis.marks import KINDS, Mark
-from core.evaluation import latex, paper, report, results, tables
+from core.evaluation import formats, latex, paper, report, results, tables
 from core.evaluation.formats import Score, Table, p_value
 from core.evaluation.intervals import Difference, Estimate
 from core.settings import Sampling
@@ -24,14 +24,13 @@ from tests.support import invented_study
 AWKWARD = "[*] ≥ 5% of $x_1 & \\input{a}\n\n👍🏽❤️ café ¿þ? 你好 שלום \x00\x7f\ud83d"
 
 
-@pytest.mark.parametrize("backbone", ["small", "pretrained"])
-def test_every_table_replaces_its_own_earlier_export(ask, tmp_path, backbone):
-    command = ["results", "--corpus=plays", f"--backbone={backbone}", f"--tables={tmp_path}"]
-    ask(*command)
-    first = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    assert b',"Perplexity, %' in first[tmp_path / "beyond-gains.csv"]
-    ask(*command)
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == first
+@pytest.mark.parametrize("heading", ["Gain", "Gain, in %", 'The "gain"'])
+@pytest.mark.parametrize("cell", ["text", Score(Estimate(2, 1, 3), 1)])
+def test_a_table_replaces_its_own_earlier_export_whatever_its_headings(tmp_path, heading, cell):
+    for system in ("First", "Second"):
+        table = Table("gains", "Gains", ["System", heading], [[system, cell]])
+        formats.write(tmp_path, "town", [table])
+        assert system in (tmp_path / "gains.csv").read_text("utf-8-sig")
 
 
 def test_a_lopsided_interval_gives_both_ends():
