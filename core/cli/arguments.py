@@ -243,7 +243,7 @@ def _training(top: _Parser) -> None:
     reproduce.option("--seeds", nargs="+", default=[], metavar="N", help=about)
     about = "train a run with each value of a setting, and compare them on validation newcomers"
     reproduce.repeated("--sweep", "NAME=A,B,C", about)
-    about = "measure only perplexity and bits per byte, without controls, for a tenth of the work"
+    about = "measure only perplexity and bits per byte, without controls, which is far quicker"
     reproduce.switch("--likelihood-only", about)
 
     about = "copy a run to checkpoints/"

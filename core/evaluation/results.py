@@ -311,8 +311,8 @@ def _model_as_run(origin: Origin) -> str:
 def pooled(results: Results) -> Results:
     """Replace each system's runs that differ only in their seed with their mean, under one label.
 
-    That label is the system's bare id, unless its default run had other settings. Embeddings and
-    strengths are the first seed's.
+    That label is the system's bare id, unless its default run had other settings, or has metrics
+    that the mean would lose. Embeddings and strengths are the first seed's.
     """
     pools: dict[str, dict[int, str]] = {}
     for system, seeds in results.seeds.items():
@@ -320,9 +320,14 @@ def pooled(results: Results) -> Results:
             # Bundled seeds never stand in for a user's own default run.
             if len(series) > 1 and (system not in results.own or results.own & {*series.values()}):
                 pools[_pool_label(results, system, series, taken=pools)] = series
-    gone = {*pools, *(run for series in pools.values() for run in series.values())}
+    # A default run, whose label is its system's bare id, stays unless a mean takes that label.
+    gone = {*pools, *(run for series in pools.values() for run in series.values() if ":" in run)}
     names = {run: run for run in results.origins if run not in gone}
-    means = results.renamed(names | {series[min(series)]: pool for pool, series in pools.items()})
+    firsts = {
+        next(run for _, run in sorted(series.items()) if run in gone): pool
+        for pool, series in pools.items()
+    }
+    means = results.renamed(names | firsts)
     means.aliases = {alias: run for alias, run in results.aliases.items() if run in names}
     means.own |= {pool for pool, series in pools.items() if results.own & {*series.values()}}
     for label in list(means.replies):
@@ -354,5 +359,7 @@ def _pool_label(
     """A label for the mean of these runs, which are given by seed, that is not yet `taken`."""
     first, default = runs[min(runs)], results.origins.get(system)
     is_default = not default or in_one_series(default, results.origins[first])
+    if system in results.replies and results.replies[system].whole:
+        is_default &= all(results.replies[run].whole for run in runs.values())
     label = system if is_default else f"{system}:seeds{'+'.join(map(str, sorted(runs)))}"
     return f"{system}:seeds-like-{Condition.parse(first).run}" if label in taken else label

@@ -109,6 +109,19 @@ def test_likelihoods_alone_are_measured_first_and_the_rest_by_a_later_call(home,
     assert ask(*SEEDS, "--likelihood-only")["systems"] == whole
 
 
+def test_a_mean_of_likelihoods_stands_beside_a_default_run_that_has_every_metric(
+    home, seeded_home, ask
+):
+    shutil.copytree(seeded_home / "runs", home / "runs")
+    command = [*REPRODUCE, "--systems", "transformer"]
+    before = ask(*command)["systems"]["transformer"]
+    after = ask(*command, "--seeds", "0,1,2", "--likelihood-only")
+    assert after["systems"]["transformer"] == before
+    assert after["seeds"] == {"transformer:seeds0+1+2": [0, 1, 2]}
+    pair = ask("results", "--corpus=town", "--compare", "transformer:seeds0+1+2", "transformer")
+    assert set(pair["difference"]) == {"ppl", "bpb"}
+
+
 def test_a_second_call_has_nothing_left_to_do(seeded, ask, caplog):
     with caplog.at_level(logging.INFO):
         assert ask(*SEEDS)["systems"] == ask("results", "--corpus", "town")["systems"]
