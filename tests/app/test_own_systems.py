@@ -25,7 +25,9 @@ SYSTEM, NAME = "pcm-ta-meta-sgd", "PCM+TA with Meta-SGD"
 def plug_in(town, tmp_path_factory):
     """A copy of the example, scored over two seeds beside PCM+TA and a file with likelihoods."""
     folder = tmp_path_factory.mktemp("lab")
-    file = folder / "mine.py"
+    file = (
+        folder / "learnt_rates.py"
+    )  # its folder stays on sys.path, so no other test may import it
     file.write_bytes(META_SGD.read_bytes())
     with workspace_with(town, folder / "home"):
         command = ["reproduce", "--corpus=town", f"--plugin={file}", "--systems", "pcm-ta", SYSTEM]

@@ -8,7 +8,7 @@ import pytest
 from core import workspace
 from core.cli import main
 from core.errors import Stopped, UserError
-from core.evaluation import plan, results
+from core.evaluation import results
 from core.kernels import device
 from core.learning import checkpoint
 from core.study.store import Study
@@ -90,7 +90,7 @@ def test_scores_stay_with_their_run(home, town, ask):
 def test_a_score_from_other_evaluation_settings_is_not_taken_for_current(home, ask, monkeypatch):
     ask("evaluate", "--corpus=town", "--system=random")
     assert results.load("town").replies
-    monkeypatch.setattr(plan, "_METRICS_VERSION", 2)
+    monkeypatch.setattr("core.evaluation.origin._METRICS_VERSION", 2)
     assert not results.load("town").replies
 
 
