@@ -6,6 +6,7 @@ Shapes: N rows, R lines and L cells of a grid (see `core.kernels.packing`), H he
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -104,15 +105,38 @@ def _bias(allowed: Tensor, dtype: torch.dtype) -> Tensor:
 def _to_grid(side: Side, x: Tensor, parts: int, heads: int) -> Tensor:
     """Move rows, [N, parts × H × D], into the side's grid, [parts, R, H, L, D], in one copy."""
     lines, cells = side.row_in_cell.shape
-    piece = torch.arange(parts * heads, device=x.device).view(parts, 1, heads, 1)
-    index = side.row_in_cell[:, None] * piece.numel() + piece
-    moved = x.view(len(x) * piece.numel(), -1).index_select(0, index.ravel())
+    moved = _Gather.apply(x.view(len(x) * parts * heads, -1), *_moves(side, parts, heads))
     return moved.view(parts, lines, heads, cells, -1)
 
 
 def _to_rows(side: Side, x: Tensor) -> Tensor:
     """Move the side's grid, [R, H, L, D], back into rows, [N, H × D]."""
-    _, heads, cells, width = x.shape
-    line, cell = side.cell_of_row[:, None] // cells, side.cell_of_row[:, None] % cells
-    index = (line * heads + torch.arange(heads, device=x.device)) * cells + cell
-    return x.flatten(0, 2).index_select(0, index.ravel()).view(-1, heads * width)
+    _, heads, _, width = x.shape
+    to_grid, to_rows = _moves(side, 1, heads)
+    return _Gather.apply(x.flatten(0, 2), to_rows, to_grid).view(-1, heads * width)
+
+
+def _moves(side: Side, parts: int, heads: int) -> tuple[Tensor, Tensor]:
+    """The index that gathers the rows' vectors of width D into the grid, and the one back."""
+    lines, cells = side.row_in_cell.shape
+    piece = torch.arange(parts * heads, device=side.ids.device).view(parts, heads)
+    to_grid = side.row_in_cell[:, None] * piece.numel() + piece[:, None, :, None]
+    place = side.cell_of_row[:, None, None]
+    slab = (piece // heads * lines + place // cells) * heads + piece % heads
+    return to_grid.ravel(), (slab * cells + place % cells).ravel()
+
+
+class _Gather(torch.autograd.Function):
+    """A gather whose gradient is the gather back, which is quicker than torch's scatter.
+
+    That is exact, as real rows and cells pair off one to one, and the rest have no gradient.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, there: Tensor, back: Tensor) -> Tensor:
+        ctx.reverse = back, there
+        return x.index_select(0, there)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _Gather.apply(grad.contiguous(), *ctx.reverse), None, None
