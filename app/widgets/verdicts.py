@@ -156,6 +156,8 @@ def likeness(results: Results) -> Verdict | None:
 def prediction(results: Results, runs: Sequence[str], table: str) -> Verdict | None:
     """Which of these runs is least surprised by the real replies. `table` names the group."""
     runs = [run for run in runs if "bpb" in results.replies[run].metrics]
+    # A mean over seeds that stands beside its system's default run is no rival to that run.
+    runs = [run for run in runs if ":seeds" not in run or run.partition(":")[0] not in runs]
     apart = []  # runs that scored none of the same text as PCM+TA, and so can't win or lose
     if plan.OURS in runs:
         apart = [run for run in runs if "bpb" not in results.shared_metrics(run, plan.OURS)]

@@ -86,6 +86,13 @@ def test_a_run_that_scored_other_text_is_not_called_the_best_predictor(bundled):
     assert verdict.answer == "PCM+TA" and "leaves out Transformer" in verdict.evidence
 
 
+def test_a_system_does_not_tie_with_its_own_mean_over_seeds(bundled):
+    results, mean = planted(bundled, {"pcm-ta": 1, "paml": 1.01}), "pcm-ta:seeds0+1"
+    results.replies[mean] = results.replies["pcm-ta"]
+    results.origins = results.origins | {mean: results.origins["pcm-ta"]}
+    assert verdicts.prediction(results, list(results.replies), "Table 1").answer == "PCM+TA"
+
+
 def test_repeating_real_replies_does_not_count_as_sounding_like_the_speaker(bundled):
     results = planted(bundled, {"pcm-ta": 1, "paml": 2, "retrieve-own": 3}, "style_match")
     verdict = verdicts.likeness(results)
