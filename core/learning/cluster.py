@@ -3,6 +3,7 @@
 The leader alone reads and writes checkpoints, so the machines need no shared disk.
 """
 
+import importlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -68,6 +69,9 @@ def join(device: torch.device) -> Iterator[Cluster]:
         raise UserError("torch.distributed does not support MPS. Add --device cpu.")
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    # Making an optimizer imports this module, whose default arguments hold any group that exists by
+    # then. That group's threads would outlive `destroy_process_group`, and could abort the exit.
+    importlib.import_module("torch.distributed.nn")
     # gloo is needed beside NCCL, as the speaker vectors live on the CPU.
     dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     try:

@@ -54,6 +54,25 @@ def test_after_ctrl_c_and_kill_9_a_run_resumes_to_the_weights_of_an_unbroken_one
     assert (resumed["folder"], resumed["digest"]) == (str(folder), unbroken.digest)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the threads' names from /proc")
+def test_leaving_a_cluster_ends_gloos_threads_which_could_abort_the_exit(monkeypatch):
+    script = """
+import glob, json, torch
+from core.learning.cluster import dist, join
+meet = dist.init_process_group
+dist.init_process_group = lambda kind: meet(kind, store=dist.HashStore(), rank=0, world_size=1)
+def threads():
+    return sum("gloo" in open(path).read() for path in glob.glob("/proc/self/task/*/comm"))
+with join(torch.device("cpu")):
+    torch.optim.AdamW([torch.zeros(1, requires_grad=True)])
+    inside = threads()
+print(json.dumps([inside > 0, threads()]))
+"""
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    assert finish(start("-c", script, cwd=ROOT)) == [True, 0]
+
+
 def test_two_processes_make_the_same_updates_as_one(home, town, monkeypatch):
     settings = {"speakers": 5, "second_order": True}  # shards of three and two
     with monkeypatch.context() as patch:
