@@ -190,7 +190,7 @@ def write(folder: Path, title: str, tables: Sequence[Table], absent: Sequence[st
         for key in (absent if page.is_earlier_export() else ())
         for suffix, beginning in ((".csv", _CSV_BEGINNING), (".tex", _TEX_BEGINNING))
     ]
-    if folder.parent.parent == workspace.home() / "results" and folder.name.startswith("tables"):
+    if folder.parent.parent == workspace.home() / "results" and folder.name == "tables":
         files = [file._replace(beginning="") for file in files]  # all that is there is ours
     exports.write("tables", files)
     exports.remove(outdated)
