@@ -96,7 +96,8 @@ def friends(results: Results, at_length: bool = False) -> Verdict | None:
 
     `at_length` adds the control by community, and how the other systems fare.
     """
-    gains = {run: by for run in _plain(results, "ppl") if (by := _over_controls(results, run))}
+    by_run = {run: by for run in _plain(results, "ppl") if (by := _over_controls(results, run))}
+    gains = {run: by_run[run] for run in results.without_extra_means(list(by_run))}
     if not gains:
         return None
     run = plan.OURS if plan.OURS in gains else next(iter(gains))
@@ -127,7 +128,7 @@ def friends(results: Results, at_length: bool = False) -> Verdict | None:
 def likeness(results: Results) -> Verdict | None:
     """Which system has the best style match, among those that write replies of their own."""
     metric, question = "style_match", "Who sounds most like the speaker?"
-    scored = _plain(results, metric)
+    scored = results.without_extra_means(_plain(results, metric))
     shares = {run: results.replies[run].value(metric) for run in scored}
     writers = [run for run in scored if recipe_of(run).group != RETRIEVERS]
     if not writers or (newcomers := results.replies[writers[0]].newcomers) < 2:
@@ -155,9 +156,7 @@ def likeness(results: Results) -> Verdict | None:
 
 def prediction(results: Results, runs: Sequence[str], table: str) -> Verdict | None:
     """Which of these runs is least surprised by the real replies. `table` names the group."""
-    runs = [run for run in runs if "bpb" in results.replies[run].metrics]
-    # A mean over seeds that stands beside its system's default run is no rival to that run.
-    runs = [run for run in runs if ":seeds" not in run or run.partition(":")[0] not in runs]
+    runs = results.without_extra_means([r for r in runs if "bpb" in results.replies[r].metrics])
     apart = []  # runs that scored none of the same text as PCM+TA, and so can't win or lose
     if plan.OURS in runs:
         apart = [run for run in runs if "bpb" not in results.shared_metrics(run, plan.OURS)]

@@ -117,6 +117,12 @@ class Results:
         order = self.runs(dict.fromkeys([*listed(backbone=None), *scored]))
         return sorted(having, key=lambda s: (order.index(str(Condition.parse(s).plain)), s))
 
+    def without_extra_means(self, labels: Sequence[str]) -> list[str]:
+        """These labels, less any mean over seeds that stands beside its system's default run."""
+        means = (label for label in labels if self.replies[label].seeds)
+        extra = {mean for mean in means if Condition.parse(mean).system in {*labels} - {mean}}
+        return [label for label in labels if label not in extra]
+
     def shared_metrics(self, *labels: str) -> list[str]:
         """The metrics on which these labels compare. Perplexity needs one tokenizer."""
         first, *others = (self.replies[label].metrics for label in labels)

@@ -13,6 +13,7 @@ from core.cli import main
 from core.cli.app import Launch
 from core.evaluation import results as stored
 from core.evaluation import scores, store
+from core.evaluation.result import Result
 from core.study.report import SIGNIFICANT, report
 from core.systems.condition import Condition
 from core.systems.recipe import RETRIEVERS, TABLE_1
@@ -88,9 +89,24 @@ def test_a_run_that_scored_other_text_is_not_called_the_best_predictor(bundled):
 
 def test_a_system_does_not_tie_with_its_own_mean_over_seeds(bundled):
     results, mean = planted(bundled, {"pcm-ta": 1, "paml": 1.01}), "pcm-ta:seeds0+1"
-    results.replies[mean] = results.replies["pcm-ta"]
+    results.replies[mean] = Result.over_seeds(dict.fromkeys([0, 1], results.replies["pcm-ta"]))
     results.origins = results.origins | {mean: results.origins["pcm-ta"]}
     assert verdicts.prediction(results, list(results.replies), "Table 1").answer == "PCM+TA"
+
+
+def test_a_mean_over_seeds_is_no_rival_in_style_either(bundled):
+    results, mean = planted(bundled, {"pcm-ta": 3, "paml": 1}, "style_match"), "pcm-ta:seeds0+1"
+    results.replies[mean] = Result.over_seeds(dict.fromkeys([0, 1], results.replies["pcm-ta"]))
+    results.origins = results.origins | {mean: results.origins["pcm-ta"]}
+    assert verdicts.likeness(results).answer == "PCM+TA"
+
+
+def test_a_run_is_not_taken_for_a_mean_by_its_tag(bundled):
+    tagged = "pcm-ta:seedsman"
+    results = planted(bundled, {"pcm-ta": 1, "paml": 1.01, tagged: 0.98})
+    results.origins = results.origins | {tagged: results.origins["pcm-ta"]}
+    verdict = verdicts.prediction(results, list(results.replies), "Table 1")
+    assert verdict.answer == "PCM+TA, run seedsman"
 
 
 def test_repeating_real_replies_does_not_count_as_sounding_like_the_speaker(bundled):
