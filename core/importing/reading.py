@@ -1,5 +1,6 @@
 """What an import learns as it reads an export, and the account that it gives of that."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Literal, TypeVar
 from core.errors import UserError
 from core.importing.messages import Message, tidy
 from core.importing.readers.exports import File
+from core.importing.readers.rows import key
 from core.wording import counted
 
 Record = TypeVar("Record")
@@ -51,6 +53,7 @@ class Fate(StrEnum):
 
     # Why a message is dropped.
     EVENT = "are system events"
+    UNKNOWN_TYPE = "are of a type that Friendshot does not know"
     BOT = "are by a bot"
     CHANNEL = "are by a channel"
     FORWARD = "are forwarded"
@@ -126,6 +129,17 @@ class Reading:
         example, texts = tidy(example[:200])[:60], self._dropped_texts[fate]
         if example and (example in texts or len(texts) < _TEXTS_COUNTED):
             texts[example] += 1
+
+    def is_speech(self, type: object, speech: str, events: str) -> bool:
+        """Whether a record's type fits the pattern `speech`. If not, count the record as dropped.
+
+        The account names the type, as an event's if it fits the pattern `events`, and else as
+        unknown. Patterns are matched to a type in lower case, without spaces or punctuation.
+        """
+        if re.fullmatch(speech, spelling := key(type)):
+            return True
+        self.drop(Fate.EVENT if re.fullmatch(events, spelling) else Fate.UNKNOWN_TYPE, str(type))
+        return False
 
     def gap(self, fate: Fate, message: Message, example: str = "") -> Message:
         """Drop a message that others saw and may have answered, such as a photo.

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 import zstandard
 
+from core.importing.reading import Fate
 from friendshot import UserError
 from tests.importing.exports import prepared, turns
 
@@ -279,6 +280,67 @@ def telegram_chat(*links):
 def test_telegrams_topics_do_not_mix():
     found = turns(prepared({"result.json": telegram_chat(1, 2, 1, 11, None, 2)}))
     assert [parent for _, _, parent in found] == [None, None, "m10", "m11", None, "m13"]
+
+
+def typed(format, type):
+    """An export in which the second of two messages has this type."""
+    if format == "discord":
+        return {"a.json": discord_channel("9", ("1", "Default", "m10"), ("2", type, "m11"))}
+    if format == "telegram":
+        chat = telegram_chat(None, None)
+        return {
+            "result.json": chat
+            | {"messages": [chat["messages"][2], chat["messages"][3] | {"type": type}]}
+        }
+    said = [{"user": f"U{n}", "text": f"m{n}", "ts": f"{n}.0"} for n in (10, 11)]
+    return {
+        "users.json": "[]",
+        "1970-01-01.json": json.dumps([said[0], said[1] | {"subtype": type}]),
+    }
+
+
+def full_width(word):
+    return "".join(chr(ord(letter) + 0xFEE0) for letter in word)
+
+
+@pytest.mark.parametrize("spelt", [str, str.upper, " {}. ".format, full_width])
+@pytest.mark.parametrize(
+    ("format", "type", "fate"),
+    [
+        ("discord", "Reply", None),
+        ("discord", "19", None),
+        ("discord", "GuildMemberJoin", Fate.EVENT),
+        ("discord", "8", Fate.EVENT),
+        ("discord", "Whisper", Fate.UNKNOWN_TYPE),
+        ("telegram", "message", None),
+        ("telegram", "service", Fate.EVENT),
+        ("telegram", "unsupported", Fate.UNKNOWN_TYPE),
+        ("slack", "me_message", None),
+        ("slack", "channel_join", Fate.EVENT),
+        ("slack", "whisper", Fate.UNKNOWN_TYPE),
+    ],
+)
+def test_a_message_of_any_type_is_read_or_else_counted_and_named(format, type, fate, spelt):
+    ready = prepared(typed(format, spelt(type)))
+    assert ready.turns["text"].to_pylist() == (["m10"] if fate else ["m10", "m11"])
+    assert ready.account.dropped == ({fate: 1} if fate else {})
+    assert ready.account.examples == ({fate: {spelt(type).strip(): 1}} if fate else {})
+
+
+@pytest.mark.parametrize("type", ["reply.", 19])
+def test_a_discord_reply_from_another_channel_is_no_forward(type):
+    export = typed("discord", type)
+    export["a.json"]["messages"][1]["reference"] = {"messageId": "1", "channelId": "8"}
+    assert turns(prepared(export))[1] == ("2", "m11", "m10")
+
+
+@pytest.mark.parametrize(("type", "kept"), [("CALL.", ["hi"]), ("Whisper", ["hi", "psst"])])
+def test_messenger_drops_a_call_however_it_is_spelt_and_reads_an_unknown_type(type, kept):
+    said = [
+        {"sender_name": "Bo", "timestamp_ms": 1710439260000, "content": "psst", "type": type},
+        {"sender_name": "Cy", "timestamp_ms": 1710439200000, "content": "hi"},
+    ]
+    assert prepared({"message_1.json": {"messages": said}}).turns["text"].to_pylist() == kept
 
 
 def test_attachments_do_not_hide_what_a_folder_is(tmp_path):

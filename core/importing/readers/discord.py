@@ -11,11 +11,15 @@ from typing import Any
 from core.importing.messages import Message, mention
 from core.importing.readers import times
 from core.importing.readers.exports import Export
-from core.importing.readers.rows import identifier, plain
+from core.importing.readers.rows import identifier, key, plain
 from core.importing.reading import Fate, Reading
 
 DELETED_ACCOUNT = "456226577798135808"  # the one id that they all share
 CSV_COLUMNS = {"author", "content", "attachments"}
+# Types of message. The exporter writes Discord's number for one that it has no name for.
+_REPLY = "reply|19"
+_SPEECH = f"default|0|{_REPLY}"
+_EVENTS = r"\d+|call|(recipient|channel|guild|thread|poll)\w+"
 
 
 def read(export: Export, reading: Reading) -> Iterator[Message]:
@@ -45,15 +49,15 @@ def _message(channel: str, reading: Reading, record: dict[str, Any]) -> Message 
     id, parent = (identifier(n, "a message") for n in (record["id"], reference.get("messageId")))
     time = times.seconds(record["timestamp"])
     message = Message(str(id), str(author["id"]), text, parent, channel, time)
-    if record["type"].strip().lower() not in ("default", "reply"):
-        reading.drop(Fate.EVENT)
+    if not reading.is_speech(record["type"], _SPEECH, _EVENTS):
         return None
     # Older exports give the type Default to a reply too, but a reply stays within its channel.
     elsewhere = channel.isdecimal() and str(reference.get("channelId") or channel) != channel
-    marked = reference.get("type") in ("Forward", 1) or record.get("forwardedMessage")
+    is_reply = re.fullmatch(_REPLY, key(record["type"]))
+    marked = key(reference.get("type")) in ("forward", "1") or record.get("forwardedMessage")
     reasons = {
         Fate.BOT: author.get("isBot"),
         Fate.DELETED: message.speaker == DELETED_ACCOUNT,
-        Fate.FORWARD: marked or (elsewhere and record["type"] != "Reply"),
+        Fate.FORWARD: marked or (elsewhere and not is_reply),
     }
     return reading.screened(message, reasons)

@@ -39,7 +39,7 @@ def split(file: Path, options: Options) -> dict[str, Role]:
     """Read a table of speakers and their roles in the split."""
 
     def is_entry(row: list) -> bool:
-        return len(row) == 2 and rows.key(rows.plain(row[1])) in _WORDS
+        return len(row) == 2 and rows.key(row[1]) in _WORDS
 
     cells = _cells(file, options, "split", is_entry)
     if not any(row[0] for row in cells) or any(len(row) != 2 for row in cells):

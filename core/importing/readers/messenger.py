@@ -15,6 +15,7 @@ from core.data.words import UNSPACED
 from core.importing.messages import Message, tidy, tidy_name
 from core.importing.readers import is_worded_as, times
 from core.importing.readers.exports import Export, File
+from core.importing.readers.rows import key
 from core.importing.reading import Fate, Reading
 
 _TITLES = ("thread_path", "threadName", "title")  # what names a thread, best first
@@ -54,7 +55,7 @@ def _part(file: File, reading: Reading) -> Iterator[tuple[Message, dict[str, Any
         if "senderName" in record:
             sender, text, time = record["senderName"], record.get("text"), record["timestamp"]
         else:
-            sender, text = (decoded(record.get(key) or "") for key in ("sender_name", "content"))
+            sender, text = (decoded(record.get(name) or "") for name in ("sender_name", "content"))
             time = record["timestamp_ms"]
         # There are no ids. These let two downloads of one thread be merged.
         seen[id := f"{thread}/{time}/{sender}"] += 1
@@ -94,7 +95,7 @@ def _screened(
     if is_worded_as("bot", sender):
         return reading.gap(Fate.BOT, message)
     subject, deed = _deed(message)
-    has_media = any(record.get(key) for key in _MEDIA_KEYS)
+    has_media = any(record.get(name) for name in _MEDIA_KEYS)
     # "Ada sent a photo." is translated, but in any language it stands beside media.
     if has_media and (not text or (deed and text.endswith("."))):
         return reading.gap(Fate.MEDIA, message, text)
@@ -111,7 +112,7 @@ def _screened(
     is_plain = not (re.search("[,?!]", deed) or is_worded_as("introduction", deed))
     if (
         "call_duration" in record
-        or record.get("type") in ("Call", "Subscribe", "Unsubscribe")
+        or key(record.get("type")) in ("call", "subscribe", "unsubscribe")
         or is_worded_as("deed", listed)
         or is_worded_as("announcement", text)
         or any(is_worded_as("reaction", t) for t in (text, deed, rest * (len(first_word) > 3)))

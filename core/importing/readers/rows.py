@@ -91,9 +91,9 @@ def match(headings: Sequence[str], roles: Roles, given: Mapping[str, int] = {}) 
     return columns
 
 
-def key(heading: str) -> str:
-    """A heading in lower case, without spaces or punctuation, as patterns are matched to it."""
-    folded = unicodedata.normalize("NFKC", heading[:200]).casefold()
+def key(label: Any) -> str:
+    """Spell a heading or a type in lower case, without spaces or punctuation, to compare it."""
+    folded = unicodedata.normalize("NFKC", plain(label)[:200]).casefold()
     return re.sub(r"[\W_]+", "", folded) or folded.strip()  # a column may be called #
 
 

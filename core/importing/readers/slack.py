@@ -9,9 +9,12 @@ from typing import Any
 from core.errors import UserError
 from core.importing.messages import Message, mention
 from core.importing.readers.exports import Export, File
+from core.importing.readers.rows import key
 from core.importing.reading import Fate, Reading
 
-_SPOKEN = (None, "thread_broadcast", "reply_broadcast", "me_message", "file_share", "file_comment")
+# Subtypes of message. An ordinary one has none, and a tombstone stands for a deleted one.
+_SPEECH = "|(thread|reply)broadcast|memessage|fileshare|filecomment|tombstone"
+_EVENTS = r"(channel|group|bot|app|reminder|huddle|pinned|unpinned|file)\w+"
 # Until 2018, Slack wrote a sentence of its own for an upload, with any comment after it.
 _UPLOAD = re.compile(
     r"<@[^<>]+> (?:uploaded|shared) a file: <[^<>]*>(?: and commented:)?(.*)", re.DOTALL
@@ -35,28 +38,30 @@ def read(export: Export, reading: Reading) -> Iterator[Message]:
     latest: dict[str, str] = {}  # by thread; `thread_ts` names only its first message
 
     def message(channel: str, record: dict[str, Any]) -> Message | None:
-        kind, user, text = record.get("subtype"), record.get("user"), record.get("text") or ""
+        subtype, user, text = (record.get(name) or "" for name in ("subtype", "user", "text"))
         id = f"{channel}/{record['ts']}"
         root = f"{channel}/{record.get('thread_ts') or record['ts']}"
-        by_bot = user in bots or kind == "bot_message" or record.get("bot_id")
-        upload = _UPLOAD.fullmatch(text)
-        if kind == "file_comment":
+        kind, upload = key(subtype), _UPLOAD.fullmatch(text)
+        by_bot = user in bots or kind == "botmessage" or record.get("bot_id")
+        if kind == "filecomment":
             user, text = record["comment"]["user"], record["comment"]["comment"]
         elif upload:
             text = upload[1]
-        if not (by_bot or kind == "tombstone" or (kind in _SPOKEN and user)):
-            reading.drop(Fate.EVENT)
+        if not (by_bot or reading.is_speech(subtype, _SPEECH, _EVENTS)):
+            return None
+        if not (user or by_bot or kind == "tombstone"):
+            reading.drop(Fate.NO_SPEAKER)
             return None
         parent, room = (None, channel) if root == id else (latest.get(root, root), root)
         if root != id:
             latest[root] = id
         # The comments on a file are a thread too.
         if shared := (record.get("file") or {}).get("id"):
-            parent = latest.get(shared, parent) if kind == "file_comment" else parent
+            parent = latest.get(shared, parent) if kind == "filecomment" else parent
             latest[shared] = id
         if user and user not in reading.names and (profile := record.get("user_profile")):
             _learn_names(user, profile, profile.get("name"), reading)  # a guest from elsewhere
-        posted = Message(id, user, _plain(text, reading), parent, room, float(record["ts"]))
+        posted = Message(id, user or None, _plain(text, reading), parent, room, float(record["ts"]))
         reasons = {Fate.DELETED: kind == "tombstone", Fate.BOT: by_bot}
         return reading.screened(posted, reasons | {Fate.MEDIA: upload and not text.strip()})
 

@@ -7,7 +7,7 @@ from typing import Any
 from core.importing.messages import Message, mention
 from core.importing.readers import times
 from core.importing.readers.exports import Export
-from core.importing.readers.rows import plain
+from core.importing.readers.rows import key, plain
 from core.importing.reading import Fate, Reading
 
 _CHATS = ("", "chats.list.item.", "left_chats.list.item.")
@@ -25,7 +25,7 @@ def read(export: Export, reading: Reading) -> Iterator[Message]:
             elif place.endswith("id"):
                 chat.id = plain(value)
             else:
-                chat.with_bot = value == "bot_chat"
+                chat.with_bot = key(value) == "botchat"
 
 
 class _Chat:
@@ -38,9 +38,8 @@ class _Chat:
 
     def message(self, record: dict[str, Any]) -> Message | None:
         id, reading = f"{self.id}/{plain(record['id'])}", self._reading
-        if record["type"].strip().lower() != "message":
-            self._topics[id] = id if record.get("action") == "topic_created" else None
-            reading.drop(Fate.EVENT)
+        if not reading.is_speech(record["type"], "message", events="service"):
+            self._topics[id] = id if key(record.get("action")) == "topiccreated" else None
             return None
         parent, topic = self._place(record)
         self._topics[id] = topic
@@ -74,9 +73,9 @@ class _Chat:
         def part(piece: Any) -> str:
             if isinstance(piece, str):
                 return piece
-            if piece["type"] == "mention":
+            if key(piece["type"]) == "mention":
                 return mention(piece["text"].removeprefix("@"))
-            if piece["type"] == "mention_name":
+            if key(piece["type"]) == "mentionname":
                 self._reading.names.setdefault(id := f"user{piece['user_id']}", piece["text"])
                 return mention(id)
             return str(piece["text"])
