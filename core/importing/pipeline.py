@@ -73,8 +73,8 @@ def prepare_files(export: Export, target: Target, options: Options) -> tuple[Pre
             raise _not_laid_out(export, format, reason) from error
     if reading.dropped[Fate.MALFORMED] > len(messages):
         raise _not_laid_out(export, format, "most of its records lack what a message needs")
-    guessed = {file.encoding for file in own.files if not options.encoding}
-    for encoding in sorted(e for e in guessed if e and not e.startswith("utf")):
+    detected = {file.encoding for file in own.files if file.encoding and not options.encoding}
+    for encoding in sorted(detected):
         notes.append(f"Took the text for {encoding}. If accents look wrong, name its encoding.")
     lost = pc.sum(pc.count_substring(messages["text"], "\ufffd")).as_py()
     if lost and reading.genre != "export":  # whose characters were lost by an earlier import

@@ -167,6 +167,13 @@ def test_the_encoding_can_be_named():
         ("cp1254", "günaydın, nasılsın"),  # noqa: RUF001
         ("cp949", "안녕하세요 반갑습니다"),
         ("cp932", "こんにちは、元気ですか"),
+        ("gbk", "今天天气很好"),
+        ("cp950", "今天天氣很好"),
+        ("mac-roman", "très bien à demain"),
+        ("mac-roman", "schöne Grüße, ich wäre für später"),
+        ("cp850", "très bien à demain"),
+        ("cp866", "привет как дела"),
+        ("koi8-r", "привет как дела"),
     ],
 )
 @pytest.mark.parametrize("count", [1, 50])
@@ -180,4 +187,4 @@ def test_a_tables_bad_byte_garbles_nothing_else_and_an_unknown_encoding_is_refus
     damaged = content.encode() + b"b,sh\xf0ort"
     assert turns(prepared({"a.csv": damaged}))[1] == ("b", "sh\ufffdort", "très bien à demain")
     with pytest.raises(UserError, match="--encoding"):
-        prepared({"a.csv": content.encode("mac-roman")})
+        prepared({"a.csv": "speaker,text\na,καλημέρα σε όλους\n".encode("cp737")})

@@ -18,7 +18,6 @@ from types import SimpleNamespace
 from typing import IO, Any, TextIO
 from zipfile import BadZipFile, ZipFile
 
-import chardet
 import ijson
 import zstandard
 
@@ -30,9 +29,7 @@ MAX_RATIO = 500  # unpacked over packed, once past 100 MB; text packs about tenf
 MAX_MEMBERS = 500_000
 MAX_LINE = 10**7  # characters
 MAX_DEPTH = 64  # of JSON
-_SAMPLE = 200_000  # bytes that are not all ASCII, by which a table's encoding is told
-# chardet's confidence is low for any short text, but under this it is a blind guess.
-_LEAST_CONFIDENCE = 0.04
+UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # What a damaged archive raises. RuntimeError is for a password, or a method that Python lacks.
 _BROKEN = (BadZipFile, gzip.BadGzipFile, zstandard.ZstdError, zlib.error, EOFError, RuntimeError)
 _HIDDEN = re.compile(r"(^|/)(\.[^./]|~\$|__MACOSX)")  # what macOS and Office leave beside files
@@ -45,7 +42,7 @@ class File:
     path: PurePosixPath  # within its export
     size: int
     open: Callable[[], IO[bytes]]
-    encoding: str | None = None  # as the user gave it, or as a table's was detected
+    encoding: str | None = None  # unless given or detected, UTF-8, or UTF-16 by its mark
 
     @property
     def name(self) -> str:
@@ -129,44 +126,22 @@ class File:
                     f"{self.name} is not whole JSON ({reason}). Export it again."
                 ) from error
 
-    def table_encoding(self) -> str:
-        """Detect the encoding of a delimited table, as Excel saves in its country's code page."""
-        sample = bytearray()
-        with self.binary() as stream:
-            while len(sample) < _SAMPLE and (line := stream.readline(_SAMPLE)):
-                sample += b"" if line.isascii() else line  # ASCII is the same in them all
-        usual, as_utf8 = self._usual_encoding(), sample.decode(errors="replace")
-        if usual == "utf-16" or 2 * as_utf8.count("\ufffd") <= sum(c > "~" for c in as_utf8):
-            return usual
-        era = chardet.EncodingEra.MODERN_WEB
-        ranked = chardet.detect_all(
-            sample, ignore_threshold=True, encoding_era=era, prefer_superset=True
-        )
-        best = ranked[0]
-        # A few accents, as in "café", fit several code pages about as well. Western is commonest.
-        close = [g["encoding"] for g in ranked if g["confidence"] > 0.7 * best["confidence"]]
-        if "Windows-1252" in close:
-            return "Windows-1252"
-        if best["encoding"] and best["confidence"] >= _LEAST_CONFIDENCE:
-            return best["encoding"]
-        raise self._not_text()
+    def unknown_encoding(self) -> UserError:
+        problem = f"Can't tell the encoding of {self.name}."
+        return UserError(f"{problem} Save it as UTF-8, or name it with ", Option("encoding"), ".")
 
     @contextmanager
     def _text(self) -> Iterator[TextIO]:
         """Open the file as text. In UTF-8, a bad byte costs one character, and is no error."""
-        encoding = codecs.lookup(self.encoding or self._usual_encoding()).name
+        with self.binary() as stream:
+            usual = "utf-16" if stream.read(2) in UTF16_MARKS else "utf-8"
+        encoding = codecs.lookup(self.encoding or usual).name
         errors = "replace" if encoding.startswith("utf-8") else "strict"
         try:
             with self.binary() as stream:
                 yield io.TextIOWrapper(stream, encoding, errors, newline="")
         except UnicodeError as error:
-            raise self._not_text() from error
-
-    def _usual_encoding(self) -> str:
-        """UTF-16 for a file with its byte order mark, as Notepad can save one, and else UTF-8."""
-        with self.binary() as stream:
-            mark = stream.read(2)
-        return "utf-16" if mark in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8"
+            raise self.unknown_encoding() from error
 
     def _json_lines(self) -> Iterator[Any]:
         for number, line in enumerate(self.lines(), start=1):
@@ -183,10 +158,6 @@ class File:
 
     def _too_deep(self) -> UserError:
         return UserError(f"{self.name} nests deeper than {MAX_DEPTH} levels, which no export does.")
-
-    def _not_text(self) -> UserError:
-        problem = f"Can't tell the encoding of {self.name}."
-        return UserError(f"{problem} Save it as UTF-8, or name it with ", Option("encoding"), ".")
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
+import chardet
 import pyarrow as pa
 import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
@@ -26,6 +27,13 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *JSON, *SHEETS)
 TOP = 30  # rows in which the header is looked for
 MAX_KEYS = 1000  # of a JSON table
 ROUNDED = re.compile(r"\d[.,]\d{1,8}E\+\d\d")  # how a spreadsheet saves a long number
+# What Excel saves text in, on Windows, on a Mac and as "MS-DOS", and what Unix programs once did.
+_CODE_PAGES = (
+    *(f"cp{number}" for number in (*range(1250, 1259), 874, 932, 949, 850, 866)),
+    *("gb18030", "big5", "mac-roman", "euc-jp", "iso8859-2", "koi8-r", "koi8-u"),
+)
+_SAMPLE = 200_000  # bytes of the lines that are not all ASCII, by which a code page is told
+_BLIND_GUESS = 0.03  # chardet's confidence is low for any short text, but under this it has no clue
 Grid = Callable[[], Iterator[Sequence[Any]]]  # reads the rows from the top, each time it is called
 Roles = Mapping[str, Sequence[str]]  # patterns for the `key` of a column's name, likeliest first
 
@@ -76,8 +84,35 @@ def _grids(file: File, separators: str) -> Iterator[tuple[str, Grid]]:
         for name, sheet in (book := _workbook(file)).items():
             yield file.name if len(book) == 1 else f"{file.name} ({name})", partial(iter, sheet)
     else:
-        file.encoding = file.encoding or file.table_encoding()
+        file.encoding = file.encoding or _code_page(file)
         yield from ((file.name, partial(delimited, file, separator)) for separator in separators)
+
+
+def _code_page(file: File) -> str | None:
+    """Detect the code page of a delimited file, or give None for one in UTF-8 or UTF-16.
+
+    chardet's first choice alone won't do. Whatever its options, it garbles a table in UTF-8 for
+    one bad byte, and Western tables with few accents.
+    """
+    sample = bytearray()
+    with file.binary() as stream:
+        while len(sample) < _SAMPLE and (line := stream.readline(_SAMPLE)):
+            sample += b"" if line.isascii() else line  # much ASCII would drown the rest
+    as_utf8 = sample.decode(errors="replace")
+    is_mostly_utf8 = 2 * as_utf8.count("\ufffd") <= sum(character > "~" for character in as_utf8)
+    if is_mostly_utf8 or sample.startswith(exports.UTF16_MARKS):
+        return None
+    ranked = chardet.detect_all(
+        sample, ignore_threshold=True, include_encodings=_CODE_PAGES, no_match_encoding=None
+    )
+    best = ranked[0]
+    # A few accents, as in "café", fit several code pages about as well. Western is commonest.
+    close = [each["encoding"] for each in ranked if each["confidence"] > 0.8 * best["confidence"]]
+    if "Windows-1252" in close:
+        return "Windows-1252"
+    if not best["encoding"] or best["confidence"] < _BLIND_GUESS:
+        raise file.unknown_encoding()
+    return best["encoding"]
 
 
 def match(headings: Sequence[str], roles: Roles, given: Mapping[str, int] = {}) -> dict[str, int]:
