@@ -9,7 +9,7 @@ from app.widgets import text
 from core.data.split import SHOTS
 from core.errors import Option, UserError
 from core.importing import pipeline, sources
-from core.importing.readers import exports, formats, table
+from core.importing.readers import columns, exports, formats
 from core.importing.reading import Options
 from core.importing.speakers import Consent
 
@@ -67,7 +67,7 @@ def form() -> None:
     files = tuple(upload.file_id for upload in uploads)
     trouble, mapping = st.container(), st.container()
     pressed = st.button("Import", type="primary", disabled=not uploads)
-    keys = {role: f"column {role} {files}" for role in table.ALL_ROLES}
+    keys = {role: f"column {role} {files}" for role in columns.ALL_ROLES}
     chosen = {role: st.session_state.get(key, _AUTOMATIC) for role, key in keys.items()}
     mapped = {role: column for role, column in chosen.items() if column != _AUTOMATIC}
     # What replacing would cost is known only once the data is read, so it takes a second press.
@@ -98,14 +98,14 @@ def form() -> None:
             answer = {"agreed": (asked, stopped.costs)}
             st.button("Replace it all the same", on_click=st.session_state.update, args=[answer])
         except UserError as error:
-            if isinstance(error, table.WhichColumn):
+            if isinstance(error, columns.WhichColumn):
                 st.session_state["headers"] = files, error.headings
             with trouble:
                 text.notice(error.worded(_field))
     if (known := st.session_state.get("headers")) and known[0] == files:
         with mapping, st.container(horizontal=True):
             for role, key in keys.items():
-                st.selectbox(role, [_AUTOMATIC, *known[1], table.NONE], key=key, width=170)
+                st.selectbox(role, [_AUTOMATIC, *known[1], columns.NONE], key=key, width=170)
 
 
 def _field(option: Option) -> str:

@@ -20,8 +20,8 @@ from core.importing.readers import (
     weibo,
     whatsapp,
 )
+from core.importing.readers.columns import TABLE_ADVICE
 from core.importing.readers.exports import Export, File
-from core.importing.readers.table import TABLE_ADVICE
 from core.importing.reading import Genre, Reading
 from core.wording import some
 

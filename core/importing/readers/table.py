@@ -1,79 +1,35 @@
-"""Tables with a row for each pair, or a row for each message.
-
-Which column is which is told from the headings, and then checked against the first cells.
-"""
+"""Tables with a row for each pair, or a row for each message."""
 
 import json
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from core.errors import Option, UserError
-from core.importing import data_of
 from core.importing.messages import Message, pair
-from core.importing.readers import discord, is_worded_as, lists, reddit, rows, times
-from core.importing.readers.exports import Export, File
-from core.importing.readers.rows import Table, identifier, key, plain
+from core.importing.readers import columns, discord, is_worded_as, lists, reddit, rows, times
+from core.importing.readers.columns import ALL_ROLES, Layout
+from core.importing.readers.exports import Export
+from core.importing.readers.rows import identifier, key, plain
 from core.importing.reading import Fate, Options, Reading
 
 _NAMED_TABLES = 5  # the account gives the columns of so many
-NONE = "none"  # in place of a column's name, it says that the table has no column for a role
-_AM_PM = "am/pm"  # the role of a column with nothing else, which is known by its cells alone
-_SAMPLE = 1000  # rows
-TABLE_ADVICE = (
-    "Make it a table with a row for each message and the columns speaker and text, and if you "
-    "have them, time, id and reply_to."
-)
-
-_HEADINGS = data_of(__file__)
-_NAME = _HEADINGS["parts"]["name"].format(**_HEADINGS["parts"])
-# Any other name for the id of a reply or a parent, but not for that of its author.
-_LINK = re.compile("(?!.*(user|author|sender|account)).*(repl[yi]|respon|parent|answer).*id")
-ALL_ROLES = {
-    role: [heading.format(**_HEADINGS["parts"] | {"name": _NAME}) for heading in headings]
-    for role, headings in _HEADINGS["roles"].items()
-}
-_ROLES = {
-    "pairs": "speaker query response query_speaker context time date split".split(),
-    "messages": "speaker text id reply_to conversation time date split".split(),
-}
-_NEEDED = {"pairs": {"speaker", "query", "response"}, "messages": {"speaker", "text"}}
-
-
-class WhichColumn(UserError):
-    """A refusal that asks which column is which. The upload page offers its `headings`."""
-
-    def __init__(self, *parts: str | Option, headings: Sequence[str]) -> None:
-        super().__init__(*parts)
-        self.headings = list(filter(None, headings))
-
-
-@dataclass(frozen=True)
-class _Layout:
-    """A table, and what each of its columns is."""
-
-    table: Table
-    roles: dict[str, int]  # the column for each
-    names: list[int]  # the columns with the speaker's other names
-    unused: list[str]  # the headings of the rest
 
 
 def read(
-    export: Export, reading: Reading, kinds: Sequence[str] = tuple(_ROLES)
+    export: Export, reading: Reading, kinds: Sequence[str] = ("pairs", "messages")
 ) -> Iterator[Message]:
     """Read each table that is of one of these kinds. A folder's `follows` table is the graph."""
     options, tables = reading.options, export.listing(*rows.SUFFIXES)
     for role in options.columns.keys() - {*ALL_ROLES}:
         raise UserError(f"A column can't be {role[:40]!r}. Choose from: {', '.join(ALL_ROLES)}.")
     graph = [file for file in tables if export.folder and file.path.stem.lower() == "follows"]
-    layouts = [each for f in tables if f not in graph for each in _layouts(f, options, kinds)]
+    by_file = (columns.layouts_of(f, options.columns, kinds) for f in tables if f not in graph)
+    layouts = [layout for of_file in by_file for layout in of_file]
     for layout in layouts[:_NAMED_TABLES]:
         taken = [*layout.roles.items(), *(("names", column) for column in layout.names)]
-        columns = (f"{role} from “{layout.table.headings[n]}”" for role, n in taken)
-        reading.notes.append(f"{layout.table.name}: {', '.join(columns)}.")
+        sources = (f"{role} from “{layout.table.headings[n]}”" for role, n in taken)
+        reading.notes.append(f"{layout.table.name}: {', '.join(sources)}.")
     if len(layouts) > 1:
         reading.notes.append(f"No conversation goes on from one of the {len(layouts):,} tables.")
     reading.unused_columns = list(dict.fromkeys(name for each in layouts for name in each.unused))
@@ -87,166 +43,7 @@ def read(
         yield from _messages(layout, reading, room, "" if shares_ids else room)
 
 
-def _layouts(file: File, options: Options, kinds: Sequence[str]) -> list[_Layout]:
-    """Find the layout of a file, or of each sheet of it that has messages."""
-    layouts: dict[str, _Layout] = {}
-    widest: list[str] = []
-    for table in rows.candidates(file):
-        widest = max(widest, list(filter(None, table.headings)), key=len)
-        for kind in kinds:
-            if table.name not in layouts and (roles := _by_heading(table, kind, options.columns)):
-                layouts[table.name] = _checked_layout(table, roles, options.columns)
-    if not layouts:
-        wanted = [name for name in options.columns.values() if key(name) != NONE]
-        also = f", and those that you named ({', '.join(wanted)[:100]})" if wanted else ""
-        raise WhichColumn(
-            f"{file.name} needs the columns speaker, query and response, or speaker and text{also}."
-            f" It has: {', '.join(widest)[:300] or 'none'}. Rename them, or name them with ",
-            Option("column", "speaker=NAME"),
-            ".",
-            headings=widest,
-        )
-    return list(layouts.values())
-
-
-def _by_heading(table: Table, kind: str, mapped: Mapping[str, str]) -> dict[str, int] | None:
-    """Find each role's column, if the header is of this kind. `mapped` has the user's choices."""
-    chosen = {role: [re.escape(key(name))] for role, name in mapped.items() if key(name) != NONE}
-    given = rows.match(table.headings, chosen)
-    absent = mapped.keys() - chosen.keys()
-    if "time" in absent and "date" not in chosen:
-        absent.add("date")
-    patterns = {role: ALL_ROLES[role] for role in _ROLES[kind] if role not in absent}
-    roles = rows.match(table.headings, patterns, given)
-    fits = given.keys() == chosen.keys() <= {*_ROLES[kind]} and _NEEDED[kind] <= roles.keys()
-    return roles if fits else None
-
-
-def _checked_layout(table: Table, roles: dict[str, int], mapped: Mapping[str, str]) -> _Layout:
-    """Check the columns that were found by their headings against the table's first cells."""
-    sample, headings = [row for _, row in islice(table, _SAMPLE)], table.headings
-    cells = [[times.cell_text(row[n]) for row in sample] for n in range(len(headings))]
-    roles = _with_times_settled(roles, headings, cells, mapped)
-    if _mostly(_is_object, cells[text := roles.get("text", roles.get("response", 0))]):
-        raise _nested(headings[text], table.name)
-    others = [n for n in range(len(cells)) if n not in roles.values()]
-    if overlooked := _overlooked(headings, cells, roles, mapped):
-        heading, role, looks_like = overlooked
-        raise WhichColumn(
-            f"The column “{heading}” of {table.name} looks like {looks_like}. Use it with ",
-            *(Option("column", f"{role}={key(heading)}"), ", or leave it out with "),
-            *(Option("column", f"{role}={NONE}"), "."),
-            headings=headings,
-        )
-    if "reply_to" in roles and "id" not in roles:
-        raise WhichColumn(
-            f"{table.name} has reply_to, in “{headings[roles['reply_to']]}”, but no id. ",
-            *("Name that with ", Option("column", "id=NAME"), ", or leave the links out with "),
-            *(Option("column", f"reply_to={NONE}"), "."),
-            headings=headings,
-        )
-    names = [n for n in others if re.fullmatch(_NAME, key(headings[n]))]
-    unused = [n for n in others if n not in names and (headings[n] or any(cells[n]))]
-    return _Layout(table, roles, names, [headings[n] or f"column {n + 1}" for n in unused])
-
-
-def _with_times_settled(
-    roles: dict[str, int], headings: list[str], cells: list[list[str]], mapped: Mapping[str, str]
-) -> dict[str, int]:
-    """Keep `date` and `time` only where their cells fit. If both stay, `time` has times of day."""
-    roles = dict(roles)
-    for role in {"time", "date"} & roles.keys() - mapped.keys():
-        # Names such as `sent`, `day` and `data` also head columns of other things.
-        sure = re.search("time|date|created|sentat|时间", key(headings[roles[role]]))
-        if not (sure or _mostly(_is_time, cells[roles[role]])):
-            del roles[role]
-    if {"time", "date"} <= roles.keys():
-        clock = cells[roles["time"]]
-        if not any(clock):
-            del roles["time"]
-        elif not _mostly(times.is_clock, clock) and (
-            _mostly(lambda cell: times.has_date(cell) or times.is_epoch(cell), clock)
-            or ("time" in mapped and "date" not in mapped and not _are_days(cells[roles["date"]]))
-        ):
-            del roles["date"]
-    for n, column in enumerate(cells):
-        is_am_pm = any(column) and all(key(cell) in ("", "am", "pm") for cell in column)
-        if is_am_pm and "time" in roles and n not in roles.values():
-            roles[_AM_PM] = n
-    return roles
-
-
-def _overlooked(
-    headings: list[str], cells: list[list[str]], roles: dict[str, int], mapped: Mapping[str, str]
-) -> tuple[str, str, str] | None:
-    """Find an unused column that looks like times or links: (heading, role, what it holds).
-
-    The user is asked about such a column, as a wrong guess either way would spoil every pair.
-    """
-    unused = [n for n in range(len(cells)) if n not in roles.values() and any(cells[n])]
-    headed = [n for n in unused if headings[n]]
-    timed = [cells[roles[role]] for role in ("date", "time") if role in roles]
-    for n in () if {"time", "date"} & mapped.keys() else headed:
-        if _mostly(times.has_date, cells[n]) and all(_mostly(times.is_clock, c) for c in timed):
-            return headings[n], "date" if timed else "time", "dates"
-        if _mostly(_has_clock, cells[n]) and all(map(_are_days, timed)):
-            return headings[n], "time", "times"
-        if not timed and _mostly(times.is_epoch, cells[n]) and "id" not in key(headings[n]):
-            return headings[n], "time", "times"
-    if "text" in roles and "reply_to" not in {*roles, *mapped}:
-        ids = [roles["id"]] if "id" in roles else unused
-        for n in headed:
-            by_heading = "id" in roles and _LINK.fullmatch(key(headings[n]))
-            if by_heading or any(_are_links(cells[n], cells[id]) for id in ids if id != n):
-                return headings[n], "reply_to", "links to the messages that are answered"
-    return None
-
-
-def _mostly(holds: Callable[[str], bool], cells: Sequence[str]) -> bool:
-    """Whether a test holds for most of the first 20 cells that are filled."""
-    some = list(islice(filter(None, cells), 20))
-    return sum(map(holds, some)) > len(some) / 2
-
-
-def _is_object(cell: str) -> bool:
-    """Whether a cell is nested data that a program saved as text, in JSON or as Python shows it."""
-    return bool(re.fullmatch(r"""\[?\{\s*["'].*[]}]""", cell, re.DOTALL))
-
-
-def _is_time(cell: str) -> bool:
-    day_number = re.fullmatch(r"[34]\d{4}([.,]\d+)?|0[.,]\d{4,}", cell)  # as a spreadsheet has it
-    return bool(day_number) or times.has_date(cell) or times.is_epoch(cell) or times.is_clock(cell)
-
-
-def _has_clock(cell: str) -> bool:
-    return ":" in cell and (times.is_clock(cell) or times.has_date(cell))
-
-
-def _are_days(cells: Sequence[str]) -> bool:
-    """Whether the cells are dates with no time of day."""
-    whole = re.compile(rf"({times.DATE}|\d{{5}}|\d{{8}}|[^:]*[a-zA-Z][^:]*)([ T]00:00:00)?")
-    return all(map(whole.fullmatch, filter(None, cells)))
-
-
-def _are_links(cells: Sequence[str], ids: Sequence[str]) -> bool:
-    """Whether the cells name many different rows, and nearly all on one side of their own."""
-    row_of = {id: row for row, id in enumerate(ids) if id}
-    filled = [(row, cell.removesuffix(".0")) for row, cell in enumerate(cells) if cell]
-    counts_rows = len({cell for _, cell in filled}) == len(cells)
-    if len(row_of) < 0.9 * len(ids) or counts_rows:
-        return False
-    links = [(row, row_of[cell]) for row, cell in filled if cell in row_of]
-    earlier, later = sum(to < row for row, to in links), sum(to > row for row, to in links)
-    # Small counts, as of likes, are found among ids such as 1, 2, 3 too, but they recur far more.
-    varied = len({to for _, to in links}) >= max(3, len(filled) / 4)
-    return varied and max(earlier, later) >= 0.95 * len(links)
-
-
-def _nested(heading: str, where: str) -> UserError:
-    return UserError(f"“{heading}” in {where} holds a list or an object, not text. {TABLE_ADVICE}")
-
-
-def _ids_clash(layouts: Sequence[_Layout]) -> bool:
+def _ids_clash(layouts: Sequence[Layout]) -> bool:
     """Whether each table counts its messages afresh. If not, a link may lead into another."""
     seen: dict[str, int] = {}
     for layout in (each for each in layouts if "id" in each.roles):
@@ -258,7 +55,7 @@ def _ids_clash(layouts: Sequence[_Layout]) -> bool:
     return False
 
 
-def _messages(layout: _Layout, reading: Reading, room: str, scope: str) -> Iterator[Message]:
+def _messages(layout: Layout, reading: Reading, room: str, scope: str) -> Iterator[Message]:
     """Read one table. Among several, `room` prefixes its conversations, and `scope` its ids."""
     table, roles = layout.table, layout.roles
     moments = _times(layout, reading.options)
@@ -269,7 +66,7 @@ def _messages(layout: _Layout, reading: Reading, room: str, scope: str) -> Itera
         cells = {role: row[column] for role, column in roles.items()}
         for role, cell in cells.items():
             if isinstance(cell, dict | list) and role != "context":
-                raise _nested(table.headings[roles[role]], where)
+                raise columns.nested(table.headings[roles[role]], where)
         speaker = identifier(cells["speaker"], where)
         for name in (identifier(row[column], where) for column in layout.names):
             if speaker and name:
@@ -305,7 +102,7 @@ def _messages(layout: _Layout, reading: Reading, room: str, scope: str) -> Itera
             yield reddit.screened(message, reading) if from_reddit else message
 
 
-def _times(layout: _Layout, options: Options) -> dict[int, float]:
+def _times(layout: Layout, options: Options) -> dict[int, float]:
     """Read the time of each row that has one, by the row's number."""
     table, roles = layout.table, layout.roles
 
@@ -315,7 +112,7 @@ def _times(layout: _Layout, options: Options) -> dict[int, float]:
         texts = ((n, times.cell_text(row[roles[role]])) for n, row in spoken)
         return {n: text for n, text in texts if text} if role in roles else {}
 
-    clocks, halves = cells("time"), cells(_AM_PM)
+    clocks, halves = cells("time"), cells(columns.AM_PM)
     clocks = {n: clock + halves.get(n, "") for n, clock in clocks.items()}
     try:
         if "date" not in roles:
@@ -324,7 +121,7 @@ def _times(layout: _Layout, options: Options) -> dict[int, float]:
         return times.with_clocks(days, clocks, table.where) if "time" in roles else days
     except times.BadTime as error:
         remedy = " Or go by the order of the rows with ", Option("column", "time=none"), "."
-        raise WhichColumn(*error.args, *remedy, headings=table.headings) from None
+        raise columns.WhichColumn(*error.args, *remedy, headings=table.headings) from None
 
 
 def _turns(cell: Any) -> list[str]:
