@@ -17,6 +17,7 @@ from core.wording import counted
 
 _SHOWN = 100
 _ANY = "any"
+_SCROLL = "document.querySelector('.fs-case').scrollIntoView({ block: 'center' })"
 
 
 def _ranked(catalogue: Catalogue, rows: Ints, first: str, second: str) -> Ints:
@@ -103,10 +104,7 @@ def _show(catalogue: Catalogue, row: int, first: str, second: str) -> None:
     )
     case = catalogue.case(row, [first, second, *also])
     st.html(figure.table(case))
-    if st.session_state.pop("reopened", False):
-        text.run_javascript(
-            "document.querySelector('.fs-case').scrollIntoView({ block: 'center' })"
-        )
+    text.run_javascript(_SCROLL if st.session_state.pop("reopened", False) else "")
     navigation.go("compare", "Sample anew in Compare", speaker=case.handle, query=case.pair.query)
     pinning.controls(case)
     units = ("bits", "bits per byte") if catalogue.in_bits(first, second) else ("CIDEr",)

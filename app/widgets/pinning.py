@@ -139,10 +139,10 @@ def _unpin(corpus: Corpus, key: str) -> None:
 def _exports(corpus: Corpus, case: Case, key: str) -> None:
     # A download button fetches its file without telling the server what was typed just before.
     # A plain button does tell it, so the file is made afterwards and handed to the browser.
+    download = ""
     for label, (export, name) in _EXPORTS.items():
         if st.button(label, icon=":material/download:", type="tertiary", key=f"{key} {label}"):
             data = base64.b64encode(export(case.redacted(corpus)).encode()).decode()
             anchor = {"download": name, "href": f"data:application/octet-stream;base64,{data}"}
-            text.run_javascript(
-                f"Object.assign(document.createElement('a'), {json.dumps(anchor)}).click()"
-            )
+            download = f"Object.assign(document.createElement('a'), {json.dumps(anchor)}).click()"
+    text.run_javascript(download)

@@ -35,8 +35,15 @@ def run_script(name: str) -> None:
 
 
 def run_javascript(code: str) -> None:
-    """Run code in the browser. A random comment makes the same code run again on the next call."""
-    st.html(f"<script>{code} // {secrets.token_hex()}</script>", unsafe_allow_javascript=True)
+    """Run code in the browser, if there is any. Call this in every run, so that it keeps its place.
+
+    An element that only some runs draw shifts all that follows it, and Streamlit then shows those
+    twice until the run ends.
+    """
+    place = st.empty()
+    if code:  # the random comment makes the same code run again on the next call
+        script = f"<script>{code} // {secrets.token_hex()}</script>"
+        place.html(script, unsafe_allow_javascript=True)
 
 
 def download(label: str, content: Callable[[], str], name: str, key: str) -> None:

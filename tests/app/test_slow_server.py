@@ -149,6 +149,30 @@ def test_a_note_outlasts_a_change_of_systems_and_its_pin_leads_back_to_it(page, 
     path.unlink()
 
 
+def test_reopening_or_exporting_a_case_moves_no_widget():
+    """Streamlit shows a widget twice, until the run ends, if it has moved since the last run."""
+
+    def places(block, path=()):
+        for number, child in block.children.items():
+            if hasattr(child, "children"):
+                yield from places(child, (*path, number))
+            elif child.type in ("button", "text_input"):
+                yield child.id, (*path, number)
+
+    load_corpus("chitchat")
+    page = opened("cases", corpus="chitchat", backbone="small")
+    button(page, "Pin").click().run()
+    (path,) = pins.pinned("chitchat")
+    try:
+        before = dict(places(page.main))
+        for label, script in (("Open the case", "scrollIntoView"), ("HTML", "case.html")):
+            button(page, label).click().run()
+            assert any(script in each.proto.body for each in page.get("html"))
+            assert dict(places(page.main)) == before
+    finally:
+        path.unlink()
+
+
 def test_a_tab_that_was_left_open_pins_nothing_of_a_deleted_corpus(page, shared_home):
     write_corpus("fleeting", synthetic(24, 600), shots=2)
     page.goto("/compare?corpus=fleeting")
