@@ -24,25 +24,22 @@ _BLOCKED = -1e9
 
 def self_attention(side: Side, heads: int, causal: bool) -> Rows:
     """Attention within each text. It takes rows that hold a query, a key and a value."""
-    allowed = _same_pair(side, side).tril() if causal else _same_pair(side, side)
+    bias = _bias(_same_pair(side, side).tril() if causal else _same_pair(side, side))
+    to_grid, to_rows = _to_grid(side, 3, heads), _to_rows(side, heads)
 
     def attend(qkv: Tensor) -> Tensor:
-        q, keys, values = _to_grid(side, qkv, 3, heads)
-        return _to_rows(side, _attend(q, keys, values, allowed))
+        q, keys, values = to_grid(qkv)
+        return to_rows(_attend(q, keys, values, bias))
 
     return attend
 
 
 def cross_attention(batch: Batch, heads: int, keys_values: Tensor) -> Rows:
     """Attention from each response to its own query, whose rows hold a key and a value."""
-    keys, values = _to_grid(batch.source, keys_values, 2, heads)
-    allowed = _same_pair(batch.target, batch.source)
-
-    def attend(q: Tensor) -> Tensor:
-        q = _to_grid(batch.target, q, 1, heads).squeeze(0)
-        return _to_rows(batch.target, _attend(q, keys, values, allowed))
-
-    return attend
+    keys, values = _to_grid(batch.source, 2, heads)(keys_values)
+    bias = _bias(_same_pair(batch.target, batch.source))
+    to_grid, to_rows = _to_grid(batch.target, 1, heads), _to_rows(batch.target, heads)
+    return lambda q: to_rows(_attend(to_grid(q).squeeze(0), keys, values, bias))
 
 
 class KvCache:
@@ -80,13 +77,13 @@ class KvCache:
         source = batch.source
         lines = source.cell_of_row[source.firsts] // source.row_in_cell.shape[1]
         allowed = source.pair_in_cell[lines, None] == source.pair[source.firsts, None, None]
-        keys, values = _to_grid(source, keys_values, 2, heads)[:, lines]
-        block = self.add(keys, values, _bias(allowed, keys.dtype))
+        keys, values = _to_grid(source, 2, heads)(keys_values)[:, lines]
+        block = self.add(keys, values, _bias(allowed).to(keys.dtype))
         return lambda q: _attend_one_token(q, *block)
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor, allowed: Tensor) -> Tensor:
-    return _bias(allowed, q.dtype).add(q @ k.mT, alpha=q.shape[-1] ** -0.5).softmax(-1) @ v
+def _attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+    return bias.to(q.dtype).add(q @ k.mT, alpha=q.shape[-1] ** -0.5).softmax(-1) @ v
 
 
 def _attend_one_token(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -97,23 +94,26 @@ def _same_pair(queries: Side, keys: Side) -> Tensor:
     return queries.pair_in_cell[:, :, None] == keys.pair_in_cell[:, None, :]
 
 
-def _bias(allowed: Tensor, dtype: torch.dtype) -> Tensor:
+def _bias(allowed: Tensor) -> Tensor:
     """Turn flags of what may be attended to, [R, L, L], into a bias for scores, [R, 1, L, L]."""
-    return ((~allowed).to(dtype) * _BLOCKED)[:, None]
+    return (~allowed * _BLOCKED)[:, None]
 
 
-def _to_grid(side: Side, x: Tensor, parts: int, heads: int) -> Tensor:
-    """Move rows, [N, parts × H × D], into the side's grid, [parts, R, H, L, D], in one copy."""
-    lines, cells = side.row_in_cell.shape
-    moved = _Gather.apply(x.view(len(x) * parts * heads, -1), *_moves(side, parts, heads))
-    return moved.view(parts, lines, heads, cells, -1)
+def _to_grid(side: Side, parts: int, heads: int) -> Rows:
+    """The move of rows, [N, parts × H × D], into a side's grid, [parts, R, H, L, D]: one copy."""
+    (lines, cells), moves = side.row_in_cell.shape, _moves(side, parts, heads)
+
+    def move(x: Tensor) -> Tensor:
+        moved = _Gather.apply(x.view(len(x) * parts * heads, -1), *moves)
+        return moved.view(parts, lines, heads, cells, -1)
+
+    return move
 
 
-def _to_rows(side: Side, x: Tensor) -> Tensor:
-    """Move the side's grid, [R, H, L, D], back into rows, [N, H × D]."""
-    _, heads, _, width = x.shape
+def _to_rows(side: Side, heads: int) -> Rows:
+    """The move of a side's grid, [R, H, L, D], back into rows, [N, H × D]."""
     to_grid, to_rows = _moves(side, 1, heads)
-    return _Gather.apply(x.flatten(0, 2), to_rows, to_grid).view(-1, heads * width)
+    return lambda x: _Gather.apply(x.flatten(0, 2), to_rows, to_grid).view(-1, heads * x.shape[3])
 
 
 def _moves(side: Side, parts: int, heads: int) -> tuple[Tensor, Tensor]:
