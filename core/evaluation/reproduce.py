@@ -145,7 +145,7 @@ def _fill_tables(
         place = f"[{number}/{len(groups)}] {corpus.name}"
         for varied in _each(request.seeds):
             systems = [_trained(corpus, request, n, changes[n], varied, place) for n in names]
-            _score([job for system in systems for job in _jobs(system, request)], place)
+            _score(corpus, [job for system in systems for job in _jobs(system, request)], place)
             for name, system in zip(names, systems, strict=True):
                 if not (request.likelihood_only or name in scored):  # one seed's are enough
                     _analyse(system, place)
@@ -195,7 +195,7 @@ def _turn_dial(request: Request, changes: Settings) -> None:
         corpus = load_corpus(name)
         for label in (plan.RIVAL, plan.OURS):
             system = _trained(corpus, request, label, changes, {}, place)
-            _score([Job(system, sampled=False)], place)
+            _score(corpus, [Job(system, sampled=False)], place)
 
 
 def _each(seeds: Sequence[int]) -> list[Settings]:
@@ -254,26 +254,24 @@ def _jobs(system: System, request: Request) -> list[Job]:
     return [Job(system, sampled=False)] if system.has_likelihood and not is_bundled else []
 
 
-def _score(jobs: Sequence[Job], place: str) -> None:
+def _score(corpus: Corpus, jobs: Sequence[Job], place: str) -> None:
     """Do those of the jobs whose scores the workspace lacks, and store them.
 
     Slow systems and their controls on friends go first, all at once. They then share the language
     model's passes, which take most of their time.
     """
-    together, alone = [], []
-    for job in jobs:
-        corpus, origin = job.system.corpus, scores.origin(job.system)
-        if not store.holds(corpus.name, "replies", job.condition, origin, job.sampled):
-            if job.system.recipe.effort.slow and job.shots is None:
-                together.append(job)
-            else:
-                alone.append([job])
-    for batch in filter(None, [together, *alone]):
+    origins = {job: scores.origin(job.system) for job in jobs}
+    lacking = [
+        job
+        for job in jobs
+        if not store.holds(corpus.name, "replies", job.condition, origins[job], job.sampled)
+    ]
+    together = [job for job in lacking if job.system.recipe.effort.slow and job.shots is None]
+    for batch in filter(None, [together, *([job] for job in lacking if job not in together)]):
         log.info("%s: scores of %s", place, ", ".join(str(job.condition) for job in batch))
         measured = scores.measure_together(batch, corpus.newcomers, resumable=batch is together)
         for job, result in zip(batch, measured, strict=True):
-            origin = scores.origin(job.system)
-            store.write(corpus.name, "replies", job.condition.control, origin, result.table())
+            store.write(corpus.name, "replies", job.condition.control, origins[job], result.table())
 
 
 def _analyse(system: System, place: str) -> None:
