@@ -6,7 +6,8 @@ from core.evaluation.formats import Table
 from core.evaluation.intervals import Difference
 from core.evaluation.metrics import LOSSES, METRICS
 from core.evaluation.results import Results
-from core.evaluation.tables import SHOTS, by_system, matches_note, scores
+from core.evaluation.tables import SHOTS
+from core.evaluation.tabulation import by_system, matches_note, scores
 from core.systems.condition import Condition
 from core.systems.recipes import recipe_of
 from core.workspace.runs import Run, own_runs

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from core.errors import UserError
-from core.evaluation import formats, sweeps, tables
+from core.evaluation import formats, sweeps, tables, tabulation
 from core.evaluation.formats import Cell, Score, Table
 from core.evaluation.intervals import Difference
 from core.evaluation.metrics import LOSSES, MATCHES, METRICS, chance, rivals
@@ -51,7 +51,7 @@ class Selection:
         """The table for a paper: each column's best in bold, and stars from the paired test."""
         results, notes = self.results, ["The best of a column is in bold."]
         labels = list(results.replies)
-        columns = tables.scores(results, labels, self.metrics, self.against or "")
+        columns = tabulation.scores(results, labels, self.metrics, self.against or "")
         tokenizers = {results.origin(label).tokenizer for label in results.labels("ppl")}
         for metric, column in zip(self.metrics, columns.values(), strict=True):
             if metric == "ppl" and len(tokenizers) > 1:
@@ -61,9 +61,9 @@ class Selection:
         if self.against:
             notes.append(f"Each row is tested against {results.name(self.against)}.")
         if {*MATCHES} & {*self.metrics}:
-            notes.append(tables.matches_note(results, labels))
+            notes.append(tabulation.matches_note(results, labels))
         caption, note = f"Results on {title(results)}", " ".join(filter(None, [*notes, self.note]))
-        return tables.by_system(results, key, caption, labels, columns, note=note)
+        return tabulation.by_system(results, key, caption, labels, columns, note=note)
 
     def write(self, path: Path) -> None:
         """Export the table as LaTeX or CSV, as the path ends. In LaTeX its name is the label."""
@@ -129,7 +129,7 @@ def select(
     rows = list(chosen.replies.values())
     known = [metric for metric in METRICS if any(metric in row.metrics for row in rows)]
     asked = list(dict.fromkeys(_metric(name, known) for name in metrics))
-    shared, note = shared_text(rows), tables.shared_text_note(rows)
+    shared, note = shared_text(rows), tabulation.shared_text_note(rows)
     if not shared.any():
         if {*asked} & {*LOSSES}:
             raise UserError(f"{note} Choose other metrics or systems.")

@@ -57,9 +57,12 @@ class ScoreFile:
     def table(self) -> pa.Table:
         try:
             with pq.ParquetFile(self.path, page_checksum_verification=True) as file:
-                return file.read()
+                table = file.read()
         except (OSError, pa.ArrowException) as error:
             raise _damaged(self.path) from error
+        if self.kind in ("gamma", "strength"):
+            return pa.Table.from_pylist(migrations.curve_rows(table.to_pylist()))
+        return table
 
     def result(self, corpus: Corpus | None = None) -> Result:
         """Read scores on replies. Given their `corpus`, add style match to a file that lacks it."""

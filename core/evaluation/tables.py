@@ -10,18 +10,26 @@ import pyarrow as pa
 
 from core.evaluation import plan
 from core.evaluation.formats import Cell, Score, Table, p_value
-from core.evaluation.intervals import MIN_SPEAKERS, Estimate, Mean
-from core.evaluation.metrics import IN_PAPER, LOSSES, MATCHES, METRICS, chance_note
+from core.evaluation.intervals import Estimate, Mean
+from core.evaluation.metrics import IN_PAPER, MATCHES, METRICS, chance_note
 from core.evaluation.origin import signature
-from core.evaluation.result import Result, shared_text
 from core.evaluation.results import Results, load
+from core.evaluation.tabulation import (
+    by_system,
+    comparable,
+    gain,
+    matches_note,
+    minus,
+    same_replies,
+    scores,
+    seeds_note,
+    shared_text_note,
+    signed,
+)
 from core.importing.install import BUILT_IN_FINGERPRINTS
 from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, PAST_THE_PAPER, RETRIEVERS, TABLE_1
-from core.systems.recipes import listed, recipe_of
+from core.systems.recipes import listed
 
-Columns = Mapping[str, Sequence[Cell]]  # by heading
-
-_UNEQUAL = "Settings (not equal)"
 _PAIRED = ("ppl", *MATCHES, "bleu1", "bleu4", "nist", "cider", "dist2", "grd_f1", "toksim")
 
 SHOTS = (0, 1, 3, 5)
@@ -112,10 +120,10 @@ def paired(results: Results) -> Table:
     labels = _sampled(results, systems)
     labels = [label for label in labels if plan.OURS in labels and label != plan.OURS]
     columns = {
-        METRICS[metric].title: [_minus(results, plan.OURS, label, metric) for label in labels]
+        METRICS[metric].title: [minus(results, plan.OURS, label, metric) for label in labels]
         for metric in _PAIRED
     }
-    columns["Same reply"] = [_same_replies(results, plan.OURS, label) for label in labels]
+    columns["Same reply"] = [same_replies(results, plan.OURS, label) for label in labels]
     title = "PCM+TA minus each other system, by the paired test"
     return by_system(results, "paired", title, labels, columns, [plan.OURS], heading="Minus")
 
@@ -126,11 +134,11 @@ def beyond_gains(results: Results) -> Table:
     best = min(in_table_1, key=lambda label: results.replies[label].value("ppl"), default="")
     labels = [s for s in results.runs(listed(PAST_THE_PAPER)) if s in results.replies]
     tests = {
-        f"Perplexity, % below {results.name(best) if best else 'Table 1'}": (_gain, best, "ppl"),
-        "Bits per byte, % below PCM+TA": (_gain, plan.OURS, "bpb"),
-        "Bits per byte, % below LM prompt": (_gain, plan.PROMPT, "bpb"),
-        "Speaker match minus PCM+TA": (_minus, plan.OURS, "speaker_match"),
-        "Dist-2 minus PCM+TA": (_minus, plan.OURS, "dist2"),
+        f"Perplexity, % below {results.name(best) if best else 'Table 1'}": (gain, best, "ppl"),
+        "Bits per byte, % below PCM+TA": (gain, plan.OURS, "bpb"),
+        "Bits per byte, % below LM prompt": (gain, plan.PROMPT, "bpb"),
+        "Speaker match minus PCM+TA": (minus, plan.OURS, "speaker_match"),
+        "Dist-2 minus PCM+TA": (minus, plan.OURS, "dist2"),
     }
     columns = {
         heading: [test(results, label, baseline, metric) for label in labels]
@@ -153,11 +161,11 @@ def comparison(results: Results, labels: Sequence[str], title: str) -> Table:
         for gap in (first.minus(other, metric) for other in others):
             rows[-1] += [Score(gap, digits), p_value(gap.p)]
     columns = ["Metric", *labels, *(["Difference", "p"] if others else [])]
-    same = _same_replies(results, *labels) if others else ""
+    same = same_replies(results, *labels) if others else ""
     notes = [f"They give the very same reply to {same} messages."] * bool(same)
     notes += [shared_text_note([first, *others]), matches_note(results, labels)]
-    notes += [_seeds_note(results, labels)]
-    table = _signed(results, labels, Table("comparison", title, columns, rows, True), *notes)
+    notes += [seeds_note(results, labels)]
+    table = signed(results, labels, Table("comparison", title, columns, rows, True), *notes)
     signatures = list(dict.fromkeys(results.origin(label).signature for label in labels))
     return replace(table, signatures=signatures)
 
@@ -177,7 +185,7 @@ def over_seeds(results: Results) -> Table:
         rows += [means, spreads]
     columns = ["System", "Over seeds", *(metric.title for metric in METRICS.values())]
     title = "Mean and standard deviation over training seeds"
-    return _signed(results, labels, Table("seeds", title, columns, rows))
+    return signed(results, labels, Table("seeds", title, columns, rows))
 
 
 def _plain(value: float, digits: int) -> Score:
@@ -193,7 +201,7 @@ def friends(results: Results) -> Table:
     metrics = dict.fromkeys(results.runs(listed(backbone=None)), "ppl")
     metrics |= dict.fromkeys(results.runs(results.outside), "bpb")
     columns = {
-        heading: [_gain(results, run, f"{run}@{control}", metrics[run]) for run in metrics]
+        heading: [gain(results, run, f"{run}@{control}", metrics[run]) for run in metrics]
         for control, heading in _CONTROLS.items()
     }
     for run, *gains in zip(metrics, *columns.values(), strict=True):
@@ -208,7 +216,7 @@ def shots(results: Results) -> Table:
     runs = [run for run in results.runs(listed()) if f"{run}@0shots" in results.replies]
     controls = {str(count): f"@{count}shots" for count in SHOTS} | {"All": ""}
     columns = {
-        heading: [_gain(results, run + control, plan.PLAIN) for run in runs]
+        heading: [gain(results, run + control, plan.PLAIN) for run in runs]
         for heading, control in controls.items()
     }
     title = f"Gain over the plain Transformer by number of shots, in {_GAIN}"
@@ -219,14 +227,14 @@ def friend_counts(results: Results) -> Table:
     """PCM+TA's gains, for newcomers with few friends and with many."""
     headings = {plan.RIVAL: "Over PAML"}
     headings |= {f"{plan.OURS}@{c}": _CONTROLS[c] for c in ("strangers", "community")}
-    others = [label for label in headings if _comparable(results, plan.OURS, label, "ppl")]
+    others = [label for label in headings if comparable(results, plan.OURS, label, "ppl")]
     labels, rows = [plan.OURS, *others] if others else [], list[list[Cell]]()
     for counts, ours in results.replies[plan.OURS].by_friends().items() if others else ():
         gains = (ours.gain(results.replies[label].by_friends()[counts]) for label in others)
-        rows.append([counts, str(ours.newcomers), *(Score(gain, 2) for gain in gains)])
+        rows.append([counts, str(ours.newcomers), *(Score(each, 2) for each in gains)])
     columns = ["Friends", "Newcomers", *(headings[label] for label in others)]
     title = f"Gain of PCM+TA by number of friends, in {_GAIN}"
-    return _signed(results, labels, Table("friend-counts", title, columns, rows))
+    return signed(results, labels, Table("friend-counts", title, columns, rows))
 
 
 def dial(results: Results) -> Table:
@@ -238,7 +246,7 @@ def dial(results: Results) -> Table:
         # A workspace may hold other data under that name, from before it was reserved.
         made_for = {origin.fingerprint for origin in on_dial.origins.values()}
         is_ours = corpus not in BUILT_IN_FINGERPRINTS or made_for == {BUILT_IN_FINGERPRINTS[corpus]}
-        if is_ours and (lead := _gain(on_dial, *both)):
+        if is_ours and (lead := gain(on_dial, *both)):
             unequal = " against ".join(on_dial.unequal_settings(both).values())
             rows.append([f"{share:g}" + (f" ({unequal})" if unequal else ""), lead])
             origins += [on_dial.origin(label) for label in both]
@@ -253,24 +261,13 @@ def dial(results: Results) -> Table:
 def curve(table: pa.Table, hidden: bool) -> dict[float, Estimate]:
     """γ-c for each margin c, from a stored `gamma` table, with the friend `hidden` or not."""
     rows = (row for row in table.to_pylist() if row["hidden"] == hidden)
-    return {row["c"]: _stored(row, row["speakers"]).within(0, 1) for row in rows}
+    return {row["c"]: _estimate(row).within(0, 1) for row in rows}
 
 
 def gamma_labels(results: Results) -> list[str]:
-    """The labels that have a γ-c, with the paper's rows first.
-
-    γ-c sets friends against strangers, so one that was measured without any stranger is left out.
-    """
-
-    def has_strangers(table: pa.Table) -> bool:
-        if "strangers" not in table.column_names:  # the histograms are optional
-            return bool(len(table))
-        return any(table["strangers"][0].as_py())
-
+    """The labels that have a γ-c, with the paper's rows first. Without strangers there is none."""
     order = [*plan.GAMMA, *results.runs(listed(backbone=None)), *sorted(results.gamma)]
-    return sorted(
-        (s for s, table in results.gamma.items() if has_strangers(table)), key=order.index
-    )
+    return sorted((label for label, table in results.gamma.items() if len(table)), key=order.index)
 
 
 def at_paper_margins(results: Results) -> Table:
@@ -296,7 +293,7 @@ def over_margins(results: Results) -> Table:
         name, points = results.name(label), curve(results.gamma[label], hidden)
         rows.append([name + ", hidden" * hidden, *(Score(points[c], 2) for c in margins)])
     columns = ["System", *(f"{c:g}" for c in margins)]
-    return _signed(results, labels, Table("gamma-curves", "γ-c over c", columns, rows))
+    return signed(results, labels, Table("gamma-curves", "γ-c over c", columns, rows))
 
 
 # Style match, by system and by persona strength
@@ -316,7 +313,7 @@ def style_match(results: Results) -> Table:
     metric = "style_match"
     labels = sorted(results.labels(metric), key=lambda label: label != plan.PLAIN)
     columns = scores(results, labels, [metric])
-    columns["Minus the Transformer"] = [_minus(results, s, plan.PLAIN, metric) for s in labels]
+    columns["Minus the Transformer"] = [minus(results, s, plan.PLAIN, metric) for s in labels]
     note = f"{_STYLE_NOTE} {matches_note(results, labels)}"
     table = by_system(results, "style", "Style match, from text alone", labels, columns, note=note)
     if not labels:
@@ -328,13 +325,8 @@ def style_match(results: Results) -> Table:
 
 def over_strengths(table: pa.Table) -> dict[float, tuple[Estimate, Estimate]]:
     """Style match and bits per byte by persona strength, from a stored `strength` table."""
-    return {
-        row["strength"]: (
-            _stored(row["style_match"], row["newcomers"]),
-            _stored(row["bpb"], row["newcomers"]),
-        )
-        for row in table.to_pylist()
-    }
+    rows = table.to_pylist()
+    return {row["strength"]: (_estimate(row["style_match"]), _estimate(row["bpb"])) for row in rows}
 
 
 def strength(results: Results) -> Table:
@@ -348,142 +340,13 @@ def strength(results: Results) -> Table:
     table = Table("strength", "Speaker consistency and fluency by persona strength", columns, rows)
     counts = {stored["newcomers"][0].as_py() for stored in results.strength.values()}
     chances = dict.fromkeys(map(chance_note, counts))
-    return _signed(results, list(results.strength), table, _STRENGTH_NOTE, *chances)
+    return signed(results, list(results.strength), table, _STRENGTH_NOTE, *chances)
 
 
-# What the tables are made of
-
-
-def by_system(
-    results: Results,
-    key: str,
-    title: str,
-    labels: Sequence[str],
-    columns: Columns,
-    against: Iterable[str] = (),
-    note: str = "",
-    heading: str = "System",
-) -> Table:
-    """Make a table from columns that have a cell for each label. Rows without a figure are dropped.
-
-    `against` are the labels that the rows are tested against. If they were not all trained with
-    the same hyperparameters, a last column gives each row's.
-    """
-    cells = zip(labels, *columns.values(), strict=True)
-    rows = {label: [results.name(label), *row] for label, *row in cells if any(row)}
-    others = [label for label in against if label in results.replies and label not in rows]
-    reading = [results.name(label) for label in rows if results.origin(label).earlier_turns]
-    note += f" These read the earlier turns: {'; '.join(reading)}." if reading else ""
-    unusual = [results.name(label) for label in rows if recipe_of(label).is_voice]
-    note += f" These sample in their own way: {'; '.join(unusual)}." if unusual else ""
-    note = f"{note} {_seeds_note(results, [*rows, *others])}".strip()
-    signed = signature(results.origin(label) for label in [*rows, *others])
-    table = Table(key, title, [heading, *columns], [*rows.values()], note=note, signatures=[signed])
-    if not (unequal := results.unequal_settings([*rows, *others])):
-        return table
-    for label, row in rows.items():
-        own = unequal[label]
-        unlike = (other for other in others if own and unequal[other] != own)
-        of_rivals = (f" ({results.name(other)}: {unequal[other]})" for other in unlike)
-        is_known = results.origin(label).system not in results.outside
-        row.append((own or "untrained" * is_known) + "".join(of_rivals))
-    return replace(table, columns=[*table.columns, _UNEQUAL], subtitle=_UNEQUAL)
-
-
-def _signed(results: Results, labels: Sequence[str], table: Table, *notes: str) -> Table:
-    """Give a table of these labels' scores its notes and their signature.
-
-    If they were not all trained with the same hyperparameters, a last note gives each one's.
-    """
-    unequal = results.unequal_settings(labels).items()
-    each = "; ".join(f"{results.name(label)} ({own})" for label, own in unequal if own)
-    note = " ".join(filter(None, [*notes, each and f"{_UNEQUAL}: {each}."]))
-    return replace(table, note=note, signatures=[signature(map(results.origin, labels))])
-
-
-def scores(
-    results: Results,
-    labels: Sequence[str],
-    metrics: Iterable[str],
-    against: str = "",
-    marks: str = "**",
-) -> dict[str, list[Cell]]:
-    """A column for each metric, by its title, with each label's score or a blank.
-
-    A score that is below that of `against` beyond noise gets the first of the two `marks`, and
-    one that is above it the second.
-    """
-
-    def cell(label: str, metric: str) -> Cell:
-        result, mark = results.replies[label], ""
-        if metric not in result.metrics:
-            return ""
-        if _comparable(results, label, against, metric):
-            gap = result.minus(results.replies[against], metric)
-            mark = marks[gap.value > 0] if gap.beyond_noise else ""
-        bound = results.origin(label).bound and metric in LOSSES
-        return Score(result.estimate(metric), METRICS[metric].digits, bound, mark)
-
-    return {METRICS[metric].title: [cell(label, metric) for label in labels] for metric in metrics}
-
-
-def _gain(results: Results, label: str, baseline: str, metric: str = "ppl") -> Cell:
-    if _comparable(results, label, baseline, metric):
-        return Score(results.replies[label].gain(results.replies[baseline], metric), 2)
-    return ""
-
-
-def _minus(results: Results, label: str, other: str, metric: str) -> Cell:
-    if _comparable(results, label, other, metric):
-        gap = results.replies[label].minus(results.replies[other], metric)
-        return Score(gap, METRICS[metric].digits)
-    return ""
-
-
-def _same_replies(results: Results, first: str, second: str) -> str:
-    """How many replies two labels share, as "899 of 1,500". Empty if either's are not stored."""
-    count = results.replies[first].same_replies(results.replies[second])
-    return "" if count is None else f"{count:,} of {len(results.replies[first].speakers):,}"
-
-
-def _stored(figures: Mapping[str, Any], speakers: int) -> Estimate:
-    """Read a stored estimate. An earlier release gave intervals for too few speakers: drop one."""
-    if speakers < MIN_SPEAKERS:
-        return Estimate(figures["value"], math.nan, math.nan)
+def _estimate(figures: Mapping[str, Any]) -> Estimate:
     return Estimate(figures["value"], figures["low"], figures["high"])
-
-
-def _seeds_note(results: Results, labels: Iterable[str]) -> str:
-    """A sentence that says which labels are means over training seeds, if any are."""
-    seeds = {s: results.replies[s].seeds for s in labels if s in results.replies}
-    named = "; ".join(f"{results.name(s)} ({len(used)})" for s, used in seeds.items() if used)
-    return named and f"Means over training seeds, which their intervals count too: {named}."
-
-
-def matches_note(results: Results, labels: Iterable[str]) -> str:
-    """What chance is in speaker match and style match, if one of the labels has either."""
-    matched = (r for r in (results.replies[s] for s in labels) if {*MATCHES} & {*r.metrics})
-    return next((chance_note(result.newcomers) for result in matched), "")
-
-
-def shared_text_note(compared: Sequence[Result]) -> str:
-    """A sentence on which replies these results' likelihoods compare, unless that is all."""
-    if (shared := shared_text(compared)).all():
-        return ""
-    cause = "They cut long replies at different places (max_tokens), so"
-    everyone = "all" if compared[2:] else "both"
-    if not shared.any():
-        return f"{cause} their likelihoods don't compare: no reply is whole in {everyone}."
-    counts = f"{shared.sum():,} of {len(shared):,}"
-    return f"{cause} likelihoods are of the {counts} replies that {everyone} read whole."
 
 
 def _sampled(results: Results, systems: Iterable[str]) -> list[str]:
     """The runs of these systems that have the metrics on text."""
     return [s for s in results.runs(systems) if s in results.replies and results.replies[s].whole]
-
-
-def _comparable(results: Results, label: str, other: str, metric: str) -> bool:
-    """Whether these are two different labels that a paired test can compare on the metric."""
-    both = label != other and {label, other} <= results.replies.keys()
-    return both and metric in results.shared_metrics(label, other)

@@ -6,6 +6,7 @@ filled in here, so readers still take an empty field or a missing column as unkn
 
 import hashlib
 import json
+import math
 import re
 import zlib
 from collections.abc import Callable, Sequence
@@ -176,6 +177,21 @@ def _result_3(record: Record) -> Record:
         "sampling": sampling,
         "version": "before-0.3.0",
     }
+
+
+def curve_rows(stored: list[Record]) -> list[Record]:
+    """The rows of a stored γ-c or persona strength, without the figures that meant nothing.
+
+    Early releases gave intervals over fewer than 6 speakers, and a γ-c where nobody was a stranger.
+    """
+    if stored and not any(stored[0].get("strangers", [True])):
+        return []
+    for row in stored:
+        is_gamma = "speakers" in row
+        if row["speakers" if is_gamma else "newcomers"] < 6:
+            for figures in [row] if is_gamma else [row["style_match"], row["bpb"]]:
+                figures.update(low=math.nan, high=math.nan)
+    return stored
 
 
 def _sweeps_1(record: Record) -> Record:

@@ -21,6 +21,7 @@ from core.importing.sources import load_corpus
 from core.importing.store import write_corpus
 from core.importing.synthetic import synthetic
 from core.systems.loading import load_system
+from core.workspace import migrations
 from tests.app.pages import opened, words
 from tests.support import train, workspace_with
 
@@ -84,7 +85,8 @@ def test_json_has_null_for_what_two_speakers_cannot_give(club, capsys):
 @pytest.mark.parametrize(("speakers", "interval"), [(5, ""), (6, "[0.49, 1.00]")])
 def test_a_stored_interval_of_gamma_takes_six_speakers_and_ends_at_one(speakers, interval):
     row = {"hidden": False, "c": 0.0, "speakers": speakers, **NARROW, "high": 1.2}
-    assert Score(curve(pa.Table.from_pylist([row]), False)[0], 2).interval() == interval
+    stored = pa.Table.from_pylist(migrations.curve_rows([row]))
+    assert Score(curve(stored, False)[0], 2).interval() == interval
 
 
 def test_every_table_says_why_it_has_no_interval_and_matches_give_their_chance(club):

@@ -14,7 +14,7 @@ from core.data.episodes import Sampler
 from core.errors import UserError
 from core.evaluation import results, scores, store
 from core.evaluation.origin import WITH_TURNS
-from core.evaluation.tables import by_system
+from core.evaluation.tabulation import by_system
 from core.importing.sources import load_corpus
 from core.lm.model import LanguageModel
 from core.models import lora
