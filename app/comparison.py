@@ -150,7 +150,7 @@ class Comparison:
         bits = bits_per_byte(sum(score.losses), score.bytes) if score else None
         card.scored_bytes = score.bytes if score else 0
         marks = tuple(self.overlaps(reply, self.pair.query, system.recipe))
-        run, digest = system.run.names[0] if system.run else None, system.card.digest
+        run, digest = system.run.name if system.run else None, system.card.digest
         name, scored = self.results.name(card.label), self.results.origins.get(card.label)
         answer = Answer(card.label, name, digest, self.sampling, marks, bits, run)
         if isinstance(system, Live):

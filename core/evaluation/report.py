@@ -233,7 +233,7 @@ def describe_runs(corpus: str, system: str, fingerprint: str | None) -> list[dic
         default = None
     rows = []
     for run in dict.fromkeys([*runs.own_runs(corpus, system), *runs.saved_runs(corpus, system)]):
-        row: dict[str, Any] = {"run": str(Condition(system, run.names[0])), "number": run.number}
+        row: dict[str, Any] = {"run": str(Condition(system, run.name)), "number": run.number}
         row |= {"folder": str(run.folder), "default": False}
         row |= {"validation_loss": None, "settings": {}}
         try:

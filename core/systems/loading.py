@@ -49,7 +49,7 @@ def load_system(
 
 
 def label_of(run: Run) -> str:
-    return str(Condition(run.system, run.names[0]))
+    return str(Condition(run.system, run.name))
 
 
 def locate(corpus: Corpus, label: str) -> Run | None:

@@ -84,6 +84,14 @@ class Run:
         return [BUNDLED] if self.bundled else list(filter(None, [self.tag, str(self.number)]))
 
     @property
+    def name(self) -> str:
+        """The run's name in a label: its usual one, unless that tag now means another run."""
+        with suppress(UserError):
+            if named_run(self.corpus, self.system, self.names[0]) != self:
+                return str(self.number)
+        return self.names[0]
+
+    @property
     def has_checkpoint(self) -> bool:
         return (self.folder / _CARD).exists()
 
@@ -160,7 +168,7 @@ def named_run(corpus: str, system: str, name: str) -> Run:
     saved = saved_runs(corpus, system)
     if named := [run for run in saved if name in run.names]:
         return next((run for run in named if run.finished), named[0])
-    known = ", ".join(f"{system}:{run.names[0]}" for run in saved)
+    known = ", ".join(f"{system}:{run.name}" for run in saved)
     advice = f"Choose from: {known}." if saved else "It has not been trained."
     raise UserError(f"{system} has no run {name[:80]!r} on {corpus}. {advice}")
 

@@ -9,10 +9,12 @@ from core import workspace
 from core.cli import main
 from core.errors import Stopped, UserError
 from core.evaluation import results
+from core.evaluation.report import describe_runs
 from core.kernels import device
 from core.learning import checkpoint
 from core.study.store import Study
 from core.systems import loading
+from core.systems.loading import label_of
 from core.workspace import runs
 from core.workspace.runs import Run
 from friendshot import load_system
@@ -120,6 +122,9 @@ def test_extending_a_finished_run_leaves_it_whole(home, town):
     assert checkpoint.read(run).card == card == load_system(town, "pooled:a").card
     longer, _ = train(town, "pooled", resume=True, pooled_steps=60)
     assert load_system(town, "pooled:a").run == longer != run
+    assert [label_of(each) for each in (run, longer)] == ["pooled:1", "pooled:a"]
+    listed = describe_runs("town", "pooled", None)
+    assert [row["run"] for row in listed] == ["pooled:a", "pooled:1"]
 
 
 def test_resume_takes_the_run_that_got_furthest_and_says_so(home, town, caplog):
