@@ -126,42 +126,42 @@ class Objective(Part):
         return (*(_EPISODES if self.on_episodes else _PRETRAINING), *self.settings)
 
 
-_WIDTH = Setting("width", (64, 192, 512), "of the network's states, and of a speaker's vector")
+_WIDTH = Setting("width", (64, 192, 512), "the size of states and of speaker vectors")
 _TUNE = Setting("tune", (True, True, False), "choose α, the steps and strengths in validation")
 _LM = Setting("lm", DEFAULT_MODEL, "the language model: a name on the hub, or a folder")
 _ANY_MODEL = (
-    Setting("seed", 0, "of the first weights, and of what each step draws", zero=True),
-    Setting("max_tokens", (32, 48, 80), "of a query, and of a response"),
+    Setting("seed", 0, "the seed of the first weights, and of each step's data", zero=True),
+    Setting("max_tokens", (32, 48, 80), "the most tokens in a query, and in a response"),
 )
 _OWN_NETWORK = (
     *_ANY_MODEL,
     _WIDTH,
-    Setting("vocabulary", (768, 4096, 50_000), "BPE tokens, at most"),
+    Setting("vocabulary", (768, 4096, 50_000), "the most tokens in the BPE vocabulary"),
     Setting("heads", (2, 4, 8), "attention heads in a layer"),
-    Setting("dropout", (0.0, 0.1, 0.1), "in episodes, but never on a support set", "on_episodes"),
+    Setting("dropout", (0.0, 0.1, 0.1), "dropout in episodes, but not in adapting", "on_episodes"),
 )
-_LAYERS = Setting("layers", (1, 2, 6), "in the encoder, and again in the decoder")
+_LAYERS = Setting("layers", (1, 2, 6), "layers in the encoder, and again in the decoder")
 _PRETRAINING = (
-    Setting("pooled_steps", (400, 3000, 100_000), "of pretraining; fewer on a small corpus"),
+    Setting("pooled_steps", (400, 3000, 100_000), "pretraining steps; fewer on a small corpus"),
     Setting("pooled_batch", (96, 192, 128), "pairs in a step of pretraining"),
     Setting("pooled_lr", (6e-3, 4e-3, 3e-4), "the learning rate in pretraining"),
     Setting("pooled_dropout", (0.0, 0.1, 0.1), "the dropout in pretraining"),
     Setting("pooled_decay", 0.2, "the weight decay in pretraining", zero=True),
-    Setting("reserved_share", 0.0, "of the pairs, kept from pretraining for the episodes"),
-    Setting("start_vector_lr", 1e-2, "for speaker vectors in pretraining", "prior", zero=True),
-    Setting("start_vector_decay", 0.3, "of speaker vectors in pretraining", "prior", zero=True),
-    Setting("start_cold_share", 0.5, "of pretraining's pairs, with v_s reset", "own_vector"),
+    Setting("reserved_share", 0.0, "the share of pairs that only the episodes see"),
+    Setting("start_vector_lr", 1e-2, "pretraining's `vector_lr`", "prior", zero=True),
+    Setting("start_vector_decay", 0.3, "the speaker vectors' weight decay", "prior", zero=True),
+    Setting("start_cold_share", 0.5, "pretraining's `cold_share`", "own_vector"),
 )
 _EPISODES = (
     Setting("from_pooled", (True, True, False), "false skips pretraining", "may_skip_start"),
-    Setting("steps", (300, 240, 20_000), "on episodes"),
+    Setting("steps", (300, 240, 20_000), "steps of training on episodes"),
     Setting("speakers", (8, 16, 128), "episodes in a step"),
     Setting("lr", (4e-3, 3e-6, 3e-4), "β, the learning rate; higher on a large corpus"),
-    Setting("added_lr", (4e-3, 1e-3, 3e-4), "for weights that were not pretrained", "adds_weights"),
-    Setting("cold_share", 0.8, "of episodes, which reset v_s to a newcomer's", "uses_friends"),
-    Setting("aggregator_lr", (3e-3, 3e-4, 3e-4), "for the aggregator's layers", "has_aggregator"),
-    Setting("projection_lr", (3e-3, 3e-4, 3e-4), "for the map from h_s to the network", "prior"),
-    Setting("vector_lr", (2e-3, 2e-3, 3e-4), "for the speaker vectors", "prior", zero=True),
+    Setting("added_lr", (4e-3, 1e-3, 3e-4), "the `lr` of newly added weights", "adds_weights"),
+    Setting("cold_share", 0.8, "the share of episodes in which v_s is reset", "uses_friends"),
+    Setting("aggregator_lr", (3e-3, 3e-4, 3e-4), "the aggregator's `lr`", "has_aggregator"),
+    Setting("projection_lr", (3e-3, 3e-4, 3e-4), "the `lr` of the projection of h_s", "prior"),
+    Setting("vector_lr", (2e-3, 2e-3, 3e-4), "the speaker vectors' `lr`", "prior", zero=True),
 )
 _EQUATION_1 = (
     Setting("ns_weight", 1.0, "λ, the weight of Eq. 1", "prior", zero=True),
@@ -169,7 +169,7 @@ _EQUATION_1 = (
 )
 _STEPS = (
     Setting("inner_lr", (0.1, 0.1, 0.01), "α in training"),
-    Setting("inner_steps", 1, "of the inner loop in training"),
+    Setting("inner_steps", 1, "steps of the inner loop in training"),
     Setting("fit_step", (0.3, 1.0, 1.0), "how far v_s moves when fitted", "fits_vector", zero=True),
     _TUNE,
 )
@@ -195,9 +195,9 @@ WHOLE_LM = BackbonePart(
     (
         *_ANY_MODEL,
         _LM,
-        Setting("lm_rank", (4, 4, 16), "of LoRA, on every linear layer", "objective"),
-        Setting("prompt_tokens", 768, "for examples, if the context has room", "reads_support"),
-        Setting("prompt_replies", 10, "of friends, in the prompt", "memory", zero=True),
+        Setting("lm_rank", (4, 4, 16), "LoRA's rank, on every linear layer", "objective"),
+        Setting("prompt_tokens", 768, "the most tokens of examples in a prompt", "reads_support"),
+        Setting("prompt_replies", 10, "friends' replies in a prompt", "memory", zero=True),
     ),
     # Every pass costs fifty of a small model's, and LoRA's few weights take longer steps.
     effort=Effort(
@@ -261,7 +261,7 @@ MAML = Objective(
 MEMORY = Objective(
     "memory",
     "learning.supervised:memory_step",
-    (Setting("memory_lr", 3e-2, "for the memory's small networks"),),
+    (Setting("memory_lr", 3e-2, "the `lr` of the memory's small networks"),),
 )
 
 # A head reads `head_NAME` where a small model reads `NAME`.
@@ -273,7 +273,7 @@ HEAD_SUBSTITUTES = (
     Setting("head_steps", (50, 175, 5000), "a head's `steps`; fewer on a small corpus"),
     Setting("head_speakers", (4, 4, 8), "a head's `speakers`"),
     Setting("head_lr", (2e-2, 2e-2, 1e-2), "a head's `lr`, with Muon"),
-    Setting("head_added_lr", 3e-4, "for each token's bias, and a conditioning's own weights"),
+    Setting("head_added_lr", 3e-4, "the `lr` of a head's biases and its conditioning's weights"),
     Setting("head_dropout", 0.1, "a head's `dropout`"),
     Setting("head_inner_lr", 0.1, "a head's `inner_lr`"),
     Setting("head_second_order", (False, False, True), "a head's `second_order`"),
@@ -285,14 +285,14 @@ HEAD_SUBSTITUTES = (
 # A recipe's `substitutes` say where it reads one of these.
 SUBSTITUTES = (
     Setting("context_lr", (4e-3, 2e-4, 3e-4), "the context models' `lr`"),
-    Setting("memory_dropout", (0.0, 0.25, 0.25), "in the model under a memory"),
-    Setting("joint_lr", 0.0, "for the small model under a memory, which 0 freezes", zero=True),
+    Setting("memory_dropout", (0.0, 0.25, 0.25), "the dropout of the model under a memory"),
+    Setting("joint_lr", 0.0, "the `lr` of the model under a memory; 0 freezes it", zero=True),
     Setting("lm_steps", (10, 50, 2000), "the `lm-*` systems' `steps`"),
     Setting("lm_speakers", (2, 2, 16), "the `lm-*` systems' `speakers`"),
     Setting("lm_speakers_at_once", 1, "the `lm-*` systems' `speakers_at_once`"),
     Setting("lm_validations", (2, 2, 20), "the `lm-*` systems' `validations`"),
-    Setting("lm_lr", (3e-3, 3e-3, 3e-4), "for `lm-friends`, and for `lm-pcm-ta`'s projection"),
-    Setting("lm_memory_lr", 1e-2, "for the memory of `lm-friends`, which comes trained"),
+    Setting("lm_lr", (3e-3, 3e-3, 3e-4), "the `lr` of `lm-friends`, or `lm-pcm-ta`'s projection"),
+    Setting("lm_memory_lr", 1e-2, "the `lr` of the trained memory of `lm-friends`"),
     # The larger LoRA's weights grow, the shorter is the step that diverges.
     Setting("lm_meta_lr", (1e-3, 1e-3, 3e-4), "β for `lm-pcm-ta`"),
     Setting("lm_inner_lr", 0.2, "α for `lm-pcm-ta`; 0.5 with a β of 0.003 diverges on `plays`"),
@@ -301,5 +301,5 @@ SUBSTITUTES = (
 EXECUTION = (
     Setting("precision", "auto", "`bf16`, `fp32`, or `auto`: bf16 where the hardware is fast"),
     Setting("speakers_at_once", (16, 16, 4), "lower it to save memory; the update stays the same"),
-    Setting("validations", (4, 6, 100), "in a run", "objective"),
+    Setting("validations", (4, 6, 100), "how often a run is validated", "objective"),
 )

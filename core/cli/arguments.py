@@ -31,7 +31,11 @@ _SHARED: dict[str, dict[str, Any]] = {
         "help": f"voice's language model, on Hugging Face or here (default: {VOICE_MODEL})",
         "metavar": "NAME_OR_FOLDER",
     },
-    "device": {"default": "auto", "choices": ["auto", "cpu", "cuda", "mps"]},
+    "device": {
+        "help": "auto is a GPU if there is one",
+        "default": "auto",
+        "choices": ["auto", "cpu", "cuda", "mps"],
+    },
     "friends": {
         "help": "all but real are controls",
         "default": "real",
@@ -177,11 +181,12 @@ def _reply_flags(command: _Parser) -> None:
     """Add the flags that say who replies, and how their replies are sampled."""
     about = "a name, a handle or an id (default: the first newcomer, else the busiest speaker)"
     command.option("--speaker", help=about)
-    command.number("--top-k", default=Sampling.top_k)
-    command.option("--temperature", type=float, default=Sampling.temperature)
+    command.number("--top-k", "sample from so many likeliest tokens", default=Sampling.top_k)
+    about = "0 always takes the likeliest token"
+    command.option("--temperature", type=float, default=Sampling.temperature, help=about)
     about = "above 1 exaggerates what sets the speaker apart; 0 knows nobody"
     command.option("--strength", type=float, default=Sampling.strength, help=about)
-    about = "most tokens in a row that a memory repeats from one message; 0 lifts it"
+    about = "most tokens in a row that voice or a memory repeats from a message; 0 lifts it"
     command.number("--copy-limit", about, default=Sampling.copy_limit, metavar="N")
 
 
@@ -284,7 +289,7 @@ def _corpora(top: _Parser) -> None:
     member = top.command("corpora:member", "add someone who joined later", "corpus")
     member.option("name", metavar="NAME")
     member.repeated("--reply", "TEXT", "'message => their reply', or the reply alone; repeat it")
-    member.option("--friends", nargs="+", default=[], metavar="SPEAKER")
+    member.option("--friends", nargs="+", default=[], metavar="SPEAKER", help="their friends")
     member.switch("--remove", "take them out again")
 
     about = "generate a corpus of communities"
@@ -356,8 +361,14 @@ def _studies(top: _Parser) -> None:
     create.option("--protocol", choices=["quick", "paper"], default="quick", help=about)
     create.option("--mode", choices=["scales", "pairwise"], help="default: scales")
     create.names("--systems", "S", "`real` is the real reply")
-    for flag in ("speakers", "samples", "raters", "ratings-per-item", "seed"):
-        create.number(f"--{flag}", "default: the protocol's", metavar="N")
+    for flag, about in {
+        "speakers": "newcomers whose replies are rated",
+        "samples": "queries in all, shared out among those",
+        "raters": "people who get a link",
+        "ratings-per-item": "raters who see each item",
+        "seed": "for the choice of items, their order and any sampling",
+    }.items():
+        create.number(f"--{flag}", f"{about} (default: the protocol's)", metavar="N")
 
     study.command("studies:list_", "list the studies")
     of_study("links", "show the raters' links", "url")
