@@ -148,6 +148,11 @@ def test_the_encoding_is_told_from_an_accent_far_into_the_file(encoding):
     assert ("Windows-1252" in found.account.notes[-1]) == (encoding == "cp1252")
 
 
+def test_a_json_table_is_read_in_its_code_page_too():
+    content = '{"speaker": "a", "text": "très bien à demain"}'.encode("cp1252")
+    assert turns(prepared({"a.jsonl": content})) == [("a", "très bien à demain", None)]
+
+
 def test_the_encoding_can_be_named():
     content = "speaker,text\na,καλημέρα\n".encode("cp1253")
     assert turns(prepared({"a.csv": content}, encoding="cp1253")) == [("a", "καλημέρα", None)]

@@ -75,6 +75,7 @@ def candidates(file: File, separators: str = ",;\t|") -> Iterator[Table]:
 
 def _grids(file: File, separators: str) -> Iterator[tuple[str, Grid]]:
     if file.suffix in JSON:
+        file.encoding = file.encoding or _code_page(file)
         # A key may be left out where it has no value, so only all the records tell the columns.
         names = list(dict.fromkeys(chain.from_iterable(file.records())))
         yield file.name, partial(_json, file, names)
@@ -89,7 +90,7 @@ def _grids(file: File, separators: str) -> Iterator[tuple[str, Grid]]:
 
 
 def _code_page(file: File) -> str | None:
-    """Detect the code page of a delimited file, or give None for one in UTF-8 or UTF-16.
+    """Detect the code page of a table's text, or give None for one in UTF-8 or UTF-16.
 
     chardet's first choice alone won't do. Whatever its options, it garbles a table in UTF-8 for
     one bad byte, and Western tables with few accents.
