@@ -37,6 +37,7 @@ class Target:
     choice: Choice = field(default_factory=Choice)  # its roles are by real id or name
     confirm: install.Confirm | None = None
     consent: Consent = field(default_factory=Consent)
+    spell: Callable[[Option], str] = str  # how the account's notes call an option
 
 
 def import_files(export: Path | Export, target: Target, options: Options) -> Account:
@@ -108,7 +109,7 @@ def _changes_split(target: Target, shots: int | None) -> bool:
 
 def _not_laid_out(export: Export, format: str, reason: str) -> UserError:
     problem = f"{export.name} is not laid out as a {format} export ({reason})."
-    return UserError(f"{problem} If it is something else, name it with ", Option("format"), ".")
+    return UserError(f"{problem} If it is something else, choose it with ", Option("format"), ".")
 
 
 def _table(messages: Iterable[Message], reading: Reading) -> pa.Table:
@@ -181,7 +182,7 @@ def _store(prepared: Prepared, account: Account, target: Target) -> Account:
         if prepared.choice != Choice():  # a split that was asked for is never given up
             raise UserError(*error.args, " ", " ".join(account.lines(with_notes=False))) from None
         _store(replace(prepared, choice=Choice(no_split=True)), account, target)
-        account.notes.append(str(error))
+        account.notes.append(error.worded(target.spell))
     if prepared.choice.roles:
         account.notes.extend(speakers.split_notes(load_corpus(target.name), prepared.choice.roles))
     return account

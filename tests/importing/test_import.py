@@ -234,6 +234,14 @@ def test_a_corpus_too_small_is_told_which_shots_would_do(load):
     assert not load(delimited(ROWS), shots=shots + 1).has_split
 
 
+def test_a_page_can_call_the_options_in_an_account_by_its_own_labels(home):
+    export = exports.in_memory([("a.csv", delimited(ROWS).encode())])
+    target = Target("labelled", 40, replace=True, spell=lambda option: option.value or "“Shots”")
+    assert re.search(
+        r"lower “Shots”: \d+ would do", import_files(export, target, Options()).notes[-1]
+    )
+
+
 def test_follows_make_the_graph_and_a_one_way_list_is_asked_about(load):
     ring = "".join(f"{a};{b}\n" for a, b in pairwise(SPEAKERS))
     with pytest.raises(UserError, match="--undirected"):

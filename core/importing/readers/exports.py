@@ -128,7 +128,7 @@ class File:
 
     def unknown_encoding(self) -> UserError:
         problem = f"Can't tell the encoding of {self.name}."
-        return UserError(f"{problem} Save it as UTF-8, or name it with ", Option("encoding"), ".")
+        return UserError(f"{problem} Save it as UTF-8, or choose it with ", Option("encoding"), ".")
 
     @contextmanager
     def _text(self) -> Iterator[TextIO]:

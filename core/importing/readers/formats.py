@@ -101,9 +101,9 @@ def _recognised(export: Export, kinds: dict[File, str | None]) -> str:
             "DiscordChatExporter can each export JSON in place of HTML."
         )
     raise UserError(
-        f"Can't tell the format of {export.name}. Name it with ",
+        f"Can't tell the format of {export.name}. If it is one of these, choose that with ",
         Option("format"),
-        f": {', '.join(READERS)}. Or else it is one that has no reader. {TABLE_ADVICE}",
+        f": {', '.join(READERS)}. If not, Friendshot has no reader for it. {TABLE_ADVICE}",
     )
 
 
