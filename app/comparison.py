@@ -123,10 +123,6 @@ class Comparison:
             return True
         return label not in self.results.outside and models.can_reply(self.corpus, label)
 
-    def is_further_seed(self, label: str) -> bool:
-        """Whether a run is one of those that the tables show only in a mean over seeds."""
-        return label in self.results.origins and plain_label(label) not in self.pooled.origins
-
     def why_not_ready(self, label: str) -> str | None:
         """What keeps a system from opening, and the remedy. None if it opens."""
         try:

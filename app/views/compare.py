@@ -19,6 +19,7 @@ from core.data.split import CONTEXT_TURNS
 from core.evaluation.results import Results
 from core.evaluation.trace import later_replies
 from core.settings import Sampling
+from core.systems.condition import Condition
 from core.systems.loading import with_other_runs
 from core.systems.recipe import ABLATIONS, CONTEXT_MODELS, PAST_THE_PAPER, RETRIEVERS, TABLE_1
 from core.systems.recipes import listed, recipe_of
@@ -27,14 +28,14 @@ from core.workspace.runs import own_runs
 
 _MAX_TYPED_TURNS = 8000  # characters
 _LONG_MESSAGE = 35  # words, which are about the 48 tokens that the bundled models read
-_SEEDS = "Seeds"
+_OTHER_RUNS = "Other runs"
 # The groups that answer only once they are opened, each with its key in a link and its title.
 _FOLDED = {
     PAST_THE_PAPER: ("past", "More systems that the paper lacks"),
     RETRIEVERS: ("retrieval", "Retrieval baselines, which repeat someone's real reply"),
     CONTEXT_MODELS: ("context", "Context models, which ignore who is speaking"),
     ABLATIONS: ("ablations", "Ablations: PCM+TA with a part taken out or changed"),
-    _SEEDS: ("seeds", "The same systems, trained with other seeds"),
+    _OTHER_RUNS: ("seeds", "Other runs of the same systems, with other seeds or settings"),
 }
 
 
@@ -144,18 +145,18 @@ def _blank_grids(comparison: Comparison) -> tuple[list[Grid], list[str]]:
     """Draw blank cards for the open groups. Give their grids, and the runs that can't answer."""
     corpus, backbone = comparison.corpus, link.backbone()
     not_ready: list[str] = []
-    further_seeds: list[str] = []
+    other_runs: list[str] = []
 
     def ready_runs(systems: Iterable[str]) -> list[str]:
+        """The systems whose default run can answer. Their other runs wait in the last group."""
         offered = (s for s in systems if recipe_of(s).by_default or own_runs(corpus.name, s))
-        ready = []
+        ready: list[str] = []
         for label in with_other_runs(corpus, offered):
-            if not comparison.can_answer(label):
+            condition = Condition.parse(label)
+            if comparison.can_answer(label):
+                (other_runs if condition.run else ready).append(label)
+            elif condition.system not in not_ready:  # one line says it for all of a system's runs
                 not_ready.append(label)
-            elif comparison.is_further_seed(label):
-                further_seeds.append(label)
-            else:
-                ready.append(label)
         return ready
 
     outside = sorted({*comparison.results.outside, *models.live()})
@@ -167,7 +168,7 @@ def _blank_grids(comparison: Comparison) -> tuple[list[Grid], list[str]]:
             grids.append(Grid(comparison, labels))
     for group, (key, title) in _FOLDED.items():
         systems = (s for s in listed(group, backbone=backbone) if s not in headline)
-        if labels := further_seeds if group == _SEEDS else ready_runs(systems):
+        if labels := other_runs if group == _OTHER_RUNS else ready_runs(systems):
             # If no system above can answer, the page opens on the first group that can.
             link.keep(key, not grids, lambda opened: opened == "True")
             box = st.expander(f"{title} ({len(labels)})", key=key, on_change="rerun")

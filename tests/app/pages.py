@@ -20,6 +20,10 @@ def button(page, label):
     return next(found for found in page.button if found.label.startswith(label))
 
 
+def html(page):
+    return "".join(element.proto.body for element in page.get("html"))
+
+
 def words(page):
     """All the text on the page, without its markup."""
     parts = [found.proto.body for found in (*page.get("html"), *page.caption)]

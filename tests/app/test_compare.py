@@ -18,8 +18,9 @@ from core.importing.sources import load_corpus
 from core.settings import Sampling
 from core.systems.persona import Diverged
 from core.systems.recipes import recipe
-from tests.app.pages import opened, words
+from tests.app.pages import html, opened, words
 from tests.browsing import settled
+from tests.support import train
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -37,11 +38,11 @@ def test_cards_are_ranked_by_the_real_reply_and_equal_figures_share_a_place():
         ReplyCard(s, recipe(s).name, state="done", answer=Answer(s, s, "", None, (Mark(s),), b))
         for s, b in bits.items()
     ]
-    html = cards.cards_html(group, 10)
+    drawn = cards.cards_html(group, 10)
     order = ["voice", "paml", "pcm-ta", "transformer", "random"]
-    assert re.findall('data-system="(.*?)"', html) == order
-    assert re.findall(r"<b>([^<]*) of 4</b>", html) == ["1st", "joint 2nd", "joint 2nd", "4th"]
-    assert html.count("The paper's method</span>") == 1
+    assert re.findall('data-system="(.*?)"', drawn) == order
+    assert re.findall(r"<b>([^<]*) of 4</b>", drawn) == ["1st", "joint 2nd", "joint 2nd", "4th"]
+    assert drawn.count("The paper's method</span>") == 1
     said = cards.ranking(group, has_real_reply=True)
     assert said.startswith("Voice predicted this real reply best. PCM+TA came joint 2nd of 4.")
 
@@ -54,10 +55,10 @@ def test_a_system_that_scored_more_of_a_long_reply_is_not_ranked():
         )
         for s, (bits, size) in scored.items()
     ]
-    html = cards.cards_html(group, 10)
-    assert re.findall('data-system="(.*?)"', html) == ["voice", "pcm-ta", "mine"]
-    assert re.findall(r"<b>([^<]*) of 2</b>", html) == ["1st", "2nd"]
-    assert html.count("unranked") == 1
+    drawn = cards.cards_html(group, 10)
+    assert re.findall('data-system="(.*?)"', drawn) == ["voice", "pcm-ta", "mine"]
+    assert re.findall(r"<b>([^<]*) of 2</b>", drawn) == ["1st", "2nd"]
+    assert drawn.count("unranked") == 1
 
 
 def test_no_word_is_credited_to_a_history_that_the_system_never_reads():
@@ -83,6 +84,17 @@ def test_a_group_answers_only_once_it_is_opened(town, trained_run, monkeypatch):
     page = opened("compare", corpus="town")
     assert "pcm-ta" in answered and "random" not in answered and "Random" not in words(page)
     assert "Random reply" in words(opened("compare", corpus="town", retrieval="True"))
+
+
+def test_a_system_has_one_card_until_its_other_runs_are_asked_for(home, town):
+    for weight in (0, 1, 2):
+        train(town, tag=f"ns_weight{weight}", ns_weight=weight)
+
+    def shown(**view):
+        return re.findall('data-system="(.*?)"', html(opened("compare", corpus="town", **view)))
+
+    assert shown() == ["pcm-ta"]
+    assert len(set(shown(seeds="True"))) == 3
 
 
 def test_a_failure_in_a_batch_costs_only_its_own_card(town, trained_run, monkeypatch):
