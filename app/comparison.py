@@ -40,6 +40,7 @@ class ReplyCard:
     scores: Result | None = None  # over all test newcomers
     stored_bits: float | None = None  # per byte of this real reply, when the system was scored
     scored_bytes: int = 0  # how much of the real reply it scored, as most systems cut a long one
+    share_read: float = 1  # of the message, as most systems read only the end of a long one
     state: Literal["busy", "done", "stored", "missing"] = "busy"
     reply: Sequence[Mark] | None = None  # as far as it has been generated
     answer: Answer | None = None  # the finished reply, as a pin or an export keeps it
@@ -145,7 +146,8 @@ class Comparison:
         score, card.attribution = _score_and_attribution(system, self.speaker, self.pair, reply)
         bits = bits_per_byte(sum(score.losses), score.bytes) if score else None
         card.scored_bytes = score.bytes if score else 0
-        marks = tuple(self.overlaps(reply, self.pair.query, system.recipe))
+        card.share_read = self._share(models.as_read(system, self.newcomer, self.pair))
+        marks = tuple(models.shared_words(system, self.newcomer, self.pair.query, reply))
         run, digest = system.run.name if system.run else None, system.card.digest
         name, scored = self.results.name(card.label), self.results.origins.get(card.label)
         answer = Answer(card.label, name, digest, self.sampling, marks, bits, run)
@@ -167,9 +169,17 @@ class Comparison:
         card.answer = self._stored_answer(card.label)
         card.state = "stored" if card.answer else "missing"
         card.reply = card.answer.reply if card.answer else None
+        if card.answer:
+            catalogue = resources.catalogue(self.corpus, self.results)
+            card.share_read = self._share(catalogue.as_read(card.label, self.pair))
         if card.bits is not None:
             likelihoods = self.results.replies[card.label].statistics["likelihood"]
             card.scored_bytes = int(likelihoods[self._row, 0, 2])
+
+    def _share(self, read: Pair) -> float:
+        """The share of the message that a system read. Tokenizers change white space only."""
+        kept, whole = (len("".join(pair.query.split())) for pair in (read, self.pair))
+        return kept / whole if kept < whole else 1
 
     @property
     def _row(self) -> int:

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from app import access, own_systems, resources
 from app.resources import F, stamp
@@ -12,6 +15,7 @@ from core.data.corpus import Corpus, Friends, Newcomer, Pair
 from core.errors import UserError
 from core.evaluation.results import Results, source_files
 from core.kernels.device import device_for_threads
+from core.lm.transcript import Transcript
 from core.settings import Sampling
 from core.systems import loading
 from core.systems.model_system import ModelSystem
@@ -111,13 +115,33 @@ def marks(system: System, known: Known, query: str, reply: str, strength: float)
     """Mark each word of a reply by its source.
 
     A system that can say where a word came from is asked. For any other, a word is marked if it is
-    also in the message, the support set or a friend's replies.
+    one of the `shared_words`.
     """
     corpus, recipe = system.corpus, system.recipe
     if not (recipe.memory or recipe.is_voice):
-        return resources.overlaps(corpus, _newcomer(system, known))(reply, query, recipe)
+        return shared_words(system, _newcomer(system, known), query, reply)
     explained = _explained(system, known, query, reply, strength)
     return attributed(corpus, explained, None if access.read_only() else corpus.display_name)
+
+
+def shared_words(system: System, newcomer: Newcomer, query: str, reply: str) -> list[Mark]:
+    """Mark a reply's words that the system read in the message, the support set or a friend's."""
+    overlaps = resources.overlaps(system.corpus, newcomer)
+    return overlaps(reply, query, system.recipe, partial(as_read, system, newcomer))
+
+
+def as_read(system: System, newcomer: Newcomer, pair: Pair) -> Pair:
+    """What a system keeps of a pair. A model cuts a long query's start, and a long reply's end."""
+    if isinstance(system, ModelSystem):
+        (example,) = system.encode([pair], friends=np.zeros(0, np.int64))
+        decode = system.model.backbone.tokenizer.decode
+        return Pair(decode(example.source[1:].tolist()), decode(example.target.tolist()))
+    if isinstance(system, Voice):  # it counts the words of whole replies, and so cuts none
+        tokenizer, transcript = system.tokenizer, Transcript(system.tokenizer)
+        prompt, _ = transcript.prompt(newcomer.support)
+        line = transcript.question(Pair(pair.query, ""), (), len(prompt))
+        return Pair(tokenizer.decode(line[len(tokenizer.them) : -len(tokenizer.me)]), pair.response)
+    return pair
 
 
 def replies(

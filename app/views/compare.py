@@ -27,7 +27,6 @@ from core.wording import counted
 from core.workspace.runs import own_runs
 
 _MAX_TYPED_TURNS = 8000  # characters
-_LONG_MESSAGE = 35  # words, which are about the 48 tokens that the bundled models read
 _OTHER_RUNS = "Other runs"
 # The groups that answer only once they are opened, each with its key in a link and its title.
 _FOLDED = {
@@ -137,8 +136,6 @@ def _show_conversation(comparison: Comparison) -> None:
     left, right = st.columns([3, 1], vertical_alignment="bottom")
     left.html(f'<div class="fs-real">{earlier}{exchange}</div>')
     right.html(f'<p class="fs-key">{figure.LEGEND}. Select a word for its source.</p>')
-    if len(pair.query.split()) > _LONG_MESSAGE:
-        text.note("Most systems read only the end of a message as long as this.")
 
 
 def _blank_grids(comparison: Comparison) -> tuple[list[Grid], list[str]]:

@@ -12,7 +12,7 @@ from app import glossary
 from app.comparison import Comparison, ReplyCard
 from app.widgets import colours, controls, text
 from core.analysis import figure, standings
-from core.systems.recipe import OUTSIDE, PAST_THE_PAPER, RETRIEVERS, Recipe
+from core.systems.recipe import OUTSIDE, PAST_THE_PAPER, RETRIEVERS
 from core.systems.recipes import plain_label, recipe_of
 from core.wording import counted, listing
 
@@ -79,7 +79,7 @@ def cards_html(cards: Sequence[ReplyCard], shots: int) -> str:
     for card in in_order(cards):
         first = first_to_say.setdefault(card.answer.text, card) if card.answer else card
         repeat = "" if first is card else f"The same reply as {first.name}."
-        drawn.append(_card_html(card, shots, repeat, _prediction(card, ranks)))
+        drawn.append(_card_html(card, shots, repeat, _prediction(card, cards, ranks)))
     return f'<div class="fs-cards">{"".join(drawn)}</div>'
 
 
@@ -132,7 +132,7 @@ def _card_html(card: ReplyCard, shots: int, repeat: str, prediction: str) -> str
     recipe = recipe_of(card.label)
     heading = escape(card.name) if recipe.group == OUTSIDE else glossary.glossed(card.name)
     summary = recipe_of(plain_label(card.label)).summary  # a head's adds a technical sentence
-    facts = {"Reads": _inputs(recipe, shots), "Predicted the real reply": prediction}
+    facts = {"Reads": _inputs(card, shots), "Predicted the real reply": prediction}
     rows = "".join(
         f"<dt>{fact}</dt><dd>{value}</dd>"
         for fact, value in (facts | _style_match(card)).items()
@@ -183,26 +183,35 @@ def _reply_html(card: ReplyCard) -> str:
     return html
 
 
-def _inputs(recipe: Recipe, shots: int) -> str:
-    """HTML for what a system reads beside the message. That is unknown for an outside system."""
-    if recipe.group == OUTSIDE:
-        return ""
+def _inputs(card: ReplyCard, shots: int) -> str:
+    """HTML for what a system reads beside the message, and how much of that if not all."""
+    recipe, cut = recipe_of(card.label), ""
+    if card.state == "stored":  # its share is a low estimate, and so proves only a deep cut
+        cut = "<b>only the end of the message</b>" if card.share_read < 0.5 else ""
+    elif card.share_read < 1:
+        cut = f"<b>only the last {max(1, int(100 * card.share_read))}% of the message</b>"
+    if recipe.group == OUTSIDE:  # what else it reads is unknown
+        return cut
     given = {
         f"their {counted(shots, 'reply', 'replies')}": recipe.adaptation,
         "their friends": recipe.uses_friends,
         glossary.marked("earlier turns", "earlier turns"): recipe.earlier_turns,
     }
-    return ", ".join(what for what, used in given.items() if used) or "nothing about the speaker"
+    read = ", ".join(what for what, used in given.items() if used) or "nothing about the speaker"
+    return f"{cut}; {read}" if cut else read
 
 
-def _prediction(card: ReplyCard, ranks: Mapping[str, int]) -> str:
-    """HTML for a card's bits per byte on the real reply, and its rank by them."""
+def _prediction(card: ReplyCard, cards: Sequence[ReplyCard], ranks: Mapping[str, int]) -> str:
+    """HTML for a card's bits per byte on the real reply, and its rank by them among `cards`."""
     if card.bits is None:
         return ""
     bound = glossary.marked("≤", "≤") + " " if recipe_of(card.label).bound else ""
     bits = f"{bound}{card.bits:.{_DIGITS}f} {glossary.marked('bits per byte', 'bpb')}"
     if ranks and card.label not in ranks:
-        return f"{bits}, unranked: it scored another length of this long reply"
+        ranked = next(other for other in cards if other.label in ranks)
+        amount = "more" if card.scored_bytes > ranked.scored_bytes else "less"
+        reason = f"It was tested on {amount} of this long reply than the ranked cards."
+        return f"<b>unranked</b> · {bits}. {reason}"
     return f"<b>{_rank_in_words(card.label, ranks)}</b> · {bits}" if len(ranks) > 1 else bits
 
 

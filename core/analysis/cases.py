@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from core.settings import Sampling
 from core.systems.condition import Condition
 from core.systems.persona import spoken
 from core.systems.recipes import recipe_of
+
+_SHORT_TOKEN = 0.8  # of the mean token's bytes: hardly any long text has shorter ones throughout
 
 
 @dataclass(frozen=True)
@@ -150,17 +152,31 @@ class Catalogue:
         results, condition = self.results, Condition.parse(label)
         written = results.replies[label].written[row]
         reply = self.corpus.shown(spoken(self.corpus, written[0])) if written else ""
+        as_read = partial(self.as_read, label)
         names = (name for name, key in results.aliases.items() if key == str(condition.plain))
         return Answer(
             label,
             results.name(label),
             results.origin(label).digest,
             Sampling(reply_seed(*self.places[row])) if written else None,
-            tuple(marked(reply, self.pairs[row].query, recipe_of(label))),
+            tuple(marked(reply, self.pairs[row].query, recipe_of(label), as_read)),
             results.replies[label].bits_per_byte(row),
             Condition.parse(next(names, label)).run,
             scored=True,
         )
+
+    def as_read(self, label: str, pair: Pair) -> Pair:
+        """What a scored system surely kept of a long pair: the query's end, the reply's start.
+
+        Its tokenizer may be gone, so this is a low estimate from the size of the scored tokens.
+        """
+        limit, result = self.results.origin(label).max_tokens, self.results.replies[label]
+        if recipe_of(label).is_voice or not (limit and "ppl" in result.metrics):
+            return pair
+        totals = result.statistics["likelihood"].sum((0, 1))  # nats, tokens, bytes
+        size = math.ceil((limit - 1) * _SHORT_TOKEN * totals[2] / totals[1])
+        kept = pair.query.encode()[-size:], pair.response.encode()[:size]
+        return Pair(kept[0].decode(errors="ignore"), kept[1].decode(errors="ignore"))
 
     def case(self, row: int, labels: Sequence[str]) -> Case:
         """A held-out reply as a case, with the stored answers of these conditions in order."""

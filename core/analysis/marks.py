@@ -1,10 +1,10 @@
 """Marks the words that a reply shares with the query or with someone's history, as in Figure 2."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from core.data.corpus import Corpus, Newcomer
+from core.data.corpus import Corpus, Newcomer, Pair
 from core.data.graph import FAN_OUT
 from core.data.words import UNSPACED
 from core.evaluation.text_metrics import lexicon
@@ -37,20 +37,31 @@ class Overlaps:
 
     def __init__(self, corpus: Corpus, newcomer: Newcomer) -> None:
         self._content, everyday = lexicon(corpus).content, lexicon(corpus).everyday
-        self._own = self._index("own", "They said", [pair.response for pair in newcomer.support])
+        self._support = newcomer.support
         said: dict[str, tuple[str, str]] = {}
-        for friend in newcomer.friends[: FAN_OUT[0]]:
+        for friend in reversed(newcomer.friends[: FAN_OUT[0]]):  # so that the first is quoted
             texts = corpus.texts(corpus.pairs.response[corpus.rows(friend)[-_PER_FRIEND:]])
             name = speaker_name(corpus.name, corpus.handle(friend))
-            said = self._index("friend", f"{name} said", texts) | said
+            for text in reversed(texts):
+                said |= self._index(text, "friend", f"{name} said: {text}")
         # Some friend has said nearly every everyday word, so those would tell nothing.
         self._friends = {w: source for w, source in said.items() if w not in everyday}
 
-    def __call__(self, reply: str, query: str, writer: Recipe | None = None) -> list[Mark]:
-        """Split a reply into marks. No mark credits a history that the `writer` never reads."""
-        friends = self._friends if not writer or writer.uses_friends else {}
-        own = self._own if not writer or writer.adaptation else {}
-        known = friends | own | self._index("query", "The query", [query])
+    def __call__(
+        self,
+        reply: str,
+        query: str,
+        writer: Recipe | None = None,
+        as_read: Callable[[Pair], Pair] = lambda whole: whole,
+    ) -> list[Mark]:
+        """Split a reply into marks. No mark credits a history that the `writer` never reads.
+
+        Nor does one credit what the writer cut from a long pair: `as_read` gives what it kept.
+        """
+        known = dict(self._friends) if not writer or writer.uses_friends else {}
+        for pair in reversed(self._support) if not writer or writer.adaptation else ():
+            known |= self._index(as_read(pair).response, "own", f"They said: {pair.response}")
+        known |= self._index(as_read(Pair(query, "")).query, "query", f"The query: {query}")
         marks, done = [], 0
         for term, start, end in self._terms(reply):
             if term in known:
@@ -59,9 +70,9 @@ class Overlaps:
                 done = end
         return [mark for mark in (*marks, Mark(reply[done:])) if mark.text]
 
-    def _index(self, kind: str, who: str, texts: Sequence[str]) -> dict[str, tuple[str, str]]:
-        """From each term to its mark's kind and source, which quotes the first text with it."""
-        return {t: (kind, f"{who}: {text}") for text in texts[::-1] for t, *_ in self._terms(text)}
+    def _index(self, text: str, kind: str, source: str) -> dict[str, tuple[str, str]]:
+        """From each term of a text to the kind and the source of its mark."""
+        return {term: (kind, source) for term, *_ in self._terms(text)}
 
     def _terms(self, text: str) -> Iterator[tuple[str, int, int]]:
         """A text's content words, or pairs of characters in unspaced scripts, with their spans."""

@@ -10,12 +10,13 @@ from app import models, resources
 from app.comparison import Comparison, ReplyCard
 from app.widgets import cards, verdicts
 from core.analysis import pins
-from core.analysis.cases import Answer
+from core.analysis.cases import Answer, Catalogue
 from core.analysis.marks import Mark, Overlaps
-from core.data.corpus import Pair
+from core.data.corpus import Newcomer, Pair
 from core.evaluation.results import Results
 from core.importing.sources import load_corpus
 from core.settings import Sampling
+from core.systems.loading import load_system
 from core.systems.persona import Diverged
 from core.systems.recipes import recipe
 from tests.app.pages import html, opened, words
@@ -58,7 +59,7 @@ def test_a_system_that_scored_more_of_a_long_reply_is_not_ranked():
     drawn = cards.cards_html(group, 10)
     assert re.findall('data-system="(.*?)"', drawn) == ["voice", "pcm-ta", "mine"]
     assert re.findall(r"<b>([^<]*) of 2</b>", drawn) == ["1st", "2nd"]
-    assert drawn.count("unranked") == 1
+    assert drawn.count("unranked") == drawn.count("tested on more of this long reply") == 1
 
 
 def test_no_word_is_credited_to_a_history_that_the_system_never_reads():
@@ -71,6 +72,47 @@ def test_no_word_is_credited_to_a_history_that_the_system_never_reads():
         for system in ("transformer", "paml", "retrieve-friends", "pcm-ta")
     }
     assert list(kinds.values()) == [set(), {"own"}, {"friend"}, {"own", "friend"}]
+
+
+@pytest.mark.parametrize("source", ["query", "own"])
+def test_no_word_is_credited_to_the_part_of_a_long_text_that_was_cut(source):
+    corpus, filler = load_corpus("chitchat"), " and so on," * 40
+    system, reply = load_system(corpus, "paml"), "giraffe or walrus"
+    # A model reads the end of a long message, and the start of a long reply.
+    query = f"walrus{filler} giraffe" if source == "query" else "Hi"
+    said = f"giraffe{filler} walrus" if source == "own" else "Hello"
+    marks = models.marks(system, Newcomer((Pair("Hi", said),)), query, reply, 1)
+    assert [(mark.text, mark.kind) for mark in marks if mark.kind] == [("giraffe", source)]
+
+
+def test_voice_is_credited_with_all_of_a_message_that_fits_its_context(town, tiny_lm):
+    voice, newcomer = load_system(town, "voice", lm=tiny_lm), town.newcomer(town.newcomers[0])
+    short, long = (Pair("walrus" + " and so on" * times, "") for times in (1, 100))
+    assert models.as_read(voice, newcomer, short).query == short.query
+    read = models.as_read(voice, newcomer, long).query
+    assert read and long.query.endswith(read) and "walrus" not in read
+
+
+def test_a_stored_reply_is_not_credited_to_the_start_of_a_long_message():
+    corpus = load_corpus("chitchat")
+    catalogue, credited = Catalogue(corpus, resources.results("chitchat")), 0
+    system = load_system(corpus, "paml")
+    for row, pair in enumerate(catalogue.pairs):
+        if len(pair.query) > 400:
+            (answer,) = catalogue.case(row, ["paml"]).answers
+            (example,) = system.encode([pair], [])
+            read = system.model.backbone.tokenizer.decode(example.source).lower()
+            shared = [mark.text.lower() for mark in answer.reply if mark.kind == "query"]
+            assert all(word in read.replace("\u2019", "'") for word in shared)
+            credited += len(shared)
+    assert credited
+
+
+def test_a_card_says_how_much_of_a_long_message_its_system_read(town, trained_run):
+    unspaced = "\u4f60\u597d" * 300
+    said = words(opened("compare", corpus="town", query=unspaced, retrieval="True"))
+    assert len(re.findall(r"only the last \d% of the message", said)) == 1  # retrieval reads all
+    assert "only the last" not in words(opened("compare", corpus="town", query="Hi"))
 
 
 def test_a_group_answers_only_once_it_is_opened(town, trained_run, monkeypatch):
