@@ -166,7 +166,7 @@ class Catalogue:
         )
 
     def as_read(self, label: str, pair: Pair) -> Pair:
-        """What a scored system surely kept of a long pair: the query's end, the reply's start.
+        """What a scored system kept of a long pair: the query's end, the reply's start.
 
         Its tokenizer may be gone, so this is a low estimate from the size of the scored tokens.
         """

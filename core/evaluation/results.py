@@ -1,5 +1,6 @@
 """All the stored scores of a corpus, each labelled by the run that it belongs to."""
 
+import math
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -294,7 +295,7 @@ def _default_group(
     """
     system = groups[0][0].origin.system
     if system not in RECIPES:  # its runs can't be read without its plug-in
-        return groups[0]
+        return _first_seed(corpus, groups)
     try:
         run = chosen or runs.default_run(corpus, system, fingerprint)
         card = run.card() if run and run.finished else None
@@ -303,6 +304,14 @@ def _default_group(
     if card:
         return next((files for files in groups if files[0].origin.is_of(card)), None)
     return next((files for files in groups if files[0].origin.lm == VOICE_MODEL), groups[0])
+
+
+def _first_seed(corpus: str, groups: Sequence[list[ScoreFile]]) -> list[ScoreFile]:
+    """The group of the lowest seed that was trained as the latest was, or else the latest group."""
+    records = store.series(corpus, "seeds", store.Seeds)
+    seeds = {run_id: seed for record in records for seed, run_id in record.signatures}
+    alike = (files for files in groups if in_one_series(files[0].origin, groups[0][0].origin))
+    return min(alike, key=lambda files: seeds.get(files[0].origin.run_id, math.inf))
 
 
 def _under(run: str, control: str) -> str:

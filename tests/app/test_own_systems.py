@@ -8,10 +8,11 @@ import streamlit as st
 
 import friendshot
 from app.widgets import tables
+from core.analysis import pins
 from core.cli import main
 from core.systems import users_code
 from core.systems.recipes import recipe
-from tests.app.pages import opened, words
+from tests.app.pages import button, html, opened, words
 from tests.app.test_states import VIEWS, every_page
 from tests.outside import evaluate_flags, lines
 from tests.support import set_flags, workspace_with
@@ -44,10 +45,6 @@ def as_a_new_server(plug_in):
     yield
     unload()
     st.cache_resource.clear()
-
-
-def html(page):
-    return "".join(element.proto.body for element in page.get("html"))
 
 
 def cards(page):
@@ -104,6 +101,17 @@ def test_without_the_plug_in_its_scores_show_and_no_page_fails():
     said = every_page(VIEWS)
     assert NAME in said["results"] and "--plugin FILE" in said["compare"]
     assert not any("There is no system" in page or "has changed" in page for page in said.values())
+
+
+def test_without_the_plug_in_compare_still_has_the_seed_that_pcm_ta_has(town, plug_in):
+    users_code.load_plugins([plug_in])
+    defaults = [friendshot.load_system(town, system).card for system in ("pcm-ta", SYSTEM)]
+    assert [card.config["seed"] for card in defaults] == [0, 0]
+    unload()
+    button(opened("compare", corpus="town"), "Pin").click().run()
+    (path,) = pins.pinned("town")
+    shown = [answer.digest for answer in pins.read(path).answers if answer.system != "echo"]
+    assert sorted(shown) == sorted(card.digest for card in defaults)
 
 
 def test_after_an_edit_the_pages_say_why_its_scores_are_gone_and_data_offers_to_train_it(plug_in):
