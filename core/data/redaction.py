@@ -145,7 +145,7 @@ def _forms(name: str) -> Iterator[tuple[Words, bool, bool]]:
 
 
 def _inflected(name: str) -> list[str]:
-    """The forms that grammar gives to a folded name of one word, unless its stem changes."""
+    """Candidate inflections of a folded one-word name, from fixed affixes for its script."""
     if regex.fullmatch(r"\p{Cyrillic}{3,}", name):
         return [regex.sub("[аяьио]$", "", name) + ending for ending in _CYRILLIC_ENDINGS]
     for script, prefixes in _PREFIXES.items():

@@ -88,7 +88,7 @@ def steps_to_overfit(system: System) -> int:
 
 @dataclass(frozen=True)
 class Curves:
-    """The validation newcomers' held-out losses at each stage, as `record` stores them."""
+    """Adaptation curves: each validation newcomer's held-out loss at each stage of adaptation."""
 
     run: str  # what `_run_key` gives, which is the same on any device
     stages: list[Stage]

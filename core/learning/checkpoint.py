@@ -167,7 +167,10 @@ def _weights_in(folder: Path) -> Path:
 
 
 def _aligned(start: bytes, like: bytes) -> NDArray[np.uint8]:
-    """Move the tensors in the file `start` to their places in the file `like`, among zeros."""
+    """Lay out checkpoint `start`'s tensors at the byte offsets they have in checkpoint `like`.
+
+    Bytes with no tensor of the same name and size in `start` are zero.
+    """
     aligned, in_start = np.zeros(len(like), np.uint8), _places(start)
     for name, place in _places(like).items():
         tensor = np.frombuffer(start[in_start.get(name, slice(0))], np.uint8)

@@ -22,7 +22,7 @@ _LATENT = 32  # the width of VHUCM's z
 
 
 class Offset(NamedTuple):
-    """What a conditioning adds to the decoder's input at every step, with a row for each pair."""
+    """A conditioning's vector for each pair's decoder inputs, and any latent's KL term."""
 
     vectors: Tensor | None = None
     kl: Tensor | None = None  # the KL term of a latent, which the pair's loss gains

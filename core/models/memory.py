@@ -142,7 +142,7 @@ class Memory:
         return self._total(self.masses(logits, positions)).clamp(min=_LEAST).log()
 
     def losses(self, logits: Tensor, positions: Positions, labels: Tensor) -> Tensor:
-        """Each label's loss once the masses are added, without a log of every other token's."""
+        """Each label's negative log-likelihood under the mixture of the model and the memory."""
         total = self._total(self.masses(logits, positions))
         return total.sum(1).log() - total.gather(1, labels[:, None])[:, 0].clamp(min=_LEAST).log()
 

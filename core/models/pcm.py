@@ -70,6 +70,7 @@ class Model(nn.Module):
         decode = self.network.prefill(inputs)
 
         def next_logits(replies: Unfinished) -> Tensor:
+            # A head's output is logits already, which its backbone passes on as they are.
             logits = self.backbone.logits(inputs.weights, decode(replies)).float()
             if not logits.sum().isfinite():
                 raise FloatingPointError

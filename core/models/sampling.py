@@ -1,7 +1,7 @@
 """The one loop that generates replies, a token at a time, for every system that has a model.
 
 A *predictor* is a function from the unfinished replies to the logits of their next tokens.
-`Model.prefill` makes one from a batch of queries, and `generate` samples from it.
+`Model.predictor` makes one from a batch of queries, and `generate` samples from it.
 """
 
 import math

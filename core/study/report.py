@@ -81,7 +81,10 @@ class _Comparison(NamedTuple):
 def _add_scales(
     into: Report, names: dict[str, str], counted: pd.DataFrame, metrics: pd.DataFrame
 ) -> dict[str, _Comparison]:
-    """Add Table 3, and its twin in standard deviations from each rater's own mean."""
+    """Add the tables of mean human ratings, raw (Table 3) and z-scored for each rater.
+
+    Returns each scale's data, for the paired tests and the correlations with metrics.
+    """
     raw: dict[str, dict[str, Estimate]] = {system: {} for system in names}
     normalised: dict[str, dict[str, Estimate]] = {system: {} for system in names}
     comparisons = {}

@@ -40,7 +40,7 @@ def run_settings(system: str, settings: Settings) -> dict[str, Any]:
 
 
 def _stages(system: str, settings: Settings) -> list[Recipe]:
-    """A system's recipe, then its start's, and so on."""
+    """The recipes of a system and of each system that it is warm-started from, its own first."""
     start = recipe(system).start_under(with_defaults(settings))
     return [recipe(system), *(_stages(start, settings) if start else ())]
 

@@ -68,7 +68,10 @@ class Live(Outside):
 
     @property
     def unread(self) -> dict[str, Any]:
-        """The sampling options that the user's callable does not declare, with their defaults."""
+        """The defaults of the sampling options that are not passed to the user's callable.
+
+        Only `seed`, `temperature` and `top_k` are ever passed, and only if it accepts them.
+        """
         passed = _keywords(self.writer, 2) & {"seed", "temperature", "top_k"}
         return {name: value for name, value in vars(Sampling()).items() if name not in passed}
 
@@ -168,7 +171,7 @@ class Named:
         return Live(described, corpus, None, self.title, self.system, writer, self.public)
 
     def _module(self) -> ModuleSpec:
-        """Find the system's module, without running it."""
+        """Find the module's import spec, also in the working folder. Parent packages do run."""
         name = _entry_point(self.system)[0]
         if str(Path.cwd()) not in sys.path:  # as `python -m` has it, and a script does not
             sys.path.append(str(Path.cwd()))

@@ -144,7 +144,10 @@ def _resumed(corpus: Corpus, candidates: list[Run], changes: Settings) -> tuple[
 
 
 def _objection(corpus: Corpus, run: Run, changes: Settings) -> str | None:
-    """Why a run can't take these changes, if so. Only more steps or less memory are allowed."""
+    """Why a run can't be resumed with these changes, as a phrase for an error, or None.
+
+    Only more steps and another `*_at_once` are allowed, on the same corpus and plug-in code.
+    """
     (fingerprint, settings), entry = run.begun_with(), recipe(run.system)
     if fingerprint != corpus.fingerprint:
         return f"that run: {corpus.name} has changed since"
