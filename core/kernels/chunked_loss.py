@@ -22,7 +22,7 @@ _LOGITS = 2**21  # in a chunk
 def chunked_loss(
     x: Tensor, stack: Tensor, leaf: Tensor, labels: Tensor, share: Tensor, spans: Spans
 ) -> Tensor:
-    """The cross-entropy of the logits x Wᵀ, where W is `stack`, summed with each row's `share`."""
+    """The cross-entropy of the logits x Wᵀ, where W is `stack`, in a sum weighted by `share`."""
     share = share.to(torch.promote_types(x.dtype, torch.float32))
     spans = spans if stack.ndim == 3 else (slice(0, len(x)),)
     return _Loss.apply(x, stack, leaf, labels[:, None], share[:, None], spans)
@@ -49,7 +49,7 @@ class _Loss(torch.autograd.Function):
                 _of(for_leaf, speaker).addmm_(error.T, shared_x[rows])
         ctx.save_for_backward(x, leaf, labels, share, _scaled(for_x, share), for_leaf)
         ctx.spans = spans
-        # A likelihood can underflow to 0 while its gradient is sound, and that is no divergence.
+        # A probability can underflow to 0 while its gradient is right, and that is no divergence.
         return -(share * likelihood.to(share.dtype).clamp(min=1e-37).log()).sum()
 
     @staticmethod
@@ -57,7 +57,7 @@ class _Loss(torch.autograd.Function):
         *inputs, for_x, for_leaf = ctx.saved_tensors
         if torch.is_grad_enabled():  # a second derivative will follow
             for_x, for_leaf = _Gradient.apply(*inputs, ctx.spans, for_x, for_leaf)
-        if grad.requires_grad or not grad.is_cpu or grad != 1:  # 1 is usual, and a stack is large
+        if grad.requires_grad or not grad.is_cpu or grad != 1:  # × 1 would copy a large stack
             for_x, for_leaf = for_x * grad, None if for_leaf is None else for_leaf * grad
         return for_x, None, for_leaf, None, None, None
 

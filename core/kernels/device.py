@@ -37,7 +37,7 @@ def device_for_threads() -> str:
 
 
 def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
-    """The dtype for a `precision`. `auto` is bf16 only in hardware, as emulating it is slow."""
+    """The dtype for a `precision`. "auto" is bf16 where hardware makes it faster, else fp32."""
     if precision != "auto":
         fast = precision == "bf16"
     elif device.type == "cuda":
@@ -51,12 +51,15 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
 
 
 def precision_name(dtype: torch.dtype) -> str:
-    """A precision as settings and signatures spell it."""
+    """A dtype's name in settings and score signatures: "bf16", "fp16" or "fp32"."""
     return {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(dtype, "fp32")
 
 
 def tune_process() -> None:
-    """Tune the caches and the allocator of a process that only trains, before its first product."""
+    """Tune oneDNN's kernel cache and glibc's allocator for a process that only trains.
+
+    Call it before the first matrix product.
+    """
     # Room for a compiled bf16 kernel for every shape that `packing` can make.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
     # glibc hands large freed blocks back to the kernel, which zeroes them page by page when the

@@ -1,4 +1,4 @@
-"""Products and lookups in which each speaker's rows meet that speaker's own matrix.
+"""Matrix products and embedding lookups that use a different matrix for each speaker's rows.
 
 A `stack` is [S, out, in], a matrix for each speaker. The functions are one another's derivatives,
 so autograd can differentiate through them twice.

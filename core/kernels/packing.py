@@ -27,7 +27,7 @@ Spans = tuple[slice, ...]  # each speaker's rows
 
 @dataclass(frozen=True)
 class Side:
-    """The queries or the responses of a batch: N rows, and a grid of R lines by L cells."""
+    """The packed queries or responses of a batch: N token rows, and an R × L grid for attention."""
 
     ids: Tensor  # [N] the input tokens
     positions: Tensor  # [N]
@@ -53,7 +53,7 @@ class Side:
         return (sums[:-1] / sums.new_tensor(self.lengths)[:, None]).to(x.dtype)
 
     def per_row(self, x: Tensor) -> Tensor:
-        """Repeat each pair's row of `x` for each of its tokens."""
+        """Repeat each pair's row of `x` for each of its tokens. Filler rows get zeros."""
         return torch.cat([x, x.new_zeros(1, *x.shape[1:])]).index_select(0, self.pair)
 
 
@@ -64,7 +64,7 @@ class Batch:
     source: Side
     target: Side
     labels: Tensor  # [N] the token to predict at each target row
-    share: Tensor  # [N] 1 / the speaker's token count, or 0 for filler: a sum of speakers' means
+    share: Tensor  # [N] each row's weight in the loss: 1 / its speaker's tokens, or 0 for filler
     examples: Sequence[Sequence[Example]]
     dtype: torch.dtype | None
 
@@ -80,7 +80,10 @@ class Batch:
     def with_queries(
         self, texts: Callable[[Example], Sequence[Ints]], max_tokens: int | None = None
     ) -> "Batch":
-        """A batch with the same responses in the same rows, whose queries are START and `texts`."""
+        """Repack the batch with each query replaced by START and the joined `texts(example)`.
+
+        A new query is cut to `max_tokens`. The responses keep their rows.
+        """
 
         def rewritten(example: Example) -> Example:
             return Example(np.concatenate([[START], *texts(example)])[:max_tokens], example.target)
@@ -94,7 +97,7 @@ def pack(
     device: torch.device | str = "cpu",
     dtype: torch.dtype | None = None,
 ) -> Batch:
-    """Lay out each speaker's pairs as one batch, for weights of that `dtype`."""
+    """Pack each speaker's pairs into one batch. For bf16, filler rows round up the row counts."""
     examples = [example for pairs in speakers for example in pairs]
     owners = np.repeat(np.arange(len(speakers)), [len(pairs) for pairs in speakers])
     lengths = np.array([[len(e.source), len(e.target)] for e in examples], np.int64).reshape(-1, 2)
@@ -120,7 +123,7 @@ def pack(
 
 
 def spans_of(counts: Sequence[int]) -> Spans:
-    """The rows of speakers who have these numbers of rows, one speaker after another."""
+    """Consecutive slices of these lengths: each speaker's rows, given how many each has."""
     return tuple(slice(*ends) for ends in pairwise(accumulate(counts, initial=0)))
 
 
@@ -133,7 +136,7 @@ def _side(
     tiled: bool,
     device: torch.device | str,
 ) -> tuple[Side, Ints]:
-    """Lay out each pair's tokens from its first cell on. Also gives the rows that they take."""
+    """Build a `Side` whose pairs begin at the grid's `first_cells`. Also gives its real rows."""
     lengths = np.array([len(t) for t in tokens], np.int64)
     pair = np.repeat(np.arange(len(tokens)), lengths)
     position = ranges(np.zeros_like(lengths), lengths)

@@ -1,4 +1,4 @@
-"""Shares work between threads: the halves of a batch, and what is slow to make."""
+"""Threading helpers: a backward pass split between two threads, and a thread-safe cache."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +18,10 @@ _THREADS = 2
 
 
 def made_once(size: int) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """`lru_cache`, except that threads which ask for one value wait for the first to make it."""
+    """`lru_cache`, except that threads which ask for one value wait for the first to make it.
+
+    The decorated function takes positional arguments only.
+    """
 
     def decorate(make: Callable[..., T]) -> Callable[..., T]:
         slots = lru_cache(size)(lambda *arguments: (Lock(), cache(partial(make, *arguments))))
@@ -40,10 +43,11 @@ def made_once(size: int) -> Callable[[Callable[..., T]], Callable[..., T]]:
 def backward(
     loss: Loss, episodes: Sequence[Episode], weights: Sequence[Tensor], dtype: torch.dtype
 ) -> float:
-    """Add the gradient of `loss(episodes)` to the weights, in two threads. Gives the loss.
+    """Add the gradient of `loss(episodes)` to the weights' `grad`, and return the loss.
 
-    One speaker's products are too small to share between cores: on two, they run about 1.6 times
-    as fast as on one. Two halves of a batch, each on cores of its own, lose next to nothing.
+    In fp32 on an even number of CPU cores, two threads take half of the episodes each. One
+    speaker's products are too small to share between cores: on two, they run about 1.6 times as
+    fast as on one. Two halves of a batch, each on cores of its own, lose next to nothing.
     """
     # On a GPU, or in bf16, products are so quick that the threads would queue for Python's lock.
     slow_products = weights[0].is_cpu and dtype != torch.bfloat16

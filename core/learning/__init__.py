@@ -1,1 +1,1 @@
-"""The inner loop, the meta-step, the trainer and its files."""
+"""Training: MAML and the supervised objectives, optimizers, the training loop and checkpoints."""

@@ -1,7 +1,7 @@
 """A run's tensors on disk: its best weights, and the state that `--resume` needs.
 
-The weights' file is named by its digest, and the card, written last, names the file. Whenever a
-write stops, the card that stands describes weights that are whole.
+The weights' file is named by its digest, and the card (the run's JSON description), written last,
+names the file. So if a write is interrupted, the card on disk still describes complete weights.
 """
 
 import hashlib
@@ -38,9 +38,9 @@ class Checkpoint:
 
 @dataclass
 class Progress:
-    """All of a run's state that is not a tensor."""
+    """The part of a run's resumable state that is not tensors: its step, best loss and log."""
 
-    start: str | None = None  # as on the card
+    start: str | None = None  # the digest of the weights that training began from
     step: int = 0
     seconds: float = 0.0  # spent in steps, not in validating or saving
     best: float | None = None  # the lowest validation loss so far
@@ -60,7 +60,10 @@ class State:
 
 
 def write(run: Run, checkpoint: Checkpoint, compact: bool = False) -> Card:
-    """Store a run's weights and card. `compact` keeps a byte a weight, and a scale for each row."""
+    """Store a run's weights and card, delete its older weights, and return the card as stored.
+
+    `compact` quantizes the matrices to int8, with a scale for each row.
+    """
     tensors = {name: weight.detach().cpu() for name, weight in checkpoint.weights.items()}
     parameters = sum(tensor.numel() for tensor in tensors.values())
     spec = torch.tensor(np.frombuffer(checkpoint.tokenizer.encode(), np.uint8))
@@ -93,7 +96,7 @@ def read(run: Run) -> Checkpoint:
 
 
 def copy(source: Run, target: Run, card: Card) -> None:
-    """Copy a run's weights byte for byte, so that their digest holds, under another card."""
+    """Copy a run's log and weights to `target`, under `card`. The weights' digest stays valid."""
     content = _content(source.folder / card.weights_file)
     write_file(target.folder / card.weights_file, content)
     target.write_log(source.log())
@@ -126,7 +129,7 @@ def read_state(run: Run) -> State | None:
 
 
 def _content(whole: Path) -> bytes:
-    """The bytes of a weights file, kept whole or as a difference. Empty if that is damaged."""
+    """The bytes of a weights file, rebuilt if stored as a difference. Empty if that is damaged."""
     stored = next(whole.parent.glob(f"{whole.stem}.minus-*.zst"), None)
     if whole.exists() or not stored:
         return whole.read_bytes()
@@ -139,10 +142,10 @@ def _content(whole: Path) -> bytes:
 
 
 def store_difference(folder: Path, start: Path) -> None:
-    """Store a folder's weights as their difference from a start's, if that halves their size.
+    """Store a folder's weights as their difference from those in `start`, if that halves the size.
 
-    `weights-DIGEST.minus-START.zst` then stands for `weights-DIGEST.safetensors`, byte for byte.
-    START is the system whose folder, beside this one, has the weights that were subtracted.
+    `weights-DIGEST.minus-START.zst` then replaces `weights-DIGEST.safetensors`, without loss. START
+    is the name of the folder `start`, which must lie beside this one.
     """
     whole = _weights_in(folder)
     own = _content(whole)
@@ -153,7 +156,7 @@ def store_difference(folder: Path, start: Path) -> None:
 
 
 def store_dependants_whole(start: Path) -> None:
-    """Undo `store_difference` for all that were stored against this start, so it may change."""
+    """Undo `store_difference` in all folders that depend on `start`, so that it may be replaced."""
     for stored in start.parent.glob(f"*/weights-*.minus-{start.name}.zst"):
         whole = _weights_in(stored.parent)
         write_file(whole, _content(whole))
@@ -190,7 +193,7 @@ def _places(file: bytes) -> dict[str, slice]:
 
 
 def _quantized(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The weights with each matrix as int8, beside a scale for each of its rows."""
+    """Round each matrix stochastically to int8, with a scale for each row, except a memory's."""
     tensors, rng = dict(weights), torch.Generator().manual_seed(0)
     for name, weight in sorted(weights.items()):  # safetensors loads them in any order
         # A memory and a vector are a few kilobytes, and each of their numbers matters.

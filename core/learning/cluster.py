@@ -1,6 +1,6 @@
 """The processes that share a run under torchrun. A lone process is a cluster of one.
 
-The leader alone reads and writes checkpoints, so the machines need no shared disk.
+The leader (rank 0) alone reads and writes checkpoints, so the machines need no shared disk.
 """
 
 import importlib
@@ -45,7 +45,7 @@ class Cluster:
         return cast(T, outcome[0])
 
     def sum(self, *numbers: float) -> list[float]:
-        """Sum each number over the processes, all of which wait here for the last."""
+        """Sum each number over the processes. Blocks until every process has called it."""
         totals = torch.tensor(numbers, dtype=torch.float64)
         if self.size > 1:
             dist.all_reduce(totals)
@@ -61,7 +61,7 @@ class Cluster:
 
 @contextmanager
 def join(device: torch.device) -> Iterator[Cluster]:
-    """Meet the other processes that torchrun started, if it did."""
+    """Join torchrun's process group for the `with` block. Without one, yield a cluster of one."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield Cluster(device)
         return

@@ -1,4 +1,4 @@
-"""The paper's Algorithm 1, for a whole batch of speakers at once."""
+"""MAML with the task aggregator (the paper's Algorithm 1), for a batch of speakers at once."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from core.settings import Config
 
 
 def train_step(model: Model, config: Config, step: Step) -> float:
-    """One turn of Algorithm 1's outer loop. For a model without a TA, that is PAML."""
+    """Take one outer-loop step of Algorithm 1, and return its loss. Without a TA, this is PAML."""
 
     def meta_loss(episodes: list[Episode]) -> Tensor:
         support = pack([episode.support for episode in episodes], model.device, step.dtype)
@@ -43,7 +43,11 @@ def train_step(model: Model, config: Config, step: Step) -> float:
 
 
 def training_task(model: Model, authors: Sequence[Author | Episode]) -> Task | None:
-    """The TA's view of some training speakers. A cold one's v_s starts as a newcomer's would."""
+    """Gather some training speakers' v_s and their friends' vectors. None for a model without a TA.
+
+    A speaker marked `cold` gets a newcomer's initial v_s in place of their trained one, and so does
+    everyone without `self_embedding`.
+    """
     if not (table := model.aggregator):
         return None
     friends = table.gather([author.neighbourhood for author in authors])
@@ -60,7 +64,10 @@ def fit_vector(
     length: float,
     second_order: bool = False,
 ) -> Task:
-    """f^Emb(s, D_sup): one step of v_s down the support loss, with all else frozen."""
+    """The paper's f^Emb: return the task with each v_s moved one step down the support loss.
+
+    The step has the norm `length`, and all else is frozen. Without `self_embedding`, v_s stays.
+    """
     if not (length and model.self_embedding):
         return task
     v = task.v.clone().requires_grad_()
@@ -90,7 +97,7 @@ def inner_loop(
     alpha: float,
     second_order: bool = False,
 ) -> Iterator[SpeakerWeights]:
-    """Eq. 2: every speaker's weights after 0, 1, 2, ... steps, for as long as it is asked."""
+    """Eq. 2: yield all speakers' weights after 0, 1, 2, ... support-set steps, without end."""
     speakers = len(support.target.spans)
     # With -α folded into the loss, its gradient is the step itself.
     support = replace(support, share=support.share * -alpha)
@@ -98,8 +105,8 @@ def inner_loop(
         phi = _detached(phi)
     training = any(value.requires_grad for value in phi.values())
     stacks = {key: value.expand(speakers, *value.shape) for key, value in phi.items()}
-    # A step is often smaller than bf16 can show beside a weight. So steps add up apart from the
-    # weights, on top of what rounding took from them, and the sum is rounded once.
+    # In bf16, a step added to a weight is often rounded away. So the steps are summed separately,
+    # starting from the weight's own rounding error, and only their sum is added to the weight.
     moved = {key: (key - value).detach().to(value.dtype) for key, value in phi.items()}
     while True:
         yield SpeakerWeights(stacks)

@@ -31,7 +31,10 @@ class Optimizer:
             self._clipped.append(list(model.inner_step.parameters()))
 
     def update(self, step: int, steps: int) -> None:
-        """Apply the gradients, or raise FloatingPointError and leave the weights as they are."""
+        """Clip the gradients, and apply them at the learning rate for `step` of `steps`.
+
+        If their norm is not finite, raises FloatingPointError and leaves the weights as they are.
+        """
         for weights in self._clipped:
             if not math.isfinite(torch.nn.utils.clip_grad_norm_(weights, 1.0)):
                 raise FloatingPointError
@@ -60,9 +63,10 @@ class Optimizer:
 
 
 def for_episodes(model: Model, config: Config, dtype: torch.dtype, muon: bool = False) -> Optimizer:
-    """The optimizer of Eq. 3 to 5: Adam, which moves only the speaker vectors that a step used.
+    """The optimizer of Eq. 3 to 5: Adam, which is sparse for the speaker vectors.
 
-    With `muon`, Muon moves the network's layers, which then learn from nothing in far fewer steps.
+    With `muon`, Muon updates the conversation model but for its `Extension`s. From random weights,
+    that takes far fewer steps.
     """
     extensions = (part for part in model.network.modules() if isinstance(part, Extension))
     added: list[Tensor] = [weight for part in extensions for weight in part.parameters()]
@@ -124,7 +128,7 @@ class SparseAdamW(torch.optim.SparseAdam):
 
 
 class Muon(torch.optim.Optimizer):
-    """Jordan et al. 2024: momentum, with each matrix's update made orthogonal.
+    """The Muon optimizer (Jordan et al. 2024): momentum, with each matrix's update orthogonalised.
 
     `torch.optim.Muon` always computes in bf16, which is far slower than fp32 on most processors.
     """

@@ -1,4 +1,4 @@
-"""Starting values for the training speakers' vectors, where a recipe wants more than noise."""
+"""Initial values for the training speakers' vectors, for recipes that don't use random ones."""
 
 import numpy as np
 import torch
@@ -28,7 +28,10 @@ def from_embeddings(corpus: Corpus, config: Config, model: Model) -> Tensor:
 
 
 def from_words(tokens: TrainingTokens, table: Tensor) -> Tensor:
-    """For each speaker, the TF-IDF mean of their words' rows in `table`, less everyone's mean."""
+    """Speaker vectors from the TF-IDF-weighted sum of their tokens' rows in `table`.
+
+    They are centred, partly whitened, and scaled to the norm `LENGTH`.
+    """
     from sklearn.feature_extraction.text import TfidfTransformer  # would slow every reply down
 
     shares = TfidfTransformer(sublinear_tf=True).fit_transform(tokens.word_counts())
@@ -39,7 +42,7 @@ def from_words(tokens: TrainingTokens, table: Tensor) -> Tensor:
 
 
 def from_counts(corpus: Corpus, config: Config, model: Model) -> Tensor:
-    """A latent semantic analysis of each speaker's counts of the tokens that a head reweights."""
+    """Speaker vectors by latent semantic analysis of their counts of a head's common tokens."""
     from sklearn.feature_extraction.text import TfidfTransformer
     from sklearn.utils.extmath import randomized_svd
 
@@ -74,7 +77,7 @@ def from_graph(corpus: Corpus, config: Config, model: Model) -> Tensor:
 
 
 def walks(graph: Graph, starts: Ints, rng: np.random.Generator) -> Ints:
-    """node2vec's walk from each start. Rejection sampling gives steps the weights of p and q."""
+    """One node2vec walk from each of `starts`. Rejection sampling applies the biases p and q."""
     speakers = len(graph.degree)
     inside = graph.edges[(graph.edges < speakers).all(axis=1)]
     edges = np.concatenate([inside @ [speakers, 1], inside @ [1, speakers]])

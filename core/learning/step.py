@@ -20,12 +20,12 @@ from core.settings import Config
 
 
 class Interrupted(Exception):
-    """Raised in every process once one is asked to stop, so that all drop the step whole."""
+    """Raised in every process once any is asked to stop, so that none applies the step's update."""
 
 
 @dataclass(frozen=True)
 class Step:
-    """One step of a run. An objective draws its data from here, and hands back a loss."""
+    """One training step, from which an objective draws its data, and to which it gives a loss."""
 
     model: Model
     config: Config
@@ -38,7 +38,7 @@ class Step:
     logged: dict[str, float] = field(default_factory=dict, init=False)
 
     def log(self, **values: float) -> None:
-        """Add values of the objective's own to the run's log, as their means between its lines."""
+        """Log an objective's own values. Each log line has their means since the line before."""
         self.logged.update({name: float(value) for name, value in values.items()})
 
     def sample_episodes(self) -> list[Episode]:
@@ -67,7 +67,10 @@ class Step:
         return self.update(total)
 
     def update(self, loss: float) -> float:
-        """Apply all processes' gradients. Given this one's part of the loss, gives the whole."""
+        """Sum all processes' gradients, take the optimizer's step, and return the sum of `loss`.
+
+        Raises Interrupted if any process was asked to stop, and FloatingPointError on divergence.
+        """
         loss, stopping = self.cluster.sum(loss, self.stop.is_set())
         if stopping:
             raise Interrupted

@@ -17,11 +17,11 @@ from core.models.pcm import Model, prefix
 from core.models.weights import Inputs, Weights, cross_entropy
 from core.settings import Config
 
-_MISLED = 0.25  # of a memory's episodes, in which some friends are strangers, or there are none
+_MISLED = 0.25  # the share of a memory's episodes that drop friends, or swap them for strangers
 
 
 def pretraining_step(model: Model, config: Config, step: Step) -> float:
-    """One pretraining step, on pairs by anyone. With speaker vectors, each has its author's h_s.
+    """One pretraining step, on any speakers' pairs, each with its author's h_s if there is a TA.
 
     A model that first meets h_s after it has memorised its pairs never learns to use it.
     """
@@ -50,7 +50,7 @@ def pretraining_step(model: Model, config: Config, step: Step) -> float:
 
 
 def episode_step(model: Model, config: Config, step: Step) -> float:
-    """One step of a baseline, on the very pairs that meta-training sees, without adaptation."""
+    """One supervised step on the support and query sets of MAML's episodes, with no inner loop."""
     kl_weight = 1.0 if config.from_pooled else _kl_weight(config, step)
 
     def loss(episodes: list[Episode]) -> Tensor:
@@ -62,7 +62,7 @@ def episode_step(model: Model, config: Config, step: Step) -> float:
 
 
 def memory_step(model: Model, config: Config, step: Step) -> float:
-    """One step of a memory model: remember the support set and friends' replies, and predict."""
+    """One step of a memory model: predict the query set from own and friends' messages."""
 
     def loss(episode: Episode) -> Tensor:
         assert model.memory
@@ -91,7 +91,7 @@ def _kl_weight(config: Config, step: Step) -> float:
 
 
 def _misled(episode: Episode, step: Step) -> Neighbourhood:
-    """The episode's friends, or at times strangers, so that a memory learns whom to distrust."""
+    """The episode's friends, some at times dropped or replaced by strangers, to teach distrust."""
     rng = np.random.default_rng([step.config.seed, 2, step.number, episode.speaker])
     if rng.random() >= _MISLED:
         return episode.neighbourhood

@@ -64,8 +64,8 @@ class Trainer:
                 bar.update()
 
     def _validate_start(self) -> None:
-        """Validate the first weights, so that a run never keeps worse ones than it began with."""
-        with suppress(FloatingPointError):  # training may yet make it fit to be adapted
+        """Validate the initial weights, so that a run never keeps worse ones than it began with."""
+        with suppress(FloatingPointError):  # adaptation may diverge now, and not after training
             loss = self._validate_and_keep()
             self.progress.log.append({"step": 0, "validation_loss": loss, "seconds": 0.0})
 
@@ -87,7 +87,7 @@ class Trainer:
             progress.log.append(line | {"seconds": round(progress.seconds, 1)})
             progress.unlogged, progress.unlogged_values = [], {}
             self.run.write_log(progress.log)  # for whoever is watching the curve
-        # The state follows the checkpoint, so a run resumed from between them redoes the same one.
+        # The state is saved after the checkpoint, so a crash between them only repeats some steps.
         if validating or time.monotonic() > self._next_save:
             self._save()
 
@@ -121,7 +121,10 @@ class Trainer:
 
 @contextmanager
 def _stop_requests(asked: threading.Event) -> Iterator[None]:
-    """Turns Ctrl-C, or a scheduler's SIGTERM, into a flag, so that no update is left half done."""
+    """Make Ctrl-C and SIGTERM only set `asked`, so that no update is left half done.
+
+    Raises Stopped if the `with` block ends normally with `asked` set.
+    """
     in_main = threading.current_thread() is threading.main_thread()
     signals = (signal.SIGINT, signal.SIGTERM) if in_main else ()
     before = {number: signal.signal(number, lambda *_: asked.set()) for number in signals}

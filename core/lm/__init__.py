@@ -1,1 +1,1 @@
-"""The frozen language model: its text, its passes, its fast step and its stored states."""
+"""The frozen language model: its tokenizer, forward passes, decoding and stored hidden states."""

@@ -1,4 +1,4 @@
-"""The language model's side of generation: cached prompts, and replies that grow after them."""
+"""Incremental decoding in the language model: prefilled prompts, and the replies' KV caches."""
 
 import threading
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _ROOM = 16  # tokens by which a padded batch's cache grows, as growing copies it
 
 
 class Replies:
-    """A batch of replies in the language model, which follows each as tokens are sampled for it.
+    """The language model's decoding state for a batch of replies, fed a sampled token at a time.
 
     `first` is the model's output after each reply's query. Subclasses lay out the KV cache.
     """
@@ -29,9 +29,10 @@ class Replies:
         self._logits = first.logits.float()  # each reply's latest
 
     def decode(self, numbers: Tensor, written: Tensor) -> Prediction:
-        """The model's output after the replies with these numbers, each of which is a token longer.
+        """Feed in the last token of each unfinished reply, and return the states and next logits.
 
-        `written` has their tokens so far. The logits have a single end token: see `LineEnds`.
+        `numbers` are those replies' indices, and `written` has their tokens so far. Call this once
+        for each token, first with none. The logits have a single end token: see `LineEnds`.
         """
         line_ends, earlier = self._lm.tokenizer.line_ends, self._logits[numbers]
         if not written.shape[1]:
@@ -42,7 +43,7 @@ class Replies:
         return Prediction(states.float(), line_ends.after(logits, earlier, tokens))
 
     def _step(self, numbers: Tensor, tokens: Tensor) -> Prediction:
-        """Add a token to each of the replies with these numbers."""
+        """Run the model on one more token of each reply whose index is in `numbers`."""
         raise NotImplementedError
 
 
@@ -79,10 +80,10 @@ class Branches(Replies):
 
 
 class PaddedBatch(Replies):
-    """Decodes a reply after each of several prompts, with a row of the KV cache for each.
+    """Decodes a reply after each of several prompts, in a batch that is padded on the left.
 
-    Under one seed, heads often choose the same words. Replies that agree so far are therefore one
-    text to the model.
+    Under one seed, heads often choose the same words. So replies whose prompts and tokens agree so
+    far share one row of the KV cache, and are computed once.
     """
 
     def __init__(self, lm: LanguageModel, prompts: Sequence[Ints]) -> None:
@@ -91,7 +92,7 @@ class PaddedBatch(Replies):
         ids, self._real = lm.padded(list(map(np.array, distinct)), "left")
         states, logits, cache = lm.extend(ids, self._real, None)
         self.prompt_states = [states[n, -len(distinct[n]) :] for n in numbers]
-        self._text = torch.tensor(numbers)  # the text that each reply is
+        self._text = torch.tensor(numbers)  # each reply's row in the KV cache
         self._cache: Any = Cache(llama.converted(cache)) if lm.has_fast_step else cache
         super().__init__(lm, Prediction(states[:, -1], logits).select(self._text))
 
@@ -113,7 +114,7 @@ class PaddedBatch(Replies):
         return Prediction(states.view(len(tokens), -1), logits).select(self._text[numbers])
 
     def _select(self, texts: Tensor) -> None:
-        """Keep the cache of the texts with these numbers, in this order. A number may repeat."""
+        """Keep these rows of the KV cache and its mask, in this order. A row may repeat."""
         self._real = self._real[texts]
         if self._lm.has_fast_step:
             self._cache = Cache([(k[texts], v[texts]) for k, v in self._cache.layers])
@@ -134,7 +135,7 @@ class Prompt:
         self._lock = threading.Lock()
 
     def prefill(self, tokens: Ints) -> Text:
-        """Prefill a text after the prompt, from where it departs from the nearest cached one."""
+        """Prefill a text after the prompt, reusing the longest prefix that a cached text shares."""
         with self._lock:
             nearest = max(self._texts, key=lambda text: _common(text.tokens, tokens), default=None)
         if nearest and np.array_equal(nearest.tokens, tokens):
@@ -167,6 +168,6 @@ class Prompt:
 
 
 def _common(one: Ints, other: Ints) -> int:
-    """How many tokens two texts share at their start."""
+    """The length of two token sequences' common prefix."""
     length = min(len(one), len(other))
     return int(np.append(one[:length] != other[:length], True).argmax())

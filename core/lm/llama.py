@@ -1,7 +1,7 @@
 """Llama's forward pass from a KV cache in a few tensor operations, for a CPU.
 
-In `transformers`, Python takes longer than the products do. And a product of a few rows is as quick
-as its matrix is small, so the weights are kept in fp16.
+In `transformers`, Python's overhead takes longer than the matrix products do. A product with a few
+rows takes time in proportion to the bytes of its weights, so those are kept in fp16.
 Shapes: B texts, N new tokens, T tokens in all, D width.
 """
 
@@ -34,7 +34,7 @@ def in_fp16(weight: Tensor) -> Linear:
 
 
 class FastStep:
-    """A Llama's layers in as few calls as can be, as each product evicts Python from the caches."""
+    """A Llama's layers fused into few calls, as each product evicts Python from the CPU cache."""
 
     def __init__(self, model: Any) -> None:
         self._body, self._eps = model.model, model.config.rms_norm_eps
@@ -43,7 +43,7 @@ class FastStep:
         self._width = width = self._body.layers[0].self_attn.head_dim
 
         def after(norm: Any, *matrices: Tensor) -> Linear:
-            """One layer for these matrices and the RMSNorm before them. It takes unit vectors."""
+            """Fuse these matrices and the RMSNorm before them into one layer, for unit vectors."""
             matrix = torch.cat(matrices)
             return in_fp16(matrix * norm.weight.float() * matrix.shape[1] ** 0.5)
 
@@ -71,14 +71,14 @@ class FastStep:
 
     @torch.inference_mode()
     def __call__(self, cache: Layers, inputs: Tensor, visible: Tensor) -> Tensor:
-        """The states, [B × N, D], of N more embeddings of each text, [B, N, D].
+        """Run N new embeddings of each text, [B, N, D], and return their final states, [B × N, D].
 
-        They are written into the cache's last N places. `visible` is [B, N, T]: the places that
-        each token attends to, its own among them.
+        Their keys and values overwrite the cache's last N places. `visible` is [B, N, T]: the
+        places that each token attends to, its own among them.
         """
         (texts, new, _), shared, width = inputs.shape, self._shared, self._width
         embedded, positions = inputs.flatten(0, 1).float(), visible.sum(2) - 1
-        # With this last column, a row's length is that of RMSNorm, whose ε it stands for.
+        # The extra column stands for RMSNorm's ε, so that a row's L2 norm includes it.
         padded = F.pad(embedded, (0, 1), value=(embedded.shape[1] * self._eps) ** 0.5)
         x, length = padded[:, :-1], partial(torch.linalg.vector_norm, padded, 2, 1, True)
         rotation = self._rotation(x, positions.reshape(-1, 1))
@@ -110,5 +110,5 @@ def converted(cache: Any) -> Layers:
 
 
 def _paired(heads: Tensor) -> Tensor:
-    """Put dimensions i and i + D/2 side by side, as the rotary embedding turns them together."""
+    """Put a head's dimensions i and i + half side by side, as the rotary embedding pairs them."""
     return heads.unflatten(-1, (2, -1)).mT.flatten(-2)

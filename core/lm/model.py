@@ -73,7 +73,7 @@ class Cache:
 
 @dataclass(frozen=True, eq=False)
 class Text:
-    """A text that has been prefilled after a prompt."""
+    """A text that has been prefilled after a prompt: its tokens, KV cache and last outputs."""
 
     tokens: Ints
     cache: Cache  # of these tokens alone
@@ -93,7 +93,10 @@ _CALL: ContextVar[_Call | None] = ContextVar("call", default=None)
 
 
 class LanguageModel:
-    """A language model in one precision. In fp16, only for a Llama on a CPU, `FastStep` runs it."""
+    """A frozen causal language model in one dtype, on one device.
+
+    fp16 is only for a Llama on a CPU. `prefill` and `decode` then use `FastStep`, without LoRA.
+    """
 
     def __init__(self, name: str, dtype: torch.dtype, device: torch.device) -> None:
         self.dtype, self.device, self.tokenizer = dtype, device, open_tokenizer(name)
@@ -113,7 +116,10 @@ class LanguageModel:
 
     @torch.no_grad()
     def read(self, texts: Sequence[Ints], last: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """The states of whole texts, [B, longest, D], and the logits of their `last` tokens."""
+        """Run the model on whole texts, without a KV cache.
+
+        Returns the states, [B, longest, D], and the logits at each text's `last` positions.
+        """
         ids, real = self.padded(texts, "right")  # padding that follows a text needs no mask
         from_the_end = real.flip(1).cumsum(1).flip(1)
         wanted = real & (from_the_end <= torch.tensor(last, device=self.device)[:, None])
@@ -124,7 +130,7 @@ class LanguageModel:
     def extend(self, ids: Tensor, real: Tensor, cache: Any) -> tuple[Tensor, Tensor, Any]:
         """Add tokens, [B, N], to a batch that is padded on the left. `real` is its mask, [B, T].
 
-        Gives their states, the last one's logits, and the longer cache, which is the family's own.
+        Returns their states, each text's last logits, and the longer `transformers` cache.
         """
         positions = (real.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
         wanted = F.pad(real[:, -1:], (ids.shape[1] - 1, 0))
@@ -139,9 +145,10 @@ class LanguageModel:
         lora: Lora | None = None,
         soft_prefix: Tensor | None = None,
     ) -> list[Text]:
-        """Run the model on each text as if it alone followed the prompt, given as cached parts.
+        """Run the model on each text as if it alone followed the prompt, a list of KV caches.
 
-        Each text's `last` tokens get logits. A `soft_prefix` is added to the last embedding.
+        `last` says how many of each text's final positions get states and logits. A `soft_prefix`
+        is added to the embedding of the last text's last token.
         """
         lengths, counts = np.array([len(text) for text in texts]), np.array(last)
         start, ends = sum(map(len, prompt)), lengths.cumsum()
@@ -165,9 +172,10 @@ class LanguageModel:
     def decode(
         self, cache: Cache, tokens: Tensor, visible: Tensor, lora: Lora | None
     ) -> tuple[Prediction, Cache]:
-        """Add one token to each of N texts that share a cache, which must have room for them.
+        """Add one token to each of N texts that share a cache, which in fp16 needs room for them.
 
-        `visible` is [N, T]: the places that belong to each token's text or to the prompt.
+        `visible` is [N, T]: the places that belong to each token's text or to the prompt. Returns
+        the output at the new tokens, and the cache that holds them.
         """
         return self._step(cache, self.embed(tokens), visible, visible.any(1), lora)
 
@@ -177,7 +185,7 @@ class LanguageModel:
         return ids.clamp(min=0), ids >= 0
 
     def logit_scale(self) -> float:
-        """What the model multiplies its output layer's result by, as Granite and Cohere do."""
+        """Measure the factor by which the model scales its logits, as Granite and Cohere do."""
         states, logits = self.read([np.arange(1, 5)], [4])
         plain, logits = self.output(states[0]).float(), logits.float()
         if self.softcap:
@@ -213,7 +221,7 @@ class LanguageModel:
         return Prediction(states[0, wanted], logits), Cache(layers)
 
     def _attention_mask(self, visible: Tensor) -> Tensor | dict[str, Tensor]:
-        """Turn flags into a mask for `transformers`, which won't add a sliding window to one."""
+        """Make an additive mask with any sliding window, which `transformers` would not add."""
 
         def additive(flags: Tensor) -> Tensor:
             zeros = torch.zeros_like(flags, dtype=self.dtype)
@@ -240,7 +248,7 @@ class LanguageModel:
 
 
 def _select_states(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | None:
-    """Keep the states on their way into the output layer, and let only the wanted ones pass."""
+    """The output layer's pre-hook: record its input states, and pass on only the wanted rows."""
     if not (call := _CALL.get()):
         return None
     call.states = inputs[0]
@@ -248,7 +256,7 @@ def _select_states(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | Non
 
 
 def _add_lora(name: str, layer: nn.Module, inputs: tuple[Tensor, ...], y: Tensor) -> Tensor:
-    """Add the caller's LoRA term to a layer's result. peft would swap weights in, under a lock."""
+    """A linear layer's hook: add this thread's LoRA term. peft would swap weights, under a lock."""
     down, up = f"{name}.lora_A.default.weight", f"{name}.lora_B.default.weight"
     if not ((call := _CALL.get()) and call.lora and down in call.lora):
         return y
@@ -287,14 +295,14 @@ def from_files(name: str, dtype: torch.dtype | str) -> Any:
 
 
 class LoraShapes(NamedTuple):
-    matrices: dict[str, torch.Size]  # by name; those for the experts of a mixture stay idle
+    matrices: dict[str, torch.Size]  # by name; those of a mixture's experts are never used
     width: int  # of the model's embeddings
     frozen_parameters: int
 
 
 @cache
 def lora_shapes(name: str, rank: int) -> LoraShapes:
-    """The matrices that peft gives all of a model's linear layers. No weights are loaded."""
+    """The shapes of peft's LoRA matrices for a model, and its width and size. Loads no weights."""
     from peft import LoraConfig, inject_adapter_in_model
     from transformers import AutoModelForCausalLM
 

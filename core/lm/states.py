@@ -48,7 +48,7 @@ _IN_MEMORY = 2000  # readings that are not on disk, of about 50 kB each
 
 
 class Reading(NamedTuple):
-    """The language model's output for one pair, as far as a head needs it."""
+    """The language model's hidden states for one pair, and a few logits that a head also needs."""
 
     states: Tensor  # [query and reply tokens, width], in fp16
     logits: Tensor  # [reply tokens, a few]: those that can't be had from the states
@@ -63,13 +63,13 @@ class Reading(NamedTuple):
 
 
 def _key(example: Example) -> int:
-    """A digest of a pair's tokens, by which its reading is found."""
+    """A hash of a pair's tokens, under which its `Reading` is stored."""
     tokens = np.concatenate([example.source, [-1], example.target]).astype("<i4")
     return int.from_bytes(hashlib.blake2b(tokens.tobytes(), digest_size=7).digest())
 
 
 class StateStore:
-    """Readings on disk, in files that are all safe to delete.
+    """A disk cache of pairs' `Reading`s, by `_key`. All of its files are safe to delete.
 
     A file is named by its checksum. So processes can add files side by side, and a stopped one
     loses only the file that it was making.
@@ -109,7 +109,7 @@ class StateStore:
         self._file_of |= dict.fromkeys(readings, path)
 
     def _open(self, path: Path) -> None:
-        """Map a file's readings. Forget one that is gone or damaged, to compute them again."""
+        """Memory-map a file's readings. Forget a missing file, and delete a damaged one."""
         with suppress(OSError):
             if _checksum(path.read_bytes()) == path.stem:
                 tensors = load_file(path)
@@ -123,7 +123,7 @@ class StateStore:
 
 
 class Reader:
-    """Runs one language model on one corpus's pairs, for heads. Threads may share it."""
+    """Computes and caches the language model's states that heads take as input. Thread-safe."""
 
     def __init__(self, corpus: Corpus, model: str, vocabulary: int, device: torch.device) -> None:
         self.corpus, self.model, self.device = corpus, model, device
@@ -153,7 +153,7 @@ class Reader:
         return open_model(self.model, self.dtype, self.device)
 
     def _output_layer(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """The output layer's matrix and bias for the classes. The last two have rows of zeros."""
+        """The output layer's matrix and bias for each class, with zeros for the last two."""
         layer, scale = self.lm.output, self.lm.logit_scale()
         matrix = scale * layer.weight[self.common].float()
         bias = matrix[:, 0] * 0 if layer.bias is None else scale * layer.bias[self.common].float()
@@ -163,11 +163,17 @@ class Reader:
     @cached_property
     @torch.inference_mode(False)
     def class_gains(self) -> Linear:
-        """The map from a head's change in a few states to the change in their classes' logits."""
+        """The linear map from a head's change of the states to that of the class logits, in fp16.
+
+        It serves generation, where a step has few rows.
+        """
         return in_fp16(self.output_layer(torch.float32)[0])
 
     def class_logits(self, states: Tensor, change: Tensor) -> Tensor:
-        """The classes' logits for the language model's states, once a head has added `change`."""
+        """The classes' logits for the language model's states, once a head has added `change`.
+
+        They are incomplete until a `Reading`'s logits are added at the `stored_classes`.
+        """
         matrix, bias = self.output_layer(states.dtype)
         if not (cap := self.lm.softcap):
             return F.linear(states + change, matrix, bias)
@@ -200,7 +206,7 @@ class Reader:
         return np.append(self.tokenizer.first, self.tokenizer.query_lines(example))
 
     def _source_rows(self, example: Example) -> slice:
-        """The query's positions in its prompt. The colon before it stands for START."""
+        """The query's positions in its prompt, with the colon before it in the place of START."""
         return slice(len(self.tokenizer.them), len(self.tokenizer.them) + len(example.source))
 
     def readings(self, examples: Sequence[Example]) -> list[Reading]:
@@ -217,9 +223,9 @@ class Reader:
         return [known[pair] or read[pair] for pair in wanted]
 
     def prefill(self, examples: Sequence[Example], heads: int) -> tuple[PaddedBatch, list[Tensor]]:
-        """Prefill the queries, ready for a reply to each by each of several `heads`.
+        """Prefill the queries, for as many replies to each as there are `heads`.
 
-        Gives those replies, which `sampling.generate` then extends, and each query's states.
+        Returns the batch that `sampling.generate` then decodes, and each query's hidden states.
         """
         self._require_generation()
         replies = PaddedBatch(self.lm, list(map(self.prompt, examples)) * heads)
@@ -228,7 +234,10 @@ class Reader:
         return replies, [states[self._source_rows(example)].half() for example, states in prompts]
 
     def keep(self, examples: Sequence[Example], what: str) -> None:
-        """Compute and store the pairs' missing readings, after logging the space that they take."""
+        """Compute and store on disk the pairs' missing readings. `what` names them in the log.
+
+        Raises UserError if the disk lacks the space.
+        """
         self._store.refresh()
         distinct = {_key(example): example for example in examples}
         missing = [each for each in distinct.items() if each[0] not in self._store]

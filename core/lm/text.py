@@ -15,12 +15,12 @@ from core.data.tokenizer import Example, Tokenizer
 from core.errors import UserError
 from core.kernels.threads import made_once
 
-NEVER = -1e4  # a logit; finite, so that no gradient is NaN
+NEVER = -1e4  # the logit of a token that is ruled out; finite, so that no gradient is NaN
 _TITLE = "A chat.\n"
 
 
 class PretrainedTokenizer(Tokenizer):
-    """A language model's tokenizer behind the interface of our own. A line's end ends a reply."""
+    """A language model's tokenizer with `Tokenizer`'s interface. A newline is the end token."""
 
     spec = ""  # a checkpoint names the model instead
     _reserved = 0
@@ -64,7 +64,7 @@ class PretrainedTokenizer(Tokenizer):
 
     @cached_property
     def texts(self) -> list[str]:
-        """Each token's text after a word, as Llama 2's space token alone decodes to nothing."""
+        """Each token's text, decoded after a word, as Llama 2's space token alone decodes to ""."""
         word = int(self.exactly("a")[-1])
         skipped = len(self._bpe.decode([word]))
         texts = self._bpe.decode_batch([[word, n] for n in range(self.size)])
@@ -83,7 +83,7 @@ class PretrainedTokenizer(Tokenizer):
         return np.concatenate([self.me if own else self.them, message, [self.end]])
 
     def turns(self, context: Sequence[Ints]) -> list[Ints]:
-        """The lines of the turns before a query. The two sides alternate, the speaker last."""
+        """The token lines of the turns before a query. Labels alternate, and the last is "Me:"."""
         return [self.line((len(context) - n) % 2 == 1, turn) for n, turn in enumerate(context)]
 
     def encode(self, texts: Sequence[str]) -> list[Ints]:
@@ -120,9 +120,10 @@ class LineEnds:
     """Gives a language model a single end token, where its vocabulary has many ways to end a line.
 
     Most tokens with a line break are blank otherwise, and their probability simply goes to the end
-    token. But Qwen and Llama 3 also join a last mark and the break. Such a token counts as the
-    mark, and its share of the mark's probability is carried over to the end token at the next
-    position. So a reply is as likely as both of its spellings together, and keeps its mark.
+    token. But Qwen and Llama 3 also have tokens that join a punctuation mark and the break. Such a
+    token counts as the mark, and its share of the mark's probability is carried over to the end
+    token at the next position. So a reply is as likely as both of its tokenizations together, and
+    keeps its mark.
     """
 
     def __init__(self, end: int, breaks: dict[int, int]) -> None:
@@ -132,7 +133,7 @@ class LineEnds:
         self._joins_marks = len(self.targets) > 1
 
     def merged(self, logits: Tensor) -> Tensor:
-        """The logits in fp32, with each token that holds a break counted as what it is read as."""
+        """Move each line-break token's probability to its mark or the end token, in fp32."""
         breaks, targets, slots = (
             each.to(logits.device) for each in (self._breaks, self.targets, self._slots)
         )
@@ -145,9 +146,10 @@ class LineEnds:
         return merged
 
     def after(self, logits: Tensor, earlier: Tensor, tokens: Tensor) -> Tensor:
-        """Merge the line ends of the logits after `tokens`, which `earlier` logits predicted.
+        """Apply `merged` to the logits that follow `tokens`, which the `earlier` logits predicted.
 
-        If a token is a mark, the end token gains the probability that it came joined to a break.
+        After a punctuation mark, the end token also gains the probability that the mark came joined
+        to a line break.
         """
         if not self._joins_marks:
             return self.merged(logits)
@@ -162,7 +164,7 @@ class LineEnds:
         return self.merged(logits.index_copy(1, end, ended[:, None]))
 
     def along(self, logits: Tensor, text: Ints) -> Tensor:
-        """Merge the line ends of the logits that predict each token of one text."""
+        """Apply `after` at each position of one text. Row i of the logits predicts `text[i]`."""
         if not self._joins_marks:
             return self.merged(logits)
         later = self.after(logits[1:], logits[:-1], torch.tensor(text[:-1], device=logits.device))
@@ -170,5 +172,5 @@ class LineEnds:
 
 
 def _log_sum(first: Tensor, second: Tensor) -> Tensor:
-    """`torch.logaddexp`, whose second derivative overflows when one side is far below the other."""
+    """Like `torch.logaddexp`, but its second derivative stays finite when the two are far apart."""
     return torch.stack([first, second]).logsumexp(0)

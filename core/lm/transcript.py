@@ -1,4 +1,4 @@
-"""The text that `voice` continues: a speaker's latest messages, older ones, and the chat."""
+"""The prompt that `voice` continues: a speaker's latest pairs, retrieved ones, and the chat."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,9 +34,10 @@ class Transcript:
         return np.concatenate([self.tokenizer.title, *kept]), len(kept)
 
     def question(self, asked: Pair, retrieved: Sequence[Pair], prompt_tokens: int) -> Ints:
-        """What follows the prompt: as much of the conversation as fits, up to the reply's "Me:".
+        """The tokens after the prompt: as much of the chat as fits, up to the reply's "Me:".
 
-        The `retrieved` pairs stand late in it, so that all before them is the same at each turn.
+        The `retrieved` pairs go just before the last two earlier turns, so that the text before
+        them stays the same from turn to turn, and its KV cache is reused.
         """
         room = self._context - prompt_tokens - REPLY_TOKENS - len(self.tokenizer.me)
         *turns, query = self.tokenizer.encode([*asked.context, asked.query])
@@ -56,7 +57,10 @@ class Transcript:
         return min(self.tokenizer.context, _LONGEST_CONTEXT)
 
     def _example(self, pair: Pair, length: int) -> Ints:
-        """A pair's lines, cut to `length` times the usual limits, if possible after a sentence."""
+        """The tokens of a pair's two lines, cut to `length` times the limits for an example.
+
+        A long query keeps its end, and a long response is cut after a sentence if possible.
+        """
         query, response = self.tokenizer.encode([pair.query, pair.response])
         if len(response) > (most := length * _RESPONSE_TOKENS):
             shortened = cut_cleanly(self.tokenizer.decode(response[:most]))

@@ -1,4 +1,7 @@
-"""The task aggregator (TA): speaker vectors v, the aggregator f^AG, and Eq. 1."""
+"""The task aggregator (TA): speaker vectors v, the aggregator f^AG, and the paper's Eq. 1.
+
+f^AG combines a speaker's own vector v_s with their friends' into the task embedding h_s.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +17,7 @@ from core.kernels.packing import spans_of
 from core.models.weights import Weights
 from core.settings import Config
 
-PROJECTION_START = 0.05  # times the identity, so that h_s starts as a nudge
+PROJECTION_START = 0.05  # times the identity: the initial projection, so h_s has little effect
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ def _linear(
 ) -> Tensor:
     """Multiply rows by a matrix, or by each speaker's adapted copy of it, if `weights` has one.
 
-    `counts` says how many of the rows each speaker has, if not one.
+    `counts` has the number of rows of each speaker. By default each has one row.
     """
     if weights is None or matrix not in weights.values:
         return F.linear(x, matrix)
@@ -41,7 +44,7 @@ def _linear(
 
 
 class _Layer(nn.Module):
-    """A graph convolution: a map of the node plus a map of its neighbours' mean."""
+    """A graph convolution: a linear map of the node plus another of its neighbours' mean."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -56,9 +59,9 @@ class _Layer(nn.Module):
 
 
 class SpeakerTable(nn.Module):
-    """A vector for each training speaker, and no aggregation: h_s is v_s."""
+    """A vector v_s for each training speaker, and the base of the aggregators. Here h_s is v_s."""
 
-    first_gain = 1  # before any training, a newcomer's h_s is about so many times a friend's vector
+    first_gain = 1  # before training, a newcomer's h_s is about this many times a friend's vector
 
     def __init__(self, speakers: int, config: Config, rng: torch.Generator) -> None:
         super().__init__()
@@ -76,7 +79,7 @@ class SpeakerTable(nn.Module):
         return [*(w for w in self.parameters() if w not in apart), *self.projection.values()]
 
     def project(self, h: Tensor, weights: Weights | None = None) -> Tensor:
-        """Map h_s to the network's input, so that Eq. 1 can shape h_s without upsetting that."""
+        """Map h_s linearly to the network's input, so Eq. 1 can train h_s without disturbing it."""
         return _linear(weights, self.projection["matrix"], h)
 
     def lookup(self, speakers: Ints) -> Tensor:
@@ -97,7 +100,7 @@ class SpeakerTable(nn.Module):
         return Neighbours(friends, second.to(friends.device), mean, counts.numpy())
 
     def newcomer_start(self, friends: Neighbours) -> Tensor:
-        """Where v_s starts for speakers who have no trained one."""
+        """The initial v_s of newcomers: their friends' mean here, and zero in the aggregators."""
         return friends.mean @ friends.vectors
 
     def forward(self, own: Tensor, friends: Neighbours, weights: Weights | None = None) -> Tensor:
@@ -115,7 +118,7 @@ class SpeakerTable(nn.Module):
 
 
 class MeanAggregator(SpeakerTable):
-    """The paper's -GCN: h_s is the plain mean of v_s and the friends' vectors."""
+    """The paper's ablation without a GCN: h_s is the plain mean of v_s and the friends' vectors."""
 
     def newcomer_start(self, friends: Neighbours) -> Tensor:
         return friends.vectors.new_zeros(len(friends.counts), friends.vectors.shape[1])
@@ -134,7 +137,7 @@ class Aggregator(MeanAggregator):
         self.first, self.second = _Layer(config.width), _Layer(config.width)
 
     def forward(self, own: Tensor, friends: Neighbours, weights: Weights | None = None) -> Tensor:
-        """h_s = f^AG(v_s, G). Without friends, both means are zero."""
+        """h_s = f^AG(v_s, G), for the graph G. Without friends, the neighbours' mean is 0."""
         first = self.first(weights, own, friends.mean @ friends.vectors).tanh()
         of_friends = self.first(weights, friends.vectors, friends.second_hop, friends.counts).tanh()
         return self.second(weights, first, friends.mean @ of_friends)

@@ -15,7 +15,7 @@ from torch import Tensor
 from core.kernels.packing import Batch, Side
 
 Rows = Callable[[Tensor], Tensor]  # a function of a tensor that has a row for each token
-# `cross_attention`, or its namesake on a `KvCache`, so that one piece of code serves both.
+# `cross_attention` or `KvCache.cross_attention`, so that training and generation share their code.
 CrossAttention = Callable[[Batch, int, Tensor], Rows]
 
 # Finite, so that an empty cell, which may attend to nothing, yields no NaN.
@@ -23,7 +23,7 @@ _BLOCKED = -1e9
 
 
 def self_attention(side: Side, heads: int, causal: bool) -> Rows:
-    """Attention within each text. It takes rows that hold a query, a key and a value."""
+    """Make the function that attends within each text: [N, 3 × H × D] (q, k, v) to [N, H × D]."""
     bias = _bias(_same_pair(side, side).tril() if causal else _same_pair(side, side))
     to_grid, to_rows = _to_grid(side, 3, heads), _to_rows(side, heads)
 
@@ -35,7 +35,10 @@ def self_attention(side: Side, heads: int, causal: bool) -> Rows:
 
 
 def cross_attention(batch: Batch, heads: int, keys_values: Tensor) -> Rows:
-    """Attention from each response to its own query, whose rows hold a key and a value."""
+    """Make the function by which each response's tokens attend to those of the pair's query.
+
+    `keys_values` has a row for each source token. The function takes the target tokens' q vectors.
+    """
     keys, values = _to_grid(batch.source, 2, heads)(keys_values)
     bias = _bias(_same_pair(batch.target, batch.source))
     to_grid, to_rows = _to_grid(batch.target, 1, heads), _to_rows(batch.target, heads)
@@ -43,26 +46,29 @@ def cross_attention(batch: Batch, heads: int, keys_values: Tensor) -> Rows:
 
 
 class KvCache:
-    """The keys and values that a decoder attends to while it answers a batch's queries."""
+    """The keys and values that a decoder attends to while it generates a reply to each query."""
 
     def __init__(self, batch: Batch) -> None:
         self._numbers = torch.arange(len(batch.source.firsts))  # of the unfinished replies
         self._blocks: list[list[Tensor]] = []  # such as one attention's keys, values and mask
 
     def add(self, *tensors: Tensor) -> list[Tensor]:
-        """Put tensors with a row for each reply in a list, from which `keep` drops ended ones."""
+        """Track tensors with a row for each reply. Returns the list that `keep` will update."""
         self._blocks.append(block := list(tensors))
         return block
 
     def keep(self, numbers: Tensor) -> None:
-        """Forget all replies but those with these numbers."""
+        """Drop the rows of finished replies. `numbers` are the batch indices of the others."""
         if len(numbers) < len(self._numbers):
             rows, self._numbers = torch.isin(self._numbers, numbers), numbers
             for block in self._blocks:
                 block[:] = [tensor[rows] for tensor in block]
 
     def self_attention(self, heads: int) -> Rows:
-        """Attention from each reply's newest token to its past, which grows with each call."""
+        """Make the function by which each reply's newest token attends to the reply so far.
+
+        Each call of the function appends that token's key and value to the cache.
+        """
         past = self.add()
 
         def attend(qkv: Tensor) -> Tensor:
@@ -73,7 +79,7 @@ class KvCache:
         return attend
 
     def cross_attention(self, batch: Batch, heads: int, keys_values: Tensor) -> Rows:
-        """Attention from each reply's newest token to its query."""
+        """Make the function by which each reply's newest token attends to the query it answers."""
         source = batch.source
         lines = source.cell_of_row[source.firsts] // source.row_in_cell.shape[1]
         allowed = source.pair_in_cell[lines, None] == source.pair[source.firsts, None, None]
@@ -95,12 +101,12 @@ def _same_pair(queries: Side, keys: Side) -> Tensor:
 
 
 def _bias(allowed: Tensor) -> Tensor:
-    """Turn flags of what may be attended to, [R, L, L], into a bias for scores, [R, 1, L, L]."""
+    """Turn a boolean attention mask, [R, L, L], into one to add to the scores, [R, 1, L, L]."""
     return (~allowed * _BLOCKED)[:, None]
 
 
 def _to_grid(side: Side, parts: int, heads: int) -> Rows:
-    """The move of rows, [N, parts × H × D], into a side's grid, [parts, R, H, L, D]: one copy."""
+    """Make a function that copies rows, [N, parts × H × D], into a grid, [parts, R, H, L, D]."""
     (lines, cells), moves = side.row_in_cell.shape, _moves(side, parts, heads)
 
     def move(x: Tensor) -> Tensor:
@@ -111,13 +117,13 @@ def _to_grid(side: Side, parts: int, heads: int) -> Rows:
 
 
 def _to_rows(side: Side, heads: int) -> Rows:
-    """The move of a side's grid, [R, H, L, D], back into rows, [N, H × D]."""
+    """Make a function that copies a side's grid, [R, H, L, D], back into rows, [N, H × D]."""
     to_grid, to_rows = _moves(side, 1, heads)
     return lambda x: _Gather.apply(x.flatten(0, 2), to_rows, to_grid).view(-1, heads * x.shape[3])
 
 
 def _moves(side: Side, parts: int, heads: int) -> tuple[Tensor, Tensor]:
-    """The index that gathers the rows' vectors of width D into the grid, and the one back."""
+    """Two gather indices over vectors of width D: from rows to the grid, and from grid to rows."""
     lines, cells = side.row_in_cell.shape
     piece = torch.arange(parts * heads, device=side.ids.device).view(parts, heads)
     to_grid = side.row_in_cell[:, None] * piece.numel() + piece[:, None, :, None]
@@ -127,9 +133,9 @@ def _moves(side: Side, parts: int, heads: int) -> tuple[Tensor, Tensor]:
 
 
 class _Gather(torch.autograd.Function):
-    """A gather whose gradient is the gather back, which is quicker than torch's scatter.
+    """`index_select`, whose backward pass gathers by the inverse index, as a scatter is slower.
 
-    That is exact, as real rows and cells pair off one to one, and the rest have no gradient.
+    That is exact, as real rows and cells pair off one to one, and padding has no gradient.
     """
 
     @staticmethod

@@ -21,7 +21,7 @@ class Backbone(nn.Module):
     """
 
     frozen_parameters = 0  # how many weights it uses that are not its own to train or store
-    always_batched = False  # one prompt is a batch large enough for the precision of training
+    always_batched = False  # True if one prompt is so long that it runs in training's precision
     banned: Sequence[int] = (START,)  # tokens that no reply has
 
     def __init__(self, config: Config, tokenizer: Tokenizer) -> None:
@@ -30,18 +30,18 @@ class Backbone(nn.Module):
 
     @property
     def reader(self) -> Reader | None:
-        """The source of a head's inputs, the language model's states. None under other networks."""
+        """What computes a frozen language model's states for a head. None on other backbones."""
         return None
 
     def calibrate(self, examples: Sequence[Example]) -> None:
         """Fit a new backbone's statistics to some training pairs, if it keeps any."""
 
     def classes(self, labels: Tensor) -> Tensor:
-        """Each token's column in the logits that score a response. Only a head's are not ids."""
+        """Map token ids to columns of the scoring logits. Only a head's differ from the ids."""
         return labels
 
     def embed(self, weights: Weights, ids: Tensor, owner: Tensor | None = None) -> Tensor:
-        """The tokens' vectors. `owner` has each one's speaker, if speakers have own weights."""
+        """Embed token ids. `owner` has each token's speaker, for weights that differ by speaker."""
         raise NotImplementedError
 
     def logits(self, weights: Weights, states: Tensor) -> Tensor:
@@ -49,7 +49,7 @@ class Backbone(nn.Module):
         return states
 
     def loss(self, weights: Weights, states: Tensor, batch: Batch) -> Tensor:
-        """The sum, over the batch's speakers, of their mean loss for a token."""
+        """Each speaker's mean cross-entropy per token, summed over the batch's speakers."""
         losses = cross_entropy(self.logits(weights, states), self.classes(batch.labels))
         return losses @ batch.share.to(losses.dtype)
 

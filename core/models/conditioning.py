@@ -1,4 +1,4 @@
-"""The ways in which a speaker gets into a Transformer, which calls these hooks as it goes.
+"""The ways to condition a Transformer on a speaker, as hooks that its forward pass calls.
 
 Each hook serves training and generation alike. `speaker` is the projected h_s, with a row for each
 pair of the batch, at the scale of a token's embedding.
@@ -22,14 +22,14 @@ _LATENT = 32  # the width of VHUCM's z
 
 
 class Offset(NamedTuple):
-    """A conditioning's vector for each pair's decoder inputs, and any latent's KL term."""
+    """The vector, if any, to add to each pair's decoder inputs, and any latent's KL term."""
 
     vectors: Tensor | None = None
     kl: Tensor | None = None  # the KL term of a latent, which the pair's loss gains
 
 
 class ConditioningModule(nn.Module):
-    """The base of all conditionings. As they stand, its hooks say nothing of the speaker."""
+    """The base of all conditionings. Its default hooks change nothing, so they ignore h_s."""
 
     reads_retrieved = False  # whether it needs the replies that friends gave to similar queries
 
@@ -53,7 +53,7 @@ class ConditioningModule(nn.Module):
 
 
 class Prefix(ConditioningModule):
-    """The paper's way: h_s stands in front of the query, in the START slot that each opens with."""
+    """The paper's conditioning: h_s is added to the START token, which opens each query."""
 
     def encoder_input(self, x: Tensor, source: Side, speaker: Tensor) -> Tensor:
         return x.index_add(0, source.firsts, speaker)
@@ -69,7 +69,7 @@ class EveryStep(ConditioningModule):
 
 
 class Latent(ConditioningModule):
-    """After Bak and Oh 2019: beside the vector, a latent z, whose prior depends on the speaker."""
+    """After Bak and Oh 2019: `EveryStep`'s vector plus a latent z, whose prior depends on h_s."""
 
     def __init__(self, config: Config, rng: torch.Generator) -> None:
         super().__init__(config, rng)
@@ -101,14 +101,18 @@ class Latent(ConditioningModule):
         return Offset(speaker + weights.linear(self.latent["out"], z), kl)
 
     def gaussian(self, weights: Weights, name: str, *given: Tensor) -> tuple[Tensor, ...]:
-        """The mean and the log standard deviation of z for each pair, by "prior" or "posterior"."""
+        """Each pair's mean and log standard deviation, by the network "prior" or "posterior".
+
+        The posterior's are relative to the prior: they describe z once the prior has standardised
+        it.
+        """
         hidden = weights.linear(self.latent[f"{name}_in"], torch.cat(given, 1)).tanh()
         moments = weights.linear(self.latent[f"{name}_out"], hidden)
         return moments.to(torch.promote_types(moments.dtype, torch.float32)).chunk(2, 1)
 
 
 class Retrieved(Prefix):
-    """After Song et al. 2018: the prefix, and a last attention to replies that friends gave."""
+    """After Song et al. 2018: `Prefix`, plus a final attention over friends' retrieved replies."""
 
     reads_retrieved = True
 

@@ -1,6 +1,7 @@
-"""Models that only count: the n-grams of a corpus's replies, and the words of one speaker.
+"""Count-based models: the n-grams of a corpus's replies, and one speaker's token frequencies.
 
-A pretrained model has not read the corpus, and an adapter's short training shows it only a sliver.
+They add what a pretrained model lacks: it was not trained on the corpus, and an adapter's short
+training shows it only a small part.
 """
 
 from collections.abc import Sequence
@@ -23,9 +24,9 @@ from core.models.memory import Positions
 _DISCOUNT = 0.85  # of each count, which goes to the estimate from a shorter context
 Shares = NDArray[np.float32]  # [vocabulary]
 
-_PRIOR_TOKENS = 1500  # that the prior counts for, beside the speaker's own
-_HALF_TRUST_AT = 500  # tokens of friends, which earn them half of their weight
-_LOWEST, _HIGHEST = -1.5, 2.5  # nats of a push
+_PRIOR_TOKENS = 1500  # the prior's weight, as a number of tokens added to the speaker's own
+_HALF_TRUST_AT = 500  # with this many tokens, friends get half of `friends_weight`
+_LOWEST, _HIGHEST = -1.5, 2.5  # the limits of `WordCounts.push`, in nats
 
 
 class NgramModel:
@@ -42,7 +43,7 @@ class NgramModel:
         self.usual = (counts / counts.sum()).astype(np.float32)  # each token's share
 
     def after(self, before: Ints) -> NDArray[np.float32]:
-        """The next token's probabilities after each row of three tokens, nearest first."""
+        """Next-token probabilities after each context: a row of three tokens, latest first."""
         probabilities = np.tile(self.usual, (len(before), 1))
         for row, key in zip(probabilities, (before - BLANK) @ self._digits, strict=True):
             for digit in self._digits:
@@ -55,10 +56,11 @@ class NgramModel:
         return probabilities
 
     def blend(self, logits: Tensor, positions: Positions, strength: float) -> Tensor:
-        """Move a model's logits towards the n-grams' probabilities, by a product and then a sum.
+        """Move a model's logits towards the n-grams' probabilities. Returns log-probabilities.
 
-        The product reorders what the model finds likely, and the sum rescues what it rules out.
-        The shares within `strength` were chosen on validation newcomers.
+        A product of the two distributions reorders what the model finds likely. A mixture with the
+        n-grams then restores what it rules out. The fixed factors on `strength` were chosen on
+        validation newcomers.
         """
         log_p, after = logits.float().log_softmax(1), self.after(positions.before)
         counted, usual = (torch.from_numpy(p).to(log_p) for p in (after, self.usual))
@@ -77,20 +79,20 @@ def corpus_ngrams(corpus: Corpus, tokenizer: Tokenizer, max_tokens: int = 2**31)
 
 @dataclass(frozen=True, eq=False)
 class WordCounts:
-    """How much more than usual a speaker says each token, by their messages and their friends'.
+    """A speaker's unigram model, from their own and their friends' counts, against the corpus's.
 
-    A speaker's share of a token is their count, smoothed towards a prior. The prior is the corpus's
-    own share, moved some way towards the friends'. So friends matter most if someone said little.
+    The speaker's counts are smoothed towards a prior, which is the corpus's token frequencies moved
+    some way towards the friends'. So friends matter most if someone said little.
     """
 
-    usual: Shares  # in the corpus
+    usual: Shares  # each token's frequency in the corpus
     own: Shares  # the speaker's counts
     friends: Shares  # all their friends' counts
-    friends_weight: float  # in the prior, if the friends have said much
+    friends_weight: float  # the friends' weight in the prior, if they have said much
 
     @cached_property
     def trust(self) -> float:
-        """The friends' part in the prior."""
+        """The weight of the friends' frequencies in `prior`, which grows with their token count."""
         total = float(self.friends.sum())
         return self.friends_weight * total / (total + _HALF_TRUST_AT)
 
@@ -106,7 +108,7 @@ class WordCounts:
 
     @cached_property
     def push(self) -> Shares:
-        """The log of how much more than usual the speaker says each token, within limits."""
+        """A logit bias for each token: the clipped log of `shares` over the corpus's frequency."""
         return np.log(self.shares / self.usual).clip(_LOWEST, _HIGHEST)
 
     @cached_property
@@ -115,13 +117,16 @@ class WordCounts:
         return np.log(self.prior / self.usual).clip(_LOWEST, _HIGHEST)
 
     def excess(self, token: int) -> tuple[float, float]:
-        """By how many uses the speaker's count of a token, and the prior's, exceed the usual."""
+        """How many more uses of a token there are than the corpus's frequency predicts, at least 0.
+
+        Returns that for the speaker's own counts, and for the pseudocounts of the friends' `prior`.
+        """
         own = self.own[token] - self.own.sum() * self.usual[token]
         friends = _PRIOR_TOKENS * (self.prior[token] - self.usual[token])
         return max(0.0, float(own)), max(0.0, float(friends))
 
 
 def counted(messages: Sequence[Ints], tokenizer: Tokenizer) -> Shares:
-    """How often the messages have each token. Their ends count, as in the corpus's shares."""
+    """Count each token of the vocabulary in the messages, with one end token for each message."""
     tokens = np.concatenate([np.full(len(messages), tokenizer.end), *messages])
     return np.bincount(tokens, minlength=tokenizer.size).astype(np.float32)

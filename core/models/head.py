@@ -33,12 +33,12 @@ from core.settings import Config
 
 # These were chosen on the validation newcomers of `plays`. Both kinds of bias depend on a token's
 # share of the corpus: to say a rare word once tells much about a speaker, and a common one little.
-_RAREST_RATE, _HALF_RATE_AT = 2000.0, 1 / 4000  # of a gradient step on φ's bias, over α
+_RAREST_RATE, _HALF_RATE_AT = 2000.0, 1 / 4000  # the learnt bias's learning rate, over α
 _LEAST_GAIN, _RAREST_GAIN, _HALF_GAIN_AT = 0.2, 4.0, 1 / 30_000  # of the bias from h_s
-_UNSURE = 1e-5  # a share below which the calibration says little about a token
+_UNSURE = 1e-5  # smooths the calibration, whose ratio is unreliable for tokens rarer than this
 _PSEUDOCOUNT = 0.2  # in the counts from which that bias is fitted
 _RIDGE = 0.1  # of that regression, as a share of an input's mean square
-_AT_ONCE = 256  # speakers in it, as each has a row as long as the vocabulary
+_AT_ONCE = 256  # speakers in a chunk of that regression, as each has a vocabulary-long row
 
 
 class FrozenStates(Backbone):
@@ -64,7 +64,7 @@ class FrozenStates(Backbone):
         return open_reader(*self._reads, self.mean.device)
 
     def calibrate(self, examples: Sequence[Example]) -> None:
-        """Find the states' scale, and the logits' offset that gives the corpus's word shares."""
+        """Fit the states' mean and spread, and a logit offset to the corpus's token frequencies."""
         reader, readings = self.reader, self.reader.readings(examples)
         states = torch.cat([reading.states for reading in readings]).float()
         self.mean.copy_(states.mean(0))
@@ -74,7 +74,7 @@ class FrozenStates(Backbone):
         self.offset[:-EXTRA_CLASSES] = ((reader.shares + _UNSURE) / (shares + _UNSURE)).log()
 
     def standardized(self, states: Tensor) -> Tensor:
-        """Scale the states' dimensions alike, as a few are a hundred times as large as the rest."""
+        """Standardise each dimension of the states, as a few are 100 times as large as the rest."""
         return (states - self.mean) / self.spread
 
     def embed(self, weights: Weights, ids: Tensor, owner: Tensor | None = None) -> Tensor:
@@ -87,7 +87,7 @@ class FrozenStates(Backbone):
 class Head(Transformer):
     """A small Transformer that corrects the language model's logits for the commonest tokens."""
 
-    ta_rate = 0.05  # the TA reaches the logits directly here, and diverges at the whole α
+    ta_rate = 0.05  # the TA biases the logits directly here, and diverges at the full α
 
     def __init__(
         self,
@@ -110,7 +110,7 @@ class Head(Transformer):
         self._speakers = [speakers]
 
     def with_speaker_bias(self, weight: float) -> "Head":
-        """A head that shares this one's weights, and multiplies the bias from h_s by `weight`."""
+        """A shallow copy of this head, whose logit bias from h_s is multiplied by `weight`."""
         weighted = copy(self)
         weighted.bias_map = weight * self.bias_map
         return weighted
@@ -163,14 +163,14 @@ class Head(Transformer):
         return x + self.positions.index_select(0, side.positions).to(x.dtype)
 
     def _embed(self, weights: Weights, *sides: Side) -> tuple[Tensor, ...]:
-        """Embed friends' retrieved replies as word vectors, saving a language model's pass."""
+        """Embed retrieved replies by table lookup, to save a pass of the language model."""
         return tuple(
             self._project(weights, self.source_in, side, self.embed(weights, side.ids))
             for side in sides
         )
 
     def _bias(self, inputs: Inputs) -> Tensor:
-        """Each speaker's bias on the logits, [S, C]: φ's own plus that of h_s."""
+        """Each speaker's logit bias, [S, C]: φ's own, plus the offset, plus that from h_s."""
         weights, key, speakers = inputs.weights, self.words["bias"], len(inputs.batch.examples)
         ones = weights.values[key].new_ones(speakers, 1)
         own = weights.linear(key, ones, spans_of([1] * speakers))
@@ -179,13 +179,13 @@ class Head(Transformer):
 
     @cached_property
     def _rates(self) -> Tensor:
-        """A factor on each class's bias, by which a step moves a rare token's logit further."""
+        """A factor on each class's learnt bias, so that rare tokens' logits learn faster."""
         rates = (_RAREST_RATE / (1 + self._reader.shares / _HALF_RATE_AT)).sqrt()
         return F.pad(rates, (0, EXTRA_CLASSES)).to(self.out.device)
 
     @cached_property
     def bias_map(self) -> Tensor:
-        """The map from h_s to the logits, [width, C], fitted to the fixed speaker vectors."""
+        """The matrix, [width, C], from the projected h_s to a logit bias. Fitted on first use."""
         reader, (table,) = self._reader, self._speakers
         fitted = fit_bias_map(table.vectors.detach().numpy(), reader.counts, _PSEUDOCOUNT)
         gains = _LEAST_GAIN + _RAREST_GAIN / (1 + reader.shares / _HALF_GAIN_AT)
@@ -194,7 +194,7 @@ class Head(Transformer):
 
 
 def _in_rows(side: Side, parts: Sequence[Tensor], width: int) -> Tensor:
-    """Put each pair's vectors into the side's rows, with zeros for filler."""
+    """Copy each pair's vectors into its rows of a packed side. Padding rows are zero."""
     rows = torch.zeros(len(side.ids), width, device=side.ids.device)
     if parts:
         rows[side.pair < len(parts)] = torch.cat([*parts]).to(rows)
@@ -204,9 +204,10 @@ def _in_rows(side: Side, parts: Sequence[Tensor], width: int) -> Tensor:
 def fit_bias_map(
     embeddings: NDArray[np.float32], counts: csr_array, pseudocount: float = 1
 ) -> Tensor:
-    """Fit a map from h_s to the log of how much more than usual a speaker says each token.
+    """Fit a linear map from a speaker's vector to the log-ratio of their counts to the expected.
 
-    The map is [width, vocabulary], by ridge regression. Both arrays have a row for each speaker.
+    `embeddings` and the token `counts` have a row for each speaker, and a count is expected by the
+    token's frequency among all speakers. The map is [width, tokens], by ridge regression.
     """
     h = torch.tensor(embeddings)
     sizes = torch.tensor(counts.sum(1), dtype=h.dtype)[:, None]

@@ -1,7 +1,7 @@
 """The `lm-*` systems' model: LoRA weights inside a pretrained language model.
 
-Several of a speaker's pairs go through it as one sequence, in which each sees the prompt and
-itself. So the prompt is read once, and nothing is padded.
+Several of a speaker's pairs go through the model as one sequence, masked so that each sees only the
+prompt and itself. So the prompt is prefilled once, and nothing is padded.
 """
 
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ class WholeLm(Backbone):
 
 
 class Prompted(Weights):
-    """LoRA weights, and the KV cache of a persona's prompt, from which each query goes on."""
+    """LoRA weights, together with the KV cache of a persona's prompt, which precedes each query."""
 
     def __init__(self, weights: Weights, cache: Cache, logits: Tensor, labels: Tensor) -> None:
         super().__init__(weights.values)
@@ -55,7 +55,7 @@ class Prompted(Weights):
 
 
 class Lora(Network):
-    """LoRA matrices for each linear layer of a frozen language model. Its states are logits."""
+    """LoRA matrices for each linear layer of a frozen language model. Its output is logits."""
 
     def __init__(
         self,
@@ -147,11 +147,11 @@ class Lora(Network):
         return lambda replies: branches.decode(replies.numbers, replies.written).logits
 
     def _prompt_cache(self, weights: Weights, prefix: Tensor | None, speaker: int) -> Cache:
-        """The KV cache of a speaker's prompt, or else of the title alone with any h_s added."""
+        """The KV cache of the prompt in `weights`, or else of the title with any h_s added."""
         if isinstance(weights, Prompted):
             return weights.cache
         if prefix is not None:
-            # It goes onto the title's last word, as the model has never seen a token of its own.
+            # h_s is added to the title's last token, as an extra token would be new to the model.
             projection = self.soft["matrix"]
             prefix = weights.linear(projection, prefix[speaker].to(weights.values[projection]))
         return self._prefill(weights, [], [self._tokenizer.title], [1], prefix)[0].cache
@@ -167,11 +167,11 @@ class Lora(Network):
         """Prefill texts after a prompt, in the language model under these LoRA weights."""
         lm = _model_for(self._config.lm, weights)
         twice = self._config.second_order and torch.is_grad_enabled()
-        with sdpa_kernel(SDPBackend.MATH) if twice else nullcontext():  # fused has one derivative
+        with sdpa_kernel(SDPBackend.MATH) if twice else nullcontext():  # fused: first order only
             return lm.prefill(prompt, texts, last, self._lora(weights), soft_prefix)
 
     def _lora(self, weights: Weights) -> dict[str, Tensor] | None:
-        """The LoRA matrices by name, or None if they add only zeros, which would waste time."""
+        """The LoRA matrices by name, or None to skip them if they add zero and need no gradient."""
         lora = {name: weights.values[key] for name, key in zip(self.slots, self.lora, strict=True)}
         needed = torch.is_grad_enabled() or any(w.any() for n, w in lora.items() if "lora_B" in n)
         return lora if needed else None

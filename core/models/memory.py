@@ -1,9 +1,10 @@
-"""A cache language model: it adds to the next token's probabilities, from messages it has read.
+"""A cache language model, which makes tokens from remembered messages more probable.
 
-A token gets mass from the model, and from each kind of author in two ways. *Unigram* mass is for
-having used the token at all, and *n-gram* mass for having used it after the tokens just written.
-Small networks turn counts into these masses, so the memory needs no pass over the messages, and
-works over any model. The masses add up, so each one's share of a token is known exactly.
+A *mass* is an unnormalised probability of the next token. It comes from the base model, and from
+each *kind* of author: the newcomer, those they answered, friends, and friends' friends. An author
+gives *unigram* mass for having used the token at all, and *n-gram* mass for having used it after
+the tokens just generated. Small networks turn counts into masses, so the memory encodes no message,
+and works over any model. Masses add up, so each source's share of a token is known exactly.
 """
 
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ from core.models.weights import matrix
 _KINDS = QUERY + 1  # of author; the query itself is the last, and has n-gram mass only
 _ORDERS = 3  # an n-gram agrees with the last one, two or three tokens
 _HIDDEN = 32  # units in each small network
-_POWER = 0.6  # of the model's probability in a memory's mass: it says whether a token fits here
+_POWER = 0.6  # the model's probability to this power scales a memory's mass, to suit the context
 _QUIET = 5  # nats taken off every mass, so that an untrained memory leaves the model almost alone
 _LOUDEST = 20  # the largest log of a mass, which keeps its exponential finite
 _SMOOTHING = 0.3  # added to a token's count, and to the count that would be usual
@@ -37,7 +38,7 @@ _START = 4  # the frequency feature of "no previous token": above that of any re
 
 
 class _Mlp(nn.Module):
-    """A network with one hidden layer, from columns of features to the logs of masses."""
+    """An MLP with one hidden layer, from columns of features to logits, capped at `_LOUDEST`."""
 
     def __init__(self, inputs: int, outputs: int, rng: torch.Generator) -> None:
         super().__init__()
@@ -51,7 +52,7 @@ class _Mlp(nn.Module):
 
 
 class MemoryNetworks(nn.Module):
-    """The three trained networks, which all speakers' memories share."""
+    """The trained MLPs that all memories share: for trust in authors, unigrams and n-grams."""
 
     def __init__(self, rng: torch.Generator) -> None:
         super().__init__()
@@ -60,7 +61,7 @@ class MemoryNetworks(nn.Module):
         self.ngram = _Mlp(_KINDS * (2 * _ORDERS - 1) + QUERY + 4, _KINDS, rng)
 
     def forward(self, memories: Memories) -> "Memory":
-        """Make a newcomer's memory: the authors' trust and the unigram masses, for any query."""
+        """Build a newcomer's `Memory`, computing all that does not depend on the query or reply."""
         device = self.trust.first.device
         usual = torch.tensor(memories.usual, device=device)
         cells = memories.author[memories.message] * len(usual) + memories.tokens
@@ -77,7 +78,10 @@ class MemoryNetworks(nn.Module):
         return Memory(self, memories, trust, log_masses[:, 0].exp(), unigrams, log_ratio, frequency)
 
     def _trust(self, counts: Tensor, kinds: Tensor, usual: Tensor) -> Tensor:
-        """A weight for each author, by how like the newcomer's and the friends' their words are."""
+        """Weigh each author from 0 to 1, by how like the newcomer's and friends' their words are.
+
+        The support set's own two authors always get 1.
+        """
         sizes = counts.sum(1, True)
         unusual = F.normalize(((counts + 1) / (sizes * usual + 1)).log().clamp(min=0))
         friend = (kinds == FRIEND).to(counts)
@@ -102,7 +106,7 @@ class Positions:
 
     @classmethod
     def along(cls, examples: Sequence[Example]) -> "Positions":
-        """Every position in these examples' responses."""
+        """The position of every token of these examples' responses, for training and scoring."""
         lengths = np.array([len(example.target) for example in examples])
         before = preceding(np.concatenate([example.target for example in examples]), lengths)
         reply = np.repeat(np.arange(len(examples)), lengths)
@@ -117,7 +121,10 @@ class Positions:
 
 @dataclass(frozen=True)
 class Masses:
-    """What each source gives to each token at T positions. E of those cells match an n-gram."""
+    """The next token's unnormalised probabilities at T positions, by source.
+
+    E is the number of (position, token) cells that match an n-gram or a token of the query.
+    """
 
     model: Tensor  # [T, vocabulary]
     fit: Tensor  # [T, vocabulary]; times `Memory.unigrams`, it is the unigram mass
@@ -127,18 +134,18 @@ class Masses:
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """The memory of one newcomer: the messages that it has read, and what it made of them."""
+    """One newcomer's cache model: the remembered messages, and the statistics drawn from them."""
 
     networks: MemoryNetworks
     memories: Memories
     trust: Tensor  # [authors]
     model_weight: Tensor  # [vocabulary]: multiplies the model's probabilities
     unigrams: Tensor  # [vocabulary, kinds]
-    log_ratio: Tensor  # [vocabulary, kinds]: of how often each kind said a token, to the usual
+    log_ratio: Tensor  # [vocabulary, kinds]: the log of a token's count over its expected count
     frequency: Tensor  # [vocabulary]: the scaled log of a token's share of the corpus
 
     def __call__(self, logits: Tensor, positions: Positions) -> Tensor:
-        """The logits with the memory's masses added: [T, vocabulary]."""
+        """Mix the memory into a model's logits. Returns new logits, [T, vocabulary]."""
         return self._total(self.masses(logits, positions)).clamp(min=_LEAST).log()
 
     def losses(self, logits: Tensor, positions: Positions, labels: Tensor) -> Tensor:
@@ -147,7 +154,7 @@ class Memory:
         return total.sum(1).log() - total.gather(1, labels[:, None])[:, 0].clamp(min=_LEAST).log()
 
     def masses(self, logits: Tensor, positions: Positions) -> Masses:
-        """What the model, the unigrams and the n-grams each give to every next token."""
+        """Each next token's unnormalised probability from the model, unigrams and n-grams."""
         log_p, size = logits.float().log_softmax(1), logits.shape[1]
         cells, counts, in_query = self._matches(positions, size)
         position, token = cells // size, cells % size
@@ -172,9 +179,10 @@ class Memory:
         return total.flatten().index_add_(0, masses.cells, masses.ngrams.sum(1)).view_as(total)
 
     def _matches(self, positions: Positions, size: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Find the tokens that followed each position's context in a message or in the query.
+        """Find the tokens that follow a position's last token in a message, or are in its query.
 
-        Gives their E cells, their counts [E, kinds, orders], and whether the query has each.
+        Returns their E indices into the flattened [T, `size`], their [E, kinds, orders] counts,
+        weighted by trust, and whether the query has each.
         """
         memories, device = self.memories, self.trust.device
         position, slot = memories.after(positions.before[:, 0])
@@ -199,11 +207,11 @@ class Memory:
 
 
 def agreement(before: Ints, other: Ints) -> Ints:
-    """In how many of their last tokens, in a row, two contexts agree."""
+    """The length of two contexts' common suffix, row by row. A row is 3 tokens, latest first."""
     first, second, third = (before == other).T
     return first.astype(np.int64) + (first & second) + (first & second & third)
 
 
 def _presence(count: Tensor) -> Tensor:
-    """A factor on a token's mass: 0 if it was never said, and small if only by the distrusted."""
+    """1 - exp(-count): a token gets no mass if unseen, and little if its authors are distrusted."""
     return -(-count).expm1()

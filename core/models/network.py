@@ -1,4 +1,4 @@
-"""A network is the paper's φ: it turns a query, and a response so far, into states."""
+"""A network, whose weights are the paper's φ, maps a query and a response so far to states."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -28,7 +28,7 @@ class Network(nn.Module):
     """The base of all networks. `forward` is for training and scoring, `prefill` for generating."""
 
     prompt_replies = 0  # how many replies of friends it wants in a prompt
-    ta_rate = 1.0  # times α, where the inner loop adapts the TA too
+    ta_rate = 1.0  # a factor on α for the TA's weights, if the inner loop adapts them too
 
     def __init__(
         self,
@@ -59,5 +59,8 @@ class Network(nn.Module):
     def read_prompt(
         self, weights: Weights, support: Sequence[Example], retrieved: Sequence[Ints]
     ) -> Weights:
-        """Attach a prompt of the support set and friends' replies, if the network takes one."""
+        """Return `weights` with a prefilled prompt of the support set and friends' replies.
+
+        A network that takes no prompt returns `weights` as they are.
+        """
         return weights

@@ -14,7 +14,7 @@ from core.models.weights import Inputs, Weights
 
 
 class Model(nn.Module):
-    """All of a system's parameters. A pass is given the values to use, in its `Inputs`."""
+    """A system's modules and parameters. A forward pass takes their values from its `Inputs`."""
 
     def __init__(
         self,
@@ -38,20 +38,20 @@ class Model(nn.Module):
         return next(self.network.parameters()).device
 
     def conversation_weights(self) -> list[Tensor]:
-        """The weights of the paper's f^CM."""
+        """The backbone's and the network's parameters: the paper's conversation model, f^CM."""
         return [*self.backbone.parameters(), *self.network.parameters()]
 
     def adapted_ta(self) -> list[Tensor]:
-        """The weights of the TA that the inner loop adapts too."""
+        """The TA's matrices if the inner loop adapts them too, and else an empty list."""
         return self.aggregator.matrices() if self.aggregator and self.adapts_ta else []
 
     def phi(self, dtype: torch.dtype | None = None) -> dict[Tensor, Tensor]:
-        """Each parameter that the inner loop adapts, with its value in that precision."""
+        """Map each parameter that the inner loop adapts (φ) to its value, cast to any `dtype`."""
         weights = self.conversation_weights() + self.adapted_ta()
         return {weight: weight.to(dtype or weight.dtype) for weight in weights}
 
     def loss(self, inputs: Inputs, kl_weight: float = 1.0) -> Tensor:
-        """The sum, over the batch's speakers, of their mean loss for a token.
+        """Each speaker's mean loss per token, summed over the batch's speakers.
 
         With a latent, and a `kl_weight` of 1, that is the negative evidence lower bound.
         """
@@ -60,13 +60,16 @@ class Model(nn.Module):
         return loss if kl is None else loss + kl_weight * (kl @ inputs.batch.share.to(kl.dtype))
 
     def logits(self, inputs: Inputs) -> tuple[Tensor, Tensor | float]:
-        """The logits of each token of the responses, and its share of any KL term."""
+        """The logits for each response token, without padding, and its share of a KL term, or 0."""
         states, kl = self.network(inputs)
         real = inputs.batch.share > 0
         return self.backbone.logits(inputs.weights, states[real]), 0.0 if kl is None else kl[real]
 
     def predictor(self, inputs: Inputs) -> Predictor:
-        """Encode one speaker's queries, and return what predicts each reply's next token."""
+        """Encode one speaker's queries, and return a function that gives the next tokens' logits.
+
+        The function raises FloatingPointError if they are not finite.
+        """
         decode = self.network.prefill(inputs)
 
         def next_logits(replies: Unfinished) -> Tensor:
@@ -79,7 +82,7 @@ class Model(nn.Module):
         return next_logits
 
     def move(self, device: torch.device) -> None:
-        """Move all but the speaker vectors, as only the CPU is sure to have sparse updates."""
+        """Move the model to a device. Speaker vectors stay on the CPU, which has sparse updates."""
         self.to(device)
         if self.aggregator:
             self.aggregator.vectors.data = self.aggregator.vectors.data.cpu()
@@ -87,9 +90,9 @@ class Model(nn.Module):
 
 @dataclass(frozen=True)
 class Task:
-    """What the TA knows of a batch's speakers: each one's v_s, and their friends' vectors.
+    """The task aggregator's inputs for a batch: each speaker's v_s, and their friends' vectors.
 
-    Its methods take weights, as φ may include the TA's own matrices.
+    `h` takes weights, as the inner loop may have adapted the aggregator's own matrices.
     """
 
     aggregator: SpeakerTable
@@ -102,5 +105,5 @@ class Task:
 
 
 def prefix(task: Task | None, weights: Weights | None = None) -> Tensor | None:
-    """Project h_s for the network. A model without a TA has no task, and so no prefix."""
+    """Each speaker's h_s, projected as the network's input. None for a model with no TA."""
     return task.aggregator.project(task.h(weights), weights) if task else None

@@ -1,4 +1,4 @@
-"""Recurrent networks: one GRU language model, and five ways to tell it what was said.
+"""Recurrent baselines: a GRU language model, and five ways to condition it on the conversation.
 
 RLM, RLMT and the DCGMs are from Sordoni et al. 2015, and SDEN is from Bapna et al. 2017.
 """
@@ -48,7 +48,10 @@ class Gru(nn.Module):
         state: Tensor | None = None,
         backward: bool = False,
     ) -> tuple[Tensor, Tensor]:
-        """The state at each row, and each sequence's last. Sequences start at the `firsts`."""
+        """Run the GRU over sequences that begin at the rows `firsts`, from `state` or from zeros.
+
+        `gates` is as in `step`. Returns the state at each row, and each sequence's final state.
+        """
         # Longest first, so that the sequences which go on are always the leading ones.
         order = np.argsort(-lengths, kind="stable")
         time, rank = np.nonzero(np.arange(lengths.max())[:, None] < lengths[order])
@@ -75,7 +78,7 @@ class BiGru(nn.Module):
     def forward(
         self, weights: Weights, x: Tensor, firsts: Ints, lengths: Ints
     ) -> tuple[Tensor, Tensor]:
-        """The state at each row and each sequence's last, with both directions side by side."""
+        """The state at each row, and each sequence's final state, both directions concatenated."""
         ahead, back = (
             gru(weights, weights.linear(gru.input, x), firsts, lengths, backward=gru is self.back)
             for gru in (self.ahead, self.back)
@@ -84,14 +87,14 @@ class BiGru(nn.Module):
 
 
 class Context(NamedTuple):
-    """What the decoder is told of the conversation, with a row for each pair."""
+    """What conditions a recurrent decoder on the conversation, with a row for each pair."""
 
     state: Tensor | None = None  # its first state, if not zero
     offset: Tensor | None = None  # added to its gates at every step
 
 
 class Rlm(Network):
-    """RLM, which sees the response alone. The others override `_context` or `_output`."""
+    """RLM, a GRU that sees the response alone. Subclasses override `_context` or `_output`."""
 
     def build(self, config: Config, rng: torch.Generator) -> None:
         self.decoder = Gru(self.width, 2 * self.width, rng)
@@ -161,7 +164,7 @@ class Seq2Seq(Rlm):
 
 
 class Rlmt(Rlm):
-    """RLMT, which reads context, message and response in a row. Each turn opens with START."""
+    """RLMT, whose one GRU reads the earlier turns, the query and the response, each after START."""
 
     def _context(self, inputs: Inputs) -> Context:
         def turns(example: Example) -> list[Ints]:
@@ -173,7 +176,7 @@ class Rlmt(Rlm):
 
 
 class Dcgm1(Rlm):
-    """DCGM-I: a bag of words goes through a feed-forward net that begins with the embedding."""
+    """DCGM-I: one bag of words of the earlier turns and query goes through an MLP to the gates."""
 
     _bags = 1
 
@@ -193,7 +196,7 @@ class Dcgm1(Rlm):
 
 
 class Dcgm2(Dcgm1):
-    """DCGM-II: context and message are two bags, which share the first matrix."""
+    """DCGM-II: DCGM-I with two bags, the earlier turns and the query, which share the embedding."""
 
     _bags = 2
 
@@ -202,7 +205,7 @@ class Dcgm2(Dcgm1):
 
 
 class Sden(Rlm):
-    """SDEN, which joins each past turn with the message, and runs a BiGRU over the dialogue."""
+    """SDEN: a BiGRU over the earlier turns' encodings, each joined with the query's."""
 
     def build(self, config: Config, rng: torch.Generator) -> None:
         super().build(config, rng)
@@ -218,13 +221,13 @@ class Sden(Rlm):
             _, last = self.encoder(weights, self._embed(inputs, side), *side.runs)
             return norm(last)
 
-        # Without a past, one empty turn carries the message through.
+        # Without earlier turns, an empty one stands in, so that the query is still encoded.
         pasts = [e.context or (e.source[:0],) for pairs in batch.examples for e in pairs]
         turns = [Example.cut(turn, turn[:0], self.max_tokens) for past in pasts for turn in past]
         counts, device = np.array(list(map(len, pasts))), batch.labels.device
         messages = encode(batch.source).repeat_interleave(torch.tensor(counts, device=device), 0)
         both = torch.cat([encode(pack([turns], device, batch.dtype).source), messages], 1)
-        # Centred, as a GRU without biases could not take the half away itself.
+        # Centred, as a GRU without biases could not subtract the sigmoid's mean of 0.5 itself.
         joined = 4 * (weights.linear(self.session["join"], both).sigmoid() - 0.5)
         _, last = self.session["gru"](weights, joined, counts.cumsum() - counts, counts)
         return Context(offset=weights.linear(self.session["steer"], last))

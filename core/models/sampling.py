@@ -46,11 +46,12 @@ def generate(
     top_k: int,
     temperature: float,
 ) -> Iterator[Tensor]:
-    """Sample each predictor's reply to each query, and yield all the tokens after each step.
+    """Sample each predictor's reply to each query, and yield the tokens so far after each step.
 
-    The rows go a predictor at a time, and are padded with the `end` token. Each query has its own
-    seed, so no reply depends on the rest of the batch. Heads and `voice` build on a frozen language
-    model: `lm_batch` takes one step of it for all the rows, and each predictor is handed its own.
+    The same tensor is yielded each time: [predictors × queries, `max_tokens`], grouped by predictor
+    and padded with `end`. Each query has its own seed, so no reply depends on the rest of the
+    batch. Heads and `voice` build on a frozen language model: `lm_batch` takes one step of it for
+    all the rows, and each predictor is handed the output for its own rows.
     """
     generators = {seed: torch.Generator().manual_seed(seed) for seed in seeds}
     written = torch.full((len(predictors) * len(seeds), max_tokens), end)
@@ -88,14 +89,16 @@ def sample(logits: Tensor, noise: Tensor, top_k: int, temperature: float) -> Ten
 def contrast(persona: Predictor, base: Predictor, strength: float, replies: Unfinished) -> Tensor:
     """Predict base + strength × (persona - base), in log-probabilities.
 
-    `base` is the same system knowing nobody, so a strength above 1 exaggerates the persona.
+    `base` is the same system adapted to no speaker, so a strength above 1 exaggerates the persona.
+    Tokens that the persona finds implausible are then ruled out, and those already in the reply get
+    no boost.
     """
     own = persona(replies).log_softmax(1)
     mixed, least = torch.lerp(base(replies).log_softmax(1), own, strength), -math.inf
     if strength > 1:
         # A token that both find absurd could win on the gap between them alone.
         least = math.log(_PLAUSIBLE)
-        # A favourite word that was pushed at every step would fill the reply.
+        # A favourite word that was boosted at every step would fill the reply.
         said = replies.written.to(mixed.device)
         mixed.scatter_reduce_(1, said, own.gather(1, said), "amin")
     plausible = own > own.amax(1, keepdim=True) + least

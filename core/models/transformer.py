@@ -22,7 +22,7 @@ Linear = Callable[[Tensor, Tensor], Tensor]  # (a parameter, rows) to rows
 
 
 class Layer(nn.Module):
-    """Self-attention, then in a decoder attention to the query, then a feed-forward block."""
+    """A Transformer layer: self-attention, cross-attention if in a decoder, and feed-forward."""
 
     def __init__(self, width: int, decoder: bool, rng: torch.Generator) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ class Layer(nn.Module):
 
 
 class Transformer(Network):
-    """In its methods, `x` has a row for each token of the queries, and `y` of the responses."""
+    """The encoder-decoder. In its methods, `x` holds the queries' tokens and `y` the responses'."""
 
     positions: Tensor
 
@@ -105,7 +105,7 @@ class Transformer(Network):
         return decode
 
     def prefill_from(self, inputs: Inputs, x: Tensor) -> Callable[[Unfinished, Tensor], Tensor]:
-        """Encode embedded queries, and return a step that takes each reply's embedded token."""
+        """Encode embedded queries, and return the step from embedded tokens to decoder states."""
         encoded, (offset, _) = self._encode_queries(inputs, x, None)
         cache = KvCache(inputs.batch)
         pasts = [cache.self_attention(self.heads) for _ in self.decoder]
@@ -141,7 +141,7 @@ class Transformer(Network):
         return norm(x)
 
     def _encode_queries(self, inputs: Inputs, x: Tensor, y: Tensor | None) -> tuple[Tensor, Offset]:
-        """The encoded queries, and the decoder's offset. The conditioning may steer either."""
+        """Encode the queries under the conditioning. Also returns its `Offset` for the decoder."""
         source = inputs.batch.source
         if inputs.prefix is None:
             return self._encode(inputs, source, x), Offset()
@@ -150,7 +150,7 @@ class Transformer(Network):
         return encoded, self.conditioning.decoder_offset(inputs, encoded, speaker, y)
 
     def _attend_to(self, inputs: Inputs, encoded: Tensor, attention: CrossAttention) -> list[Rows]:
-        """Each decoder layer's attention to the encoded queries."""
+        """Make each decoder layer's function for cross-attention to the encoded queries."""
         matrices = (layer.get_parameter("cross_kv") for layer in self.decoder)
         linear = partial(inputs.weights.linear, spans=inputs.batch.source.spans)
         return [attention(inputs.batch, self.heads, linear(each, encoded)) for each in matrices]

@@ -1,4 +1,4 @@
-"""What a forward pass is given, and never keeps in the module: its weights and its dropout.
+"""The inputs of a forward pass, among them its weights and dropout, which no module keeps.
 
 Adapted weights are therefore plain values, and any number of threads can share one model.
 """
@@ -19,7 +19,10 @@ _MASKS = 509  # rows in a table of dropout masks; a prime, so that checksums spr
 
 
 def matrix(rng: torch.Generator, outputs: int, inputs: int, gain: float = 1.0) -> nn.Parameter:
-    """A new random weight. Every weight of a built-in model is a matrix."""
+    """A new parameter, [outputs, inputs], drawn from a normal with a std of gain / √inputs.
+
+    Every weight of a built-in model is such a matrix.
+    """
     return nn.Parameter(torch.randn(outputs, inputs, generator=rng) * gain * inputs**-0.5)
 
 
@@ -34,24 +37,25 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 class Extension(nn.ParameterDict):
-    """Weights that a shared pretrained network lacks, by name. They learn at `added_lr`."""
+    """Named weights that a system adds to the pretrained network. They learn at `added_lr`."""
 
     def __init__(self, **weights: nn.Parameter | nn.Module) -> None:
         super().__init__(weights.items())  # a mapping would be sorted, and stored states are not
 
 
 class Weights:
-    """The values of a network's parameters, the same for every row of a batch.
+    """The values to use for a network's parameters, the same for every speaker of a batch.
 
-    A network names a parameter, and this applies its value. Gradients go to `leaves`, which are the
-    values themselves except in first-order MAML: see `core.kernels.grouped`.
+    `values` is keyed by the module's own parameter, which a network passes to `linear` or `embed`.
+    Gradients go to `leaves`, which are the values themselves except in first-order MAML: see
+    `core.kernels.grouped`.
     """
 
     def __init__(self, values: Tensors, leaves: Tensors | None = None) -> None:
         self.values, self.leaves = values, leaves or values
 
     def of(self, speaker: int) -> "Weights":
-        """The weights of one of a batch's speakers, cut off from the gradient."""
+        """The weights of one of a batch's speakers. `SpeakerWeights` also detaches them."""
         return self
 
     def trainable(self, speaker: int) -> "Weights":
@@ -95,8 +99,8 @@ class SpeakerWeights(Weights):
 class Dropout:
     """The dropout of one forward pass, which does not depend on how a batch is split up.
 
-    Each use draws a small table of masks, and a token picks its own by its pair and its position.
-    That also takes a tenth of the random numbers that `F.dropout` would.
+    Each call draws a small table of masks, and a token's mask is chosen by its text's checksum and
+    its position. That also takes a tenth of the random numbers that `F.dropout` would.
     """
 
     def __init__(self, rate: float = 0.0, seed: int = 0) -> None:
@@ -111,7 +115,7 @@ class Dropout:
         return x * masks.index_select(0, (side.checksums + side.positions) % _MASKS)
 
     def normal(self, side: Side, width: int) -> Tensor:
-        """Standard normal noise, with a row for each pair, which picks it by its own tokens."""
+        """Standard normal noise, [pairs, width]. A pair's checksum chooses its noise."""
         table = torch.randn(_MASKS, width, generator=self._rng).to(side.ids.device)
         return table[side.checksums[side.firsts] % _MASKS]
 
