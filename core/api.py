@@ -1,4 +1,4 @@
-"""The names that `friendshot` exports. The commands of the same names do what these do."""
+"""The Python API that `friendshot` exports. `train`, `evaluate` and `results` match the CLI's."""
 
 from __future__ import annotations
 
@@ -71,8 +71,9 @@ def train(
 ) -> dict[str, Any]:
     """Train a system, after any pretraining that it lacks, as in `train(corpus, preset="tiny")`.
 
-    Gives the run's card, with its label as "run", its "folder", whether it is now the system's
-    "default", and a "verdict" on why. Under torchrun, all processes but the first get nothing.
+    Returns the fields of the run's card, plus its label as "run", its "folder", whether it is now
+    the system's "default" run, and a "verdict" that says why. Under torchrun, all processes but the
+    first return an empty dict.
     """
     named = Condition.parse(on_backbone(system, backbone))
     if recipe(named.system).trainable:  # a mistake should not have to wait for a download
@@ -97,11 +98,12 @@ def evaluate(
     against: str | None = None,
     **options: Any,
 ) -> pd.DataFrame:
-    """Score a system on the test newcomers now, store its scores, and give them as `results` does.
+    """Score a system on the test newcomers, and return a table like that of `results`.
 
     `system` is a label or a callable of yours. In its place, `replies` names a file of replies, or
     one for each seed. `against` adds a rival's row and a paired test. The `options` are the other
     flags of `friendshot evaluate`, such as `name`, `friends`, `backbone`, `quick` and `replace`.
+    The scores are stored, except with `quick`, `validation`, `alpha` or `steps`.
     """
     from core.evaluation import evaluate as evaluation  # its libraries take seconds to import
     from core.evaluation import report, workers

@@ -13,7 +13,7 @@ _TRAIN = "python core/train.py" if _IN_CHECKOUT else "friendshot train"
 
 
 class Option(NamedTuple):
-    """An option that an error is about, with the value that it suggests, if any."""
+    """A command-line option that an error message mentions, with any value that it suggests."""
 
     name: str  # as the command line spells it, without the dashes
     value: str = ""
@@ -70,4 +70,4 @@ class NotDownloaded(UserError):
 
 
 class Stopped(KeyboardInterrupt):
-    """A long job was interrupted, and saved what it had."""
+    """A KeyboardInterrupt of a long job that saved its progress, and can be resumed."""

@@ -1,7 +1,7 @@
 """The parts that systems are made of, each with the settings that it reads.
 
-A setting is declared here and nowhere else. A run reads, stores and is compared by the settings of
-its recipe's parts, and any other is refused. A built-in part names its code as `module:name`
+A setting is declared here and nowhere else. A run accepts and stores only the settings of its
+recipe's parts, and runs are compared by those. A built-in part names its code as `module:name`
 inside `core`, so that listing systems and settings needs no torch.
 """
 
@@ -39,25 +39,25 @@ class Part:
     settings: Sequence[Setting] = ()
 
     def load(self) -> Any:
-        """The part's class or function."""
+        """Return the part's class or function, importing it if `code` is a "module:name"."""
         if not isinstance(self.code, str):
             return self.code
         return pkgutil.resolve_name(f"{__package__}.{self.code}")
 
     @property
     def reads(self) -> Sequence[Setting]:
-        """All settings that the part reads: its own, and those of every part of its kind."""
+        """All settings that the part reads: its own, plus any that its subclass adds."""
         return self.settings
 
 
 @dataclass(frozen=True, kw_only=True)
 class Effort:
-    """How much tuning and measuring a backbone can afford."""
+    """A backbone's limits on hyperparameter search and evaluation, set by its cost to run."""
 
     alphas: tuple[float, ...] = ()  # the step sizes that are tried on validation newcomers
     most_steps: int = 0  # and the numbers of steps, from 1
-    widens: bool = False  # the search goes past those α and steps until the best is inside it
-    search: int = 0  # raise it when the search changes, so that `reproduce` tunes old runs again
+    widens: bool = False  # extend that grid for as long as its best point is on an edge
+    search: int = 0  # the search's version; raise it, and `reproduce` tunes old runs again
     validation_newcomers: int | None = None  # None is all
     sampled_replies: int = 1  # for each query
     matched_replies: int | None = None  # of each speaker, in speaker match; None is all
@@ -67,16 +67,16 @@ class Effort:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BackbonePart(Part):
-    """How text becomes vectors, and states become logits. Its code is a `models.Backbone`."""
+    """A part that embeds text and turns states into logits. Its code subclasses `Backbone`."""
 
     effort: Effort
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class NetworkPart(Part):
-    """The network, which holds the weights φ. Its code is a subclass of `models.Network`."""
+    """The part that holds the conversation model's weights φ. Its code subclasses `Network`."""
 
-    adds_weights: bool = False  # that pretraining lacks, and which learn at `added_lr`
+    adds_weights: bool = False  # it has weights that pretraining lacks, trained at `added_lr`
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -90,7 +90,7 @@ class Conditioning(Part):
 class Prior(Part):
     """Where a speaker's vector h_s comes from. Its code is a subclass of `SpeakerTable`."""
 
-    has_layers: bool = True  # which learn at `aggregator_lr`
+    has_layers: bool = True  # it has layers to train, at `aggregator_lr`
 
     @property
     def reads(self) -> Sequence[Setting]:
@@ -99,7 +99,7 @@ class Prior(Part):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Processor(Part):
-    """Reweights the next token, at a strength that is tuned on validation newcomers.
+    """A logit processor, whose strength is tuned on validation newcomers.
 
     Its code takes a system, one of its personas and a strength, and gives a function from the
     logits and their `Positions` to new logits.
@@ -114,11 +114,11 @@ class Processor(Part):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Objective(Part):
-    """How a run trains. Its code takes the model, the config and a `Step`, and gives the loss."""
+    """A training objective. Its code maps the model, the config and a `Step` to the loss."""
 
     on_episodes: bool = True  # else it pretrains, on batches of pairs by anyone
-    # A module class that is made from φ's weights and the config, and learns at the rate in its
-    # `lr`. It turns the inner loop's gradient steps into those that are taken.
+    # An optional learned inner optimiser: a module class, built from φ's weights and the config,
+    # that maps the inner loop's gradients to updates. It trains at the rate in its `lr`.
     inner_step: Any = None
 
     @property
@@ -232,12 +232,12 @@ FRIENDS_MEAN = Prior("friends' mean", "models.aggregator:SpeakerTable", has_laye
 PLAIN_MEAN = Prior("plain mean", "models.aggregator:MeanAggregator", has_layers=False)
 AGGREGATOR = Prior("aggregator", "models.aggregator:Aggregator")
 
-# The first values of the speaker vectors, where noise will not do.
+# Initialisers of the speaker vectors, for systems in which random values will not do.
 NODE2VEC = Part("node2vec", "learning.speaker_vectors:from_graph")
 WORD_EMBEDDINGS = Part("words", "learning.speaker_vectors:from_embeddings")
 WORD_COUNTS = Part("word counts", "learning.speaker_vectors:from_counts")
 
-# What a support set does. The code yields the newcomers' states after each step.
+# Ways to adapt to a support set. The code yields the newcomers' states after each step.
 FINE_TUNE = Part("fine-tune", "systems.adaptation:fine_tune", _STEPS)
 TUNE_VECTOR = Part("vector", "systems.adaptation:tune_vector", _STEPS)
 READ = Part("read", "systems.adaptation:read")
@@ -282,7 +282,7 @@ HEAD_SUBSTITUTES = (
     Setting("head_projection_lr", 2e-5, "a head's `projection_lr`"),
     Setting("head_validations", (2, 2, 10), "a head's `validations`"),
 )
-# A recipe's `substitutes` say where it reads one of these.
+# A recipe's `substitutes` map a plain name, such as `lr`, to the one of these that it reads.
 SUBSTITUTES = (
     Setting("context_lr", (4e-3, 2e-4, 3e-4), "the context models' `lr`"),
     Setting("memory_dropout", (0.0, 0.25, 0.25), "the dropout of the model under a memory"),

@@ -16,7 +16,7 @@ from core.workspace import jobs, locks
 
 @dataclass
 class Holdings:
-    """What the workspace has of one corpus."""
+    """All that the workspace stores for one corpus: its files, runs, results, studies and so on."""
 
     corpus: str
     items: dict[str, list[str]] = field(default_factory=dict)  # names, by their kind
@@ -27,7 +27,7 @@ class Holdings:
         return [f"{kind}: {some(names, 12)}" for kind, names in self.items.items()]
 
     def add(self, kind: str, names: list[str], *paths: Path) -> None:
-        """Count these paths in, under that kind and those names, as far as they exist."""
+        """Add those of `paths` that exist and, if any does, list `names` under `kind`."""
         if present := [path for path in paths if path.exists() or path.is_symlink()]:
             self.paths += present
             if names:
@@ -65,7 +65,7 @@ def holdings(name: str) -> Holdings:
 
 
 def delete(name: str) -> Holdings:
-    """Delete a corpus's holdings, and return them. If cut short, a second call deletes the rest."""
+    """Delete a corpus and all made from it, and return the list. Safe to rerun if interrupted."""
     holdings(name)  # a wrong name must not leave a lock file behind
     with locks.corpus_lock(name):
         jobs.require_idle(name)

@@ -19,7 +19,7 @@ Settings = Mapping[str, Any]
 
 MAX_STRENGTH = 10.0
 DECLARED = {"preset": Setting("preset", PRESETS, "the defaults of all other settings")}
-_PREFIX = re.compile("^(head|lm|pooled|start|context|memory|joint)_")  # says whose a setting is
+_PREFIX = re.compile("^(head|lm|pooled|start|context|memory|joint)_")  # a model or a phase
 _ELSEWHERE = {  # what other tools call these
     "learning_rate": "lr",
     "beta": "lr",
@@ -47,7 +47,7 @@ class Sampling:
     seed: int = 0  # of a single reply; a batch is given one for each
     top_k: int = 5
     temperature: float = 1.0
-    strength: float = 1.0  # 0 knows nobody, and above 1 exaggerates what sets a persona apart
+    strength: float = 1.0  # of the persona: 0 ignores the speaker, and above 1 exaggerates them
     copy_limit: int | None = 8  # tokens in a row from one remembered message; None is any number
 
     def __post_init__(self) -> None:
@@ -61,27 +61,27 @@ class Sampling:
             raise UserError(f"The strength runs from 0 to {MAX_STRENGTH:g}.")
 
     def __str__(self) -> str:
-        """The options as a signature has them."""
+        """The options but the seed, as in a score's signature: "top-k=5,temperature=1,…"."""
         values = {"top-k": self.top_k, "temperature": self.temperature}
         values |= {"strength": self.strength, "copy-limit": self.copy_limit or 0}
         return ",".join(f"{name}={value:g}" for name, value in values.items())
 
 
 def declare(settings: Iterable[Setting]) -> None:
-    """Make settings known. Parts may share one, but two different ones may not share a name."""
+    """Register settings in `DECLARED`. Two different ones with the same name raise UserError."""
     for setting in settings:
         if DECLARED.setdefault(setting.name, setting) != setting:
             raise UserError(f"There is another setting called {setting.name}. Rename yours.")
 
 
 def forget(settings: Iterable[Setting]) -> None:
-    """Make a plug-in's settings unknown again. Built-in ones among them stay."""
+    """Remove a plug-in's settings from `DECLARED`. Built-in ones among them stay."""
     for name in {setting.name for setting in settings} - _BUILT_IN:
         DECLARED.pop(name, None)
 
 
 def resolve(changes: Settings, training_pairs: int | None = None) -> dict[str, Any]:
-    """Give every setting, checked: its value in `changes`, else the default of their preset.
+    """Return every setting, checked: its value in `changes`, else its default in their preset.
 
     With the corpus's number of `training_pairs`, some defaults follow its size.
     """
@@ -93,7 +93,7 @@ def resolve(changes: Settings, training_pairs: int | None = None) -> dict[str, A
 
 
 def with_defaults(settings: Settings) -> dict[str, Any]:
-    """Fill in the preset's value for each setting that is missing. Nothing is checked."""
+    """Fill in the preset's value for each missing setting. Only the preset's name is checked."""
     preset = settings.get("preset", "demo")
     if preset not in PRESETS:
         raise UserError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
@@ -159,7 +159,7 @@ def parse_setting(text: str) -> tuple[str, Any]:
 
 
 def parse_settings(texts: Iterable[str], flags: Settings) -> dict[str, Any]:
-    """Join a command's `--set` texts with `flags` such as `--seed`, where those are not None."""
+    """Parse `--set` texts, and merge in the `flags` that are not None. A conflict is refused."""
     typed = dict(map(parse_setting, texts))
     for name, value in flags.items():
         if value is not None:
@@ -169,7 +169,7 @@ def parse_settings(texts: Iterable[str], flags: Settings) -> dict[str, Any]:
 
 
 def suggestion(name: str, known: Collection[str]) -> str:
-    """A sentence or two on which of the `known` settings was probably meant by `name`."""
+    """The advice for an unknown setting: the closest of `known`, if any, and then all of them."""
     stem = _PREFIX.sub("", name.lower())
     stem = _ELSEWHERE.get(stem, stem)
     likely = sorted((other for other in known if _PREFIX.sub("", other) == stem), key=len)
@@ -186,9 +186,10 @@ def describe(settings: Settings) -> str:
 
 
 def differences(of_runs: Sequence[Settings]) -> list[str]:
-    """Describe what sets each run's hyperparameters apart. Empty if all agree where they overlap.
+    """For each run's settings, its preset and its changes among those on which runs disagree.
 
-    The seed does not count, and a system without hyperparameters agrees with all.
+    The list is empty if none disagree. The seed does not count, nor does a setting that a run
+    lacks.
     """
     values: dict[str, set[Any]] = {}
     for settings in of_runs:

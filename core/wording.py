@@ -1,4 +1,4 @@
-"""Small pieces of English that messages share."""
+"""Helpers for the English in messages: plurals, lists and speakers' names."""
 
 import re
 from collections.abc import Sequence
@@ -23,13 +23,13 @@ def listing(items: Sequence[str]) -> str:
 
 
 def some(names: Sequence[str], most: int = 5) -> str:
-    """The first names in sorted order, cut short if they are long, and how many more there are."""
+    """List the first `most` sorted names, each cut to 60 characters, as in "a, b and 3 more"."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(name[:60] for name in sorted(names)[:most]) + more
 
 
 def name_and_play(corpus: str, name: str) -> tuple[str, str]:
-    """Split a character's handle, such as "Liza (Pygmalion)". Other speakers have no play."""
+    """Split "Liza (Pygmalion)" into name and play. Outside the drama corpora, the play is ""."""
     parts = _CHARACTER.fullmatch(name) if corpus in DRAMA else None
     return (parts["name"] + parts["copy"], parts["play"].rstrip(",")) if parts else (name, "")
 

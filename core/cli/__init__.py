@@ -1,6 +1,6 @@
 """The `friendshot` command. `arguments` declares each command, and another module here runs it.
 
-That module is imported only then, as torch takes seconds and most commands never need it.
+A command's module is imported only to run it, as torch takes seconds and most never need it.
 """
 
 import io

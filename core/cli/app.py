@@ -1,4 +1,4 @@
-"""Starts the app, and tells it what the command line asked for."""
+"""`friendshot app`: starts the Streamlit server, and passes it the command line's options."""
 
 import json
 import signal
@@ -24,20 +24,20 @@ _LAUNCH = "--launch"
 
 @dataclass(frozen=True)
 class Launch:
-    """What the command line asks of the app, as a script argument that no visitor can set."""
+    """The options of `friendshot app`, passed as a script argument so no visitor can set them."""
 
     live: list[dict[str, Any]] = field(default_factory=list)  # the fields of each `outside.Named`
     public: list[str] = field(default_factory=list)  # the corpora of a read-only app
     unblind: bool = False
     lm: str | None = None  # voice's language model, if it is not the default
-    setup: bool = False  # the first page starts the downloads that it lacks
+    setup: bool = False  # the app starts the missing downloads of `friendshot setup`
 
     @classmethod
     def of(cls, arguments: Sequence[str]) -> "Launch":
         return cls(**json.loads(arguments[1])) if _LAUNCH in arguments[:1] else cls()
 
     def arguments(self) -> list[str]:
-        """The arguments for the end of `streamlit run`."""
+        """The last arguments of `streamlit run`: any public app's limits, then the options."""
         # A visitor gets no traceback, and has no use for the route that takes uploads.
         closed = ["--client.showErrorDetails=none", "--server.maxUploadSize=1"]
         return [*(closed if self.public else []), "--", _LAUNCH, json.dumps(asdict(self))]
@@ -45,7 +45,7 @@ class Launch:
 
 def app(args: Namespace) -> None:
     if args.lm:
-        download.folder(args.lm)  # a mistake should be said here, and not on a page
+        download.folder(args.lm)  # report a wrong --lm in the terminal, and not on a page
     launch = Launch(_live(args), _public(args), args.unblind, args.lm, args.setup)
     if args.setup and launch.public:
         raise UserError("A read-only app downloads nothing. Run `friendshot setup` before it.")
@@ -67,7 +67,7 @@ def app(args: Namespace) -> None:
 
 
 def _live(args: Namespace) -> list[dict[str, Any]]:
-    """The live systems that --system names, each as the fields of its `outside.Named`."""
+    """The callables and chat servers that --system adds, each as a dict of `outside.Named`."""
     live = from_flags(Opener, args).live(args.system)
     if others := [system for system in args.system if system not in live]:
         raise UserError(
@@ -80,7 +80,7 @@ def _live(args: Namespace) -> list[dict[str, Any]]:
 
 
 def _public(args: Namespace) -> list[str]:
-    """The corpora that a read-only app shows to anyone. Any other app has none."""
+    """Check --read-only's flags, and return the corpora that it makes public (none without it)."""
     if not args.read_only:
         if args.corpus or args.unblind:
             raise UserError("--corpus and --unblind are for --read-only. Add that if you mean it.")

@@ -62,12 +62,12 @@ _SHARED: dict[str, dict[str, Any]] = {
 
 
 def items(typed: str) -> list[str]:
-    """The items of a list that was typed with commas."""
+    """Split a comma-separated list into its stripped, non-empty items."""
     return [item.strip() for item in typed.split(",") if item.strip()]
 
 
 class _Names(Action):
-    """Collects names in lower case, whether spaces, commas or a repeated flag part them."""
+    """An argparse action that collects lower-cased names from spaces, commas or repeated flags."""
 
     def __call__(self, _: ArgumentParser, args: Namespace, typed: Any, flag: Any = None) -> None:
         setattr(args, self.dest, getattr(args, self.dest) + items(",".join(typed).lower()))
@@ -80,7 +80,10 @@ class _Parser(ArgumentParser):
         self.exit(2, f"Error: {message}. See `{self.prog} --help`.\n")
 
     def option(self, *flags: str, help: str = "", group: Any = None, **details: Any) -> None:
-        """Add a flag as `add_argument` does, to a group if one is given. Help names its default."""
+        """Add a flag as `add_argument` does, to `group` if given, with its default in its help.
+
+        Adding `--system` or `--systems` also adds `--plugin`.
+        """
         if (default := details.get("default")) not in (None, []):
             help = f"{help} (default: {default})" if help else f"default: {default}"
         (group or self).add_argument(*flags, help=help, **details)
@@ -95,7 +98,7 @@ class _Parser(ArgumentParser):
         self.option(flag, help=help, type=int, **details)
 
     def repeated(self, flag: str, metavar: str, help: str) -> None:
-        """Add a flag that takes one value each time that it is given."""
+        """Add a flag that may be repeated, and whose values are collected in a list."""
         self.option(flag, help=help, metavar=metavar, action="append", default=[])
 
     def names(self, flag: str, metavar: str, help: str, **details: Any) -> None:
@@ -112,7 +115,7 @@ class _Parser(ArgumentParser):
         return self._subcommands.add_parser(name, help=help, description=sentence)
 
     def command(self, run: str, help: str, *shared: str) -> "_Parser":
-        """Add a subcommand that runs, with the `shared` flags.
+        """Add and return a runnable subcommand, with --json and the `shared` flags of `_SHARED`.
 
         `run` is the command's function in this package, as "module:function". The command has that
         function's name, less the underscore that a Python keyword needs.
@@ -191,7 +194,7 @@ def _reply_flags(command: _Parser) -> None:
 
 
 def _any_system_flags(command: _Parser, default: str) -> None:
-    """Add a `--system` that may be live, and so keeps its letter case."""
+    """Add a case-sensitive `--system` that may also name a callable or `chat`, and their flags."""
     about = f"an id (default: {default}), ID:RUN, chat, or your own as package.module:name"
     command.option("--system", help=about)
     _live_flags(command)

@@ -34,7 +34,7 @@ def inspect(args: Namespace) -> Report:
 
 
 def _members(corpus: Corpus) -> list[dict[str, Any]]:
-    """Everyone in the corpus, the busiest first."""
+    """A record for each speaker (id, handle, name, reply count, role), most replies first."""
     everyone: list[dict[str, Any]] = [
         {
             "id": speaker,
@@ -94,12 +94,12 @@ def _holdings_text(heading: str, holdings: removal.Holdings) -> str:
 
 
 def confirm_replacing(args: Namespace) -> Callable[[list[str]], None]:
-    """Make the callback that says what --replace will cost, and asks if there is anyone to ask."""
+    """Make the callback that prints what --replace will lose, and asks at a terminal to confirm."""
     return lambda costs: confirm("\n".join(costs), agreed=args.yes or not can_ask())
 
 
 def made(name: str, account: Account | None = None) -> Report:
-    """Describe a new corpus and any `account` of its import, and suggest the next command."""
+    """Describe a new corpus and its import report (`account`), and suggest the next command."""
     corpus = load_corpus(name)
     text, data = _describe(corpus)
     if not account:  # no pretrained model knows a generated corpus's words
@@ -152,7 +152,7 @@ def _describe(corpus: Corpus) -> Report:
         )
         return Report("\n".join(lines), data)
 
-    from core.data.homophily import homophily, verdict  # takes longer than a small import does
+    from core.data.homophily import homophily, verdict  # slow to load, so loaded only here
 
     if alike := homophily(corpus):
         data["homophily"] = alike.ratio

@@ -25,7 +25,7 @@ def download(args: Namespace) -> Report:
 
 
 def setup(args: Namespace) -> Report:
-    """Get what the app is best with. A failure is no error, as the app can go on without it."""
+    """Download the missing optional corpus and models. A failure only warns: the app still runs."""
     wanted, failed = optional.missing(), []
     if wanted:
         log.info("%s", hub.notice(wanted))

@@ -41,7 +41,7 @@ def _sampling_options(args: Namespace) -> dict[str, Any]:
 
 
 def _open_to_reply(corpus: Corpus, label: str, args: Namespace) -> System:
-    """Open one of our systems or a live one. A flag that it would ignore is refused."""
+    """Load a built-in system, a callable or a chat server. Refuse flags that it would ignore."""
     opener = from_flags(Opener, args)
     opener.refuse_unused_lm([label])
     if not (named := opener.live([label]).get(label)):
@@ -52,7 +52,7 @@ def _open_to_reply(corpus: Corpus, label: str, args: Namespace) -> System:
 
 
 def _reply_data(corpus: Corpus, speaker: str, text: str, lm: str) -> dict[str, Any]:
-    """A reply as --json gives it."""
+    """The JSON object that --json prints for a reply."""
     return {"reply": text, "speaker": speaker, "handle": corpus.handle(speaker), "lm": lm or None}
 
 
@@ -85,7 +85,7 @@ def _reply_report(corpus: Corpus, speaker: str, text: str, lm: str) -> Report:
 
 
 def _scored_reply(args: Namespace, corpus: Corpus, speaker: str) -> tuple[str, str]:
-    """The stored reply to a held-out message, and the pretrained model that gave it, if any."""
+    """The reply that evaluation stored for a held-out message, and its language model or ""."""
     from core.analysis.cases import Catalogue  # its libraries take a second to import
     from core.evaluation import results
 
@@ -101,7 +101,7 @@ def _scored_reply(args: Namespace, corpus: Corpus, speaker: str) -> tuple[str, s
 
 
 def _sources(corpus: Corpus, attribution: Attribution) -> str:
-    """A token, and the sources of its probability. The small ones are added up."""
+    """A line of --explain: a token and the sources of its probability, with small ones summed."""
 
     def source(share: Share) -> str:
         who = f" {printable(corpus.display_name(share.speaker))}" if share.speaker else ""
@@ -149,7 +149,7 @@ def chat(args: Namespace) -> None:
 
 
 def _messages(name: str) -> Iterator[str]:
-    """The lines of standard input that are not blank. A person at a terminal is prompted."""
+    """Yield the non-blank lines of standard input. At a terminal, prompt to write to `name`."""
     prompt = "You: " if sys.stdin and sys.stdin.isatty() else ""
     if prompt:
         print(f"Write to {name}. Ctrl-C ends the chat.", file=sys.stderr)

@@ -91,7 +91,7 @@ def case(args: Namespace) -> Report:
 
 
 def all_tables(stored: Results, backbone: str, folder: Path | None) -> Report:
-    """Report every table of one backbone. With a `folder`, they are also written there."""
+    """Report every results table of one backbone. With a `folder`, also write them there."""
     on_both = pooled(stored)
     shown = on_both.on(backbone)
     every = tables.every_table(shown)
@@ -121,7 +121,7 @@ def _sources(shown: Results) -> str:
 
 
 def side_by_side(scored: Results, split: str) -> Report:
-    """Report one label's scores, or two labels' and their paired test."""
+    """Report the scores of the one or two systems in `scored`, with a paired test if two."""
     labels, data = list(scored.replies), report.as_json(scored, all_systems=True)
     title = f"{report.title(scored, split)}, with 95% intervals"
     lines = [tables.comparison(scored, labels, title).text()]

@@ -1,4 +1,4 @@
-"""What all commands share: what one gives back, how it prints, and how it asks."""
+"""What all commands share: the `Report` that they return, safe printing, and confirmation."""
 
 import os
 import re
@@ -23,18 +23,18 @@ class Report(NamedTuple):
 
 
 def from_flags(kind: type[T], args: Namespace) -> T:
-    """Fill a dataclass of options from the flags that are named as its fields are."""
+    """Build the dataclass `kind` from the parsed flags that have the names of its fields."""
     names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
     return kind(**{name: value for name, value in vars(args).items() if name in names})
 
 
 def printable(text: str) -> str:
-    """Turn other people's text into one line that can give a terminal no orders."""
+    """Replace control characters and line breaks with spaces, so untrusted text prints safely."""
     return _CONTROLS.sub(" ", text)
 
 
 def write(text: str) -> bool:
-    """Print text at once. False means that its reader has gone, as `head` does."""
+    """Print and flush text. Return False if the pipe is closed, as it is after `| head`."""
     try:
         print(text, end="", flush=True)
     except BrokenPipeError:  # Python must not flush again at exit
@@ -44,7 +44,7 @@ def write(text: str) -> bool:
 
 
 def can_ask() -> bool:
-    """Whether a person would see a question, and answer it. Piped lines are no answer."""
+    """Whether standard input and standard error are terminals, so a person can be asked."""
     return all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stderr))
 
 

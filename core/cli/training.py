@@ -1,4 +1,4 @@
-"""The commands that train systems, score them, and bundle what came of that."""
+"""The commands that train systems, score them, and copy runs and results to checkpoints/."""
 
 from argparse import Namespace
 from collections.abc import Sequence
@@ -69,7 +69,7 @@ def reproduce(args: Namespace) -> Report:
 
 
 def _values(name: str, given: str) -> tuple[str, list[Any]]:
-    """Parse a setting's values, typed with commas. Gives its own name, and each value once."""
+    """Parse a setting's comma-separated values into (canonical name, sorted distinct values)."""
     parsed = [settings.parse_setting(f"{name.lower()}={value}") for value in items(given)]
     if not parsed:
         raise UserError(f"Give {name[:80]} some values, as in --sweep ns_weight=0,0.1,1.")

@@ -55,22 +55,22 @@ def pairs_to_lines(pairs: Iterable[Pair]) -> str:
 
 @dataclass(frozen=True)
 class Newcomer:
-    """All that a system is told about a speaker it has never seen."""
+    """All that a system is told about an unseen speaker: their support set and their friends."""
 
     support: tuple[Pair, ...] = ()
     friends: tuple[str, ...] = ()  # ids of training speakers
     hidden: tuple[str, ...] = ()  # training speakers who may not count as friends of friends
-    until: int | None = None  # a memory reads only the corpus's messages before this row
+    until: int | None = None  # others' messages may be read only before this message row
 
 
 @dataclass(frozen=True)
 class PairTable:
-    """Every pair, sorted by speaker and then by time. Training speakers' pairs come first."""
+    """Every pair, as one array for each column, sorted by speaker (training first), then time."""
 
     speaker: Ints
     addressee: Ints  # who wrote the query, or -1
     response: Ints  # message rows
-    query: Ints
+    query: Ints  # message rows
     turns: Ints  # how many messages before the query are its context
     held_out: Ints
 
@@ -88,7 +88,7 @@ class Corpus:
         self.files = CorpusFiles(folder)
         self.shots = self.files.card.shots
         self.fingerprint = self.files.card.fingerprint
-        self.withheld_pairs = self.files.card.withheld  # they answer a newcomer
+        self.withheld_pairs = self.files.card.withheld  # left out, as they answer a newcomer
 
         speakers = self.files.table("speakers").to_pydict()
         self.members = self.files.members  # who joined later; they come after everyone else
@@ -142,7 +142,7 @@ class Corpus:
         return self.speakers[int(np.diff(self.starts).argmax())]
 
     def number(self, speaker: str) -> int:
-        """A speaker's row in the tables."""
+        """The speaker's index in `speakers`. An unknown one raises UserError, with a suggestion."""
         if (number := self._find(speaker)) is None:
             close = suggestion(speaker, [*self._display_names, *self._handles])
             raise UserError(
@@ -166,7 +166,7 @@ class Corpus:
         return self._display_names[self.number(speaker)]
 
     def public_id(self, speaker: str) -> str:
-        """The speaker's id as others may see it: an alias, if the id is a name or a number."""
+        """The id to show to others: an alias for a phone number or an added member's name."""
         id = self.speakers[self.number(speaker)]
         return self._aliases.get(id, id)
 
@@ -184,7 +184,7 @@ class Corpus:
 
     @cached_property
     def redacted(self) -> "Corpus":
-        """The corpus as others may see it, with no member's name in its texts, ids or handles."""
+        """A view of the corpus for others, with no member's name in its texts, ids or handles."""
         view, count = copy.copy(self), len(self.speakers) - len(self.members)
         view.is_redacted, view.redactor, view.redacted = True, self.redactor, view
         view._handles = view._display_names = [  # noqa: SLF001
@@ -196,9 +196,9 @@ class Corpus:
         return view
 
     def shown(self, reply: str, unfinished: bool = False) -> str:
-        """A system's reply as it may be shown: if the corpus is redacted, without members' names.
+        """Prepare a generated reply for display. A redacted corpus masks names in it as "[name]".
 
-        Models learn from the text as typed. A name that one says gets no handle, or a visitor could
+        Models learn from unredacted text. A name that one says gets no handle, or a visitor could
         make it repeat a name, and so learn whose handle is whose. The last word of an `unfinished`
         reply is held back, as it may be most of a name.
         """
@@ -208,9 +208,10 @@ class Corpus:
 
     @contextmanager
     def while_stored(self) -> Iterator["Corpus"]:
-        """Keep the corpus from being deleted or replaced, to store something that is made from it.
+        """Lock the corpus against deletion and replacement, while something made from it is saved.
 
-        Yields the corpus as it is stored now, with any members that were added meanwhile.
+        Yields it reopened, with any new members. Raises UserError if it is already gone or
+        replaced.
         """
         with locks.corpus_lock(self.name):
             self.require_stored()
@@ -224,7 +225,7 @@ class Corpus:
             raise UserError(f"{self.name} has been replaced meanwhile. Open it again.")
 
     def role(self, speaker: str) -> str:
-        """A speaker's role: `training`, `validation`, `test`, `unused`, or `added` later."""
+        """A speaker's role: `training`, `validation`, `test`, `unused`, or `added` after import."""
         return self._roles[self.number(speaker)]
 
     def friends(self, speaker: str) -> tuple[str, ...]:
@@ -232,7 +233,7 @@ class Corpus:
         return tuple(self.speakers[n] for n in self.graph.friends(self.number(speaker)))
 
     def strangers(self, speaker: str, in_community: bool = False) -> tuple[str, ...]:
-        """The control for `friends`: as many other speakers, each about as well connected.
+        """A fixed control for `friends`: for each friend, a training non-friend of like degree.
 
         With `in_community` they come from the speaker's own community, which may have fewer.
         """
@@ -246,17 +247,22 @@ class Corpus:
         return tuple(self.speakers[n] for n in self.graph.strangers(friends, avoid, rng))
 
     def history(self, speaker: str, limit: int | None = None) -> tuple[Pair, ...]:
-        """The speaker's pairs, earliest first, without any that are held out."""
+        """The speaker's first `limit` pairs (by default all), without any that are held out."""
         return tuple(map(self._pair, self.rows(speaker)[:limit]))
 
     def held_out(self, speaker: str) -> tuple[Pair, ...]:
-        """A newcomer's query set: the replies that systems are scored on."""
+        """A newcomer's held-out pairs (the query set), on which systems are scored."""
         return tuple(map(self._pair, self.rows(speaker, held_out=True)))
 
     def newcomer(
         self, speaker: str, *, shots: int | None = None, friends: Friends = "real"
     ) -> Newcomer:
-        """What a system may know of a speaker: their earliest replies and their friends."""
+        """What a system may know of a speaker: their first `shots` pairs and their friends.
+
+        `friends` may name a control: "none", "strangers", "community" (strangers from the speaker's
+        community) or "earlier" (real friends, but only what they wrote before the support set
+        ends).
+        """
         if shots is not None and shots < 0:
             raise UserError("The number of shots can't be negative.")
         if friends not in (choices := get_args(Friends)):
@@ -284,12 +290,12 @@ class Corpus:
         return network
 
     def rows(self, speaker: str, held_out: bool = False) -> Ints:
-        """Where a speaker's history, or else their held-out pairs, are in `pairs`."""
+        """The indices in `pairs` of a speaker's history or, with `held_out`, their query set."""
         rows = self.all_rows(self.number(speaker))
         return rows[self.pairs.held_out[rows] == held_out]
 
     def all_rows(self, number: int) -> Ints:
-        """Where the pairs of the speaker with this number are in `pairs`, held out or not."""
+        """The indices in `pairs` of all pairs, held out or not, of the speaker with this number."""
         return np.arange(self.starts[number], self.starts[number + 1])
 
     def texts(self, messages: Ints) -> list[str]:
@@ -298,11 +304,11 @@ class Corpus:
         return list(map(self.redactor, texts)) if self.is_redacted else texts
 
     def stored_texts(self, messages: Ints) -> list[str]:
-        """The texts of these messages as typed, even in a redacted corpus, for models' caches."""
+        """The unredacted texts of these message rows, as tokenizers and models' caches need."""
         return [self._messages["text"][row].as_py() for row in messages.tolist()]
 
     def training_messages(self, with_context: bool = False) -> Ints:
-        """The rows of the training pairs' queries and responses, and if asked their context."""
+        """The sorted message rows of training's queries and responses, and optionally context."""
         end = self.training_pairs
         turn, left = self.pairs.query[:end], self.pairs.turns[:end]
         rows = [self.pairs.response[:end], turn]
@@ -312,7 +318,7 @@ class Corpus:
         return np.unique(np.concatenate(rows))
 
     def context(self, row: int) -> Ints:
-        """The rows of the messages before a pair's query, oldest first."""
+        """The message rows of the turns before the query of the pair at `row`, oldest first."""
         chain = [self.pairs.query[row]]
         for _ in range(self.pairs.turns[row]):
             chain.append(self.parents[chain[-1]])
@@ -332,7 +338,7 @@ class Corpus:
         return pa.concat_tables([texts, pa.table([added], schema=texts.schema)])
 
     def _find(self, speaker: str) -> int | None:
-        """A speaker's row, by id or handle, or by the id or name behind their pseudonym."""
+        """A speaker's number by id, handle, alias, real id or real name. None if unknown."""
         folded = speaker.strip().casefold()
         for key in (speaker, folded, migrations.hashed_id(speaker)):
             if key in self._numbers:
@@ -360,7 +366,7 @@ class Corpus:
 
     @cached_property
     def identities(self) -> Identities:
-        """Who the pseudonyms stand for. Only the importer's workspace knows of anyone."""
+        """The real ids and names behind the pseudonyms. Empty outside the importer's workspace."""
         return Identities.read(self.name, self.fingerprint)
 
     def _check_members(self) -> None:
@@ -373,7 +379,7 @@ class Corpus:
                 raise damaged_members(self.folder, reason)
 
     def _pair_table(self) -> PairTable:
-        """The stored pairs, and then the added members', whose messages follow the stored ones."""
+        """Build `pairs`: the stored pairs, then added members', whose message rows come last."""
         pairs = self.files.table("pairs")
         if self.members:
             speaker = np.array([self.number(m["name"]) for m in self.members for _ in m["replies"]])

@@ -1,4 +1,4 @@
-"""Draws what each training step sees from the seed and the step, so resuming needs no state."""
+"""Draws each step's training data from the seed and the step alone, so resuming needs no state."""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -13,14 +13,14 @@ from core.data.tokenizer import Example
 from core.data.tokens import Retriever, TrainingTokens
 from core.errors import UserError
 
-_WINDOW = 8  # an episode spans at most 8 K consecutive replies
-_PLENTY = 4  # a reserved episode comes out of 4 K replies or more, so pretraining keeps half
+_WINDOW = 8  # an episode spans at most this many times K consecutive replies, for K shots
+_PLENTY = 4  # a reserved episode takes 2K of at least 4K replies, so pretraining keeps half
 _FRIENDLESS = 0.1  # the share of pretraining's pairs without friends, as a newcomer may have none
 
 
 @dataclass(frozen=True)
 class Author:
-    """A training speaker, with what a model that has speaker vectors is told of them."""
+    """A training speaker, with the sampled neighbours and negatives for their speaker vector."""
 
     speaker: int
     neighbourhood: Neighbourhood
@@ -37,11 +37,11 @@ class Episode(Author):
 
 
 def reserve(corpus: Corpus, share: float) -> Ints:
-    """Choose pairs that pretraining leaves to the episodes: `share` of them all, at most.
+    """Choose up to `share` of the training pairs to keep out of pretraining, for episodes only.
 
-    The result is [episodes, 2, K]. As for a newcomer, an episode's two sets are the two ends of a
-    stretch of one speaker's replies. No speaker gives a second stretch until all have given one.
-    The run's seed has no say.
+    Returns pair rows as [episodes, 2, shots]. As for a newcomer, an episode's two sets are the two
+    ends of a stretch of one speaker's replies. No speaker gives a second stretch until all have
+    given one. The choice does not depend on the run's seed.
     """
     shots, stretches = corpus.shots, []
     rng = np.random.default_rng(0)
@@ -57,10 +57,10 @@ def reserve(corpus: Corpus, share: float) -> Ints:
 
 
 class Sampler:
-    """Draws episodes and pretraining batches. If any pairs are reserved, only episodes have those.
+    """Draws meta-learning episodes and pretraining batches from the training pairs.
 
-    `reserved_share` of the training pairs are reserved or, if there are more than `most_pairs`,
-    that many.
+    Up to `reserved_share` of the pairs are reserved: pretraining skips them, and episodes use no
+    others. If the corpus has more pairs than a nonzero `most_pairs`, that is the limit instead.
     """
 
     def __init__(
@@ -118,7 +118,7 @@ class Sampler:
         return examples, list(map(Author, speakers, around, others, cold))
 
     def _retrieve(self, speaker: int) -> list[Example]:
-        """A speaker's pairs with friends' replies. One search for all is quicker than one each."""
+        """All of a speaker's examples with friends' replies added, by one search for speed."""
         assert self._retriever
         corpus = self._corpus
         examples = self.tokens.examples(corpus.all_rows(speaker))
@@ -135,7 +135,7 @@ class Sampler:
         return self._order[batch * count : (batch + 1) * count]
 
     def episode_pairs(self) -> list[Example]:
-        """Every pair that an episode may have."""
+        """Every example that `episode` can draw: the reserved, or all of any eligible speaker's."""
         speakers = np.flatnonzero(np.diff(self._cumulative, prepend=0))
         any_pair = np.flatnonzero(np.isin(self._corpus.pairs.speaker, speakers))
         return self.tokens.examples(self._reserved.ravel() if len(self._reserved) else any_pair)
@@ -143,7 +143,7 @@ class Sampler:
     def episode(
         self, step: int, slot: int, negatives: int, cold_share: float, batch: int = 1
     ) -> Episode:
-        """Draw one episode. Each slot of a batch has a seed, so a process draws just its own."""
+        """Draw episode `slot` of a step. Each slot has a seed, so a process draws only its own."""
         corpus = self._corpus
         rng = np.random.default_rng([self._seed, 1, step, slot])
         if len(self._reserved):
@@ -165,13 +165,13 @@ class Sampler:
         return Episode(speaker, around, others, cold, examples(support), examples(query))
 
     def _reserved_sets(self, number: int) -> Ints:
-        """The two sets of the reserved episode with that number. Each pass swaps their roles."""
+        """The support and query rows of the n-th episode drawn. The two sets swap in each epoch."""
         epoch, place = divmod(number, len(self._reserved))
         order = np.random.default_rng([self._seed, 4, epoch]).permutation(len(self._reserved))
         return np.roll(self._reserved[order[place]], epoch + order[place], axis=0)
 
     def _any_sets(self, rng: np.random.Generator) -> Ints:
-        """Draw a speaker, and two runs of their replies with a gap between, as a newcomer has."""
+        """Draw a speaker, and the first and last K rows of a random window of their pairs."""
         corpus, shots = self._corpus, self._corpus.shots
         speaker = int(
             np.searchsorted(self._cumulative, rng.random() * self._cumulative[-1], side="right")

@@ -1,4 +1,4 @@
-"""Writes a corpus out as plain files, for a method of one's own. `import` reads them back."""
+"""Exports a corpus as JSON lines and CSV, for other tools. `friendshot import` reads them back."""
 
 import csv
 import io
@@ -122,16 +122,16 @@ def pair_ids(corpus: Corpus, speaker: str, held_out: bool = False) -> list[str]:
 
 
 def speaker_in(cell: str) -> str:
-    """The id that a cell of `edges.csv` stands for."""
+    """The speaker id in a cell of `edges.csv`, less any quote that kept it from being a formula."""
     return cell[1:] if cell.startswith("'") and _NEEDS_QUOTE.match(cell) else cell
 
 
 def _leaked(corpus: Corpus) -> Flags:
-    """Flag training's messages that repeat a newcomer's, as an earlier release's import allowed."""
+    """A mask of training messages that repeat a newcomer's text, as older imports let them."""
     messages = corpus.files.table("messages", ["speaker", "text", "conversation"])
     replies = corpus.pairs.response[: corpus.training_pairs]
-    # Only a table of pairs, whose every row is a conversation, quotes. In a play, a line by nobody
-    # is spoken in chorus.
+    # Only a table of pairs, whose every row is a conversation, repeats texts without their author.
+    # In a play, a line without an author is spoken in chorus.
     if len(messages["conversation"].take(replies).unique()) < len(replies):
         return np.zeros(len(messages), dtype=bool)
     newcomers = {*corpus.newcomers, *corpus.validation_newcomers}
@@ -159,7 +159,7 @@ def _notes(corpus: Corpus, leaked: Flags) -> list[str]:
 
 
 def _records(corpus: Corpus, leaked: Flags) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each pair as it is exported, after the part of the export that it belongs to."""
+    """Yield each exported pair as (its file's name in `PARTS`, its JSON record)."""
     authors = corpus.files.table("messages", ["speaker"])["speaker"].to_pylist()
     authors = [author and corpus.public_id(author) for author in authors]
     for speaker in corpus.training_speakers + corpus.validation_newcomers + corpus.newcomers:

@@ -27,7 +27,7 @@ _UNREADABLE = (OSError, ValueError, LookupError, TypeError, RecursionError, pa.A
 
 
 class Damaged(UserError):
-    """A corpus's file is not as it was written. `reason` is the message without its remedy."""
+    """The error for a corrupt corpus file. `reason` is the cause alone, without the remedy."""
 
     def __init__(self, message: str, reason: str) -> None:
         super().__init__(message)
@@ -67,7 +67,7 @@ class Member(TypedDict):
 
 
 class CorpusFiles:
-    """A corpus's folder as it was when opened, whatever becomes of it later.
+    """A checked, in-memory snapshot of a corpus's files, unaffected by later changes on disk.
 
     The tables are held as the compressed bytes that were checked, and decoded when asked for.
     """
@@ -105,7 +105,7 @@ class CorpusFiles:
         return table
 
     def cached(self, name: str, make: Callable[[], bytes]) -> bytes:
-        """Call a slow function once, and keep its bytes in a ZIP file, which has a checksum."""
+        """Return the bytes cached as `name`, or call `make` and cache them in a checksummed ZIP."""
         path = self.folder / "cache" / f"{name}.{self.card.fingerprint}.zip"
         # A damaged archive raises all sorts of errors, and each only means making it again.
         with suppress(Exception), ZipFile(path) as archive:
@@ -120,7 +120,7 @@ class CorpusFiles:
         return content
 
     def seal(self) -> None:
-        """Record the checksums of a card that lacks them, so that the corpus reopens quickly."""
+        """Add checksums to a `corpus.json` that has none, so later openings skip the slow check."""
         if self.card.checksums is None:
             # The workspace may be read-only, or the corpus busy. The next opening will try again.
             with (
@@ -131,7 +131,7 @@ class CorpusFiles:
                     self.card.sealed(self.tables).write(self.folder)
 
     def check_fingerprint(self) -> None:
-        """Refuse tables that don't give the card's fingerprint, which is slow to work out."""
+        """Recompute the tables' fingerprint, which is slow, and raise `Damaged` on a mismatch."""
         tables = {name: self.table(name) for name in self.tables}
         try:
             is_whole = fingerprint(tables, self.card.shots) == self.card.fingerprint

@@ -1,4 +1,4 @@
-"""The social graph as models see it, with only training speakers for neighbours, and as drawn."""
+"""The social graph: friend lists and neighbourhood samples for models, and subgraphs to draw."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _HUB = 200  # friends; beyond that, one search finds the strangers for all frien
 
 @dataclass(frozen=True)
 class Neighbourhood:
-    """Some of a speaker's friends, and some of theirs: never more, however large the graph."""
+    """A two-hop sample of a speaker's friends and their friends, capped in size by `FAN_OUT`."""
 
     friends: Ints  # [F]
     second: tuple[Ints, ...]  # some friends of each friend
@@ -33,7 +33,7 @@ class Neighbourhood:
 
 
 class Graph:
-    """Each speaker's friends among the training speakers, all by number.
+    """Each speaker's friends among the training speakers. Speakers are given by their numbers.
 
     The adjacency lists are in one array, as networkx takes seconds to open a large graph.
     """
@@ -58,16 +58,16 @@ class Graph:
         return picked
 
     def sample(self, speaker: int, count: int, rng: np.random.Generator) -> Neighbourhood:
-        """Up to `count` friends of a training speaker, and some of theirs."""
+        """Sample up to `count` friends of a training speaker, and some other friends of each."""
         friends = _some(self.friends(speaker), count, rng)
         # A newcomer is never a friend's friend, so a training speaker must not be either.
         second = (_some(self.friends(friend), FAN_OUT[1] + 1, rng) for friend in friends)
         return Neighbourhood(friends, tuple(s[s != speaker][: FAN_OUT[1]] for s in second))
 
     def around(self, friends: Sequence[int] | Ints, hidden: Sequence[int] = ()) -> Neighbourhood:
-        """A newcomer's friends and some of theirs, without the `hidden` ones at the second hop.
+        """Sample a neighbourhood from a newcomer's `friends`, with no `hidden` second-hop speaker.
 
-        The sample is always the same, and dropping one friend leaves the others' friends alone.
+        The sample is deterministic, and dropping one friend leaves the others' friends alone.
         """
         first = _some(np.unique(np.array(friends, np.int64)), FAN_OUT[0], np.random.default_rng(0))
         visible = {f: self.friends(f)[~np.isin(self.friends(f), hidden)] for f in first}
@@ -108,7 +108,7 @@ def _some(items: Ints, count: int, rng: np.random.Generator) -> Ints:
 def ego_network(
     network: "nx.Graph[str]", speaker: str, friends: int = 25, others: int = 45
 ) -> "nx.Graph[str]":
-    """The part of the graph to draw: a speaker, some friends, and some of theirs.
+    """The subgraph to draw: a speaker, up to `friends` friends, and up to `others` two hops away.
 
     The choice is always the same. Each node has `hops` from the speaker, and `via`, the node
     through which it was reached.

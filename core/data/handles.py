@@ -21,7 +21,7 @@ def stable_hash(text: str) -> int:
 
 
 def suggestion(typed: str, names: Iterable[str]) -> str:
-    """A question that offers the name that was probably meant, or nothing if none is close."""
+    """Return "Did you mean NAME? " for the closest of `names` to `typed`, or "" if none is."""
     typed, spelt = typed[:200].strip().casefold(), {name.casefold(): name for name in names}
     close = [name for name in spelt if typed in name.split()]  # a first name or a surname
     close = close or difflib.get_close_matches(typed, spelt, n=1)

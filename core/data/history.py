@@ -1,4 +1,4 @@
-"""Everyone's messages, as much of them as a system may read, and a search among them."""
+"""Looks up speakers' past replies as text, and searches texts by TF-IDF similarity."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ PER_FRIEND = 200  # their latest pairs, so that a busy friend costs no more than
 class History:
     """Looks up a speaker's replies in a corpus, each with the message that it answers.
 
-    It shows only what the split allows, unless it is `whole`, as it is in a chat.
+    Held-out and withheld replies are left out, unless `whole` is set, as it is for a chat.
     """
 
     corpus: Corpus
@@ -24,11 +24,11 @@ class History:
     whole: bool = False  # also held-out and withheld replies, and messages that answer nobody
 
     def latest(self, speakers: Iterable[str]) -> list[Pair]:
-        """The latest pairs of each of these speakers in turn."""
+        """The latest `PER_FRIEND` pairs of each of these speakers, joined into one list."""
         return [pair for each in speakers for pair in self.pairs(each, slice(-PER_FRIEND, None))]
 
     def pairs(self, speaker: str, part: slice = slice(None)) -> list[Pair]:
-        """The speaker's messages, earliest first, each after the one that it answers, if any."""
+        """A slice of the speaker's pairs, earliest first. The query is "" if there was none."""
         corpus = self.corpus
         if self.whole and corpus.role(speaker) != "added":
             authors = corpus.files.table("messages", ["speaker"])["speaker"]
@@ -60,6 +60,6 @@ class Search:
         return cosines
 
     def nearest(self, message: str, k: int, least: float = 0.0) -> list[int]:
-        """The numbers of up to k texts whose cosine is `least` or more, nearest first."""
+        """The indices of the k texts nearest to a message, best first, with a cosine ≥ `least`."""
         (cosines,) = self.similarities([message])
         return [n for n in np.argsort(-cosines, kind="stable")[:k].tolist() if cosines[n] >= least]

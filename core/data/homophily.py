@@ -31,7 +31,7 @@ class Homophily:
 
 
 def verdict(corpus: Corpus, alike: Homophily | None) -> str:
-    """Whether friends are likely to help, in plain words."""
+    """Say in a sentence or two whether friends are likely to help, given the measured homophily."""
     if not len(corpus.graph.edges):
         return (
             "This corpus has no graph, so no system can learn from friends: each goes by a "
@@ -82,7 +82,7 @@ def homophily(corpus: Corpus) -> Homophily | None:
 
 
 def _friendships(corpus: Corpus) -> tuple[Ints, Ints, Ints]:
-    """Training's edges, those between speakers with enough replies, and the other speakers."""
+    """Return (training edges, those whose ends both have 20 replies, speakers with fewer)."""
     speakers = len(corpus.training_speakers)
     edges = corpus.graph.edges[(corpus.graph.edges < speakers).all(axis=1)]
     quiet = np.flatnonzero(np.diff(corpus.starts)[:speakers] < REPLIES)
@@ -102,7 +102,10 @@ def _why_unmeasured(corpus: Corpus) -> str:
 
 
 def _is_above_zero(gaps: NDArray[np.float64], trios: Ints) -> bool:
-    """Whether the mean gap is above 0 beyond noise, by a jackknife over the trios' speakers."""
+    """Whether the mean gap's 95% interval is above 0, by a leave-one-speaker-out jackknife.
+
+    Each gap is friend minus stranger similarity, for a (speaker, friend, stranger) row of `trios`.
+    """
     _, members, counts = np.unique(trios.ravel(), return_inverse=True, return_counts=True)
     if counts.max() == len(gaps):  # all of it may be one speaker's way of talking
         return False
@@ -120,7 +123,7 @@ class WordSimilarity:
         self._vectorizer = tf_idf().fit(map(self._document, sample))
 
     def __call__(self, replies: Sequence[str], speakers: Sequence[str]) -> list[float]:
-        """How alike `replies` are to 20 replies of each speaker, from 0 to 1."""
+        """The cosine, from 0 to 1, of all `replies` with up to 20 replies of each speaker."""
         vectors = self._vectorizer.transform([" ".join(replies), *map(self._document, speakers)])
         return [float(cosine) for cosine in (vectors @ vectors[0].T).toarray().ravel()[1:]]
 

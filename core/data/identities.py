@@ -1,4 +1,4 @@
-"""Who a corpus's pseudonyms stand for: a private file of the importer's, apart from the corpus."""
+"""The real ids and names behind a corpus's pseudonyms, in a private file outside the corpus."""
 
 import re
 from collections.abc import Iterable
@@ -15,8 +15,8 @@ from core.workspace.migrations import hashed_id, is_hashed_id
 class Identities:
     """The real ids and names behind a corpus's ids, and behind those of people only mentioned."""
 
-    ids: dict[str, str] = field(default_factory=dict)  # from a real id
-    names: dict[str, str] = field(default_factory=dict)  # from a name, case-folded
+    ids: dict[str, str] = field(default_factory=dict)  # from a real id to the corpus's id
+    names: dict[str, str] = field(default_factory=dict)  # from a case-folded name to the same
     shown: dict[str, str] = field(default_factory=dict)  # from an id to the name that they go by
 
     def find(self, who: str) -> str | None:
@@ -25,9 +25,10 @@ class Identities:
         return self.ids.get(who) or self.names.get(who.casefold())
 
     def people(self, speakers: Iterable[str]) -> dict[str, str]:
-        """Give each of a corpus's speakers a key that they have in any corpus, old or new.
+        """Map speaker ids to hashes of real ids, which stay the same when a corpus is reimported.
 
-        Pseudonyms are numbers, and the same number may be someone else after another import.
+        Pseudonyms are numbers, and the same number may be someone else after another import. A
+        pseudonym whose real id is unknown is left out.
         """
         real = {id: real for real, id in self.ids.items()}
         known = (s for s in speakers if s in real or not re.fullmatch(r"speaker-\d+", s))
@@ -39,14 +40,14 @@ class Identities:
 
     @classmethod
     def pending_path(cls, corpus: str) -> Path:
-        """Where a new corpus's identities wait while it takes another's place."""
+        """The temporary file for a new corpus's identities, until `settle` keeps or drops them."""
         return cls.path(corpus).with_name(f".{cls.path(corpus).name}.pending")
 
     @classmethod
     def read(cls, corpus: str, fingerprint: str) -> "Identities":
-        """The identities of the corpus with this name and fingerprint, or empty ones.
+        """Read the identities of the corpus with this name and fingerprint, or return empty ones.
 
-        A copy of a replaced corpus's folder has them too, under its old name or another.
+        Those set aside for any replaced corpus count too, so a copy of its folder still finds them.
         """
         own = cls.pending_path(corpus), cls.path(corpus), *cls.earlier(corpus, fingerprint)
         for path in (*own, *cls.earlier("*", fingerprint)):
@@ -56,7 +57,7 @@ class Identities:
 
     @classmethod
     def of_copy(cls, corpus: str, fingerprint: str) -> "Identities":
-        """A corpus's own identities, or else those of another corpus with the same content."""
+        """Read a corpus's identities, or else those of any corpus with the same fingerprint."""
         identities = cls.read(corpus, fingerprint)
         for path in sorted(cls.path(corpus).parent.glob("*.json")):
             with suppress(UserError):  # another corpus's damaged file is no matter here
@@ -71,7 +72,7 @@ class Identities:
 
     @classmethod
     def set_aside(cls, corpus: str, fingerprint: str) -> None:
-        """Keep the identities of a corpus that is being replaced, for any copy of its folder."""
+        """Back up the identities of a corpus that is being replaced, for any copy of its folder."""
         if (path := cls.path(corpus)).exists():
             workspace.write_file(path.with_name(f".{path.name}.{fingerprint}"), path.read_bytes())
 

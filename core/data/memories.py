@@ -1,4 +1,4 @@
-"""Gathers the messages that a memory reads: the support set's, and those of nearby speakers."""
+"""Gathers the messages that a copy memory draws on: the support set's, and graph neighbours'."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,8 @@ from core.data.split import Ints
 from core.data.tokenizer import Example
 from core.data.tokens import TrainingTokens, ranges
 
-# The kinds of author. HEARD wrote the support set's queries, and SECOND is a friend's friend.
+# The kinds of author. OWN is the newcomer, HEARD wrote the support set's queries, SECOND is a
+# friend's friend, and QUERY stands for the message that is being answered.
 OWN, HEARD, FRIEND, SECOND, QUERY = range(5)
 BLANK = -1  # stands before a message's first token
 _REPLIES = {FRIEND: 1000, SECOND: 600}  # in all, so that the cost does not depend on the graph
@@ -24,7 +25,7 @@ _MOST_SECOND = 30
 class Memories:
     """The messages that a newcomer's memory can copy from: N tokens of M messages by A authors.
 
-    The first two authors are OWN and HEARD.
+    Author 0 (OWN) has the support set's replies, and author 1 (HEARD) has its queries.
     """
 
     tokens: Ints  # [N]
@@ -42,18 +43,18 @@ class Memories:
 
     @cached_property
     def before(self) -> Ints:
-        """For each token, the three before it, as `preceding` gives them."""
+        """For each token, the three before it in its message, nearest first, padded with BLANK."""
         return preceding(self.tokens, self.lengths)
 
     def after(self, previous: Ints) -> tuple[Ints, Ints]:
-        """Find where tokens were said: each (i, j) such that token j comes after `previous[i]`."""
+        """Find every stored token j that directly follows `previous[i]`, as two arrays (i, j)."""
         order, keys = self._by_previous
         firsts, ends = (np.searchsorted(keys, previous, side) for side in ("left", "right"))
         asked = np.repeat(np.arange(len(previous)), ends - firsts)
         return asked, order[ranges(firsts, ends - firsts)]
 
     def most_like_own(self, count: int) -> list[Ints]:
-        """The friends' replies that share the rarest words with the support set, best first."""
+        """The `count` friends' replies, as ids, that best match the support set's rare words."""
         by_friends = np.flatnonzero(self.kinds[self.author] == FRIEND)
         if not (count and len(by_friends)):
             return []
@@ -73,7 +74,7 @@ class Memories:
 
 
 class Archive:
-    """Gathers `Memories`. It has only training speakers' replies, so no newcomer's can leak."""
+    """Builds `Memories`. Neighbours' replies are training pairs', so no newcomer's can leak."""
 
     def __init__(self, tokens: TrainingTokens) -> None:
         self._tokens, self._corpus = tokens, tokens.corpus
@@ -86,9 +87,10 @@ class Archive:
         speaker: int | None = None,
         until: int | None = None,
     ) -> Memories:
-        """Gather a support set's messages and those of the speakers around, before the row `until`.
+        """Gather a support set's messages, and the latest replies of the neighbours in `around`.
 
-        `speaker` is the training speaker who poses as a newcomer, if one does.
+        `until` keeps only neighbours' replies before that message row. `speaker` is the training
+        speaker who poses as a newcomer, if one does: replies to them are left out.
         """
         second = np.concatenate([np.zeros(0, np.int64), *around.second])
         second, ties = np.unique(second[~np.isin(second, around.friends)], return_counts=True)
@@ -120,7 +122,7 @@ class Archive:
     def cite(
         self, memories: Memories, support: Sequence[Pair], message: int
     ) -> tuple[str | None, str]:
-        """A remembered message's author, if a training speaker, and its text."""
+        """The author's id and the text of a message of `memories`. No id for the support set's."""
         author, row = memories.author[message], memories.rows[message]
         if author <= HEARD:
             return None, support[row].response if author == OWN else support[row].query
@@ -128,7 +130,10 @@ class Archive:
         return corpus.speakers[memories.speakers[author]], corpus.texts(np.array([row]))[0]
 
     def _replies(self, author: int, speaker: int | None, until: int | None) -> Ints:
-        """The rows of an author's replies, less any to `speaker`, as none answers a newcomer."""
+        """The message rows of an author's replies before `until`, less any to `speaker`.
+
+        No training reply answers a real newcomer, so none may answer a speaker who poses as one.
+        """
         pairs, span = self._corpus.pairs, self._corpus.all_rows(author)
         rows = pairs.response[span][pairs.addressee[span] != speaker]
         return rows if until is None else rows[rows < until]
@@ -139,7 +144,7 @@ class Archive:
 
 
 def preceding(tokens: Ints, lengths: Ints) -> Ints:
-    """For each token of some messages laid end to end, the three before it, nearest first."""
+    """For each token of concatenated messages, the three before it, nearest first, or BLANK."""
     position = ranges(np.zeros_like(lengths), lengths)
     columns = [np.where(position >= back, np.roll(tokens, back), BLANK) for back in (1, 2, 3)]
     return np.stack(columns, axis=1)

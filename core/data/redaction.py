@@ -52,7 +52,7 @@ class Redactor:
     """Replaces whole names, first names and surnames, whatever their letter case and accents."""
 
     def __init__(self, members: Iterable[tuple[str, str]]) -> None:
-        """Learn the names of `members`, each of which comes with its bearer's handle."""
+        """Index every form of each name. `members` yields (name, handle)."""
         whole: dict[Words, str] = {}
         parts: dict[Words, str] = {}
         self._in_any_case: set[Words] = set()
@@ -72,7 +72,7 @@ class Redactor:
         return self.pieces([text])[0] if self._handles else text
 
     def without_handles(self, text: str) -> str:
-        """Redact a text so that it doesn't tell which member was named."""
+        """Replace each member's name with "[name]", so that not even a handle tells who it was."""
         for start, end, _ in reversed(list(self._names_in(text))):
             text = text[:start] + SOMEONE + text[end:]
         return text
@@ -117,12 +117,12 @@ class Redactor:
 
 
 def without_last_word(text: str) -> str:
-    """Cut off a last word that may yet grow, even one that ends in half a character's bytes."""
+    """Drop the final, possibly unfinished word of streamed text, even if it ends mid-character."""
     return regex.sub(r"(?r)[\pL\pM\pN\ufffd]+\Z", "", text, count=1)
 
 
 def _forms(name: str) -> Iterator[tuple[Words, bool, bool]]:
-    """Each way to write a name, whether that is all of it, and whether it counts in lower case."""
+    """Yield each form of a name as (its words, is the full name, also matches in lower case)."""
     words = _words(name)
     if not regex.search(r"\pL", name) or not _may_name(words):
         return
@@ -161,7 +161,7 @@ def _undecorated(word: str) -> str:
 
 
 def _halves(characters: Words) -> list[Words]:
-    """An East Asian name's given name of two characters, and its family name if that has two."""
+    """The two-character parts of an East Asian name: the last two of three, or both of four."""
     if characters[0] < "\u3040":  # Thai and Lao put a space between the two
         return []
     return {3: [characters[1:]], 4: [characters[:2], characters[2:]]}.get(len(characters), [])

@@ -24,7 +24,7 @@ Flags = NDArray[np.bool_]
 SHOTS = 10  # as in the paper
 NEWCOMERS = 200
 ONE_IN = 4  # of so many newcomers, one is for validation, and the rest for testing
-MODEST = 15  # a speaker with over 15 K replies is a newcomer only if too few others qualify
+MODEST = 15  # with more replies than this times the shots, a speaker is drawn as a newcomer last
 CONTEXT_TURNS = 4
 _SHOTS_FLAG = Option("shots")
 
@@ -38,7 +38,7 @@ class Role(IntEnum):
 
 @dataclass(frozen=True)
 class Choice:
-    """A user's say in the split: each speaker's role, or how the newcomers are to be drawn."""
+    """The user's options for the split: each speaker's role, or how to draw the newcomers."""
 
     roles: Mapping[str, Role] = field(default_factory=dict)  # by id; the rest are for training
     newcomers: int | None = None  # for validation and testing together
@@ -78,7 +78,7 @@ class Split:
 
 @dataclass(frozen=True)
 class Quotes:
-    """The queries and context that a pair table gives without their author."""
+    """Marks the queries and context that a table of pairs gave with no author ("unsigned")."""
 
     unsigned: Flags  # by message
     text: Ints  # by message: a number for each text that an unsigned message has, else -1
@@ -89,10 +89,10 @@ class Quotes:
         return cls(unsigned, np.asarray(numbers, dtype=np.int64))
 
     def of_newcomers(self, by_newcomer: Flags, replies: Ints, parent: Ints) -> Flags:
-        """The unsigned messages that repeat a newcomer's text, and so count as that newcomer's.
+        """A mask of the unsigned messages that repeat a newcomer's text, and so count as theirs.
 
-        A text such as "ok" is spared if training has it anyway, as a training speaker's own reply.
-        Or no model would ever learn to answer the commonest messages.
+        A text such as "ok" is exempt if training has it anyway, as a training speaker's own reply.
+        Otherwise no model would ever learn to answer the commonest messages.
         """
         if not self.unsigned.any():
             return self.unsigned
@@ -102,12 +102,12 @@ class Quotes:
 
 
 class TooSmall(UserError):
-    """The community has too few speakers or replies for the split that was asked for."""
+    """The corpus has too few speakers or replies for the split that was asked for."""
 
 
 @dataclass(frozen=True)
 class _Talk:
-    """Who answered whom: all that the split knows of a community."""
+    """The inputs of a split: who answered whom, who follows whom, and the order of the draw."""
 
     author: Ints
     parent: Ints
@@ -118,7 +118,7 @@ class _Talk:
     shots: int
 
     def counts(self, rows: Ints) -> Ints:
-        """How many of those messages each speaker wrote."""
+        """How many of the messages in these rows each speaker wrote."""
         return np.bincount(self.author[rows], minlength=len(self.lots))
 
 
@@ -132,7 +132,10 @@ def split(
     shots: int,
     choice: Choice,
 ) -> Split:
-    """Give each of the speakers, `ids`, a role. A `quoted` message is never a response."""
+    """Give each speaker in `ids` a role, and select the pairs and edges that go with the roles.
+
+    A `quoted` message is never a response. Raises `TooSmall` if the split can't be made.
+    """
     replies = np.flatnonzero((author >= 0) & (parent >= 0) & (author[parent] != author) & ~quoted)
     replies = replies[np.argsort(author[replies], kind="stable")]
     # Lots come from a hash, as a random generator's stream may change between NumPy releases.
@@ -157,7 +160,7 @@ def split(
 
 
 def _unsplit(talk: _Talk) -> Split:
-    """Make everyone a training speaker, even one who never replies, as nothing is trained."""
+    """Hold nobody out: all are training speakers, even if they never reply, as nothing trains."""
     if not len(talk.replies):
         raise TooSmall("Nobody replies to anyone else, so there is no way of answering to learn.")
     roles = np.full(len(talk.lots), Role.TRAINING, dtype=np.int64)
@@ -165,7 +168,10 @@ def _unsplit(talk: _Talk) -> Split:
 
 
 def _as_given(talk: _Talk, given: Ints) -> Split:
-    """Follow the user's own split. A newcomer with too few replies is used for nothing at all."""
+    """Split by the user's roles. A newcomer with too few replies becomes UNUSED.
+
+    If the roles have no validation newcomer, some are drawn from the training speakers.
+    """
     needed, kept = 2 * talk.shots, talk.counts(_hold_out(talk, given).response)
     given = np.where((given != Role.TRAINING) & (kept < needed), Role.UNUSED, given)
     remedy = " Change the split, or lower ", _SHOTS_FLAG, "."
@@ -186,7 +192,7 @@ def _as_given(talk: _Talk, given: Ints) -> Split:
 
 
 def _too_small(talk: _Talk, given: Ints) -> TooSmall:
-    """The refusal where no newcomers can be drawn, with a number of shots that would do, if any."""
+    """Build the error for when no newcomers can be drawn. It suggests fewer shots if that works."""
     counts, shots = talk.counts(talk.replies), talk.shots
     lower = range(min(shots - 1, counts.max(initial=0) // 2), 0, -1)
     fewer = next((k for k in lower if _draw(replace(talk, shots=k), given, None, None)), None)
@@ -203,7 +209,7 @@ def _too_small(talk: _Talk, given: Ints) -> TooSmall:
 
 
 def _draw(talk: _Talk, given: Ints, most: int | None, validation: int | None) -> Split | None:
-    """Add newcomers to any that are `given`. They need a friend, unless too few can have one."""
+    """Draw newcomers beside those in `given`, each with a friend if possible. None on failure."""
     has_edges = len(_hold_out(talk, given).edges) > 0
     befriended = _choose(talk, given, most, validation, True) if has_edges else None
     return befriended or _choose(talk, given, most, validation, False)
@@ -212,7 +218,7 @@ def _draw(talk: _Talk, given: Ints, most: int | None, validation: int | None) ->
 def _choose(
     talk: _Talk, given: Ints, most: int | None, validation: int | None, befriended: bool
 ) -> Split | None:
-    """Hold out up to `most` speakers by lot, each with a friend if `befriended`, or give None."""
+    """Hold out up to `most` random speakers, each with a friend if `befriended`, or give None."""
     counts, needed = talk.counts(talk.replies), 2 * talk.shots
     queue = np.lexsort((talk.lots, np.maximum(counts, MODEST * talk.shots)))
     queue = queue[(counts[queue] >= needed) & (given[queue] == Role.TRAINING)]
@@ -230,7 +236,7 @@ def _choose(
         kept = talk.counts(result.response)
         friends = np.bincount(result.edges.ravel(), minlength=len(given))
         fails = (kept[chosen] < needed) | (befriended & (friends[chosen] == 0))
-        # A newcomer who was given can't be replaced, so those go who cost them their replies.
+        # A newcomer who was given can't be replaced, so drop the drawn ones whom they answer.
         at_risk = talk.replies[(tested & (kept < needed))[talk.author[talk.replies]]]
         failed = chosen[fails | np.isin(chosen, talk.author[talk.parent[at_risk]])]
         if len(failed):
@@ -294,7 +300,7 @@ def _context_turns(talk: _Talk, response: Ints, by_newcomer: Flags, held_out: Fl
 
 
 def _mutual(follows: Ints, speakers: int) -> Ints:
-    """The friendships (a, b), a < b, among follows: those that go in both directions."""
+    """The mutual follows among (follower, followed) rows, as edges (a, b) with a < b."""
     a, b = follows.T
     both = np.intersect1d((a * speakers + b)[a < b], (b * speakers + a)[a > b])
     return np.stack(np.divmod(both, speakers), axis=1)

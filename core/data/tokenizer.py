@@ -35,7 +35,10 @@ class Example(NamedTuple):
         context: Sequence[Ints] = (),
         end: int = END,
     ) -> "Example":
-        """Keep the end of a long query, which is what gets answered, and a response's start."""
+        """Build an example, truncating a query to its last tokens and a response to its first.
+
+        The end of a query is what gets answered. A context turn keeps its last `max_tokens // 2`.
+        """
         source = np.concatenate([[START], query[-(max_tokens - 1) :]])
         target = np.concatenate([response[:max_tokens], [end]])[:max_tokens]
         return cls(source, target, tuple(turn[-(max_tokens // 2) :] for turn in context))
@@ -106,7 +109,7 @@ class Tokenizer:
         ]
 
     def starts_of(self, caseless: str) -> list[int]:
-        """The tokens that are a prefix of a text, both as `caseless` spells them."""
+        """The ids of all tokens whose `caseless` text is a prefix of this case-folded text."""
         beginnings = (caseless[:end] for end in range(1, len(caseless) + 1))
         return [token for text in beginnings for token in self._by_caseless.get(text, ())]
 
@@ -125,7 +128,7 @@ class Tokenizer:
 
 
 def cut_cleanly(text: str) -> str:
-    """Trim a text that ran out of tokens to its last whole sentence, or else word."""
+    """Trim a truncated reply to its last whole sentence, or else drop its last word and add "…"."""
     if sentences := re.match(r"(?s).*(?:[.!?]+[\"')\]]*(?=\s|$)|[\u3002\uff01\uff1f])", text):
         return sentences[0]
     return text.rsplit(maxsplit=1)[0].rstrip(",;:") + "…" if text else text

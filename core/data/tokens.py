@@ -1,4 +1,4 @@
-"""The training pairs as token ids, cached beside the corpus, and a search among them."""
+"""The training pairs as token ids, cached beside the corpus, and retrieval of friends' replies."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,7 +15,7 @@ _RETRIEVED = 2  # friends' replies for each query
 
 
 def corpus_tokenizer(corpus: Corpus, size: int) -> Tokenizer:
-    """A tokenizer that has seen the training pairs and nothing else."""
+    """Train, or load from the cache, a BPE tokenizer on the training pairs and nothing else."""
 
     def train() -> bytes:
         texts = (text for chunk in _chunks(corpus, corpus.training_messages()) for text in chunk)
@@ -47,7 +47,7 @@ class TrainingTokens:
         return self._ids[self._starts[row] : self._starts[row + 1]]
 
     def joined(self, rows: Ints) -> tuple[Ints, Ints]:
-        """These messages' tokens end to end, each cut and ended as a target is, and its length."""
+        """Cut and end each message as a target is. Return (concatenated token ids, lengths)."""
         firsts = self._starts[rows]
         sizes = self._starts[rows + 1] - firsts
         lengths = np.minimum(sizes + 1, self.max_tokens)
@@ -88,7 +88,10 @@ class Retriever:
     def __call__(
         self, examples: Sequence[Example], friends: Ints, speaker: int | None = None
     ) -> list[Example]:
-        """Add friends' replies to each example. `speaker` is its author, if a training speaker."""
+        """Return the examples with `retrieved` set: friends' replies to the most similar queries.
+
+        `speaker` is the examples' author, if a training speaker. Replies to them are left out.
+        """
         corpus = self._tokens.corpus
         spans = (corpus.all_rows(friend)[-PER_FRIEND:] for friend in friends)
         rows = np.concatenate([np.zeros(0, np.int64), *spans])
@@ -114,7 +117,7 @@ def ranges(firsts: Ints, lengths: Ints) -> Ints:
 
 
 def _counts(members: Ints, starts: Ints, columns: int) -> csr_array:
-    """A sparse matrix that counts each row's `members`. `starts` has where each row's begin."""
+    """A sparse matrix whose row i counts each value in `members[starts[i] : starts[i + 1]]`."""
     ones = np.ones(len(members), np.float32)
     counts = csr_array((ones, members, starts), (len(starts) - 1, columns), copy=True)
     counts.sum_duplicates()
@@ -122,7 +125,7 @@ def _counts(members: Ints, starts: Ints, columns: int) -> csr_array:
 
 
 def _encode(corpus: Corpus, tokenizer: Tokenizer, rows: Ints) -> dict[str, np.ndarray]:
-    """These messages' `ids`, end to end, and the `starts` of all messages among them."""
+    """Tokenise these message rows into flat "ids", where message m begins at `starts[m]`."""
     ids, lengths = [], []
     for chunk in _chunks(corpus, rows):
         encoded = tokenizer.encode(chunk)

@@ -1,4 +1,4 @@
-"""Draws a study's samples, and has every system answer them, once and for all."""
+"""Creates a study: samples held-out messages, and stores a fixed reply to each by every system."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -34,9 +34,9 @@ class _Samples:
 
 
 def available(corpus: Corpus) -> list[str]:
-    """The systems that a study can have: the real reply, and any that can reply or once did.
+    """The labels that a study can use: "real", and systems that can reply or have stored replies.
 
-    The retrieval baselines count only beside a model.
+    If only retrieval baselines qualify, they are left out too.
     """
     if not corpus.has_split:  # voice could reply, but no message is held out
         return [REAL]
@@ -49,7 +49,7 @@ def available(corpus: Corpus) -> list[str]:
 def create(
     name: str, corpus: Corpus, protocol: Protocol, progress: Callable[[str], object]
 ) -> store.Study:
-    """Write a study's replies and store it. `progress` is told each system as its turn comes."""
+    """Generate a study's replies, and store the study. `progress` is called with each system."""
     store.require_free(name)
     blocks, systems = freeze(corpus, protocol, progress)
     with corpus.while_stored():
@@ -59,7 +59,7 @@ def create(
 def freeze(
     corpus: Corpus, protocol: Protocol, progress: Callable[[str], object]
 ) -> tuple[list[Block], dict[str, dict[str, Any]]]:
-    """Each speaker's samples with the replies to them, and each system's name and checkpoint."""
+    """Collect all replies. Return a block for each speaker, and each system's name and digest."""
     stored = results.load(corpus.name)
     for system in protocol.systems:
         if system != REAL and not _has_replies(corpus, stored, system):
@@ -102,7 +102,7 @@ def _has_replies(corpus: Corpus, stored: Results, label: str) -> bool:
 
 
 def _draw(corpus: Corpus, protocol: Protocol) -> Iterator[_Samples]:
-    """Draw the speakers, and their samples. Pairs that are short enough to read come first."""
+    """Draw test newcomers and held-out pairs of each, preferring pairs short enough to read."""
     rng = Random(protocol.seed)
     for number, speaker in enumerate(rng.sample(corpus.newcomers, protocol.speakers)):
         pairs = corpus.held_out(speaker)
@@ -117,7 +117,11 @@ def _draw(corpus: Corpus, protocol: Protocol) -> Iterator[_Samples]:
 def _sampled(
     corpus: Corpus, label: str, drawn: Sequence[_Samples], seed: int
 ) -> tuple[list[Reply], Origin]:
-    """A system's new replies to all the samples, each with the real reply's bits per byte."""
+    """Generate a system's replies to all the samples, and return them with their origin.
+
+    If the system has a likelihood, each reply carries the bits per byte that it gave the real
+    reply.
+    """
     system, replies = loading.load_system(corpus, label), list[Reply]()
     personas = system.personas([corpus.newcomer(each.speaker) for each in drawn])
     for persona, each in zip(personas, drawn, strict=True):
@@ -142,7 +146,7 @@ def _stored(stored: Results, label: str, drawn: Sequence[_Samples]) -> tuple[lis
 
 
 def _scored(corpus: Corpus, drawn: Sequence[_Samples], replies: Sequence[Reply]) -> list[Reply]:
-    """A system's replies to all the samples, with the metrics on their text added."""
+    """Add to each reply its text metrics, such as BLEU against the real reply."""
     speakers, asked = [e.speaker for e in drawn], [list(e.pairs.values()) for e in drawn]
     newcomers = [corpus.newcomer(speaker) for speaker in speakers]
     sums = scores.on_text(corpus, speakers, newcomers, [[reply.text] for reply in replies], asked)
@@ -156,7 +160,7 @@ def _scored(corpus: Corpus, drawn: Sequence[_Samples], replies: Sequence[Reply])
 def _blocks(
     corpus: Corpus, drawn: Sequence[_Samples], replies: Mapping[str, Sequence[Reply]]
 ) -> Iterator[Block]:
-    """Each speaker's block. Systems answered the text as typed, but raters see no member's name."""
+    """Yield each speaker's `Block`, with members' names redacted for raters. Systems saw them."""
     hide, end = corpus.redactor, 0
     for each in drawn:
         start, end = end, end + len(each.pairs)

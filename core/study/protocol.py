@@ -21,7 +21,7 @@ PRESETS = ("quick", "paper")
 MAX_RATERS = 200
 MAX_TASKS = 500_000
 _QUICK = (REAL, plan.PLAIN, plan.OURS, "friend-memory")
-_SECONDS = {"opening": 90, "history": 40, "reply": 12, "set": 15, "pair": 12}  # our guesses
+_SECONDS = {"opening": 90, "history": 40, "reply": 12, "set": 15, "pair": 12}  # guessed
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Protocol:
         return f"{counted(self.samples, 'sample')} of {counted(self.speakers, 'speaker')}"
 
     def _load(self) -> dict[str, int]:
-        """How many of each kind of thing in `_SECONDS` the busiest rater has to read or rate."""
+        """Count the busiest rater's screens of each kind in `_SECONDS`, to estimate their time."""
         speakers = math.ceil(self.speakers * self.ratings_per_item / self.raters)
         samples, systems = math.ceil(speakers * self.samples / self.speakers), len(self.systems)
         load = {"opening": 1, "history": speakers}
@@ -139,7 +139,7 @@ class Reply:
 
 @dataclass(frozen=True)
 class Block:
-    """One speaker's part of a study. A rater gets all of it, and so compares like with like."""
+    """One speaker's samples and all replies to them. A rater gets it whole, to compare fairly."""
 
     speaker: str
     history: Sequence[Pair]
@@ -149,7 +149,7 @@ class Block:
 
 
 class Item(NamedTuple):
-    """One screen to rate: a reply, a system's set of replies, or a pair to choose between."""
+    """One screen to rate: a reply, a system's set of replies, or two replies to choose between."""
 
     kind: str  # one of questions.ASKED
     sample: int | None  # within the block; None for a set, a check and the practice item
@@ -166,7 +166,7 @@ def practice_item(mode: str) -> Item:
 
 
 def items_of(block: Block, mode: str, rng: Random) -> list[Item]:
-    """A speaker's items. Identical replies make one, which counts for all who wrote them."""
+    """A block's items and attention checks. Systems with identical replies share one item."""
     texts = {system: [reply.text for reply in own] for system, own in block.replies.items()}
     real, asked = block.check.response, [block.check.query]
     spoiled = _scrambled(real, rng)
@@ -187,7 +187,7 @@ def items_of(block: Block, mode: str, rng: Random) -> list[Item]:
 def schedule(
     protocol: Protocol, blocks: Sequence[Sequence[Item]], rater: int
 ) -> Iterator[tuple[int, int, bool]]:
-    """A rater's tasks in their own order, as (block, item, whether A and B change places)."""
+    """Yield a rater's shuffled tasks as (block, item, whether A and B swap). `rater` is 0-based."""
     rng = Random(f"{protocol.seed} {rater}")
     per_item, raters = protocol.ratings_per_item, protocol.raters
     dealt = [n for n in range(len(blocks)) if (rater - n * per_item) % raters < per_item]
@@ -201,7 +201,7 @@ def schedule(
 
 
 def _pairs(queries: Sequence[str], texts: dict[str, list[str]]) -> Iterator[Item]:
-    """An item for every two replies to a query. Systems that wrote the same get one too, to tie."""
+    """Yield an item for every two distinct replies to a query, and a tie for identical ones."""
     for sample, query in enumerate(queries):
         groups = _grouped({system: own[sample] for system, own in texts.items()})
         for (a, firsts), (b, seconds) in combinations(groups.items(), 2):
@@ -214,7 +214,7 @@ def _pairs(queries: Sequence[str], texts: dict[str, list[str]]) -> Iterator[Item
 
 
 def _grouped(by_system: dict[str, Any]) -> dict[Any, list[str]]:
-    """From each distinct text, or set of texts, to the systems that wrote it."""
+    """Invert a dict: from each distinct text, or tuple of texts, to the systems that wrote it."""
     groups: dict[Any, list[str]] = {}
     for system, written in by_system.items():
         groups.setdefault(written, []).append(system)

@@ -1,4 +1,4 @@
-"""All that a rater reads, apart from the corpus's messages and the replies."""
+"""The fixed text of the rating page: questions, scales, instructions and the practice item."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""What a rater's link allows. Nothing here gives away a system, a check, or another's ratings."""
+"""A rater's access to a study. It never reveals systems, attention checks or others' ratings."""
 
 import json
 import math
@@ -35,7 +35,7 @@ class Rater:
 
     @classmethod
     def find(cls, token: str) -> "Rater":
-        """The rater whose link has this token, in any study of the workspace."""
+        """Find the rater with this token in any study of the workspace, or raise `BadLink`."""
         trouble = None
         for name in store.names() if re.fullmatch("[0-9a-f]{32}", token) else ():
             try:
@@ -47,7 +47,7 @@ class Rater:
         raise trouble or BadLink
 
     def progress(self) -> tuple[int, int, int]:
-        """The rater's tasks done, their tasks in all, and the position of the first open one."""
+        """(tasks done, tasks in all, position of the first unanswered one or else the total)."""
         ((done, total, first),) = self.study.ask(
             "SELECT count(saved), count(*), min(CASE WHEN saved IS NULL THEN position END) "
             "FROM tasks LEFT JOIN ratings USING (rater, position) WHERE rater = ?",

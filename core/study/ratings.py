@@ -1,4 +1,4 @@
-"""Reads out a study's ratings and remarks, with the systems that raters did not see."""
+"""Exports a study's ratings and comments, unblinded: with the systems that wrote each item."""
 
 import csv
 import io
@@ -49,7 +49,7 @@ class Remark:
 
 
 def rows(study: Study) -> Iterator[dict[str, Any]]:
-    """The export: a row for each rating and each system, or pair of systems, that it counts for.
+    """Yield an export row for each rating and each system, or pair of systems, that it counts for.
 
     A pair of identical replies is shown to nobody, and ties. Those ties come last, marked
     `identical`, so that the rows hold all that the report counts.
@@ -107,7 +107,7 @@ def _about(study: Study, key: dict[str, Any], order: int) -> str:
 
 
 def _in_words(rating: dict[str, Any]) -> str:
-    """A stored answer, as in "Appropriateness 4 (Fits this message)" or "A is better"."""
+    """Describe a stored answer, as in "Appropriateness 4 (Fits this message)" or "A is better"."""
     if rating["skipped"]:
         return f"Skipped: {rating['skipped']}"
     if rating["kind"] == "pair":

@@ -1,4 +1,4 @@
-"""The paper's Table 3 from a study's ratings, and all that it takes to trust it."""
+"""A study's report: Table 3's mean ratings, paired tests, rater agreement and attention checks."""
 
 import math
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ class Report:
         return "\n".join([notes, *(table.latex() for table in self.tables)])
 
     def alone(self, table: Table) -> Table:
-        """This report's version of a table, with the notes that it needs away from the rest."""
+        """This report's table with `table`'s key, plus the report's notes, to export by itself."""
         own = next((own for own in self.tables if own.key == table.key), replace(table, rows=[]))
         return replace(own, note=" ".join([*self.notes, own.note]).strip())
 
@@ -198,12 +198,13 @@ def _add_correlations(into: Report, comparisons: dict[str, _Comparison]) -> None
 
 
 def _metrics(study: Study) -> pd.DataFrame:
-    """Each reply's automatic scores. The real reply has none, as it is their reference."""
+    """A row of automatic scores for each reply. The real reply, their reference, has none."""
     replies = study.records("SELECT metrics, block, sample, system FROM replies")
     return pd.DataFrame(reply.pop("metrics") | reply for reply in replies)
 
 
 def _mean(rated: pd.DataFrame, column: str) -> Difference:
+    """The mean of a column, with its interval and p-value clustered by speaker and by rater."""
     return statistics.mean(rated[column], rated["block"], rated["rater"])
 
 
@@ -222,7 +223,7 @@ def _number(value: float) -> str:
 
 
 def _raters(study: Study, answers: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    """Each rater's progress and care. `answers` has one row for each item that a rater answered."""
+    """Yield each rater's progress, speed and attention checks, from one row for each answer."""
     for rater, token, excluded, items in study.ask(
         "SELECT rater, token, excluded, count(*) FROM raters JOIN tasks USING (rater) "
         "WHERE block != ? GROUP BY rater",
@@ -268,7 +269,10 @@ def _raters_table(raters: list[dict[str, Any]]) -> Table:
 def _notes(
     study: Study, answers: pd.DataFrame, counted: pd.DataFrame, data: dict[str, Any]
 ) -> list[str]:
-    """Sentences on what the results rest on. `counted` has the export's rows that go into them."""
+    """The report's opening sentences: how much was rated, what is left out, and caveats.
+
+    `counted` has the export's rows that go into the results.
+    """
     raters, protocol = data["raters"], study.protocol
     excluded = study.exclusions().items()
     exclusions = [f"Rater {rater} is excluded: {why.rstrip('.')}." for rater, why in excluded]
@@ -300,7 +304,7 @@ def _notes(
 
 
 def _left_out(answers: pd.DataFrame) -> list[str]:
-    """A sentence on why there are fewer ratings than items done, if there are."""
+    """A sentence that counts the checks, skips and excluded answers, or [] if there are none."""
     kept = answers[answers["excluded"].isna()]
     skipped = kept["skipped"].notna()
     reasons = {

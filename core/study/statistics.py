@@ -24,7 +24,7 @@ _PRIOR = 0.1  # wins of each system over each other, so that an unbeaten one has
 
 
 def mean(values: ArrayLike, speakers: ArrayLike, raters: ArrayLike) -> Difference:
-    """The mean rating, with its 95% interval and the p of its being 0 (NaN for too few speakers).
+    """The mean, its 95% interval and its p-value against 0. Both are NaN for too few speakers.
 
     The variance is clustered by speaker and by rater (Cameron, Gelbach and Miller 2011), but never
     less than by either alone. Few raters give few degrees of freedom, by Satterthwaite's rule.
@@ -47,13 +47,13 @@ def mean(values: ArrayLike, speakers: ArrayLike, raters: ArrayLike) -> Differenc
 
 
 def holm(p: Sequence[float]) -> list[float]:
-    """The p-values after Holm's correction. A NaN stays one, and counts as 1 for the others."""
+    """The p-values after Holm's correction. A NaN stays NaN, and counts as p = 1 for the others."""
     corrected = multipletests(np.nan_to_num(p, nan=1.0), method="holm")[1] if len(p) else []
     return np.where(np.isnan(p), math.nan, corrected).tolist()
 
 
 def agreement(ratings: Sequence[tuple[Hashable, Hashable, int | str]], ordinal: bool) -> float:
-    """Krippendorff's α over (rater, item, value). NaN unless shared items have different values."""
+    """Krippendorff's α of (rater, item, value) triples. NaN if shared items all got one value."""
     raters_of = Counter(item for _, item, _ in ratings)
     shared = [rating for rating in ratings if raters_of[rating[1]] > 1]
     uses = Counter(value for _, _, value in shared)
@@ -93,7 +93,7 @@ def strengths(games: pd.DataFrame, systems: Sequence[str]) -> dict[str, Estimate
     if (speakers := games["block"].nunique()) >= MIN_SPEAKERS:
         resampled = [fit(draw(groups[0]) * draw(groups[1])) for _ in range(_RESAMPLES)]
         variances = np.var(resampled, axis=0) * speakers / (speakers - 1)
-        # An unbeaten system wins every resample too, yet is no surer than so many tosses of a coin.
+        # An unbeaten system wins every resample too, yet is no surer than as many tosses of a coin.
         played = np.bincount(np.append(first, second), minlength=len(systems)).clip(1)
         arms = stats.t.ppf(0.975, speakers - 1) * np.sqrt(np.maximum(variances, 1 / played))
     return {

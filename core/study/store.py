@@ -39,7 +39,7 @@ PRACTICE = -1  # the block of the practice item
 
 
 class Unavailable(UserError):
-    """The file can't be read or written just now. The message is for the owner, not a rater."""
+    """A study's file can't be read or written now. The message is for the owner, not a rater."""
 
 
 class Study:
@@ -86,12 +86,12 @@ class Study:
         self._set(rater, "UPDATE raters SET token = ? WHERE rater = ? AND token IS NULL", _token())
 
     def exclusions(self) -> dict[int, str]:
-        """The reason for each rater who is left out of the report."""
+        """The reason for each exclusion from the report, by the rater's number."""
         rows = self.ask("SELECT rater, excluded FROM raters WHERE excluded NOT NULL")
         return dict(map(tuple, rows))
 
     def exclude(self, rater: int, reason: str | None) -> None:
-        """Leave a rater out of the report, which gives the reason. None counts them again."""
+        """Leave a rater out of the report, which states the reason. None undoes the exclusion."""
         if reason is not None and not 0 < len(reason.strip()) <= MAX_TEXT:
             raise UserError(f"Give a reason for the exclusion, of up to {MAX_TEXT:,} characters.")
         self._set(rater, "UPDATE raters SET excluded = ? WHERE rater = ?", reason)
@@ -103,7 +103,7 @@ class Study:
 
 
 def _mode(file: Path) -> str:
-    """SQLite's mode for a study's file: read-only if need be, and never one that creates it."""
+    """The query of a study's SQLite URI: read-write if allowed, else read-only, never creating."""
     if os.access(file, os.W_OK) and os.access(file.parent, os.W_OK):
         return "mode=rw"
     # To read, SQLite makes a write-ahead log beside the file, unless told that nothing changes it.
@@ -119,7 +119,7 @@ def names() -> list[str]:
 
 
 def unfinished(corpora: Collection[str]) -> list[str]:
-    """The names of these corpora's studies in which a rater who counts can still rate something."""
+    """Name these corpora's studies in which a rater, not revoked or excluded, has tasks left."""
     open_task = (
         "SELECT 1 FROM raters JOIN tasks USING (rater) LEFT JOIN ratings USING (rater, position) "
         "WHERE token NOT NULL AND excluded IS NULL AND saved IS NULL LIMIT 1"
@@ -167,7 +167,7 @@ def create(
 
 
 def _rows(protocol: Protocol, blocks: Sequence[Block]) -> Iterator[tuple[Any, ...]]:
-    """Each row of a new study, after the name of its table."""
+    """Yield each database row of a new study, as (table name, *values)."""
     rng = Random(protocol.seed)
     items = [items_of(block, protocol.mode, rng) for block in blocks]
     yield "blocks", PRACTICE, "", questions.PRACTICE_HISTORY

@@ -1,4 +1,4 @@
-"""Where users' files live, and how to write there without losing anything."""
+"""The workspace, the folder of a user's corpora, runs and results: its paths and atomic writes."""
 
 import json
 import os
@@ -31,7 +31,7 @@ def home() -> Path:
 
 
 def holds(path: Path, entries: tuple[str, ...] = privacy.ENTRIES) -> bool:
-    """Whether a path is among the workspace's own entries, however it is spelt or linked."""
+    """Whether a path, with links resolved and case ignored, is within the workspace's `entries`."""
     # Case is folded, as some file systems ignore it.
     real, *own = (
         Path(os.path.realpath(each).casefold()) for each in (path, *(home() / e for e in entries))
@@ -44,7 +44,10 @@ def corpus_name(name: str) -> str:
 
 
 def plain_name(name: str, of: str) -> str:
-    """Check a name, and give it in lower case. Names become folders and appear in commands."""
+    """Check that a name is safe as a folder and in commands, and return it in lower case.
+
+    `of` says what it names, such as "corpus", for the error message.
+    """
     # A mark belongs to its letter: "İ" in lower case is two characters, and Hindi needs them.
     letters = name[:1] + "".join(c for c in name[1:] if unicodedata.category(c)[0] != "M")
     if not re.fullmatch(r"\w[\w-]{0,63}", letters) or len(name) > 2 * 64:
@@ -88,7 +91,7 @@ def make_folder(folder: Path) -> None:
 
 
 def write_file(path: Path, content: bytes, mode: int = 0o666) -> None:
-    """Write, then rename: a crash or a full disk leaves the old file as it was.
+    """Write a file atomically, so that a crash or a full disk leaves the old one as it was.
 
     A file of the workspace is its owner's alone. Any other keeps the mode of the file that it
     replaces, and a new one gets `mode`, less the umask.
@@ -120,12 +123,12 @@ def write_record(path: Path, kind: str, record: migrations.Record) -> None:
 
 
 def read_record(path: Path, kind: str) -> migrations.Record:
-    """Read a record that this or an earlier release stored as JSON, in the current format."""
+    """Read a JSON record of this `kind`, and migrate it to the current format."""
     return migrations.upgraded(kind, json.loads(path.read_bytes()), path)
 
 
 def rename(old: Path, new: Path) -> None:
-    """Rename as `os.replace` does, but on Windows wait for the file's readers to let go."""
+    """Rename as `os.replace` does, but on Windows retry while another process has the file open."""
     deadline = time.monotonic() + RENAME_SECONDS
     while True:
         try:

@@ -1,4 +1,4 @@
-"""Writes files where the user says, and never over anything but an earlier export of their kind."""
+"""Writes exports where the user says, overwriting only earlier exports of the same kind."""
 
 import os
 import re
@@ -22,7 +22,7 @@ class Output(NamedTuple):
     beginning: str  # a regular expression for how any export of this kind begins
 
     def is_earlier_export(self) -> bool:
-        """Whether what is at the path now is an export of this kind."""
+        """Whether the file now at `path` starts as `beginning` says, and so may be overwritten."""
         if not self.path.is_file():
             return False
         with self.path.open("rb") as existing:
@@ -31,7 +31,10 @@ class Output(NamedTuple):
 
 
 def write(kind: str, files: Sequence[Output], mode: int = 0o666) -> None:
-    """Write all of the files or, if one is refused or fails, none. `mode` is for new ones."""
+    """Write all of the files or, if one is refused or fails, none.
+
+    `kind` names the export in errors, as in "a corpus". `mode` is the permissions of new files.
+    """
     for file in files:
         _require_free(kind, file)
     paths = [Path(os.path.realpath(file.path)) for file in files]
@@ -61,7 +64,7 @@ def _beside(path: Path, role: str) -> Path:
 
 
 def remove(files: Sequence[Output]) -> None:
-    """Delete those of the files that are earlier exports. A link is the user's own, and stays."""
+    """Delete those of the files that are earlier exports. A symlink is the user's, and stays."""
     for file in files:
         if not file.path.is_symlink() and file.is_earlier_export():
             file.path.unlink()

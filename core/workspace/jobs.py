@@ -118,7 +118,10 @@ def _is_alive(folder: Path) -> bool:
 
 
 def run(corpus: str, work: Callable[[list[str], str], int]) -> None:
-    """Be the job's process. `work` takes the systems and the preset, and gives an exit code."""
+    """Run the job in this process: hold its lock, watch for `stop`, and record its exit code.
+
+    `work` takes the systems and the preset, and returns the exit code.
+    """
     folder = workspace.jobs_folder(corpus)
 
     def watch() -> None:

@@ -12,7 +12,7 @@ from core.workspace import privacy
 
 
 def lock(path: Path, nests: bool = False) -> FileLock:
-    """The lock on a file. If it `nests`, the thread that holds it may take it again."""
+    """Make a file lock, not yet acquired. With `nests`, it is re-entrant for its thread."""
     return FileLock(path, mode=privacy.FILE_MODE, is_singleton=nests)
 
 
@@ -29,7 +29,7 @@ def is_held(path: Path) -> bool:
 
 
 def corpus_lock(name: str) -> FileLock:
-    """The lock to hold while a corpus is changed, so that others wait. Its holder may nest it."""
+    """The re-entrant lock to hold while a corpus is changed, so that other writers wait."""
     folder = workspace.corpus_folder(name)
     workspace.make_folder(folder.parent)
     return lock(folder.with_name(f".{folder.name}.lock"), nests=True)
@@ -37,7 +37,7 @@ def corpus_lock(name: str) -> FileLock:
 
 @contextmanager
 def using(name: str) -> Iterator[None]:
-    """Show that this process is at work on a corpus, as any number may be at once.
+    """Mark a corpus as in use by this process. Any number of processes may do so at once.
 
     A deletion or a replacement that has begun is waited for, and a later one is refused.
     """

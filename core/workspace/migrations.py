@@ -1,7 +1,7 @@
 """The version of every stored format, and how an older record becomes a current one.
 
-Readers pass what they have parsed through `upgraded`. What an old release never recorded can't be
-filled in here, so readers still take an empty field or a missing column as unknown.
+Code that loads a record passes it through `upgraded`. What an old release never recorded can't be
+filled in here, so that code must still take an empty field or a missing column as unknown.
 """
 
 import hashlib
@@ -34,15 +34,15 @@ FORMATS = {
 
 
 def stamped(kind: str, record: Record) -> Record:
-    """The record as it is stored: with the current version of its format."""
+    """Return the record with a "format" key: the current version for its `kind`."""
     return {"format": FORMATS[kind], **record}
 
 
 def upgraded(kind: str, stored: Record, source: object) -> Record:
-    """A stored record in the current format, without its version. `source` names it in errors."""
+    """Migrate a record to the current format, less its "format" key. Errors name `source`."""
     record = dict(stored)
     version = record.pop("format", None)
-    if type(version) is not int or version < 1:  # every reader takes this error for damage
+    if type(version) is not int or version < 1:  # callers report a ValueError as a damaged file
         raise ValueError("it has no valid format")
     require_known(kind, version, source)
     for old in range(version, FORMATS[kind]):
@@ -58,7 +58,7 @@ def require_known(
 
 
 def hashed_id(real: str) -> str:
-    """The id that version 0.1.0 gave a real one, by which its corpora still find a speaker.
+    """Hash a real id into a pseudonym as version 0.1.0 did, to find speakers in its corpora.
 
     Whoever can guess the real id can work it out, so nothing new is stored under it.
     """
@@ -70,9 +70,9 @@ def is_hashed_id(speaker: str) -> bool:
 
 
 def handles_fit(fingerprint: str, speakers: Record, generated: dict[str, str]) -> bool:
-    """Check the handles of a corpus from before checksums, as its fingerprint leaves them out.
+    """Whether the handles of a corpus without checksums look intact. Its fingerprint omits them.
 
-    `speakers` is its table of that name, and `generated` has the handle that each id gives.
+    `speakers` is its speakers table, and `generated` has the default handle for each id.
     """
     if fingerprint == "3cda116fcf2d978f":  # the built-in plays, whose handles have a known CRC-32
         return zlib.crc32(json.dumps(speakers["handle"]).encode()) == 4154844327
@@ -83,7 +83,10 @@ def handles_fit(fingerprint: str, speakers: Record, generated: dict[str, str]) -
 
 
 def _identities_1(record: Record) -> Record:
-    """Format 1 has a name's own spelling only where that is also the real id, as in WhatsApp."""
+    """Migrate identities from format 1, by adding `shown`: a display name for each id.
+
+    Format 1 has a name's own spelling only where that is also the real id, as in WhatsApp.
+    """
     real = {id: real for real, id in record["ids"].items()}
     first = {id: name for name, id in reversed(record["names"].items())}
     other = {id: name for id, name in first.items() if name != real[id].casefold()}
@@ -91,15 +94,15 @@ def _identities_1(record: Record) -> Record:
 
 
 def weight_name(stored: str) -> str:
-    """A weight's current name. Until card format 3, `backbone` held network and conditioning."""
+    """Map an old weight name to the current one, as `backbone.encoder` to `network.encoder`."""
     name = re.sub(r"^backbone\.(?=latent\.|retrieved\.)", "network.conditioning.", stored)
     name = re.sub(r"^backbone\.(?!(embedding|mean|spread|offset)$)", "network.", name)
     return name.replace("memory.habit.", "memory.unigram.").replace("memory.echo.", "memory.ngram.")
 
 
 def state_names(stored: Sequence[str]) -> dict[str, str]:
-    """From the name of each tensor in a run's resume state to its current one."""
-    # Until run format 3, a small model that trained along with its memory came after it.
+    """Map the stored name of each tensor in a run's resume state to its current name."""
+    # Until run format 3, a jointly trained small model's optimizer came after its memory's.
     swapped = all(
         any(name.startswith(start) for name in stored)
         for start in ("weights.backbone.encoder.", "weights.memory.", "optimizer.1.")
@@ -134,7 +137,7 @@ _LACKING_IN_FORMAT_2 = {
 }
 _NEW_IN_FORMAT_3 = {
     "reserved_share": 0.0,
-    "start_vector_lr": 0.0,  # no start had speaker vectors
+    "start_vector_lr": 0.0,  # pretraining had no speaker vectors
     "start_vector_decay": 0.0,
     "start_cold_share": 0.0,
 }
@@ -154,7 +157,7 @@ def _processors_2(record: Record) -> Record:
 
 
 def _result_2(record: Record) -> Record:
-    """A result of format 2 knows its preset, and no other setting."""
+    """Migrate a result from format 2, which stored only a preset, by inferring what it ran with."""
     settings = {"preset": record["preset"]}
     if record["system"].startswith("lm-"):
         known = {"tokenizer": _LM, "evaluation": "metrics:1|replies:1|matched:1"}
@@ -168,7 +171,10 @@ def _result_2(record: Record) -> Record:
 
 
 def _result_3(record: Record) -> Record:
-    """Format 3 sampled every model alike, and recorded no precision or language model's files."""
+    """Migrate a result from format 3, by adding its language model, sampling options and version.
+
+    Format 3 sampled every model alike, and recorded no precision or language model's files.
+    """
     tokenizer = record["tokenizer"]
     sampling = "top-k=5,temperature=1,strength=1,copy-limit=8" if tokenizer else ""
     is_own = re.fullmatch(r"bpe-\d+", tokenizer)
@@ -180,9 +186,9 @@ def _result_3(record: Record) -> Record:
 
 
 def curve_rows(stored: list[Record]) -> list[Record]:
-    """The rows of a stored γ-c or persona strength, without the figures that meant nothing.
+    """Clean the stored rows of a γ-c or persona-strength curve of what early releases got wrong.
 
-    Early releases gave intervals over fewer than 6 speakers, and a γ-c where nobody was a stranger.
+    Intervals over fewer than 6 speakers become NaN, and a γ-c curve with no strangers becomes [].
     """
     if stored and not any(stored[0].get("strangers", [True])):
         return []
@@ -195,7 +201,7 @@ def curve_rows(stored: list[Record]) -> list[Record]:
 
 
 def _sweeps_1(record: Record) -> Record:
-    """Drop a percentile bootstrap's intervals under 50 newcomers, which were too narrow."""
+    """Migrate a sweep from format 1: drop its too narrow bootstrap intervals under 50 newcomers."""
     if record.get("intervals") != "jackknife" and record["newcomers"] < 50:
         for point in record["points"]:
             for figures in (point["gain"], *point["scores"].values()):

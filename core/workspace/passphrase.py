@@ -28,7 +28,7 @@ def is_loopback(host: str | None) -> bool:
 
 
 def is_local_visit(listening_on: str | None, headers: Mapping[str, str]) -> bool:
-    """Whether a request must be from this machine: all is on loopback, with no proxy between."""
+    """Whether a request is surely local: server, Host and Origin are loopback, with no proxy."""
     sent = {name.lower(): value for name, value in headers.items()}
     try:
         hosts = [
@@ -53,13 +53,14 @@ def announcement() -> str:
 
 
 def ticket(until: int | None = None) -> str:
-    """Make a token that shows for some hours that its holder knew the current passphrase."""
+    """Sign a token that proves the passphrase was given, valid to `until` or for 12 hours."""
     until = int(time.time()) + TICKET_SECONDS if until is None else until
-    key = _secret(workspace.home() / "ticket-key") + current()  # so it can't be used for guessing
+    key = _secret(workspace.home() / "ticket-key") + current()  # no offline guessing from a token
     return f"{until}.{hmac.new(_bytes(key), str(until).encode(), 'sha256').hexdigest()}"
 
 
 def is_valid(shown: str) -> bool:
+    """Whether `shown` is an unexpired `ticket` for the current passphrase."""
     until = shown.partition(".")[0][:12]
     fresh = until.isascii() and until.isdecimal() and int(until) > time.time()
     return fresh and hmac.compare_digest(_bytes(shown), _bytes(ticket(int(until))))
@@ -72,7 +73,7 @@ class Door:
         self._lock, self._wrong, self._next = threading.Lock(), 0, 0.0
 
     def open(self, attempt: str) -> str:
-        """Check an attempt at the passphrase, and give a ticket if it is right."""
+        """Return a `ticket` for the right passphrase. A wrong or too early try raises UserError."""
         with self._lock:
             if (wait := self._next - time.monotonic()) > 0:
                 raise UserError(f"A wrong try was just made. Wait {wait + 1:.0f} seconds.")

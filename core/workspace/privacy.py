@@ -1,8 +1,8 @@
-"""Keeps other users out of a workspace's folder that they can enter.
+"""Removes other users' file permissions from a workspace that is open to them.
 
 Friendshot makes its files and folders for their owner alone, but 0.1.0 did not, and a copy may have
 lost its modes. The workspace may be a folder that also holds other things, even a `results` of the
-user's own. So only what Friendshot stored is closed, and a folder only if it holds nothing else.
+user's own. So only Friendshot's files are changed, and a folder only if it holds no others.
 """
 
 import os
@@ -25,9 +25,9 @@ _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
 def protect(home: Path) -> None:
-    """Close a workspace to other users, unless its folder keeps them out, as a new one does.
+    """Remove group and world permissions from Friendshot's files, unless `home` has none already.
 
-    A closed folder guards all that is inside it, so nothing below a corpus's folder is visited. No
+    A private folder guards all that is inside it, so nothing below a corpus's folder is visited. No
     permission is ever added, so a read-only workspace stays read-only.
     """
     if os.name == "nt":  # it has no modes, and a user's data folder is private already
@@ -48,7 +48,7 @@ def protect(home: Path) -> None:
 
 
 def _close(path: Path) -> None:
-    """Take away others' permissions. A link may lead to a colleague's files, and is left alone."""
+    """Remove a path's group and world permissions. Skip a symlink: it may lead to others' files."""
     with suppress(OSError):  # it is on a read-only disk, or has just been deleted
         facts = path.lstat()
         is_mine = facts.st_uid == os.geteuid() and not stat.S_ISLNK(facts.st_mode)

@@ -1,4 +1,4 @@
-"""Runs of training: their folders, their cards and names, and which one stands for a system.
+"""Training runs: their folders, cards and names, and which one is a system's default.
 
 Runs are numbered, so that a new one never touches an earlier one. Nothing here needs torch.
 """
@@ -41,7 +41,7 @@ class Card:
     alpha: float = 0.0  # how a newcomer is adapted
     inner_steps: int = 0
     processors: dict[str, float] = field(default_factory=dict)  # logit processors' tuned values
-    search: int = 0  # the version of the search that chose those three
+    search: int = 0  # the version of the search that tuned `alpha`, `inner_steps` and `processors`
     finished: bool = False
     digest: str = ""  # of the weights
     revision: str = ""  # of the pretrained model that they belong to
@@ -85,7 +85,7 @@ class Run:
 
     @property
     def name(self) -> str:
-        """The run's name in a label: its usual one, unless that tag now means another run."""
+        """The NAME in `system:NAME`: `names[0]`, or the number if its tag now means another run."""
         with suppress(UserError):
             if named_run(self.corpus, self.system, self.names[0]) != self:
                 return str(self.number)
@@ -122,7 +122,7 @@ class Run:
         workspace.write_record(self.folder / _SETTINGS, "run", record)
 
     def begun_with(self) -> tuple[str, Settings]:
-        """The corpus's fingerprint and the settings with which the run began."""
+        """Read the (corpus fingerprint, settings) that `begin` recorded."""
         path = self.folder / _SETTINGS
         try:
             record = workspace.read_record(path, "run")
@@ -158,13 +158,16 @@ def saved_runs(corpus: str, system: str) -> list[Run]:
 
 
 def next_run(corpus: str, system: str) -> Run:
-    """A new run, with a number above that of any folder of the system's."""
+    """The system's next `Run`, numbered above all its folders. Nothing is written yet."""
     names = (folder.name for folder in workspace.runs_folder(corpus, system).glob("*"))
     return Run(corpus, system, max((int(n) for n in names if n.isdecimal()), default=0) + 1)
 
 
 def named_run(corpus: str, system: str, name: str) -> Run:
-    """Find a run by tag or number. A tag passes to a run that extends it, once that one ends."""
+    """Find a run with a checkpoint by tag, number or "bundled", or raise UserError.
+
+    Of runs that share a tag, as one that extends another does, the latest finished one wins.
+    """
     saved = saved_runs(corpus, system)
     if named := [run for run in saved if name in run.names]:
         return next((run for run in named if run.finished), named[0])
@@ -174,11 +177,11 @@ def named_run(corpus: str, system: str, name: str) -> Run:
 
 
 def default_run(corpus: str, system: str, fingerprint: str | None) -> Run | None:
-    """The run that a system's bare id means, among those made for this version of the corpus.
+    """The run that a system's id means without ":RUN", among those with this corpus fingerprint.
 
     That is the latest finished run which was made the default, else the bundled one, else any
-    finished one, else an unfinished one. A damaged card is reported and not passed over, as
-    another run would then pass for the user's own.
+    finished one, else an unfinished one, else None. A `fingerprint` of None matches any. A damaged
+    card is reported and not passed over, as another run would then pass for the user's own.
     """
     runs = sorted(saved_runs(corpus, system), key=lambda r: (r.folder / _NOT_DEFAULT).exists())
     unfinished = []
@@ -192,7 +195,7 @@ def default_run(corpus: str, system: str, fingerprint: str | None) -> Run | None
 
 
 def make_default(chosen: Run) -> None:
-    """Make a system's bare id mean this run, by marking each later run as not the default."""
+    """Make this run its system's default, by marking each later run as not the default."""
     for run in own_runs(chosen.corpus, chosen.system):
         if run == chosen:
             (run.folder / _NOT_DEFAULT).unlink(missing_ok=True)
