@@ -131,4 +131,4 @@ def cut_cleanly(text: str) -> str:
     """Trim a truncated reply to its last whole sentence, or else drop its last word and add "…"."""
     if sentences := re.match(r"(?s).*(?:[.!?]+[\"')\]]*(?=\s|$)|[\u3002\uff01\uff1f])", text):
         return sentences[0]
-    return text.rsplit(maxsplit=1)[0].rstrip(",;:") + "…" if text else text
+    return text.rsplit(maxsplit=1)[0].rstrip(",;:") + "…" if text.strip() else ""

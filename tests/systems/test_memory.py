@@ -138,6 +138,7 @@ def test_the_longest_run_is_that_of_a_plain_search(reply, first, second):
         ("Yes! It was 3.5 or", "Yes!"),
         ("it goes on, and o", "it goes on, and…"),
         ("好的。我们", "好的。"),
+        (" \t ", ""),
     ],
 )
 def test_a_reply_that_runs_out_ends_at_a_sentence_or_a_word(cut, whole):
