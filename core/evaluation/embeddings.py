@@ -23,9 +23,11 @@ _MOST_SPEAKERS = 3000  # in a map, or in γ's row for training speakers
 
 
 def gamma(system: System, speakers: Sequence[str], shots: int | None = None) -> pa.Table:
-    """Measure γ-c: a row for each c, with and without the compared friend hidden from the prior.
+    """Measure γ-c: how often a speaker's h_s is nearer to a friend's than a stranger's by over c.
 
-    `speakers` are all newcomers, who get `shots` replies, or all training speakers.
+    Each margin c has two rows: with the compared friend among the speaker's friends, and hidden.
+    `speakers` are either all newcomers, who get `shots` replies, or all training speakers. Anyone
+    without both a friend and a stranger is skipped, so the table may be empty.
     """
     assert isinstance(system, ModelSystem)  # as only a model has a prior
     corpus = system.corpus
@@ -44,7 +46,7 @@ def gamma(system: System, speakers: Sequence[str], shots: int | None = None) -> 
         return _unit(system.newcomer_embeddings(newcomers, neighbourhoods))
 
     def shares(number: int, h: Floats, friends: Floats) -> tuple[Floats, ...]:
-        """One speaker's γ-c, and the histograms of their cosines with friends and strangers."""
+        """One speaker's γ-c for each c, and histograms of the cosines to friends and strangers."""
         cosines = friends @ h, (everyone @ h)[_strangers(corpus, number)]
         binned = (np.histogram(c.clip(-1, 1), COSINES)[0] / max(1, len(c)) for c in cosines)
         return margin_shares(*cosines), *binned
@@ -79,7 +81,7 @@ def _gamma_rows(by_speaker: Sequence[tuple[Floats, ...]], hidden: bool) -> list[
 
 
 def margin_shares(friends: Floats, strangers: Floats) -> Floats:
-    """For each c, the share of (friend, stranger) pairs in which the friend is nearer by over c.
+    """For each c, the share of (friend, stranger) pairs where the friend's cosine leads by over c.
 
     The paper draws one such pair for each speaker. All pairs give its expectation without the luck.
     """
@@ -89,12 +91,12 @@ def margin_shares(friends: Floats, strangers: Floats) -> Floats:
 
 
 def some_training_speakers(corpus: Corpus) -> Sequence[str]:
-    """An even sample of the training speakers, small enough for a map."""
+    """Every nth training speaker, with n chosen so that there are at most `_MOST_SPEAKERS`."""
     return corpus.training_speakers[:: 1 + len(corpus.training_speakers) // _MOST_SPEAKERS]
 
 
 def projection(system: System) -> pa.Table:
-    """Training speakers and test newcomers, laid out by UMAP."""
+    """A table of 2-D UMAP coordinates for the h_s of some training speakers and test newcomers."""
     assert isinstance(system, ModelSystem)
     corpus, trained = system.corpus, some_training_speakers(system.corpus)
     newcomers = [corpus.newcomer(speaker) for speaker in corpus.newcomers]
@@ -109,7 +111,7 @@ def projection(system: System) -> pa.Table:
 
 def _umap(points: Floats) -> Floats:
     threads = torch.get_num_threads()
-    with warnings.catch_warnings(action="ignore"):  # of a seed costing threads, and of TensorFlow
+    with warnings.catch_warnings(action="ignore"):  # UMAP warns of its seed, and of TensorFlow
         from umap import UMAP  # takes many seconds
 
         # UMAP's spectral start fails on a handful of points. Between unit vectors, the default
@@ -127,6 +129,6 @@ def _unit(rows: object) -> Floats:
 
 
 def _strangers(corpus: Corpus, number: int) -> NDArray[np.bool_]:
-    """Which training speakers are neither the speaker of this number nor their friend."""
+    """A mask of the training speakers who are neither speaker `number` nor a friend of theirs."""
     known = np.append(corpus.graph.friends(number), number)
     return np.isin(np.arange(len(corpus.training_speakers)), known, invert=True)

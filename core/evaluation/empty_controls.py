@@ -1,6 +1,6 @@
-"""Controls that have nobody to put in the friends' place, as in a group where all are friends.
+"""Finds controls that have no strangers to swap for friends, as in a group where all are friends.
 
-Such a control is scored with no friends at all, so it must not be shown as what it is named.
+Such a control is scored with no friends at all, so it must not be shown as a test of strangers.
 """
 
 from collections.abc import Sequence
@@ -18,14 +18,14 @@ _CAUSES = {
 
 
 class Shortage(NamedTuple):
-    """For whom a control has nobody to put in the friends' place."""
+    """A sentence that says how many newcomers a control has no substitute friends for, and why."""
 
     sentence: str
-    total: bool  # no newcomer at all gets anybody
+    total: bool  # the control has substitutes for none of the newcomers
 
 
 def shortage(corpus: Corpus, speakers: Sequence[str], friends: str) -> Shortage | None:
-    """What the control `friends` lacks, if it has nobody for some of these newcomers."""
+    """The `Shortage` of the control named `friends` for these newcomers, or None if it has none."""
     if friends not in _CAUSES:
         return None
     if not (befriended := [speaker for speaker in speakers if corpus.friends(speaker)]):
@@ -39,7 +39,7 @@ def shortage(corpus: Corpus, speakers: Sequence[str], friends: str) -> Shortage 
 
 @lru_cache(16)  # as finding a large graph's communities takes seconds
 def stored_shortage(name: str, fingerprint: str, friends: str) -> Shortage | None:
-    """What a control lacks for the test newcomers of that version of a stored corpus."""
+    """A control's `shortage` for the stored corpus's test newcomers, cached by `fingerprint`."""
     if friends not in _CAUSES or fingerprint in BUILT_IN_FINGERPRINTS.values():  # these lack none
         return None
     corpus = load_corpus(name)

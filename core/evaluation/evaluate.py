@@ -1,4 +1,4 @@
-"""Scores a system now, beside a rival if there is one, and stores what may stand in the tables."""
+"""`friendshot evaluate`: scores one system and any rival, and stores complete test scores."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ class Request(Opener):
 
     @property
     def stores(self) -> bool:
-        """Whether the scores may stand in the tables."""
+        """Whether the scores may be stored: only if they are of every metric on test newcomers."""
         return not (self.quick or self.validation)
 
     def speakers(self, corpus: Corpus) -> Sequence[str]:
@@ -46,11 +46,14 @@ class _Entry:
     condition: Condition
     system: System
     files: Sequence[replies_file.Replies] = ()  # its replies, if it wrote them elsewhere
-    as_tuned: bool = True  # False if it adapts otherwise than its run does
+    as_tuned: bool = True  # False if the request overrides the run's α or steps
 
 
 def evaluate(corpus: Corpus, request: Request) -> Results:
-    """Score the system, and then any rival, unless that is an outside one with stored scores."""
+    """Score the requested system and any rival, store what may be stored, and return the results.
+
+    A rival that is an outside system which can't be run here is read from its stored scores.
+    """
     stored = _stored_rival(corpus, request)
     entries = _entries(corpus, request, [request.against] if request.against and not stored else [])
     _require_distinct(entries, stored)
@@ -124,7 +127,7 @@ def _given(corpus: Corpus, request: Request) -> _Entry:
 
 
 def _adapting(entry: _Entry, steps: int | None, alpha: float | None) -> _Entry:
-    """The entry with other steps or another step size, and a label that can't pass for its run."""
+    """Override the entry's inner-loop steps or α, and put both in its label to set it apart."""
     if not entry.system.recipe.takes_steps:
         name = entry.condition.system
         raise UserError(f"{name} takes no gradient steps. Leave out --alpha and --steps.")
@@ -197,7 +200,11 @@ def _check(entry: _Entry, request: Request) -> None:
 
 
 def _score(entry: _Entry, request: Request, into: Results) -> None:
-    """Measure one system, add its scores to `into`, and store them if the tables may have them."""
+    """Measure one system, and add its scores to `into`.
+
+    They are also stored if the request allows it, the run is finished, and its α and steps are the
+    tuned ones. That deletes the scores of an outside system's other versions.
+    """
     condition, system, corpus = entry.condition, entry.system, entry.system.corpus
     label, origin, speakers = str(condition), scores.origin(system), request.speakers(corpus)
     if entry.files:
@@ -218,7 +225,7 @@ def _score(entry: _Entry, request: Request, into: Results) -> None:
 
 
 def _superseded(system: System) -> list[store.ScoreFile]:
-    """The scores of an outside system's other versions. It has no runs, so a name holds one."""
+    """The score files of an outside system's other versions, as each name keeps only one."""
     if not isinstance(system, outside.Outside):
         return []
     origin = scores.origin(system)

@@ -30,7 +30,8 @@ TOO_FEW = (
     f"Fewer than {MIN_SPEAKERS} speakers are too few to tell a difference from noise, so their "
     "scores have no interval, mark or p-value."
 )
-# With one arm this many times the other, ± would misplace each end by a tenth of an arm or more.
+# If an interval reaches this many times as far on one side of its value as on the other, ± would
+# misplace each end by a tenth of that reach or more.
 _LOPSIDED = 1.25
 _SMALLEST_P = 0.001
 # Patterns by which a file is known for an earlier export, and so may be replaced.
@@ -47,7 +48,7 @@ class Score:
     digits: int
     bound: bool = False  # the true score is this or lower
     mark: str = ""
-    plain: bool = False  # whether a missing interval needs no footnote
+    plain: bool = False  # True if a missing interval needs no footnote
     best: bool = False  # of its column, and so in bold
 
     @property
@@ -90,7 +91,7 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     exact: bool = False  # shows each interval's ends, which takes more room than ±
     note: str = ""  # what a reader needs to know, which goes wherever the table goes
-    subtitle: str | None = None  # a column that a page shows under the first, and so in sight
+    subtitle: str | None = None  # the heading of a column that a page shows under the first one
     signatures: Sequence[str] = ()  # of its scores
 
     @property
@@ -112,7 +113,7 @@ class Table:
 
     @property
     def signed(self) -> list[str]:
-        """A line for each signature, with spaces at which it can break."""
+        """A "Signature: …" line for each signature, with spaces added so that it can wrap."""
         return [f"Signature: {each.replace('|', ' | ')}" for each in self.signatures if each]
 
     def shown(self) -> list[list[str]]:
@@ -157,7 +158,7 @@ class Table:
         return f"{opening}\n{latex.fragment(lines)}\\end{{table*}}\n"
 
     def export_file(self, path: Path) -> exports.Output:
-        """The table as the file of that path, which ends in `.csv` or `.tex`."""
+        """The file to export to `path`, not yet written: LaTeX if it ends in `.tex`, else CSV."""
         if path.suffix.lower() == ".tex":
             return exports.Output(path, self.latex().encode(), _TEX_BEGINNING)
         content = self.csv()
@@ -166,7 +167,7 @@ class Table:
         return exports.Output(path, content.encode("utf-8-sig"), header)
 
     def csv(self) -> str:
-        """The table as CSV: each score unrounded, beside its ends and marks, and a last note."""
+        """The table as CSV: unrounded scores with their interval's ends and marks, then notes."""
         columns: list[list[object]] = []
         for n, title in enumerate(self.columns):
             columns += _csv_columns(title, [row[n] for row in self.rows])
@@ -203,7 +204,7 @@ def holds_tables(folder: Path, corpus: str) -> bool:
 
 
 def as_json(data: Any) -> Any:
-    """The data as plain JSON values. JSON has no NaN, so what the data can't give is None."""
+    """Convert data, dataclasses included, to plain JSON values. NaN and infinity become None."""
     return json.loads(json.dumps(data, default=vars), parse_constant=lambda _: None)
 
 
@@ -214,7 +215,7 @@ def p_value(p: float) -> str:
 
 
 def inert(cell: object) -> object:
-    """Make a cell safe for a CSV file, as a spreadsheet runs text that begins like a formula."""
+    """Put an apostrophe before CSV text that a spreadsheet would otherwise run as a formula."""
     if not isinstance(cell, str) or re.fullmatch(r"[+-]?[\d.]+", cell):
         return cell
     return f"'{cell}" if re.match(r"[\t\r]|\s*[=+\-@]", cell) else cell
@@ -240,7 +241,7 @@ def _latex_column(title: str, cells: Sequence[Cell], exact: bool, first: bool) -
 
 
 def _csv_columns(title: str, cells: Sequence[Cell]) -> list[list[object]]:
-    """The columns that one column of a table becomes, each with its heading first."""
+    """Expand a table's column into CSV columns: for scores the value, low, high and any marks."""
     if not any(isinstance(cell, Score) for cell in cells):
         return [[title, *cells]]
     headings = [title, f"{title} low", f"{title} high", f"{title} mark"]

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
-Scorer = Callable[[Floats], Floats]  # from totals over speakers to a score, along the last axes
+Scorer = Callable[[Floats], Floats]  # from statistics that are summed over speakers to a score
 
 # Five speakers all favour the same of two equal systems once in 16 times, which is over 5%.
 MIN_SPEAKERS = 6
@@ -29,7 +29,7 @@ class Estimate:
     high: float
 
     def within(self, least: float, most: float) -> Self:
-        """The estimate with its interval cut to the range that the measure can take."""
+        """The estimate with its interval clipped to [least, most], but never past its own value."""
         low = np.minimum(self.value, np.maximum(self.low, least))
         high = np.maximum(self.value, np.minimum(self.high, most))
         return replace(self, low=float(low), high=float(high))
@@ -50,14 +50,14 @@ class Difference(Estimate):
 class Mean(Estimate):
     """The mean of a score over training seeds."""
 
-    sd: float  # of their scores
+    sd: float  # the standard deviation between the seeds' scores
 
 
 def estimate(score: Scorer, statistics: Floats, seeds: Sequence[int] = ()) -> Estimate:
-    """A score and its interval, from a row of statistics for each speaker. The rows add up.
+    """A score and its 95% interval. `score` maps `statistics`, summed over speakers, to a score.
 
-    With several training `seeds`, their runs are side by side in [speaker, run, statistic], and
-    the score is their `Mean`.
+    `statistics` has a row for each speaker. With several training `seeds`, it is [speaker, run,
+    statistic] with each seed's runs side by side, and the result is the `Mean` over those seeds.
     """
     scores = _left_out(score, statistics, seeds)
     test = _t_test([scores])

@@ -67,7 +67,7 @@ def row(cells: Iterable[str]) -> str:
 
 
 def fragment(lines: Iterable[str]) -> str:
-    """Join lines of LaTeX, after defining the macro for other scripts if they use it."""
+    """Join lines of LaTeX, after defining the macro for non-Latin text if they use it."""
     content = "".join(f"{line}\n" for line in lines)
     return f"{_OTHER_SCRIPTS}\n{content}" if r"\unicodetext" in content else content
 

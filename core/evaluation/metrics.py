@@ -12,11 +12,11 @@ from core.systems.same_text import bits_per_byte
 from core.wording import counted
 
 RIVALS = 9  # other newcomers in speaker match and style match, where there are that many
-STYLE_CEILING = "real_style_match"  # the statistics of the real replies, kept with each result's
+STYLE_CEILING = "real_style_match"  # a result's key for the style match of the real replies
 
 
 def rivals(newcomers: int) -> int:
-    """How many others a speaker is told apart from, in speaker match and style match."""
+    """How many other newcomers a speaker is compared with in speaker match and style match."""
     return min(RIVALS, newcomers - 1)
 
 
@@ -33,26 +33,27 @@ def chance_note(newcomers: int) -> str:
 
 
 def ratios(above: ArrayLike, below: ArrayLike) -> Floats:
-    """Statistics whose score is the sum of `above` over the sum of `below`, which are counts."""
+    """Stack each reply's numerator and denominator, so that `ratio` gives Σ above / Σ below."""
     return np.column_stack([above, below]).astype(float)
 
 
 def means(values: ArrayLike) -> Floats:
-    """Statistics whose score is the mean of these values."""
+    """Pair each value with a count of 1, so that `ratio` gives the values' mean."""
     return ratios(values, np.ones_like(values))
 
 
 def first_is_least(distances: Floats, tie: float) -> Floats:
-    """Whether each reply is nearest to its own speaker: row 0 of [speaker, reply] distances.
+    """Per-reply statistics for how often row 0 of [speaker, reply] `distances` is the least.
 
-    A tie is shared, so a system that ignores the speaker scores what guessing does.
+    Row 0 is the true speaker. Rows within `tie` of the least share the point, so a system that
+    ignores the speaker scores what guessing does.
     """
     best = distances <= distances.min(axis=0) + tie
     return means(best[0] / best.sum(axis=0))
 
 
 def ratio(totals: Floats) -> Floats:
-    """The score of statistics that `ratios` or `means` made, from their sums."""
+    """Divide the summed numerators by the summed denominators of `ratios` or `means` statistics."""
     return totals[..., 0] / totals[..., 1].clip(1)
 
 
@@ -96,7 +97,7 @@ class Metric:
     better: int = 1  # 1 if higher is better, -1 if lower is, and 0 if neither
 
     def score(self, totals: Floats) -> Floats:
-        """The mean score of `totals`, [..., run, statistic], with a run for each decoding seed."""
+        """Score summed statistics, [..., run, statistic], and average over the decoding runs."""
         mean: Floats = self.of_run(totals).mean(axis=-1)
         return mean
 

@@ -16,15 +16,15 @@ DIGITS = 8  # of a digest, where people read it
 _METRICS_VERSION = 1  # raise it when a metric's statistics change, so that stored ones are redone
 # Stored scores of `lm-prompt` and `lm-friends` say whether they were made with the earlier turns.
 WITH_TURNS = "|turns"
-# Neither changes a score once the weights are given.
+# Neither of these settings changes a score once the weights are given.
 _IDLE_SETTINGS = ("preset", "seed")
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What was scored, and how: all that a table needs, as the weights may be long gone.
+    """The provenance of some scores: all that a table needs, as the weights may be long gone.
 
-    An empty text stands for what the system lacks, or what was not recorded with its scores.
+    An empty string stands for what the system lacks, or what was not recorded with its scores.
     """
 
     system: str
@@ -50,7 +50,7 @@ class Origin:
 
     @property
     def title(self) -> str:
-        """The system's name in tables. With an output bias, which the paper lacks, it says so."""
+        """The name in tables, with `voice`'s model, or "+bias" as the paper has no logit bias."""
         if recipe_of(self.system).is_voice:
             return f"{self.name} ({self.lm_title})"
         biased = "logit_bias" in self.processors
@@ -71,7 +71,7 @@ class Origin:
 
     @property
     def is_current(self) -> bool:
-        """Whether the scores have today's evaluation settings and, of a plug-in, today's code."""
+        """Whether the scores were made with today's evaluation settings and any plug-in's code."""
         if self.system not in RECIPES:  # an outside system can't be measured again
             return True
         today = evaluation_settings(self.system)
@@ -90,23 +90,26 @@ class Origin:
 
     @property
     def id(self) -> str:
-        """A digest of all that tells these scores from others, which names their files."""
+        """A digest of everything that sets these scores apart, for use in their files' names."""
         settings = sorted(each for each in self.settings.items() if each[0] not in _IDLE_SETTINGS)
         return _digest([[self.run_id, self.lm, settings], *self.details])
 
     @property
     def run_id(self) -> str:
-        """A digest of the tuned weights, the corpus and the evaluation that names a seed's run."""
+        """A digest of the system, corpus, weights, tuned values and evaluation settings.
+
+        It is coarser than `id`, and is how `store.Seeds` refers to a run.
+        """
         tuned = float(self.alpha), self.inner_steps, sorted(self.processors.items())
         return _digest([self.system, self.fingerprint, self.digest, tuned, self.evaluation])
 
     @property
     def details(self) -> tuple[str, ...]:
-        """The fields that an earlier release may have left empty."""
+        """The fields that older scores may lack, which are compared only if both have them."""
         return self.revision, self.lm_version, self.sampling, self.precision
 
     def agrees_with(self, other: "Origin") -> bool:
-        """Whether two records are of one model, scored in one way, in all that both recorded."""
+        """Whether two origins have one model and evaluation, in every field that both recorded."""
         details = zip(self.details, other.details, strict=True)
         settings = (self.settings.keys() & other.settings.keys()).difference(_IDLE_SETTINGS)
         return (
@@ -140,9 +143,9 @@ class Origin:
 
 
 def signature(origins: Iterable[Origin]) -> str:
-    """The signature of a table's scores. A part in which they differ lists each value once.
+    """One `name:value|…` line for these origins. Where they differ, values are joined by "/".
 
-    What belongs to a single run is left out if there are several.
+    The system, its weights or code, and its tuned values are left out unless all origins are alike.
     """
     each = [origin.fields() for origin in origins]
     several = any(fields != each[0] for fields in each)

@@ -12,18 +12,22 @@ OURS = "pcm-ta"  # the paper's method
 PLAIN = "transformer"  # the baseline of the gains by number of shots
 RIVAL = "paml"  # OURS without friends, and so the baseline of the gains from friends
 PROMPT = "lm-prompt"  # the baseline on a pretrained model
-TO_TALK_TO = ("lm-friends", f"{OURS}-head", PROMPT)  # whose replies read best, the best first
+TO_TALK_TO = ("lm-friends", f"{OURS}-head", PROMPT)  # the systems to chat with, the best first
 # The rows of the paper's Table 4
 GAMMA = (f"{OURS}@training", f"{OURS}@60shots", OURS, "vhucm-f-sn", "speaker-f-sn")
 
 FRIEND_COUNTS = {"1": (1, 1), "2 or 3": (2, 3), "4 or more": (4, 10**9)}
-# The dial is a row of synthetic corpora, with the share of speakers who have a community's dialect.
+# The "dial" is a series of synthetic corpora. Each maps to the share of its speakers who have their
+# community's dialect.
 DIAL_OF = "synthetic"
 DIAL = {f"{DIAL_OF}-{percent}": percent / 100 for percent in (0, 25, 50, 75, 100)}
 
 
 def jobs(system: str, shots: int) -> list[tuple[Kind, Condition]]:
-    """What to measure of a system, on a corpus whose support sets have that many shots."""
+    """The (kind, condition) pairs that `reproduce` measures for a system and its controls.
+
+    `shots` is the size of the corpus's support sets. Replies are scored only at smaller sizes.
+    """
     entry, plain = recipe(system), Condition(system)
     controls = (plain.under(control) for control in entry.controls)
     wanted: list[tuple[Kind, Condition]] = [("replies", plain)]
@@ -38,10 +42,10 @@ def jobs(system: str, shots: int) -> list[tuple[Kind, Condition]]:
 
 
 def is_sampled(condition: Condition) -> bool:
-    """Whether a condition's replies are sampled. Likelihoods alone are a tenth of the work."""
+    """Whether to sample replies for a condition, or only take likelihoods, at a tenth the cost."""
     return condition.control in ("", *recipe(condition.system).sampled_controls)
 
 
 def reply_seed(speaker: str, number: int) -> int:
-    """The seed of one sampled reply. No two share one, or all would lean to the same words."""
+    """The seed of a speaker's nth sampled reply. With one seed, all would favour the same words."""
     return stable_hash(f"{speaker} {number}") % 2**32

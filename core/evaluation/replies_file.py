@@ -19,7 +19,7 @@ _NAMED = 5  # ids of each kind in a message
 
 
 class Replies(NamedTuple):
-    """What a file says of each held-out pair of some newcomers, in their order."""
+    """A file's replies and losses, in the order of the newcomers' held-out pairs."""
 
     texts: list[str]
     scores: list[Score]  # of the real replies; empty if the file has no "nll"

@@ -1,6 +1,6 @@
 """Stored results as users ask for them: a table of their own choice, a DataFrame, or JSON.
 
-Nothing here needs torch, or the corpus of bundled scores.
+Nothing here needs torch, and bundled scores can be shown without their corpus.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Selection:
-    """Some systems by some metrics, with a paired test of each against one of them."""
+    """A user's choice of systems (rows) and metrics (columns), and any baseline to test against."""
 
     results: Results  # whose `replies` are the rows, in their order
     metrics: Sequence[str]
@@ -66,7 +66,7 @@ class Selection:
         return tabulation.by_system(results, key, caption, labels, columns, note=note)
 
     def write(self, path: Path) -> None:
-        """Export the table as LaTeX or CSV, as the path ends. In LaTeX its name is the label."""
+        """Export the table to a `.tex` or `.csv` file. The file's stem becomes the LaTeX label."""
         if path.suffix.lower() not in formats.SUFFIXES:
             raise UserError(f"A table is written as .tex or .csv, and not as {path.name}.")
         exports.write("a table", [self.table(path.stem).export_file(path)])
@@ -91,7 +91,7 @@ class Selection:
 
 
 def stored(corpus: str, backbone: str = SMALL) -> Results:
-    """Load a corpus's results, or say how to make them if that backbone has none."""
+    """Load a corpus's results. If `backbone` has none, raise a UserError on how to make them."""
     results = load(corpus)
     command = f"friendshot reproduce --corpus {results.corpus}"
     if not (results.replies or results.sweeps):
@@ -140,9 +140,9 @@ def select(
 
 
 def only(results: Results, labels: Sequence[str], backbone: str = SMALL) -> Results:
-    """The results of just these labels, in their order. A system with seeds has their mean."""
+    """The results of these labels, in order, averaged over any seeds. Refuses unknown labels."""
     means = pooled(results)
-    if backbone != SMALL:  # else a head may be named by its id, and set against its twin
+    if backbone != SMALL:  # otherwise both stay, so that `paml-head` can be tested against `paml`
         results, means = results.on(backbone), means.on(backbone)
     chosen = Results(results.corpus, backbone=results.backbone)
     for asked in map(Condition.parse, labels):
@@ -171,7 +171,10 @@ def title(results: Results, split: str = "test") -> str:
 
 
 def export(results: Results, every: Sequence[Table], folder: Path) -> None:
-    """Write the tables that have rows, and remove the files of any others that were exported."""
+    """Write the tables that have rows to a folder, and delete earlier exports of the others.
+
+    Results that hold only sweeps delete nothing from an export of the same corpus.
+    """
     made = [table for table in every if table.rows]
     keys = {*(table.key for table in every), *sweeps.exported(folder)}
     # A sweep by itself is only a part of its corpus's results, and outdates none of the rest.
@@ -181,9 +184,10 @@ def export(results: Results, every: Sequence[Table], folder: Path) -> None:
 
 
 def as_json(results: Results, all_systems: bool = False) -> Any:
-    """Everything in the results, as `--json` prints it.
+    """The results as `--json` prints them.
 
-    Controls that have only likelihoods go under "controls", unless `all_systems` is set.
+    Controls that have only likelihoods go under "controls", and not "systems". The exceptions are
+    the friend controls of systems past the paper, and all of them if `all_systems` is set.
     """
     data: dict[str, Any] = {"corpus": results.corpus, "backbone": results.backbone or "small"}
     data |= {"systems": {}, "controls": {}}
@@ -226,7 +230,10 @@ def as_json(results: Results, all_systems: bool = False) -> Any:
 
 
 def describe_runs(corpus: str, system: str, fingerprint: str | None) -> list[dict[str, Any]]:
-    """Each run of a system as `runs --json` prints it, for that version of the corpus if given."""
+    """A row for each run of a system, as `runs --json` prints it.
+
+    Given the corpus's `fingerprint`, runs on its other versions are marked as such.
+    """
     try:
         default = runs.default_run(corpus, system, fingerprint)
     except UserError:
@@ -251,7 +258,7 @@ def describe_runs(corpus: str, system: str, fingerprint: str | None) -> list[dic
 
 
 def _metric(name: str, known: Sequence[str]) -> str:
-    """The id of a metric, which may also be given by its title, as `BLEU-4` or `perplexity`."""
+    """The id of a metric given by id or title, as `BLEU-4`. One that is not `known` is refused."""
 
     def letters(text: str) -> str:
         return re.sub(r"[\W_]", "", text.lower())
@@ -265,7 +272,7 @@ def _metric(name: str, known: Sequence[str]) -> str:
 
 
 def _mark_best(column: list[Cell], better: int) -> None:
-    """Mark a column's best score, and any that prints the same. A lone score is nobody's best."""
+    """Mark, in place, a column's best score and any that rounds the same, if it has two or more."""
     scores = {n: cell for n, cell in enumerate(column) if isinstance(cell, Score)}
     merits = {n: better * round(score.estimate.value, score.digits) for n, score in scores.items()}
     for n, score in scores.items():

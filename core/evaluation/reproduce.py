@@ -1,4 +1,4 @@
-"""Trains and measures whatever the tables lack. Each part is saved, so a second call goes on."""
+"""`friendshot reproduce`: trains and scores what the tables lack, and resumes where it stopped."""
 
 import itertools
 import logging
@@ -40,14 +40,17 @@ class Request(Opener):
     """What to train and score. These are the flags of `friendshot reproduce`."""
 
     systems: Sequence[str] = ()  # by default all that can run here, or for a sweep PCM+TA
-    settings: Settings = field(default_factory=dict)  # as typed; without a preset, the bundled hold
+    settings: Settings = field(default_factory=dict)  # as typed; by default `bundled_settings`
     seeds: Sequence[int] = ()  # train a run with each
     sweeps: Sequence[tuple[str, Sequence[Any]]] = ()  # settings, each with the values to compare
     likelihood_only: bool = False  # sample no replies, and leave out the controls and embeddings
 
 
 def reproduce(corpus_name: str, request: Request) -> Results:
-    """Train and score what the tables lack. Gives the corpus's results, or only the sweeps."""
+    """Train and score what the tables lack, and return the corpus's results.
+
+    If the request has sweeps, only those are run and returned.
+    """
     defaults = {} if "preset" in request.settings else bundled_settings(corpus_name)
     # A mistake should not have to wait for hours of training, so all is checked first.
     changes = _systems(request, defaults)
@@ -107,7 +110,7 @@ def _systems(request: Request, defaults: Settings) -> Mapping[str, Settings]:
 
 
 def _swept_setting(system: str, name: str, values: Sequence[Any], changes: Settings) -> str:
-    """Spell a swept setting as the system's card does, or refuse it if it changes nothing."""
+    """A swept setting's name on the system's card. Refuses one that changes no hyperparameter."""
     (setting,) = spelt_for(system, {name: values[0]})
     one, other, *_ = (
         hyperparameters(system, resolve({**changes, setting: value})) for value in values
@@ -118,9 +121,10 @@ def _swept_setting(system: str, name: str, values: Sequence[Any], changes: Setti
 
 
 def bundled_settings(corpus: str) -> dict[str, Any]:
-    """The preset of the corpus's bundled scores, and where its bundled baseline departs from it.
+    """The settings of the corpus's bundled runs: their preset, and PAML's departures from it.
 
-    With these, new scores can stand beside the bundled ones.
+    Runs with these settings compare fairly with the bundled ones. Without any, the preset is
+    `demo`.
     """
     presets = (file.origin.preset for file in store.files(corpus, own=False))
     changes: dict[str, Any] = {"preset": next(filter(None, presets), "demo")}
@@ -147,7 +151,7 @@ def _fill_tables(
             systems = [_trained(corpus, request, n, changes[n], varied, place) for n in names]
             _score(corpus, [job for system in systems for job in _jobs(system, request)], place)
             for name, system in zip(names, systems, strict=True):
-                if not (request.likelihood_only or name in scored):  # one seed's are enough
+                if not (request.likelihood_only or name in scored):  # analyse only the first seed
                     _analyse(system, place)
                 if system.run:
                     scored.setdefault(name, system.run)
@@ -174,7 +178,7 @@ def _sweep(
         place = f"[{number}/{len(values)}] {corpus.name}"
         for varied in _each(request.seeds):
             system = _trained(corpus, request, name, changes, {setting: value, **varied}, place)
-            assert system.run  # a setting bears on no system without runs
+            assert system.run  # an untrained system has no setting to sweep
             first_runs.setdefault(value, system.run)
             origins.append(scores.origin(system))
             result = scores.likelihood(system, corpus.validation_newcomers)
@@ -199,7 +203,7 @@ def _turn_dial(request: Request, changes: Settings) -> None:
 
 
 def _each(seeds: Sequence[int]) -> list[Settings]:
-    """The settings that give a run for each seed. Without seeds, one run has no such setting."""
+    """A `{"seed": n}` for each seed, or one empty dict if there are none, for a single run."""
     return [{"seed": seed} for seed in seeds] or [{}]
 
 
@@ -208,8 +212,8 @@ def _trained(
 ) -> System:
     """Open the system's run that has these settings, after training it if there is none.
 
-    `varied` are the settings that set the run apart in its series, and that name it. `place`
-    begins each line of the log.
+    A run that an older search tuned is tuned again. `varied` are the seed or swept value that set
+    the run apart, and give it its tag. `place` begins each line of the log.
     """
     if not recipe(name).trainable:
         return request.load(corpus, name)
@@ -243,7 +247,7 @@ def _tag(corpus: Corpus, name: str, settings: Settings, varied: Settings) -> str
 
 
 def _jobs(system: System, request: Request) -> list[Job]:
-    """Plan how to score a system and its controls, as far as the request wants them."""
+    """The scoring jobs for a system and its controls, or at most one with `likelihood_only`."""
     name, corpus = system.card.system, system.corpus
     if not request.likelihood_only:
         planned = (each for kind, each in plan.jobs(name, corpus.shots) if kind == "replies")
@@ -275,7 +279,10 @@ def _score(corpus: Corpus, jobs: Sequence[Job], place: str) -> None:
 
 
 def _analyse(system: System, place: str) -> None:
-    """Measure and store any that a system lacks of its γ-c, projection, strengths and stages."""
+    """Measure and store what is missing of a system's analyses.
+
+    They are γ-c, the UMAP projection, scores by persona strength, and adaptation curves.
+    """
     corpus, origin = system.corpus, scores.origin(system)
     for kind, condition in plan.jobs(origin.system, corpus.shots):
         if kind == "replies" or store.holds(corpus.name, kind, condition, origin):

@@ -23,17 +23,18 @@ class Result:
     """One system's statistics, with a row for each reply, in the order of `Corpus.held_out`."""
 
     speakers: NDArray[np.str_]
-    friends: Ints  # how many the speaker really has
+    friends: Ints  # how many real friends each reply's speaker has
     statistics: Mapping[str, Floats]  # each is [reply, run, statistic]
     written: Sequence[Sequence[str]]  # what the system replied under each seed, if it was asked
-    seeds: tuple[int, ...] = ()  # of training, if several models' runs stand side by side
+    seeds: tuple[int, ...] = ()  # the training seeds, if `over_seeds` merged several models
     cut_at: int = 0  # the most tokens of a real reply that were scored, if that is known
 
     @classmethod
     def over_seeds(cls, by_seed: Mapping[int, "Result"]) -> "Result":
-        """One result for models that differ only in their training seed.
+        """Merge the results of models that differ only in their training seed.
 
-        A score is their mean, and the replies are the first seed's. A lone one stays as it is.
+        Its scores are means over the seeds, and its replies are the lowest seed's. A single result
+        comes back unchanged.
         """
         seeds = tuple(sorted(by_seed))
         each = [by_seed[seed].statistics for seed in seeds]
@@ -72,7 +73,7 @@ class Result:
 
     @property
     def real(self) -> "Result":
-        """The real replies as if they were a system's. Their one metric is style match."""
+        """A `Result` for the real replies, with only style match: that metric's ceiling."""
         statistics = {"style_match": self.statistics[STYLE_CEILING]}
         return Result(self.speakers, self.friends, statistics, [()] * len(self.speakers))
 
@@ -84,7 +85,7 @@ class Result:
         return Result(*parts, self.seeds, self.cut_at)
 
     def by_friends(self) -> dict[str, "Result"]:
-        """The result on the newcomers in each range of `FRIEND_COUNTS` that has any."""
+        """Split the result by number of friends, into the non-empty ranges of `FRIEND_COUNTS`."""
         return {
             name: self.where(chosen)
             for name, (least, most) in FRIEND_COUNTS.items()
@@ -107,10 +108,11 @@ class Result:
         return estimate.within(METRICS[metric].least, METRICS[metric].most)
 
     def beside(self, other: "Result") -> "Result":
-        """This result without the replies that the other lacks, as a paired test needs it.
+        """This result with statistics zeroed where `other` lacks them, ready for a paired test.
 
         A slow system's speaker match counts only some of each speaker's replies. Likelihoods that
-        were cut at different places are of the same text only where neither was cut.
+        were truncated at different places are of the same text only where neither was truncated.
+        Raises UserError if the two are for different newcomers.
         """
         if not np.array_equal(self.speakers, other.speakers):
             raise UserError("Those results are for different newcomers. Evaluate both again.")
@@ -180,7 +182,7 @@ class Result:
 
 
 def shared_text(results: Sequence[Result]) -> NDArray[np.bool_]:
-    """The replies on which these results' likelihoods compare.
+    """A mask of the replies on which these results' likelihoods cover the same text.
 
     That is all of them, unless the results differ in `max_tokens` or one is an outside system's.
     """

@@ -40,7 +40,7 @@ class Results:
     gamma: dict[str, pa.Table] = field(default_factory=dict)
     projection: dict[str, pa.Table] = field(default_factory=dict)
     strength: dict[str, pa.Table] = field(default_factory=dict)
-    # The controls that had nobody for some newcomers. One that had none at all is not in `replies`.
+    # Controls that lacked substitute friends. One that had them for nobody is not in `replies`.
     shortages: dict[str, Shortage] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)  # from other names of a run to its key
     seeds: dict[str, list[tuple[int, str]]] = field(default_factory=dict)  # as in `store.Seeds`
@@ -50,7 +50,8 @@ class Results:
     def on(self, backbone: str) -> "Results":
         """The results of one backbone, in which `pcm-ta` means that backbone's PCM+TA.
 
-        Systems that have only one form are in both. Pool any seeds first.
+        A system that has no head is kept for either backbone. Call `pooled` first, as `seeds` is
+        lost.
         """
 
         def belongs(label: str) -> bool:
@@ -62,7 +63,7 @@ class Results:
         return replace(self.renamed(names), aliases=aliases, sweeps=sweeps, backbone=backbone)
 
     def renamed(self, names: Mapping[str, str]) -> "Results":
-        """The scores of just these runs and their controls, under the runs' new `names`."""
+        """A copy with only the runs in `names` and their controls, relabelled from key to value."""
 
         def relabelled(by_label: dict[str, Any]) -> Any:
             split = ((*split_control(label), value) for label, value in by_label.items())
@@ -80,11 +81,11 @@ class Results:
 
     @property
     def shortage_note(self) -> str:
-        """Sentences that say which controls had nobody, for all of the newcomers or for some."""
+        """Sentences on which controls found no substitute friends, for some or all newcomers."""
         return " ".join(sorted({shortage.sentence for shortage in self.shortages.values()}))
 
     def find(self, label: str) -> str:
-        """Spell a label as these results do, whichever of its run's names it is given with."""
+        """A label's key in these results, with any alias of its run resolved. It may be absent."""
         asked = Condition.parse(label)
         run = Condition.parse(self.aliases.get(str(asked.plain), str(asked.plain))).run
         return str(replace(asked, run=run))
@@ -119,7 +120,7 @@ class Results:
         return sorted(having, key=lambda s: (order.index(str(Condition.parse(s).plain)), s))
 
     def without_extra_means(self, labels: Sequence[str]) -> list[str]:
-        """These labels, less any mean over seeds that stands beside its system's default run."""
+        """These labels, less any mean over seeds whose system's bare id is also among them."""
         means = (label for label in labels if self.replies[label].seeds)
         extra = {mean for mean in means if Condition.parse(mean).system in {*labels} - {mean}}
         return [label for label in labels if label not in extra]
@@ -166,7 +167,7 @@ def load(corpus: str, defaults: Mapping[str, Run] | None = None) -> Results:
 
 
 def source_files(corpus: str) -> list[Path]:
-    """The workspace's files that `load` depends on, for whoever caches what it gives."""
+    """The workspace's files that `load` depends on, so that a cache can tell when it is stale."""
     every_run = workspace.runs_folder(corpus, "").glob("*/*/*")
     return [
         *workspace.results_folder(corpus).glob("*/*.parquet"),
@@ -179,8 +180,8 @@ def source_files(corpus: str) -> list[Path]:
 def bundle(corpus: str) -> Path | None:
     """Copy the default runs' results into `checkpoints/`, and those of their other seeds.
 
-    An outside system's stay out, as its replies may be the corpus's own text.
-    Gives the folder, if there was anything to write.
+    Bundled scores that these outdate are deleted. Outside systems are left out, as their replies
+    may be the corpus's own text. Returns the folder, or None if there was nothing to write.
     """
     opened = _opened(corpus)
     own = [
@@ -236,9 +237,10 @@ def _is_current(sweep: Sweep, corpus: Corpus) -> bool:
 def _labelled(
     corpus: str, opened: Corpus | None, defaults: Mapping[str, Run]
 ) -> Iterator[tuple[ScoreFile, Condition, list[str]]]:
-    """Yield each current file of scores, its label, and all the names of its run.
+    """Yield the latest current score file for each label and kind, the label, and the run's names.
 
-    Scores whose run is gone, or has later ones, are named as they were bundled, or by a digest.
+    Scores whose run is gone, or was scored again since, are named as they were bundled, by
+    `voice`'s language model, or by a digest.
     """
     fingerprint = opened.fingerprint if opened else None
     for system, groups in _by_origin(corpus, fingerprint).items():
@@ -261,7 +263,7 @@ def _labelled(
 def _by_origin(corpus: str, fingerprint: str | None) -> dict[str, list[list[ScoreFile]]]:
     """Group each system's current files by their origin. Groups and files come latest first.
 
-    A group that has only controls comes last, so that it never takes a run's name from its scores.
+    A group with only controls comes last, so that a run's name goes to its main scores.
     """
     by_system: dict[str, list[list[ScoreFile]]] = {}
     for file in store.files(corpus):
@@ -307,7 +309,7 @@ def _default_group(
 
 
 def _first_seed(corpus: str, groups: Sequence[list[ScoreFile]]) -> list[ScoreFile]:
-    """The group of the lowest seed that was trained as the latest was, or else the latest group."""
+    """The group with the lowest seed among those trained like the latest, else the latest group."""
     records = store.series(corpus, "seeds", store.Seeds)
     seeds = {run_id: seed for record in records for seed, run_id in record.signatures}
     alike = (files for files in groups if in_one_series(files[0].origin, groups[0][0].origin))
@@ -319,7 +321,7 @@ def _under(run: str, control: str) -> str:
 
 
 def _model_as_run(origin: Origin) -> str:
-    """The name for the scores of `voice` on another model than its default."""
+    """A run name for `voice`'s scores, made from its language model's name."""
     return re.sub(r"[^\w-]", "_", origin.lm_title.lower())
 
 
@@ -356,7 +358,7 @@ def pooled(results: Results) -> Results:
 
 
 def _series(results: Results, seeds: Sequence[tuple[int, str]]) -> list[dict[int, str]]:
-    """Group a system's seeded runs by their settings. A group has each seed's latest run."""
+    """Group a system's seeded runs by their settings, each as {seed: label of its latest run}."""
     scored = reversed([run for run in results.origins if run in results.replies])
     labels = {results.origins[run].run_id: run for run in scored}
     series: list[tuple[Origin, dict[int, str]]] = []
@@ -371,7 +373,7 @@ def _series(results: Results, seeds: Sequence[tuple[int, str]]) -> list[dict[int
 def _pool_label(
     results: Results, system: str, runs: Mapping[int, str], taken: Container[str]
 ) -> str:
-    """A label for the mean of these runs, which are given by seed, that is not yet `taken`."""
+    """An untaken label for the mean of these runs: the bare id, or one such as `paml:seeds1+2`."""
     first, default = runs[min(runs)], results.origins.get(system)
     is_default = not default or in_one_series(default, results.origins[first])
     if system in results.replies and results.replies[system].whole:

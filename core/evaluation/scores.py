@@ -49,7 +49,7 @@ class Job:
 
     @property
     def adapting(self) -> System:
-        """The system, with its step size cut in proportion to the shots."""
+        """The job's system, with α scaled by the share of a full support set that it is given."""
         if self.shots is None:
             return self.system
         # The support loss is a mean, so one reply would else move the weights as far as ten do.
@@ -101,9 +101,10 @@ def measure(system: System, speakers: Sequence[str], friends: Friends = "real") 
 def measure_together(
     jobs: Sequence[Job], speakers: Sequence[str], resumable: bool = False
 ) -> list[Result]:
-    """Do jobs on one corpus a newcomer at a time, so that they share a language model's passes.
+    """Measure several jobs on one corpus, and return a result for each.
 
-    If it is `resumable`, the workspace keeps each newcomer's part until all are measured.
+    All jobs take a newcomer before any goes on, so that they share a language model's passes. If
+    `resumable`, a journal in the workspace keeps each newcomer's scores until all are measured.
     """
     systems, corpus = [job.adapting for job in jobs], jobs[0].system.corpus
     for system in systems:
@@ -138,9 +139,10 @@ def of_replies(
 def _examine(
     jobs: Sequence[Job], speakers: Sequence[str], number: int, personas: Sequence[Persona]
 ) -> list[Examined]:
-    """Score each job's persona of one speaker on their real replies and on rivals', and sample it.
+    """For one speaker, score and sample each job's persona, and return an `Examined` for each.
 
-    The speaker is the one of that `number`, and the rivals are the next nine in order.
+    The speaker is `speakers[number]`. For speaker match, a persona also scores the real replies of
+    its rivals, who are the next nine speakers in order, or all the others if there are fewer.
     """
     corpus, runs = jobs[0].system.corpus, jobs[0].system.recipe.effort.sampled_replies
     pairs = corpus.held_out(speakers[number])
@@ -152,7 +154,7 @@ def _examine(
     for job, persona in zip(jobs, personas, strict=True):
         replies, recipe = next(written) if job.sampled else [], job.system.recipe
         own, of_rivals = persona.score(pairs) if job.system.has_likelihood else [], []
-        # Where all personas are one and the same, they need not read others' replies.
+        # A system that ignores the speaker ties with every rival, so it need not score them.
         if job.matched and (recipe.adaptation or recipe.uses_friends):
             matched = [pair for rival in others for pair in corpus.held_out(rival)[: job.matched]]
             of_rivals = [sum(score.losses) for score in persona.score(matched)]
@@ -164,7 +166,7 @@ def _examine(
 def _summed_up(
     speakers: Sequence[str], job: Job, newcomers: Sequence[Newcomer], examined: Sequence[Examined]
 ) -> Result:
-    """Make a job's result from what its persona of each of these speakers gave."""
+    """Build a job's `Result` from what `_examine` returned for each speaker."""
     system, corpus = job.system, job.system.corpus
     likelihoods, of_rivals, replies = zip(*examined, strict=True)
     statistics, written = {}, list(map(tuple, chain(*replies)))
@@ -205,7 +207,7 @@ def _speaker_match(
 
 
 def speaker_match(losses: Floats) -> Floats:
-    """Whether each reply is likeliest under its own persona: row 0 of [persona, reply] losses."""
+    """Statistics for how often the true speaker, row 0 of [persona, reply], has the least loss."""
     return first_is_least(losses, tie=1e-4)  # a batch's rounding must not break a tie
 
 
@@ -215,7 +217,7 @@ def _said(corpus: Corpus, speaker: str) -> Iterator[Words]:
 
 
 def _statistics(likelihoods: Iterable[Likelihood], outside: bool = False) -> Floats:
-    """Likelihoods as the statistics of a `Result`. An `outside` system's tokens are not known."""
+    """Stack (nats, tokens, bytes) as [reply, 1, 3]. An `outside` system's token counts become 0."""
     rows: Floats = np.array(list(likelihoods), float) * (1, not outside, 1)
     return rows[:, None]
 
@@ -240,10 +242,11 @@ def on_text(
     asked: Sequence[Sequence[Pair]] = (),
     longest: bool = False,
 ) -> dict[str, Floats]:
-    """The statistics of the metrics on text, but for style match.
+    """Per-reply statistics for every metric on generated text except style match, by name.
 
-    `written` has each seed's reply to every pair in `asked`, by default the held-out ones.
-    `longest` adds the longest run from a friend, which takes a search of all that they wrote.
+    `written` is [pair][seed]: the replies to each pair in `asked`, by default the held-out ones.
+    `longest` adds the longest run of words copied from a friend, which takes a search of all that
+    the friends wrote.
     """
     by_seed = [list(map(words, texts)) for texts in zip(*written, strict=True)]
     wanted = {run for reply in chain(*by_seed) for run in slide(reply, COPIED_RUN)}
@@ -284,10 +287,10 @@ def on_text(
 
 
 def over_strengths(system: System) -> pa.Table:
-    """Measure what each persona strength buys in consistency and costs in fluency, a row for each.
+    """Measure style match and fluency at each persona strength, on the first test newcomers.
 
-    Consistency is style match, which reads the text alone. Fluency is the bits per byte that the
-    replies cost the same system when it knows nobody, and so is better when lower.
+    The table has a row for each strength. Fluency is the bits per byte of the sampled replies under
+    the same system with no support set or friends, and so is better when lower.
     """
     corpus = system.corpus
     speakers, nobody = corpus.newcomers[:_STRENGTH_NEWCOMERS], system.persona(Newcomer(), steps=0)

@@ -33,7 +33,7 @@ class Seeds:
     """The runs of a system that `reproduce --seeds` scored."""
 
     system: str
-    signatures: list[tuple[int, str]]  # each run's `Origin.run_id` after its seed, oldest first
+    signatures: list[tuple[int, str]]  # (seed, `Origin.run_id`) for each run, oldest first
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class ScoreFile:
         return table
 
     def result(self, corpus: Corpus | None = None) -> Result:
-        """Read scores on replies. Given their `corpus`, add style match to a file that lacks it."""
+        """Read the file as a `Result`. Given the `corpus`, add style match if the file lacks it."""
         result = replace(Result.from_table(self.table()), cut_at=self.origin.max_tokens)
         if not (corpus and result.written[0]) or "style_match" in result.statistics:
             return result
@@ -77,7 +77,10 @@ class ScoreFile:
 
 
 def write(corpus: str, kind: Kind, control: str, origin: Origin, table: pa.Table) -> None:
-    """Store an evaluation in the workspace. `control` is empty, or as `strangers` or `3shots`."""
+    """Store an evaluation in the workspace, in place of any whose origin agrees with `origin`.
+
+    `control` is empty, or spelt as after a label's @: `strangers`, `3shots`.
+    """
     label = Condition(origin.system).under(control or "real")
     path = workspace.results_folder(corpus) / kind / f"{label}.{origin.id}.parquet"
     _write(path, origin, table)
@@ -94,7 +97,7 @@ def write_bundled(corpus: str, file: ScoreFile, table: pa.Table, default: bool) 
 
 
 def bundle_stages(corpus: str, origin: Origin) -> None:
-    """Copy to `checkpoints/` any stages of adaptation that were recorded for these weights."""
+    """Copy to `checkpoints/` any adaptation curves (`trace.Curves`) recorded for these weights."""
     own = workspace.results_folder(corpus) / "stages" / f"{origin.system}.{origin.digest}.json"
     if own.exists():
         path = bundled_folder(corpus) / "stages" / f"{origin.system}.json"
@@ -113,7 +116,7 @@ def holds(
 
 
 def add_seed(corpus: str, seed: int, origin: Origin) -> None:
-    """Record that this run is one of its system's series of seeds, beside those that are there."""
+    """Add a run and its training seed to the system's stored `Seeds`, keeping the earlier ones."""
     records = (each for each in series(corpus, "seeds", Seeds) if each.system == origin.system)
     earlier = [run for each in records for run in each.signatures if run[1] != origin.run_id]
     record = Seeds(origin.system, [*dict.fromkeys(earlier), (seed, origin.run_id)])
@@ -127,7 +130,7 @@ def write_series(corpus: str, kind: Series, name: str, record: Any, bundled: boo
 
 
 def series(corpus: str, kind: Series, shape: type[T]) -> Iterator[T]:
-    """Read the records of one kind as `shape`: the bundled ones, and then the workspace's."""
+    """Yield one kind's JSON records as the dataclass `shape`: bundled, then the workspace's."""
     folders = bundled_folder(corpus), workspace.results_folder(corpus)
     for path in (path for folder in folders for path in sorted((folder / kind).glob("*.json"))):
         try:

@@ -30,7 +30,7 @@ class Point:
     value: Any  # of the setting
     runs: list[str]  # their labels, one for each seed
     scores: dict[str, Figures]
-    gain: Figures  # in GAIN, by the paired test
+    gain: Figures  # percent fewer bits per byte than the best value, by the paired test
 
     @property
     def difference(self) -> Difference:
@@ -90,9 +90,10 @@ class Sweep:
 def compared(
     setting: str, origins: Sequence[Origin], by_value: Mapping[Any, Mapping[str, Result]]
 ) -> Sweep:
-    """Test each value's mean over seeds against the best's, on the replies that all cut alike.
+    """Build a `Sweep`, in which each value's bits per byte are tested against the best value's.
 
-    `by_value` has the result of each run with that value, by the run's label.
+    `by_value` has the result of each run with that value, by the run's label. A value's runs are
+    averaged, and only the replies on which all runs scored the same text count.
     """
     every = [result for runs in by_value.values() for result in runs.values()]
     likelihoods = [result.statistics["likelihood"][:, 0] for result in every]
@@ -111,7 +112,10 @@ def compared(
 
 
 def save(corpus: str, sweep: Sweep) -> Sweep:
-    """Store a sweep under a number of its own, unless it has all the runs of an earlier one."""
+    """Store a sweep, and return it with its number.
+
+    It replaces an earlier sweep of the same setting whose runs it all includes, or else is added.
+    """
     stored = store.series(corpus, "sweeps", Sweep)
     earlier = [s for s in stored if (s.system, s.setting) == (sweep.system, sweep.setting)]
     covered = (s for s in earlier if s.fingerprint == sweep.fingerprint and s.runs <= sweep.runs)
@@ -123,7 +127,7 @@ def save(corpus: str, sweep: Sweep) -> Sweep:
 
 
 def exported(folder: Path) -> list[str]:
-    """The keys of the sweeps whose tables are in the folder, under the names that we gave them."""
+    """The keys of the sweep tables that an earlier export wrote to the folder."""
     paths = folder.glob("sweep-*-*.csv")
     files = {path: path.name.rpartition("-")[2].partition(".")[0] for path in paths}
     return [

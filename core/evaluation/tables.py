@@ -90,7 +90,10 @@ def every_table(results: Results) -> list[Table]:
 def in_paper(
     results: Results, key: str, title: str, systems: Sequence[str], beside: Sequence[str] = ()
 ) -> Table:
-    """A table of the paper's metrics. The systems `beside` come first, if the others have rows."""
+    """A table of these systems on the paper's metrics, with their parameter counts.
+
+    The reference systems `beside` are put first, but only if one of `systems` has a row.
+    """
     labels = _sampled(results, [*beside, *systems] if _sampled(results, systems) else ())
     sizes = (results.origin(label).parameters for label in labels)
     columns = scores(results, labels, IN_PAPER)
@@ -99,7 +102,7 @@ def in_paper(
 
 
 def likelihood(results: Results) -> Table:
-    """Each run's scores on the metrics that the paper lacks, but for style match."""
+    """A table of each run's perplexity, bits per byte, speaker match, copy rate and length."""
     labels = [label for label in results.labels() if label in results.origins]
     columns = scores(results, labels, [m for m in METRICS if m not in (*IN_PAPER, "style_match")])
     origins = map(results.origin, labels)
@@ -129,7 +132,7 @@ def paired(results: Results) -> Table:
 
 
 def beyond_gains(results: Results) -> Table:
-    """Test the systems past the paper against the best of Table 1, PCM+TA and LM prompt."""
+    """A table that tests systems past the paper against Table 1's best, PCM+TA and LM prompt."""
     in_table_1 = [label for label in results.labels("ppl") if label in listed(TABLE_1)]
     best = min(in_table_1, key=lambda label: results.replies[label].value("ppl"), default="")
     labels = [s for s in results.runs(listed(PAST_THE_PAPER)) if s in results.replies]
@@ -196,7 +199,10 @@ def _plain(value: float, digits: int) -> Score:
 
 
 def friends(results: Results) -> Table:
-    """Each system's gain from real friends over each control. One that had nobody is blank."""
+    """A table of each system's gain from real friends over each control, such as strangers.
+
+    A cell is blank if that control was not scored, or had no substitute friends for anyone.
+    """
     note = f"{_CONTROLS_NOTE} {results.shortage_note}".strip()
     metrics = dict.fromkeys(results.runs(listed(backbone=None)), "ppl")
     metrics |= dict.fromkeys(results.runs(results.outside), "bpb")
@@ -265,13 +271,13 @@ def curve(table: pa.Table, hidden: bool) -> dict[float, Estimate]:
 
 
 def gamma_labels(results: Results) -> list[str]:
-    """The labels that have a γ-c, with the paper's rows first. Without strangers there is none."""
+    """The labels whose γ-c table is not empty, with the rows of the paper's Table 4 first."""
     order = [*plan.GAMMA, *results.runs(listed(backbone=None)), *sorted(results.gamma)]
     return sorted((label for label, table in results.gamma.items() if len(table)), key=order.index)
 
 
 def at_paper_margins(results: Results) -> Table:
-    """The paper's Table 4: each label's γ-c at three margins."""
+    """The paper's Table 4: each label's γ-c at three margins, also with the friend hidden."""
     labels = gamma_labels(results)
     columns: dict[str, list[Cell]] = {
         "Speakers": [str(results.gamma[label]["speakers"][0]) for label in labels]
@@ -309,7 +315,7 @@ def style_bounds(results: Results) -> dict[str, Estimate]:
 
 
 def style_match(results: Results) -> Table:
-    """Every label's style match, under that of the real replies and of the plain Transformer."""
+    """A table of every label's style match, headed by the real replies and the Transformer."""
     metric = "style_match"
     labels = sorted(results.labels(metric), key=lambda label: label != plan.PLAIN)
     columns = scores(results, labels, [metric])
@@ -330,7 +336,7 @@ def over_strengths(table: pa.Table) -> dict[float, tuple[Estimate, Estimate]]:
 
 
 def strength(results: Results) -> Table:
-    """What each persona strength buys in style match, and costs in fluency."""
+    """A table of style match and fluency (bits per byte) for each system and persona strength."""
     rows: list[list[Cell]] = [
         [results.name(label), f"{strength:g}", Score(match, 3), Score(bits, 3)]
         for label, table in sorted(results.strength.items())
@@ -348,5 +354,5 @@ def _estimate(figures: Mapping[str, Any]) -> Estimate:
 
 
 def _sampled(results: Results, systems: Iterable[str]) -> list[str]:
-    """The runs of these systems that have the metrics on text."""
+    """The labels of these systems' runs whose replies were sampled and measured."""
     return [s for s in results.runs(systems) if s in results.replies and results.replies[s].whole]

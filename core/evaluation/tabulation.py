@@ -25,10 +25,11 @@ def by_system(
     note: str = "",
     heading: str = "System",
 ) -> Table:
-    """Make a table from columns that have a cell for each label. Rows without a figure are dropped.
+    """Make a table with a row for each label, and add its notes and signature.
 
-    `against` are the labels that the rows are tested against. If they were not all trained with
-    the same hyperparameters, a last column gives each row's.
+    Each column has a cell for each label, and rows that are all blank are dropped. `against` are
+    the labels that the rows are tested against. If the rows and those were not all trained with the
+    same hyperparameters, a last column gives each row's.
     """
     cells = zip(labels, *columns.values(), strict=True)
     rows = {label: [results.name(label), *row] for label, *row in cells if any(row)}
@@ -52,9 +53,9 @@ def by_system(
 
 
 def signed(results: Results, labels: Sequence[str], table: Table, *notes: str) -> Table:
-    """Give a table of these labels' scores its notes and their signature.
+    """Return the table with these notes, and with the signature of these labels' scores.
 
-    If they were not all trained with the same hyperparameters, a last note gives each one's.
+    If the labels were not all trained with the same hyperparameters, a last note gives each one's.
     """
     unequal = results.unequal_settings(labels).items()
     each = "; ".join(f"{results.name(label)} ({own})" for label, own in unequal if own)
@@ -89,7 +90,7 @@ def scores(
 
 
 def gain(results: Results, label: str, baseline: str, metric: str = "ppl") -> Cell:
-    """The percentage by which a label's loss is below a baseline's. Blank if they don't compare."""
+    """A cell for how many percent lower a label's `metric` is than a baseline's, or a blank."""
     if comparable(results, label, baseline, metric):
         return Score(results.replies[label].gain(results.replies[baseline], metric), 2)
     return ""
@@ -104,7 +105,7 @@ def minus(results: Results, label: str, other: str, metric: str) -> Cell:
 
 
 def same_replies(results: Results, first: str, second: str) -> str:
-    """How many replies two labels share, as "899 of 1,500". Empty if either's are not stored."""
+    """How many queries two labels answer identically, as "899 of 1,500". Empty if not stored."""
     count = results.replies[first].same_replies(results.replies[second])
     return "" if count is None else f"{count:,} of {len(results.replies[first].speakers):,}"
 
@@ -117,13 +118,13 @@ def seeds_note(results: Results, labels: Iterable[str]) -> str:
 
 
 def matches_note(results: Results, labels: Iterable[str]) -> str:
-    """What chance is in speaker match and style match, if one of the labels has either."""
+    """A sentence on the chance level of speaker and style match, or "" if no label has either."""
     matched = (r for r in (results.replies[s] for s in labels) if {*MATCHES} & {*r.metrics})
     return next((chance_note(result.newcomers) for result in matched), "")
 
 
 def shared_text_note(compared: Sequence[Result]) -> str:
-    """A sentence on which replies these results' likelihoods compare, unless that is all."""
+    """A sentence on how many replies the likelihoods are compared on, or "" if on all of them."""
     if (shared := shared_text(compared)).all():
         return ""
     cause = "They cut long replies at different places (max_tokens), so"

@@ -39,7 +39,7 @@ _TIE = 1e-9  # in a cosine
 
 
 def words(text: str) -> Words:
-    """Split text into lower-case words, as all the metrics here do. A punctuation mark is one."""
+    """Split text into lower-case words for the metrics. A punctuation mark counts as a word."""
     pieces = text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").split()
     return [word for piece in pieces for word in _split(piece)]
 
@@ -108,7 +108,7 @@ def cider(replies: Sequence[Words], real: Sequence[Words]) -> Floats:
 
 
 def distinct(replies: Sequence[Words], n: int) -> Floats:
-    """Dist-n: the share of all the replies' n-grams that differ."""
+    """Per-reply statistics for Dist-n: distinct n-grams over all n-grams, across the replies."""
     grams = [ngrams(reply, n) for reply in replies]
     uses = Counter(chain.from_iterable(counts.elements() for counts in grams))
     # Each n-gram's one point is shared out among its uses. The score is then a sum over replies,
@@ -118,7 +118,7 @@ def distinct(replies: Sequence[Words], n: int) -> Floats:
 
 
 def copy_rate(replies: Sequence[Words], sources: Sequence[Set[Ngram]]) -> Floats:
-    """The share of words that lie in a run of COPIED_RUN found among that reply's `sources`."""
+    """Statistics for the share of words inside a `COPIED_RUN`-gram from that reply's `sources`."""
 
     def copied(reply: Words, runs: Set[Ngram]) -> int:
         starts = (at for at, run in enumerate(slide(reply, COPIED_RUN)) if run in runs)
@@ -129,7 +129,7 @@ def copy_rate(replies: Sequence[Words], sources: Sequence[Set[Ngram]]) -> Floats
 
 
 def searchable(texts: Sequence[Words]) -> str:
-    """Join texts into lines, with spaces around every word, in which `in` finds whole words."""
+    """Join texts into space-padded lines, so that a substring search can match whole words only."""
     return "".join(f" {' '.join(text)} \n" for text in texts)
 
 
@@ -150,7 +150,7 @@ def longest_runs(replies: Sequence[Words], sources: Sequence[Sequence[str]]) -> 
 
 
 class Lexicon:
-    """A corpus's stop words and word weights. They come from its text, so any language has them."""
+    """Stop words and TF-IDF weights, taken from a corpus's own text so as to suit any language."""
 
     def __init__(self, texts: Sequence[Words], stop_words: int = STOP_WORDS) -> None:
         counts = Counter(filter(_is_word, chain.from_iterable(texts)))
@@ -166,7 +166,10 @@ class Lexicon:
     def grounding_f1(
         self, replies: Sequence[Words], queries: Sequence[Words], histories: Sequence[Words]
     ) -> Floats:
-        """Grd-F1 of a reply's content words against the history's. The query's are no match."""
+        """Grd-F1: the F1 of each reply's content words against those of its speaker's history.
+
+        A word that is also in the query does not count as a match.
+        """
 
         def one(reply: Words, query: Words, history: Words) -> float:
             said, known = set(self.content(reply)), set(self.content(history))
@@ -208,10 +211,11 @@ def style_match(
 
 
 class _Styles:
-    """How these newcomers write, by their held-out replies, which no system can have copied.
+    """Character n-gram TF-IDF profiles of newcomers' held-out replies, for style match.
 
-    A reply to a speaker's nth query is compared with all but the nth real reply of each speaker.
-    So a real reply takes the same test as a system's does, and never meets itself.
+    No system can have copied those replies. A reply to a speaker's nth query is compared with all
+    but the nth real reply of each speaker. So a real reply takes the same test as a system's does,
+    and is never compared with itself.
     """
 
     def __init__(self, corpus: Corpus, speakers: Sequence[str]) -> None:
@@ -245,6 +249,6 @@ _styles = lru_cache(2)(_Styles)
 
 
 def _without_words_of(query: str, reply: str) -> str:
-    """Blank out the query's words in a reply, as they tell a speaker by what they were asked."""
+    """Blank out the query's words in a reply, so that echoing a query can't identify a speaker."""
     asked = {word.casefold() for word in re.findall(WORD, query)}
     return re.sub(WORD, lambda word: " " if word[0].casefold() in asked else word[0], reply)

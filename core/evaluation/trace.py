@@ -1,4 +1,4 @@
-"""Follows adaptation stage by stage, for one newcomer or for the validation newcomers."""
+"""Tracks the held-out loss through adaptation, for one newcomer or the validation newcomers."""
 
 import logging
 import math
@@ -32,7 +32,7 @@ _NOTICEABLE = 0.002  # nats per token; a smaller rise in the held-out loss is a 
 
 @dataclass(frozen=True)
 class Stage:
-    """How far adaptation has gone, named for the last thing that it did."""
+    """A point in adapting to a newcomer, named for what was last added. `stages` lists them."""
 
     kind: Literal["nobody", "friends", "vector", "step", "read"]
     count: int = 0  # of gradient steps taken, or of replies read
@@ -70,14 +70,14 @@ def personas_by_stage(
 
 
 def _known_at(stage: Stage, recipe: Recipe, newcomer: Newcomer) -> Newcomer:
-    """The part of a newcomer that a system knows at a stage which takes no gradient step."""
+    """The newcomer, cut down to the replies and friends that are known at a stage without steps."""
     if stage.kind == "friends":
         return replace(newcomer, support=()) if recipe.takes_steps else newcomer
     return Newcomer(newcomer.support[: stage.count])
 
 
 def tuned_stage(system: System, reached: Sequence[Stage]) -> Stage:
-    """The last of these stages that the system goes through when it adapts as it was tuned."""
+    """The last stage in `reached` that is within the system's tuned number of gradient steps."""
     return [s for s in reached if s.kind != "step" or s.count <= system.card.inner_steps][-1]
 
 
@@ -120,7 +120,7 @@ def record(system: System) -> Curves:
 
 
 def lead_over(losses: Floats, rivals: Floats) -> Difference:
-    """The paired test of two systems' losses on the same newcomers. Below zero is a lead."""
+    """The paired test of per-newcomer `losses` minus a rival's. A negative value is better."""
     return difference(ratio, means(losses), means(rivals))
 
 
@@ -131,7 +131,7 @@ def recorded(system: System) -> Curves | None:
 
 
 def record_if_lacking(system: System) -> None:
-    """Store any lacking curves of one of the `COMPARED`, or of a plug-in that takes steps."""
+    """Record adaptation curves if they are missing, for `COMPARED` and plug-ins that take steps."""
     recipe, is_compared = system.recipe, plain_label(system.card.system) in COMPARED
     if (is_compared or (recipe.code and recipe.takes_steps)) and not recorded(system):
         with suppress(Diverged):  # steps past the tuned ones may blow up, which spoils no score
@@ -166,16 +166,20 @@ def follow(
     alpha: float | None = None,
     on_support: bool = True,
 ) -> Iterator[tuple[Snapshot, Persona]]:
-    """Adapt to one newcomer, and score the persona at each stage, `on_support` too if asked."""
+    """Adapt to one newcomer, and yield the `Snapshot` and the persona at each stage.
+
+    `on_support` also measures the loss on the support set, if the system takes gradient steps.
+    """
     support = newcomer.support if on_support and system.recipe.takes_steps else ()
     for stage, (persona,) in personas_by_stage(system, [newcomer], steps, alpha):
         yield Snapshot(stage, persona.loss(support), tuple(persona.score(held_out))), persona
 
 
 def turning_point(snapshots: Sequence[Snapshot]) -> tuple[Stage, bool] | None:
-    """The stage after which gradient steps only do harm, if there is one, and whether they overfit.
+    """The stage with the least held-out loss, and whether the gradient steps after it overfit.
 
-    They overfit if the support loss still falls. If that rises too, they diverge.
+    They overfit if the support loss still falls, and otherwise they diverge. Returns None if the
+    held-out loss does not end noticeably above its least.
     """
     steps = sum(snapshot.stage.kind == "step" for snapshot in snapshots)
     best, last = min(snapshots[-steps - 1 :], key=lambda each: each.held_out_loss), snapshots[-1]
@@ -185,7 +189,7 @@ def turning_point(snapshots: Sequence[Snapshot]) -> tuple[Stage, bool] | None:
 
 
 def perplexity_change(loss: float, baseline: float) -> str:
-    """How one loss's perplexity compares with another's, as in "2.1% lower than"."""
+    """Compare the perplexities of two losses in nats per token, in words: "2.1% lower than"."""
     if loss - baseline > math.log(10):  # as after steps that diverge, whose figure may overflow
         return "many times higher than"
     change = math.expm1(loss - baseline)
@@ -218,9 +222,9 @@ def friend_similarity(system: System, newcomer: Newcomer) -> list[float] | None:
 
 
 def later_replies(corpus: Corpus, speaker: str) -> tuple[tuple[Pair, ...], int]:
-    """The replies to score a speaker on, and how many earlier ones can be a support set.
+    """The pairs to score a speaker on, and how many earlier pairs can be a support set.
 
-    A newcomer has held-out replies. A training speaker's latest stand in, though models saw them.
+    A newcomer has held-out pairs. A training speaker's latest stand in, though models saw them.
     """
     count = len(corpus.rows(speaker))
     if held_out := corpus.held_out(speaker):

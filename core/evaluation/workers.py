@@ -1,7 +1,7 @@
-"""Shares newcomers out between processes.
+"""Spreads the evaluation of newcomers over worker processes.
 
-A small model samples with products so quick that a second thread gains next to nothing, whether it
-splits them or queues for Python's lock. A second process has no such trouble.
+A small model's matrix products are so quick that a second thread gains next to nothing, whether it
+splits them or waits for the GIL. A second process has no such trouble.
 """
 
 import json
@@ -45,7 +45,7 @@ _job: Callable[[slice], Iterator]  # in a worker
 
 @contextmanager
 def in_this_process() -> Iterator[None]:
-    """Measure without worker processes, which would rerun a script or lack a notebook's code."""
+    """A context without worker processes, which would rerun a script or lack a notebook's code."""
     token = _most.set(1)
     try:
         yield
@@ -59,9 +59,10 @@ def each_newcomer(
     work: Work[R],
     journal: Path | None = None,
 ) -> list[R]:
-    """Do the `work` on each newcomer, in order. `newcomers` has a list of them for each system.
+    """Call `work` with each newcomer's index and adapted personas, and list the outcomes in order.
 
-    A `journal` is a file that keeps the outcomes until all are done, so that a second call goes on.
+    `newcomers` is [system][newcomer]. Worker processes are used only for a small model on the CPU.
+    A `journal` is a file that keeps the outcomes until all are done, so that a second call resumes.
     """
     system, job = systems[0], partial(_do, systems, newcomers, work)
     batches = system.batches(len(newcomers[0]))
@@ -100,7 +101,10 @@ def each_newcomer(
 def _journalled(
     job: Callable[[slice], Iterator[R]], batches: Sequence[slice], journal: Path
 ) -> Iterator[R]:
-    """Yield the outcomes in the journal, and then the job's others, adding each to it."""
+    """Yield the outcomes saved in the journal, then compute, save and yield the rest.
+
+    The journal is deleted once all are done.
+    """
     done: list[R] = []
     with suppress(OSError, ValueError):  # what is lost is only done again
         done = json.loads(journal.read_bytes())
@@ -116,7 +120,7 @@ def _journalled(
 def _do(
     systems: Sequence[System], newcomers: Sequence[Sequence[Newcomer]], work: Work[R], batch: slice
 ) -> Iterator[R]:
-    """Adapt every system to one batch of the newcomers, and do the work on each of them."""
+    """Adapt every system to one batch of the newcomers, and yield `work`'s outcome for each."""
     by_system = (s.personas(told[batch]) for s, told in zip(systems, newcomers, strict=True))
     for number, personas in enumerate(zip(*by_system, strict=True), batch.start):
         yield work(number, personas)

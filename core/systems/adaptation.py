@@ -1,4 +1,8 @@
-"""What a support set does to a model. Each way yields the newcomers' states after every step."""
+"""The ways to adapt a model to a batch of newcomers, given their support sets.
+
+Each function yields a list with every newcomer's state: once before any gradient step, and once
+after each. One that takes steps never ends, so the caller decides how many to take.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +22,7 @@ from core.settings import Config
 
 @dataclass(frozen=True)
 class Evidence:
-    """All that is known of a newcomer, as tokens and as speakers' numbers."""
+    """A newcomer as a model takes them: the tokenized support set, and friends by their numbers."""
 
     support: list[Example]
     neighbourhood: Neighbourhood
@@ -47,7 +51,7 @@ def nothing(
 def fine_tune(
     model: Model, config: Config, phi: Tensors, newcomers: Sequence[Evidence], alpha: float
 ) -> Steps:
-    """The paper's model testing: fit v_s, aggregate, and take gradient steps on φ."""
+    """The paper's test-time adaptation: fit any v_s, aggregate, and take gradient steps on φ."""
     support, task = _support(phi, newcomers), _task(model, newcomers)
     if task:
         task = maml.fit_vector(model, phi, support, task, config.fit_step)
@@ -58,7 +62,7 @@ def fine_tune(
 def tune_vector(
     model: Model, config: Config, phi: Tensors, newcomers: Sequence[Evidence], alpha: float
 ) -> Steps:
-    """Gradient steps on the speaker's vector alone, from their friends' mean."""
+    """Take gradient steps on the speaker's vector v_s alone, starting from their friends' mean."""
     support, task = _support(phi, newcomers), _task(model, newcomers)
     assert task
     while True:
@@ -70,7 +74,7 @@ def tune_vector(
 def read(
     model: Model, config: Config, phi: Tensors, newcomers: Sequence[Evidence], alpha: float
 ) -> Steps:
-    """Read the support set as a prompt, or leave it to a memory. No step is taken."""
+    """Adapt with no gradient step: prefill the support set as a prompt, or leave it to a memory."""
 
     def prompted(newcomer: Evidence) -> Adapted:
         memories, wanted = newcomer.memories, model.network.prompt_replies
@@ -87,7 +91,7 @@ def _support(phi: Tensors, newcomers: Sequence[Evidence]) -> Batch:
 
 @torch.no_grad()
 def _task(model: Model, newcomers: Sequence[Evidence]) -> Task | None:
-    """The newcomers' first v_s and their friends' vectors, if the model has speaker vectors."""
+    """The newcomers' initial v_s and their friends' vectors, or None without speaker vectors."""
     if not (table := model.aggregator):
         return None
     friends = table.gather([newcomer.neighbourhood for newcomer in newcomers])

@@ -18,13 +18,16 @@ Cite = Callable[[int], tuple[str | None, str]]  # from a remembered message to i
 Messages = Mapping[str | None, Sequence[Ints]]  # each friend's, and under None the speaker's own
 
 SOURCES = ("own", "heard", "friend", "friend of a friend", "query")  # by kind of author
-_LONGER = 4.0  # times the credit goes to a message whose match is one token longer
+_LONGER = 4.0  # a match that is one token longer earns its message this many times the credit
 
 
 def by_memory(
     memory: Memory, logits: Tensor, positions: Positions, tokens: Ints, cite: Cite
 ) -> Iterator[tuple[Share, ...]]:
-    """Split each token's probability between the model, which gave `logits`, and the authors."""
+    """For each token, yield the shares of its probability from the model, query and each author.
+
+    `logits` are the model's own, before the memory. The authors are those of the memory's messages.
+    """
     masses, memories = memory.masses(logits, positions), memory.memories
     ngrams = dict(zip(masses.cells.tolist(), masses.ngrams.cpu().numpy(), strict=True))
     trust = memory.trust.cpu().numpy().astype(float).clip(1e-30)
@@ -36,7 +39,8 @@ def by_memory(
         authors = memories.author[messages]
         kinds = memories.kinds[authors]
         order = agreement(memories.before[slots], positions.before[position])
-        # A kind's mass goes to the uses that it counted, and an n-gram's mostly to the longest.
+        # Each kind of author's probability mass is split among their uses of the token. The n-gram
+        # mass goes mostly to the uses whose preceding tokens match the reply's for longest.
         given = _spread(unigram, kinds, trust[authors])
         given += _spread(ngram, kinds, trust[authors] * (_LONGER**order - 1))
         sources = [Share("model", float(masses.model[position, token]))]
@@ -51,9 +55,11 @@ def by_memory(
 def by_counts(
     counts: WordCounts, messages: Messages, tokenizer: Tokenizer, tokens: Ints, strength: float
 ) -> Iterator[tuple[Share, ...]]:
-    """Credit the model with each token's probability before the push, and authors with the rest.
+    """For each token that `voice` wrote, yield the shares of the model, the speaker and friends.
 
-    An author's share follows how much more than usual they say it, and cites their latest use.
+    `counts.push` is added to the logits, so the model gets exp(-push) and the authors the rest. An
+    author's share follows how much more than usual they say the token, and cites their latest use.
+    A token that is not pushed up, or that the reply already has, is all the model's.
     """
     joined = {author: _end_to_end(said) for author, said in messages.items() if said}
     for place, token in enumerate(tokens.tolist()):
@@ -77,7 +83,10 @@ def _end_to_end(messages: Sequence[Ints]) -> tuple[Ints, Ints]:
 
 
 def _spread(masses: np.ndarray, kinds: Ints, weights: np.ndarray) -> np.ndarray:
-    """Share out the mass of each kind of author between that kind's uses, by their weights."""
+    """Split each kind of author's probability mass among a token's uses, in proportion to weight.
+
+    `masses` is by kind of author, as in `SOURCES`. `kinds`, `weights` and the result are by use.
+    """
     spread: np.ndarray = masses[kinds] * weights / np.bincount(kinds, weights)[kinds].clip(1e-300)
     return spread
 

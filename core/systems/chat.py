@@ -50,9 +50,9 @@ _INSTRUCTION = (
 
 
 class Chat:
-    """A model on a server. With a `folder`, each reply is kept there, and is asked for only once.
+    """A client for a chat model on a server. With a `folder`, it caches each reply there.
 
-    Servers differ in the fields that they take, and tell only by refusing a request.
+    Servers differ in the fields that they take, so one that is refused is left out from then on.
     """
 
     def __init__(self, endpoint: str | None, model: str | None, folder: Path | None = None) -> None:
@@ -73,7 +73,7 @@ class Chat:
 
     @property
     def version(self) -> str:
-        """All that the replies depend on. Two servers may give one name to different models."""
+        """The prompt's version, the URL and the model, as two servers may share a model's name."""
         return f"{_VERSION} {self.url} {self.model}"
 
     def __call__(
@@ -97,7 +97,7 @@ class Chat:
         return kept.read_bytes().decode()
 
     def forget(self) -> None:
-        """Delete the kept replies that this run used. Others belong to unfinished runs."""
+        """Delete the cached replies that this client used. Others belong to unfinished runs."""
         for kept in self._used:
             kept.unlink(missing_ok=True)
 
@@ -120,7 +120,10 @@ class Chat:
         )
 
     def _completion(self, request: dict[str, Any]) -> tuple[str, str | None]:
-        """Send one request, and give the answer's text without thinking, and `finish_reason`."""
+        """Request a completion, and return its text without any thinking, and its `finish_reason`.
+
+        If the server refuses an optional field, the request is sent again without it.
+        """
         # Ollama ignores the newer name, and OpenAI's newer models refuse the older one.
         limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
         fields = {name: value for name, value in request.items() if name not in self._refused}
@@ -186,7 +189,10 @@ def completions_url(endpoint: str) -> str:
 
 
 def prompt(support: Sequence[Pair], asked: Pair, friends: Sequence[Pair]) -> list[dict[str, str]]:
-    """A request's messages: friends' replies in the instruction, and the support set as turns."""
+    """Build the chat messages: a system prompt, the support set as turns, and then the query.
+
+    The system prompt has the friends' pairs whose queries are most like this one.
+    """
     instruction = _INSTRUCTION
     if friends:
         nearest = Search([pair.query for pair in friends]).nearest(asked.query, _RETRIEVED)

@@ -17,7 +17,10 @@ _IN_WORDS = {
 
 
 def split_control(label: str) -> tuple[str, str]:
-    """Split a label at its @. The system keeps its letter case, as it may name Python code."""
+    """Split a label at its @ into the system with any run, and the control ("real" if none).
+
+    The first part keeps its letter case, as it may name Python code.
+    """
     system, _, control = label.strip().partition("@")
     return system, control.lower() or "real"
 

@@ -1,4 +1,4 @@
-"""Says which settings a system reads, and refuses typed ones that it would not.
+"""Says which settings a system reads, and refuses a user's settings that it would ignore.
 
 A system's hyperparameters are the settings on which two runs must agree to count as the same. Its
 start is the run whose weights it begins with, which is usually its pretraining.
@@ -17,13 +17,13 @@ _ONLY_BY_NAME = ("joint_lr",)  # it unfreezes a model, which a mere `lr` must no
 
 
 def hyperparameters(system: str, settings: Settings) -> dict[str, Any]:
-    """The settings that decide a system's weights, with those of starts on the same backbone."""
+    """The settings that decide a system's weights, with its pretraining's on the same backbone."""
     stages = takewhile(recipe(system).shares_backbone, _stages(system, settings))
     return pick(settings, (name for stage in [*stages][::-1] for name in stage.setting_names()))
 
 
 def card_settings(system: str, settings: Settings) -> dict[str, Any]:
-    """The settings on a run's card: hyperparameters, how it was carried out, and fixed values."""
+    """The settings that a run's card records: preset, hyperparameters, execution and fixed ones."""
     entry = recipe(system)
     names = ["preset", *hyperparameters(system, settings), *entry.execution_names()]
     read = entry.setting_names(with_fixed=True)
@@ -31,7 +31,7 @@ def card_settings(system: str, settings: Settings) -> dict[str, Any]:
 
 
 def run_settings(system: str, settings: Settings) -> dict[str, Any]:
-    """The settings that it takes to train a system and all its starts."""
+    """The settings needed to train a system and every run that it is warm-started from."""
     stages = _stages(system, settings)[::-1]
     names = (
         name for stage in stages for name in (*stage.setting_names(), *stage.execution_names())
@@ -46,18 +46,19 @@ def _stages(system: str, settings: Settings) -> list[Recipe]:
 
 
 def spelt_for(system: str, typed: Settings) -> dict[str, Any]:
-    """The typed settings as that system's card spells them: a head's `lr` is `head_lr`.
+    """Rename a user's settings to those that this system reads: for a head, `lr` to `head_lr`.
 
-    Where both spellings are typed, each keeps its own, as a start may read the plain one.
+    If the user gave both names, both are kept, as the system's pretraining may read the plain one.
     """
     own = {name: _own_name(system, name) for name in typed}
     return {name if own[name] in typed else own[name]: value for name, value in typed.items()}
 
 
 def require_read(runs: Sequence[tuple[str, Settings]], typed: Settings, defaults: Settings) -> None:
-    """Refuse a typed setting whose value none of a command's runs would use, nor their starts.
+    """Raise UserError for a `typed` setting that none of the runs, or their pretraining, would use.
 
-    Each run is a system, and what a series changes for it. `defaults` hold where nothing is typed.
+    Each run is a system's id, and the seed or swept value that it overrides. `defaults` hold where
+    the user typed nothing.
     """
     unread, readable = dict.fromkeys(typed), dict[str, Any]()
     for system, varied in runs:

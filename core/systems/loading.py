@@ -53,7 +53,10 @@ def label_of(run: Run) -> str:
 
 
 def locate(corpus: Corpus, label: str) -> Run | None:
-    """Find the run that a label names. A system with nothing to train has none."""
+    """Find the run that a label names, or return None for a system that has nothing to train.
+
+    Raises UserError if there is no such run, or if the label has a control.
+    """
     named = Condition.parse(label)
     system = named.system
     if named.control:
@@ -89,10 +92,10 @@ def open_run(corpus: Corpus, run: Run, device: str) -> ModelSystem:
 
 
 def build(recipe: Recipe, config: Config, corpus: Corpus, tokenizer: str | None = None) -> Model:
-    """Make a recipe's model with its first weights, which are the same for the same seed.
+    """Make a recipe's model with its initial weights, which are the same for the same seed.
 
     `tokenizer` is that of a checkpoint whose weights are to be loaded. Without one, the model is
-    new, and so the corpus gives it a tokenizer and any first speaker vectors.
+    new, and so the corpus gives it a tokenizer and any initial speaker vectors.
 
     `core/parts.py` names the class that each part loads. A head's backbone is `FrozenStates` and
     its network `Head`, and a small model's are by default `TiedTable` and `Transformer`.
@@ -125,7 +128,7 @@ def build(recipe: Recipe, config: Config, corpus: Corpus, tokenizer: str | None 
 
 
 def read(corpus: Corpus, run: Run) -> Checkpoint:
-    """Read a run's checkpoint, unless it is of another corpus, system or version of a plug-in."""
+    """Read a run's checkpoint. Raises Unusable if its corpus, system or plug-in's code differs."""
     saved = checkpoint.read(run)
     if saved.card.fingerprint != corpus.fingerprint:
         raise run.unusable(f"was made for another corpus, or another version of {corpus.name}")
@@ -137,7 +140,7 @@ def read(corpus: Corpus, run: Run) -> Checkpoint:
 
 
 def trained_systems(corpus: Corpus) -> list[str]:
-    """The ids of the systems that have a checkpoint, whether or not it is sound."""
+    """The ids of the systems that have a checkpoint on this corpus, even a damaged or stale one."""
     return [system for system in listed(backbone=None) if runs.saved_runs(corpus.name, system)]
 
 
@@ -155,7 +158,7 @@ def with_other_runs(corpus: Corpus, systems: Iterable[str]) -> list[str]:
 
 
 def usual_label(corpus: Corpus, label: str) -> str:
-    """A run's one label in lists: the bare id for a default run, else with its tag or number."""
+    """The canonical label of a run: the bare id for a default run, else `id:tag` or `id:number`."""
     named = Condition.parse(label)
     if not (named.run and (run := locate(corpus, label))):
         return str(named)
@@ -173,7 +176,7 @@ def can_reply(corpus: Corpus, label: str) -> bool:
 
 
 def bundle(corpus: Corpus, label: str) -> Run:
-    """Copy a finished run of the workspace into `checkpoints/`, in the compact form."""
+    """Copy a finished run of the workspace into `checkpoints/`, compactly, and return the copy."""
     run = locate(corpus, label)
     if not run or run.bundled or not run.finished:
         system = Condition.parse(label).system

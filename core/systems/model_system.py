@@ -69,7 +69,7 @@ class ModelSystem(System):
         return own if frozen == own else f"{own}-on-{frozen}"
 
     def for_batches(self) -> "ModelSystem":
-        """The same system in the precision of its training, if this machine is fast in that.
+        """The same system in the dtype of its `precision` setting. `auto` is bf16 where it is fast.
 
         bf16 compiles a kernel for each new shape, which pays only over many newcomers.
         """
@@ -96,7 +96,10 @@ class ModelSystem(System):
         alpha: float,
         neighbourhoods: Sequence[Neighbourhood] = (),
     ) -> Iterator[list["ModelPersona"]]:
-        """Yield everyone's persona at each step. Any `neighbourhoods` stand in for their own."""
+        """Yield all the newcomers' personas before the first gradient step, and after each.
+
+        `neighbourhoods`, if given, replace those that are sampled from the newcomers' own friends.
+        """
         around = neighbourhoods or [self.neighbourhood(n.friends, n.hidden) for n in newcomers]
         evidence = list(map(self._evidence, newcomers, around))
         phi = {key: value.detach() for key, value in self.model.phi(self.dtype).items()}
@@ -109,7 +112,10 @@ class ModelSystem(System):
     def embeddings(
         self, speakers: Sequence[str], around: Sequence[Neighbourhood] = ()
     ) -> NDArray[np.float32] | None:
-        """Training speakers' h_s. Any neighbourhoods in `around` stand in for their own."""
+        """Training speakers' h_s, a row for each, or None without speakers or speaker vectors.
+
+        `around`, if given, replaces each speaker's own neighbourhood.
+        """
         table, size = self.model.aggregator, _AGGREGATED_AT_ONCE
         if not (table and speakers):
             return None
@@ -161,7 +167,7 @@ class ModelSystem(System):
 
     @cached_property
     def tuned_model(self) -> Model:
-        """The model, with the weight of h_s in a head's logits that the card gives."""
+        """The model, with a head's speaker bias (h_s into the logits) weighted as on the card."""
         model, weight = self.model, self.card.processors.get(SPEAKER_BIAS)
         if weight is None:
             return model
@@ -172,7 +178,7 @@ class ModelSystem(System):
 
     @cached_property
     def nobody(self) -> "ModelPersona":
-        """The persona with no support set and no friends, from which persona strength departs."""
+        """The persona with no support set or friends, which is persona strength's baseline."""
         return next(self.steps([Newcomer()], 0, 0.0))[0]
 
     def _evidence(self, newcomer: Newcomer, around: Neighbourhood) -> Evidence:
@@ -197,7 +203,7 @@ class ModelPersona(Persona):
     system: ModelSystem
     model: Model
     newcomer: Newcomer
-    friends: Ints  # the numbers of those who take part
+    friends: Ints  # the corpus's numbers for the friends in the sampled neighbourhood
     state: Adapted
     memory: Memory | None
     step: int = 0
@@ -225,9 +231,9 @@ class ModelPersona(Persona):
         return (backbone.reader, backbone.max_tokens) if backbone.reader else None
 
     def with_processors(self, strengths: Mapping[str, float]) -> "ModelPersona":
-        """The same persona with the logit processors of these names, at these strengths.
+        """The same persona with only the logit processors of these names, at these strengths.
 
-        A card may name a built-in one that its recipe lacks, as the logit bias was once PCM+TA's.
+        A built-in one works even if the recipe lacks it, as older PCM+TA cards name the logit bias.
         """
         processors = (
             processor.load()(self.system, self, strengths[processor.name])
@@ -304,7 +310,10 @@ class ModelPersona(Persona):
 
     @torch.no_grad()
     def logits(self, examples: list[Example]) -> tuple[Tensor, Positions, Tensor | float]:
-        """The logits along the responses before the memory, their positions, and any KL term."""
+        """The responses' teacher-forced logits, their positions, and any KL term.
+
+        The logit processors have been applied, and any memory has not.
+        """
         inputs = Inputs(self.state.weights, self._pack(examples), self.state.prefix)
         logits, kl = self.model.logits(inputs)
         positions = Positions.along(examples)
@@ -323,7 +332,10 @@ class ModelPersona(Persona):
         return [tuple(part.tolist()) for part in losses.split([len(e.target) for e in examples])]
 
     def _processed(self, logits: Tensor, positions: Positions, scoring: bool) -> Tensor:
-        """The logits after each processor. When a head scores, its logits are those of classes."""
+        """Apply the logit processors in turn. A head's are applied only to its common tokens.
+
+        When a head is `scoring`, its logits have those tokens first, and not in vocabulary order.
+        """
 
         def process(logits: Tensor) -> Tensor:
             for each in self.processors:
@@ -347,7 +359,7 @@ class ModelPersona(Persona):
 
     @cached_property
     def _remembered(self) -> str:
-        """The messages in the memory, which a reply must not copy at length."""
+        """The memory's messages as one text, which `guards.ban` keeps a reply from copying."""
         if not self.memory:
             return ""
         memories = self.memory.memories

@@ -1,4 +1,4 @@
-"""Opens the systems that a command or a call names, whether they are ours or live."""
+"""Opens the systems that a command or a call names: built-in ones, a user's code or a server."""
 
 import logging
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ log = logging.getLogger("friendshot")
 
 @dataclass(frozen=True, kw_only=True)
 class Opener:
-    """The options that say how systems are opened. One that none of them would use is refused."""
+    """The options for opening systems. An option that no named system would use is refused."""
 
     backbone: str = SMALL
     device: str = "auto"
@@ -26,7 +26,10 @@ class Opener:
     model: str | None = None  # as that server calls it
 
     def live(self, labels: Sequence[str]) -> dict[str, outside.Named]:
-        """Check the labels that name a user's code or a server, and give those by their label."""
+        """Check the labels that name a user's code or a server, and return them unopened.
+
+        The keys are those labels without their controls.
+        """
         systems = [split_control(label)[0] for label in labels]
         live = {
             system: outside.Named(
@@ -50,7 +53,7 @@ class Opener:
         refuse_unused_lm(self.lm, labels)
 
     def load(self, corpus: Corpus, label: str) -> System:
-        """Load one of our systems, and say which pretrained model it runs on."""
+        """Load a system from the table of recipes, and log any pretrained model that it uses."""
         from core.systems.loading import load_system  # a live system need not wait for torch
 
         lm = self.lm if recipe_of(label).is_voice else None

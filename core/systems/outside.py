@@ -40,7 +40,7 @@ Writer = Callable[..., str]  # from a newcomer, a message, and any keywords that
 
 @dataclass(frozen=True, eq=False)
 class Outside(System):
-    """A system that is known only by replies which it wrote elsewhere. `Live` can write more."""
+    """A system from outside Friendshot, known by its replies. Only a `Live` one can generate."""
 
     name: str  # as it was typed; its id is this in lower case
 
@@ -51,7 +51,7 @@ class Outside(System):
 
 @dataclass(frozen=True, eq=False)
 class Live(Outside):
-    """A user's callable or a server. If the callable has a `score`, it has a likelihood too."""
+    """An outside system that can be run: a callable or a server. A `score` method gives losses."""
 
     source: str  # as `--system` names it
     writer: Writer
@@ -129,7 +129,10 @@ class _LivePersona(Persona):
 
 @dataclass(frozen=True)
 class Named:
-    """A live system as the command line names it. Nothing else may, as opening it runs its code."""
+    """A live system as the command line names it, before it is opened.
+
+    Only the command line may name one, never a link or a file, as opening it runs its code.
+    """
 
     system: str  # `package.module:name`, or `chat`
     name: str | None = None
@@ -146,7 +149,7 @@ class Named:
         return system_id(self.title)
 
     def check(self) -> None:
-        """Raise any error that can be told without running the system's code."""
+        """Raise UserError for a bad name, endpoint or module path, without importing the module."""
         system_id(self.title)
         if self.system.lower() == CHAT:
             Chat(self.endpoint, self.model)
@@ -154,7 +157,7 @@ class Named:
             self._module()
 
     def open(self, corpus: Corpus, resumable: bool = False) -> Live:
-        """Import the system, or connect. If `resumable`, answers are kept until `Live.forget`."""
+        """Import the system, or make its `Chat`. If `resumable`, that caches the replies."""
         writer: Writer
         if self.system.lower() == CHAT:
             answers = workspace.results_folder(corpus.name) / "answers" / self.id
@@ -171,7 +174,7 @@ class Named:
         return Live(described, corpus, None, self.title, self.system, writer, self.public)
 
     def _module(self) -> ModuleSpec:
-        """Find the module's import spec, also in the working folder. Parent packages do run."""
+        """Find the module's spec, also in the working folder. This imports parent packages."""
         name = _entry_point(self.system)[0]
         if str(Path.cwd()) not in sys.path:  # as `python -m` has it, and a script does not
             sys.path.append(str(Path.cwd()))
@@ -187,7 +190,7 @@ class Named:
 
 
 def from_callable(corpus: Corpus, writer: Writer, name: str | None) -> Live:
-    """A live system from an object at hand, as in a notebook. Its source code is its version."""
+    """Wrap a Python callable, as from a notebook, as a system that is versioned by its source."""
     name = name or getattr(writer, "__name__", type(writer).__name__)
     function = writer if inspect.isroutine(writer) else type(writer).__call__
     version = ""
@@ -198,7 +201,7 @@ def from_callable(corpus: Corpus, writer: Writer, name: str | None) -> Live:
 
 
 def is_live(system: str) -> bool:
-    """Whether `--system` names code. With one of our ids before the colon, it names a run."""
+    """Whether `--system` is `chat` or `package.module:name`, and not a run such as `paml:tag`."""
     module, name = _entry_point(system)
     is_path = all(part.isidentifier() for part in (*module.split("."), name))
     return system.lower() == CHAT or (is_path and module.lower() not in (*RECIPES, CHAT))
@@ -211,7 +214,7 @@ def _entry_point(path: str) -> tuple[str, str]:
 
 
 def system_id(name: str) -> str:
-    """The id for an outside system of that name. Ours are refused."""
+    """The id for an outside system of that name. Refuses a built-in or plug-in's id, and `real`."""
     plain = workspace.plain_name(name, "system")
     if plain in (*RECIPES, _REAL):
         raise UserError(f"Friendshot has a system called {plain}. Give yours another --name.")
@@ -219,12 +222,15 @@ def system_id(name: str) -> str:
 
 
 def card(corpus: Corpus, name: str, version: bytes) -> Card:
-    """An outside system's card. `version` stands for weights: it differs when the system does."""
+    """An outside system's card, with a digest of `version` in place of a digest of weights."""
     return untrained_card(corpus, system_id(name), version)
 
 
 def checked_reply(reply: object, what: str) -> str:
-    """An outside system's reply, as text that can be stored. `what` names it in errors."""
+    """Check that an outside system's reply is text within the limit, and make it valid Unicode.
+
+    `what` names the reply in errors.
+    """
     if not isinstance(reply, str):
         raise UserError(f"{what} is {repr(reply)[:80]}, and has to be text.")
     if len(reply) > MAX_CHARACTERS:
@@ -233,9 +239,10 @@ def checked_reply(reply: object, what: str) -> str:
 
 
 def checked_score(nats: object, size: object, reply: str, what: str) -> Score:
-    """An outside system's loss on the first `size` bytes of a real reply, or with None on all.
+    """Check an outside system's loss on a real reply, and return it as a `Score`.
 
-    Its tokens are unknown, so the text counts as one. `what` names the loss in errors.
+    `nats` covers the first `size` bytes, or all if that is None. The system's tokens are unknown,
+    so the text counts as one token. `what` names the loss in errors.
     """
     if isinstance(nats, bool) or not (isinstance(nats, Real) and 0 <= float(nats) < math.inf):
         raise UserError(
@@ -267,7 +274,7 @@ def _imported_writer(module: ModuleSpec, name: str) -> Writer:
 
 @contextmanager
 def _discreet(name: str, public: bool) -> Iterator[None]:
-    """Keep a failure's reason from the public, as it may hold a server's address or a path."""
+    """If `public`, log a UserError and raise a vague one, as it may hold an address or a path."""
     try:
         yield
     except UserError as error:

@@ -1,4 +1,4 @@
-"""A persona is a system that has been given one speaker. Every reply is asked for through here."""
+"""A persona is a system that has adapted to one speaker. All replies are generated through here."""
 
 import math
 import re
@@ -65,9 +65,10 @@ class ReplyRequest:
 
 
 class Persona:
-    """A system as one speaker. It never changes, so threads can share it and later steps spare it.
+    """A system adapted to one speaker, which generates and scores replies as them.
 
-    A subclass that has no likelihood needs only `generate`.
+    It is immutable, so threads can share it, and further gradient steps leave it as it is. A
+    subclass that has no likelihood needs only `generate`.
     """
 
     corpus: Corpus
@@ -80,12 +81,12 @@ class Persona:
 
     @property
     def friend_weights(self) -> dict[str, float]:
-        """How far a memory, or `voice`, trusts each friend, from 0 to 1. Empty for any other."""
+        """Each friend's weight from 0 to 1, by id, in a memory or `voice`. Otherwise empty."""
         return {}
 
     @property
     def batch_key(self) -> Hashable:
-        """What personas must have in common to generate in one batch. With None, it goes alone."""
+        """A key that personas share if they can generate in one batch. None means never batched."""
         return None
 
     def prepare(self) -> None:
@@ -106,9 +107,9 @@ class Persona:
         return (text for (text,) in stream_together([self], _typed(query, context), **sampling))
 
     def replies(self, pairs: Sequence[Pair], seeds: Sequence[int], **sampling: Any) -> list[str]:
-        """Sample a reply to each pair's query under its seed, in one batch, as the tables do.
+        """Sample a reply to each pair's query under its seed, in one batch, as evaluation does.
 
-        The responses are not read, and stage directions stay in.
+        The pairs' responses are ignored. Unlike `reply`, this does not strip stage directions.
         """
         return replies_together([self], pairs, seeds, **sampling)[0]
 
@@ -120,7 +121,7 @@ class Persona:
         raise NotImplementedError
 
     def score(self, pairs: Sequence[Pair]) -> list[Score]:
-        """Give each response's loss, token by token, after its query."""
+        """Give each response's loss, token by token. Raises UserError if there is no likelihood."""
         raise UserError("This system only writes text, and has no likelihood for a reply.")
 
     def loss(self, pairs: Sequence[Pair]) -> float:
@@ -128,9 +129,11 @@ class Persona:
         return mean_loss(self.score(pairs))
 
     def explain(self, query: str, reply: str, *, strength: float = 1.0) -> list[Attribution]:
-        """Say where each token of any reply came from: without a memory or a push, the model.
+        """Split each token of a reply between its sources: the model, the speaker and friends.
 
-        `strength` is the one that the reply was sampled at, which scales the push of `voice`.
+        Only a memory or `voice` credits any source but the model. `strength` is the persona
+        strength that the reply was sampled at, which scales `voice`'s bias towards the speaker's
+        words.
         """
         (score,) = self.score([Pair(query, reply)])
         return [Attribution(token, (Share("model", 1.0),)) for token in score.tokens]
@@ -139,7 +142,7 @@ class Persona:
 def stream_together(
     personas: Sequence[Persona], pair: Pair, **sampling: Any
 ) -> Iterator[list[str]]:
-    """Yield every persona's reply to one query after each token, as people are to read it."""
+    """After each token, yield every persona's reply so far to one query, cleaned by `spoken`."""
     options = Sampling(**sampling)
     request = ReplyRequest(_queries([pair]), [options.seed], options, streamed=True)
     return (
@@ -159,7 +162,7 @@ def replies_together(
 
 
 def _generate(personas: Sequence[Persona], request: ReplyRequest) -> Iterator[list[list[str]]]:
-    """Have all personas take a step in turn, and then yield each one's replies so far.
+    """Advance all personas a token at a time, and yield the replies so far as [persona][query].
 
     Heads on one language model form one batch, and so take little longer than one of them.
     """
@@ -189,7 +192,7 @@ def _queries(pairs: Sequence[Pair]) -> list[Pair]:
 
 
 def spoken(corpus: Corpus, reply: str) -> str:
-    """A reply as people read it. On a corpus of plays, that is without anything in brackets.
+    """A reply for display. On the built-in corpora of plays, anything in brackets is removed.
 
     The plays leave some stage directions, such as "(L. C.)", untagged, and models learn them.
     """

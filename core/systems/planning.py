@@ -1,4 +1,4 @@
-"""Decides what a `train` command is to do: which runs, with which settings, from which starts."""
+"""Plans a `train` command: which runs to train, with which settings, from which initial weights."""
 
 import logging
 from contextlib import ExitStack, suppress
@@ -20,7 +20,7 @@ log = logging.getLogger("friendshot")
 
 @dataclass(frozen=True)
 class Stage:
-    """One run to carry out."""
+    """One training run in a plan: the requested system's, or a pretraining run that it needs."""
 
     run: Run
     settings: Settings
@@ -36,7 +36,7 @@ class Request:
     tag: str | None = None
     resume: bool = False  # go on with a run that has these changes, keeping its other settings
     reuse: bool = False  # go on with an unfinished run only if all its settings are these
-    aside: bool = False  # one of a series of runs, which leaves each system's default as it is
+    aside: bool = False  # for seeds and sweeps: the run does not replace a usable default run
 
 
 def plan(corpus: Corpus, request: Request, locks: ExitStack) -> list[Stage]:
@@ -82,7 +82,7 @@ def plan(corpus: Corpus, request: Request, locks: ExitStack) -> list[Stage]:
 
 
 def matching(corpus: Corpus, system: str, settings: Settings) -> Run | None:
-    """Find a sound and finished run that had these settings: the default one, else the latest."""
+    """Find a finished, readable run with these hyperparameters: the default, else the latest."""
     candidates = runs.saved_runs(corpus.name, system)
     with suppress(UserError):
         default = runs.default_run(corpus.name, system, corpus.fingerprint)
@@ -96,7 +96,7 @@ def matching(corpus: Corpus, system: str, settings: Settings) -> Run | None:
 
 
 def can_go_on(corpus: Corpus, run: Run, settings: Settings) -> bool:
-    """Whether a run is unfinished, and was begun on this corpus with these very settings."""
+    """Whether a run is unfinished, and was begun on this corpus with the same hyperparameters."""
     with suppress(UserError):
         fingerprint, begun = run.begun_with()
         same = fingerprint == corpus.fingerprint and trained_alike(run.system, begun, settings)
@@ -105,7 +105,7 @@ def can_go_on(corpus: Corpus, run: Run, settings: Settings) -> bool:
 
 
 def trained_alike(system: str, one: Settings, other: Settings) -> bool:
-    """Whether two sets of settings train a system alike, and also the run that it starts from."""
+    """Whether two sets of settings give a system, and its pretraining, the same hyperparameters."""
     start = recipe(system).start_under(with_defaults(other))
     return all(
         hyperparameters(name, one) == hyperparameters(name, other)
@@ -114,7 +114,7 @@ def trained_alike(system: str, one: Settings, other: Settings) -> bool:
 
 
 def _settings_of(run: Run) -> Settings:
-    """A run's settings with its pretraining's, which its card lacks on another backbone."""
+    """A run's settings plus its pretraining's, which its card omits if the backbones differ."""
     own = run.card().config
     if not run.bundled:
         return {**run.begun_with()[1], **own}
@@ -123,9 +123,10 @@ def _settings_of(run: Run) -> Settings:
 
 
 def _resumed(corpus: Corpus, candidates: list[Run], changes: Settings) -> tuple[Run, Settings]:
-    """The run that `--resume` means, and its settings from now on.
+    """The run that `--resume` continues, and its settings from now on.
 
-    That is the furthest unfinished one that can take the changes, else the latest finished one.
+    That is the furthest unfinished run that can take the changes, else the latest finished one. If
+    the changes lengthen a finished run, it is copied to a new run. Raises UserError if none fits.
     """
     objections = [_objection(corpus, run, changes) for run in candidates]
     fitting = [run for run, objection in zip(candidates, objections, strict=True) if not objection]
@@ -163,7 +164,7 @@ def _objection(corpus: Corpus, run: Run, changes: Settings) -> str | None:
 
 
 def _extension(corpus: Corpus, finished: Run, settings: Settings) -> Run:
-    """A new run that goes on from a finished one, which stays as it is."""
+    """Copy a finished run's weights and training state to a new run, so that it can train on."""
     state, best = checkpoint.read_state(finished), loading.read(corpus, finished)
     if not state:
         raise UserError(

@@ -19,8 +19,8 @@ HEAD_SUFFIX, HEAD_MARK = "-head", " (pretrained)"  # end a head's id, and its na
 SPEAKER_BIAS, FIT_STEP = "speaker_bias", "fit_step_factor"
 SCORED_TOKENS = 48  # of a real reply, by `voice`: the `max_tokens` of the demo preset
 
-# A head has no pretraining. Its speaker vectors come from all of a speaker's words, and stay as
-# they are. So every episode is cold, or its v_s would give the query set's words away.
+# A head has no pretraining. Its speaker vectors come from all of a speaker's words, and are frozen.
+# So every episode resets v_s (`cold_share`), which would otherwise leak the query set's words.
 _HEAD_FIXED = {"from_pooled": False, "reserved_share": 0.0, "vector_lr": 0.0, "cold_share": 1.0}
 _PRETRAINING_NAMES = {
     "steps": "pooled_steps",
@@ -63,7 +63,7 @@ class Recipe:
     # How the system is trained. Without an objective, it keeps the weights of its start.
     objective: parts.Objective | None = parts.SUPERVISED
     muon: bool = False  # on episodes, its layers learn by Muon and not by Adam
-    start: str | None = "pooled"  # its start: the system whose weights it begins with
+    start: str | None = "pooled"  # the system whose weights it begins with
     substitutes: Mapping[str, str] = field(default_factory=dict)  # as {"lr": "head_lr"}
     fixed: Settings = field(default_factory=dict)  # values that no run can change
 
@@ -74,18 +74,18 @@ class Recipe:
     controls: tuple[str, ...] = ()
     sampled_controls: tuple[str, ...] = ()  # the controls that get every metric, not just loss
     gamma_controls: tuple[str, ...] = ()  # the controls of the embeddings' γ-c
-    over_strengths: bool = False  # consistency and fluency at each persona strength
+    over_strengths: bool = False  # measure style match and fluency at each persona strength
 
     @property
     def made_of(self) -> list[Part]:
-        """The recipe's parts. A system with nothing to train has none."""
+        """The recipe's `Part`s, from backbone to logit processors. Empty if it is not trainable."""
         model = self.backbone, self.network, self.conditioning, self.prior, self.vectors
         every = *model, self.objective, self.adaptation, *self.processors
         return [part for part in every if part and self.trainable]
 
     @property
     def declared(self) -> list[Setting]:
-        """The settings of all the recipe's parts, and the one that records a plug-in's code."""
+        """The settings that the recipe's parts read, plus the digest of any plug-in's code."""
         return [*(each for part in self.made_of for each in part.reads), *filter(None, [self.code])]
 
     # What a system can do. Other code asks these, and never which parts it has.
@@ -106,21 +106,24 @@ class Recipe:
 
     @property
     def shares_passes(self) -> bool:
-        """Whether the system is a head, so that one pass of its language model serves others."""
+        """Whether the system is a head, and so can share its frozen model's passes with others."""
         return self.backbone is parts.FROZEN_STATES
 
     @property
     def is_voice(self) -> bool:
         """Whether the system is `voice`, which runs on any language model that `--lm` names.
 
-        Only `voice` samples otherwise than by top-k, pushes a speaker's favourite words, and
-        outside scoring reads all that a speaker wrote.
+        Only `voice` samples with min-p, biases its logits by a speaker's word counts, and (except
+        in evaluation) reads all that a speaker wrote.
         """
         return self.backbone is parts.ANY_LM
 
     @property
     def marks_turns(self) -> bool:
-        """Whether stored scores say if earlier turns were read, as the oldest `lm-*` read none."""
+        """Whether the system's stored scores record that it read the earlier turns.
+
+        That holds for `lm-prompt` and `lm-friends`, whose oldest scores were made without them.
+        """
         return self.backbone is parts.WHOLE_LM and self.earlier_turns
 
     @property
@@ -202,7 +205,7 @@ class Recipe:
         return self.backbone is other.backbone
 
     def mark(self, shown: str | None) -> str:
-        """A suffix for the name, if a small model stands among heads. `shown` is `--backbone`."""
+        """The suffix " (small)" for a small model's name if the `shown` backbone is pretrained."""
         return " (small)" if self.backbone is parts.TIED_TABLE and shown == PRETRAINED else ""
 
     def language_model(self, settings: Settings) -> str | None:
@@ -216,15 +219,15 @@ class Recipe:
         return SCORED_TOKENS if self.is_voice else int(settings.get("max_tokens", 0))
 
     def has_code_of(self, settings: Settings) -> bool:
-        """Whether a run with these settings had today's plug-in. True for a built-in system."""
+        """Whether a run with these settings used the plug-in's current code. True if built in."""
         return not self.code or settings.get(self.code.name) == self.code.default
 
     def start_under(self, settings: Settings) -> str | None:
-        """The system whose weights a run with these settings begins with. None is random ones."""
+        """The id of the system that a run with these settings is warm-started from, or None."""
         return None if self.may_skip_start and not settings["from_pooled"] else self.start
 
     def setting_for(self, name: str) -> str:
-        """The setting that this system reads where others read `name`."""
+        """The name under which this system reads the setting `name`: a head's `lr` is `head_lr`."""
         return self._substitutes().get(name, name)
 
     def config(self, settings: Settings) -> Config:
@@ -234,7 +237,10 @@ class Recipe:
         return Config(**{**settings, **substituted, **self.fixed})
 
     def setting_names(self, with_fixed: bool = False) -> list[str]:
-        """The settings that bear on this system's own run, as its card spells them."""
+        """The names of the settings that this system's own training reads, as on its card.
+
+        Those whose values the recipe fixes are listed only `with_fixed`.
+        """
         names = self._read(self.declared)
         return [name for name in names if with_fixed or name not in self.fixed]
 
@@ -243,12 +249,12 @@ class Recipe:
         return self._read(parts.EXECUTION) if self.trainable else []
 
     def _read(self, settings: Iterable[Setting]) -> list[str]:
-        """The names under which this system reads those of these settings that it needs."""
+        """This system's names for these settings, less any whose `needs` it does not meet."""
         read = (each for each in settings if not each.needs or getattr(self, each.needs))
         return list(dict.fromkeys(self.setting_for(each.name) for each in read))
 
     def as_start(self) -> "Recipe":
-        """The recipe that pretrains this model, from random weights and on pairs by anyone."""
+        """The recipe that pretrains this model, from random weights, on all speakers' pairs."""
         return replace(
             self,
             adaptation=None,
@@ -282,6 +288,6 @@ class Recipe:
         )
 
     def _substitutes(self) -> Mapping[str, str]:
-        """The `substitutes`, and `lr` for `added_lr` if pretraining already had all weights."""
+        """The `substitutes`, with `added_lr` read from `lr` if pretraining covered every weight."""
         own_start = self.start is not None and self.start.endswith("-start")
         return {"added_lr": "lr", **self.substitutes} if own_start else self.substitutes

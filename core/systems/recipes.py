@@ -1,4 +1,4 @@
-"""The table of systems. It drives every table, page and command, and none branches on an id."""
+"""The table of systems' recipes. Tables, pages and commands ask it, and never branch on an id."""
 
 import re
 from collections.abc import Iterable
@@ -65,15 +65,16 @@ def _ablation(name: str, summary: str, colour: str, **changes: Any) -> Recipe:
 
 
 def _context_model(name: str, summary: str, colour: str, network: parts.NetworkPart) -> Recipe:
-    """A recurrent baseline. It lacks the encoder of its pretraining, so it has its own `lr`."""
+    """A recurrent baseline. Pretraining lacks its encoder, so it learns at `context_lr`."""
     entry = Recipe(name, summary, CONTEXT_MODELS, colour, network=network, start="pooled-rnn")
     return replace(entry, substitutes={"lr": "context_lr"}, earlier_turns=network is not parts.RLM)
 
 
 def _on_lm(name: str, summary: str, colour: str, rates: dict[str, str], **changes: Any) -> Recipe:
-    """A system that runs inside a language model. `rates` name the settings of its learning rates.
+    """The recipe of a system that is a whole pretrained language model with LoRA weights.
 
-    LoRA weights have memorised no pair in pretraining, so none is reserved for their episodes.
+    `rates` maps each learning rate's plain name to the setting that this system reads for it. LoRA
+    weights have memorised no pair in pretraining, so none is reserved for their episodes.
     """
     own = {n: f"lm_{n}" for n in ("steps", "speakers", "speakers_at_once", "validations")}
     entry = Recipe(name, summary, PAST_THE_PAPER, colour, parts.WHOLE_LM, network=parts.LORA)
@@ -340,7 +341,7 @@ def recipe(system: str) -> Recipe:
 
 
 def outside_recipe(name: str) -> Recipe:
-    """The recipe of a system that is not in the table, and that may read all it is offered."""
+    """A stand-in recipe for an outside system, which may read friends and earlier turns."""
     entry = _untrained(name, "A system from outside Friendshot.", "#5f3dc4", group=OUTSIDE)
     reads: dict[str, Any] = {"adaptation": parts.READ, "earlier_turns": True, "controls": _MESSAGES}
     return replace(entry, backbone=parts.OUTSIDE_CODE, **reads)
@@ -376,7 +377,7 @@ def on_backbone(label: str, backbone: str) -> str:
 
 
 def plain_label(label: str) -> str:
-    """A label without `-head`, as it is typed beside `--backbone`."""
+    """A label without `-head`: the form that users type together with `--backbone pretrained`."""
     condition = Condition.parse(label)
     return str(replace(condition, system=recipe_of(label).twin or condition.system))
 
@@ -384,7 +385,7 @@ def plain_label(label: str) -> str:
 def listed(*groups: str, backbone: str | None = SMALL) -> list[str]:
     """The ids in these groups, in the tables' order. By default, all but the pretraining runs.
 
-    With `backbone=None`, each head is listed too, after the same system on the small backbone.
+    A system is given by its id on `backbone`. With None, each head follows its small system.
     """
     wanted = groups or (TABLE_1, ABLATIONS, CONTEXT_MODELS, PAST_THE_PAPER, RETRIEVERS)
     ids = [system for group in wanted for system in RECIPES if RECIPES[system].group == group]

@@ -15,7 +15,7 @@ _VERSION = 1  # stands in for the weights' digest: raise it when a baseline's re
 
 
 class Retrieval(System):
-    """Searches the support set or the friends' pairs, whichever its recipe reads."""
+    """A baseline that replies with a real response: the speaker's, a friend's or a random one."""
 
     @classmethod
     def on(cls, corpus: Corpus, system: str) -> "Retrieval":
@@ -29,7 +29,7 @@ class Retrieval(System):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Retrieving(Persona):
-    """Gives the response of the candidate whose query is the most similar, by TF-IDF.
+    """A persona that gives the response of the candidate with the most similar query, by TF-IDF.
 
     The seed breaks ties. Without any candidate, it picks among all training replies.
     """

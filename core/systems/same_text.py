@@ -19,10 +19,11 @@ Likelihoods = NDArray[np.float64]  # [reply, 3]: the nats, tokens and bytes of e
 def shared_replies(
     runs: Sequence[Likelihoods], limits: Sequence[float], least: float = 0.5
 ) -> NDArray[np.bool_]:
-    """The replies on which runs compare: all if they cut them alike, else those that none cut.
+    """A mask of the replies on which these runs' likelihoods cover the same text.
 
-    `limits` has each run's `max_tokens`. Raises UserError if less than the share `least` of the
-    replies is left, as the shortest don't stand for the rest.
+    That is all of them if the runs truncate alike, else those that no run truncated. `limits` has
+    each run's `max_tokens`. Raises UserError if less than the share `least` of the replies is left,
+    as the shortest don't stand for the rest.
     """
     _, tokens, sizes = np.moveaxis(np.stack(runs), 2, 0)
     shared: NDArray[np.bool_] = (sizes == sizes[0]).all(0)
@@ -37,7 +38,7 @@ def shared_replies(
 
 
 def bits_per_byte(nats: Any, size: Any) -> Any:
-    """Turn a reply's loss in nats into bits for each of its `size` bytes of UTF-8; or many at once.
+    """Turn a loss in nats into bits per byte of a text of `size` UTF-8 bytes. Takes arrays too.
 
     A loss per token depends on how a tokenizer cuts the text, so perplexities of two tokenizers
     can't be compared. The bytes are the same for every model.

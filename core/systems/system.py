@@ -1,4 +1,4 @@
-"""The one idea: a System, given a newcomer, yields a Persona after each step of adaptation."""
+"""The base class `System`: given a newcomer, it yields a `Persona` after each adaptation step."""
 
 import hashlib
 import math
@@ -25,7 +25,10 @@ MAX_SHOTS = 500
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """A way to make personas, which threads can share. A subclass has `reading` or `steps`."""
+    """A reply method that adapts to newcomers, giving a `Persona` for each. Threads can share it.
+
+    A subclass overrides `steps` if it takes gradient steps, and otherwise `reading`.
+    """
 
     card: Card
     corpus: Corpus = field(repr=False)
@@ -40,7 +43,7 @@ class System:
 
     @property
     def bundled(self) -> bool:
-        """Whether the system ships with Friendshot, and was not trained in the workspace."""
+        """Whether the system's run ships with Friendshot, or it has no run at all."""
         return self.run is None or self.run.bundled
 
     @property
@@ -68,7 +71,7 @@ class System:
         return replace(self, card=replace(self.card, **changes))
 
     def speaker(self, speaker: str, friends: Friends = "real") -> Newcomer:
-        """All that the system can use of a speaker outside scoring: for most, a support set."""
+        """A corpus's speaker as a `Newcomer` to chat with: a support set, or all for `voice`."""
         return self.corpus.newcomer(speaker, friends=friends)
 
     def persona(
@@ -103,15 +106,15 @@ class System:
     def steps(
         self, newcomers: Sequence[Newcomer], steps: int, alpha: float
     ) -> Iterator[Sequence[Persona]]:
-        """Yield every newcomer's persona before the first step and after each, without checks."""
+        """The hook behind `adapt_together`: yield all personas before any step, and after each."""
         yield list(map(self.reading, newcomers))
 
     def reading(self, newcomer: Newcomer) -> Persona:
-        """The persona of a system that takes no steps, and only reads what it is told."""
+        """Make the newcomer's persona, for a subclass that takes no gradient steps."""
         raise NotImplementedError
 
     def batches(self, newcomers: int) -> list[slice]:
-        """Split that many newcomers into groups that fit in memory together."""
+        """Slices that split this many newcomers into batches that fit in memory together."""
         return [slice(n, n + 1) for n in range(newcomers)]
 
     def for_batches(self) -> "System":
@@ -119,7 +122,7 @@ class System:
         return self
 
     def store_states(self, speakers: Sequence[str]) -> None:
-        """Store a head's language model states for these newcomers' pairs, all in one go."""
+        """For a head, cache the frozen model's hidden states for these newcomers' pairs."""
 
     def embeddings(self, speakers: Sequence[str]) -> NDArray[np.float32] | None:
         """Training speakers' h_s, a row for each, if the system has any."""
@@ -134,7 +137,7 @@ class System:
         return [self.corpus.speakers[n] for n in self.neighbourhood(newcomer.friends).friends]
 
     def friends_pairs(self, newcomer: Newcomer) -> list[Pair]:
-        """What the newcomer's friends replied, as far as a system may read it."""
+        """The latest pairs of each sampled friend, from before `newcomer.until` if that is set."""
         return History(self.corpus, newcomer.until).latest(self.friends(newcomer))
 
     def training_numbers(self, speakers: Sequence[str]) -> list[int]:
@@ -149,6 +152,6 @@ class System:
 
 
 def untrained_card(corpus: Corpus, system: str, version: bytes) -> Card:
-    """The card of a system without a run. `version` differs whenever the system's replies may."""
+    """The card of a system that has no run. Its digest is of `version`, in place of weights."""
     digest = hashlib.sha256(version).hexdigest()[:16]
     return Card(system, corpus.name, corpus.fingerprint, {}, finished=True, digest=digest)

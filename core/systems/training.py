@@ -45,7 +45,7 @@ def train(corpus: Corpus, request: Request, cluster: Cluster) -> Trained:
 
 
 def _train_stage(corpus: Corpus, stage: Stage, cluster: Cluster, aside: bool) -> Trained:
-    """Carry out one run. The system that is validated shares the model that the trainer updates."""
+    """Train one planned run, then tune its adaptation and mark it as finished."""
     run, entry = stage.run, recipe(stage.run.system)
     settings = card_settings(run.system, stage.settings)
     config = entry.config(settings)  # from the card alone, which then can't say anything else
@@ -58,6 +58,7 @@ def _train_stage(corpus: Corpus, stage: Stage, cluster: Cluster, aside: bool) ->
         card = replace(card, revision=download.revision(language_model))
     if entry.takes_steps:
         card = replace(card, alpha=config.inner_lr, inner_steps=config.inner_steps)
+    # Validation uses this system, which shares the model that the trainer updates.
     system = ModelSystem(card, corpus, run, model).for_batches()
     if entry.objective:
         _fit(run, system, entry.objective, state, cluster)
@@ -67,7 +68,7 @@ def _train_stage(corpus: Corpus, stage: Stage, cluster: Cluster, aside: bool) ->
 
 
 def _first_state(corpus: Corpus, stage: Stage, config: Config) -> State:
-    """The state to train from: where the run stopped, else its start's weights, else new ones."""
+    """The state to train from: where the run stopped, else its warm start, else new weights."""
     if state := checkpoint.read_state(stage.run):
         return state
     if stage.start:
@@ -107,7 +108,10 @@ def _fit(run: Run, system: ModelSystem, objective: Part, state: State, cluster: 
 
 
 def _read_pairs(system: ModelSystem, sampler: Sampler, state: State, cluster: Cluster) -> None:
-    """If the system is a head, store the language model's states for all pairs of the run."""
+    """For a head, cache the frozen model's states for the training and validation pairs.
+
+    Before a run's first step, this also calibrates the backbone on a sample of the training pairs.
+    """
     if not (reader := system.model.backbone.reader):
         return
     pairs = sampler.episode_pairs()
@@ -127,7 +131,11 @@ def _keep(run: Run, system: ModelSystem, progress: Progress) -> Card:
 
 
 def _finish(run: Run, system: ModelSystem, aside: bool) -> Trained:
-    """Go back to the best weights, tune their adaptation, and mark the run as finished."""
+    """Restore the best weights, tune their adaptation, and mark the run as finished.
+
+    The run becomes the default if `_verdict` says so. The system's other finished runs lose their
+    training state, and so can no longer be extended.
+    """
     best = loading.read(system.corpus, run)
     system.model.load_state_dict(best.weights, strict=system.recipe.has_weights)
     card = best.card
@@ -170,7 +178,7 @@ def _verdict(run: Run, system: ModelSystem, aside: bool) -> tuple[bool, str]:
 
 
 def _beats(system: ModelSystem, rival: ModelSystem) -> tuple[bool, str]:
-    """Whether a new run needs no more bits than its rival for the same text, and the evidence."""
+    """Whether `system` has no more validation bits per byte than `rival`, and a sentence on why."""
     rivals_likelihoods = validation.likelihoods(rival)
     try:
         likelihoods = validation.likelihoods(system), rivals_likelihoods

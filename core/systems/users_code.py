@@ -25,7 +25,7 @@ _distributions = cache(metadata.packages_distributions)
 
 
 def load_plugins(files: Sequence[str | Path] = ()) -> None:
-    """Run each plug-in, once, and any that the process which started this one was given.
+    """Run each plug-in file that is not yet loaded: these, and any from the parent process.
 
     They reach workers, jobs and the app through the environment, which no link or file can set.
     """
@@ -55,7 +55,10 @@ def load_plugins(files: Sequence[str | Path] = ()) -> None:
 
 @contextmanager
 def running(name: str) -> Iterator[None]:
-    """Run a user's code: say where it failed, and keep what it prints out of a command's JSON."""
+    """A context for a user's code, which turns its exceptions into UserErrors that say where.
+
+    What the code prints goes to stderr, to keep it out of a command's JSON.
+    """
     try:
         with redirect_stdout(sys.stderr):
             yield

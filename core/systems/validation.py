@@ -22,7 +22,7 @@ _NOISE = 0.001  # nats per token that a logit processor must gain to be switched
 _LEAST_GAIN = 0.0005  # and that a head must gain from another step, or another factor
 _SPEAKER_BIASES = (0.0, 0.25, 0.5, 1.0, 1.5, 2.0)
 _FIT_STEPS = (1.0, 2.0, 4.0, 8.0)
-_ALPHAS, _MOST_STEPS = (0.001, 10.0), 48  # where a search that widens ends at the latest
+_ALPHAS, _MOST_STEPS = (0.001, 10.0), 48  # the range of α, and the steps at which widening stops
 
 
 def loss(system: ModelSystem) -> float:
@@ -38,7 +38,7 @@ def likelihoods(system: ModelSystem) -> Likelihoods:
 
 
 def tune(system: ModelSystem) -> Card:
-    """Search for the α, steps and strengths that do best, and give the system's card with them."""
+    """Tune α, the steps and logit strengths on validation newcomers, and return the new card."""
     system = system.with_card(search=system.recipe.effort.search)
     if system.recipe.biases_logits:
         system = _tune_speaker_bias(system)
@@ -50,7 +50,10 @@ def tune(system: ModelSystem) -> Card:
 
 
 def retuned(system: ModelSystem) -> Run:
-    """Copy a system's run and tune the copy by today's search. It takes over the run's names."""
+    """Copy a system's run, tune the copy by the current search, and return it.
+
+    The copy takes over the run's tag, and its place as the default if it had that.
+    """
     old, config = system.run, system.config
     assert old
     with runs.only_writer(old.corpus, old.system):
@@ -69,9 +72,10 @@ def retuned(system: ModelSystem) -> Run:
 
 
 def _tune_speaker_bias(system: ModelSystem) -> ModelSystem:
-    """Choose the weight of h_s in a head's logits and the steps in turn, until the weight stays.
+    """Tune a head's speaker bias (h_s into the logits) and its α and steps in turn, until stable.
 
-    The steps make up for part of what the bias does, so each weight needs its own adaptation.
+    The steps make up for part of what the bias does, so each weight needs its own adaptation. If
+    the bias ends between 0 and 1, the size of the step that fits v_s is tuned too.
     """
     system, tried = _walk(system, SPEAKER_BIAS, _SPEAKER_BIASES), []
     while system.card.processors not in tried:
@@ -84,7 +88,7 @@ def _tune_speaker_bias(system: ModelSystem) -> ModelSystem:
 
 
 def _walk(system: ModelSystem, name: str, factors: tuple[float, ...]) -> ModelSystem:
-    """Move one of a head's factors to a neighbouring value for as long as that lowers the loss."""
+    """Tune the card's factor `name`, by moving along `factors` while the validation loss falls."""
     card = system.card
     best = card.validation_loss or _loss(system)
     place = factors.index(card.processors.get(name, 1.0))
@@ -101,7 +105,11 @@ def _walk(system: ModelSystem, name: str, factors: tuple[float, ...]) -> ModelSy
 
 
 def _tune_steps(system: ModelSystem) -> ModelSystem:
-    """Try each α with each number of steps. A search that widens goes on past its edges."""
+    """Grid-search α and the number of steps, and return the system with the best on its card.
+
+    If `effort.widens`, the grid grows while the best is at its edge, and each step has a small
+    cost.
+    """
     effort, curves = system.recipe.effort, dict[float, list[float]]()
     step_cost = _LEAST_GAIN if effort.widens else 0.0
     waiting = dict.fromkeys(effort.alphas, effort.most_steps)  # from α to its most steps
@@ -119,7 +127,7 @@ def _tune_steps(system: ModelSystem) -> ModelSystem:
 
 
 def _past_the_edge(curves: dict[float, list[float]], alpha: float, steps: int) -> dict[float, int]:
-    """What is yet to be tried around the best α and steps so far: each α, with its most steps.
+    """The next α values to try, each with its most steps. Empty if the best is inside the grid.
 
     α is widened first, as longer steps can spare many short ones.
     """

@@ -1,7 +1,7 @@
 """The system `voice`: a frozen language model that has a speaker's messages in its prompt.
 
-Its probabilities are blended with the corpus's n-grams, and pushed towards the words that the
-speaker and their friends say more than others do. Nothing is trained.
+Its probabilities are blended with the corpus's n-grams. Then a bias on the logits, the "push",
+favours words that the speaker and their friends say more than others do. Nothing is trained.
 """
 
 import math
@@ -45,7 +45,7 @@ _AT_ONCE = 10  # replies in one batch, each of which attends over all their text
 
 @dataclass(frozen=True)
 class Weights:
-    """The weights of `voice`'s terms, chosen on validation newcomers by `benchmarks/voice.py`.
+    """`voice`'s coefficients, chosen on validation newcomers by `benchmarks/voice.py`.
 
     Their `repr`, with this class's name, is part of the digest that stored scores are known by.
     """
@@ -56,9 +56,9 @@ class Weights:
     friends: float = 0.25  # of the push from their friends'
     # In sampling
     sampled_ngrams: float = 0.06
-    push: float = 1.0  # of both, at a persona strength of 1
-    plausible: float = 0.03  # of the likeliest token's probability: no other token is pushed
-    min_p: float = 0.5  # the same after the push and the temperature: no other token is sampled
+    push: float = 1.0  # the weight of the whole push, at a persona strength of 1
+    plausible: float = 0.03  # min-p before the push, so that no unlikely token is pushed up
+    min_p: float = 0.5  # min-p after the push and the temperature
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +125,7 @@ class VoicePersona(Persona):
     corpus: Corpus
     voice: Voice
     newcomer: Newcomer
-    friends: Sequence[str]  # those of the newcomer's that take part
+    friends: Sequence[str]  # the newcomer's friends in the sampled neighbourhood
 
     @property
     def friend_weights(self) -> dict[str, float]:
@@ -154,8 +154,9 @@ class VoicePersona(Persona):
     def next_logits(
         self, conversations: Sequence[str], options: Sampling, replies: sampling.Unfinished
     ) -> Tensor:
-        """Narrow the language model's next tokens to those that the speaker might choose.
+        """The next token's logits for each reply: blended with n-grams, guarded, pushed and cut.
 
+        The push favours the speaker's words, and min-p cuts the tail before and after it.
         `conversations` has the text that each reply follows, as `guards.ban` searches it.
         """
         assert replies.lm_output
@@ -192,9 +193,9 @@ class VoicePersona(Persona):
         return scores
 
     def terms(self, pair: Pair) -> tuple[Tensor, Tensor, Tensor]:
-        """The three terms of a response's logits: log-probabilities, own push, and friends' push.
+        """The terms of a response's logits: log-probabilities, own word bias, and friends' bias.
 
-        The first has a row for each token of the response, and the others hold for all of them.
+        The first is [tokens, vocabulary]. The biases are [vocabulary], the same at every position.
         """
         require_short([pair.query, pair.response])
         texts = tuple(self._question(pair).tolist()), tuple(self.target(pair.response).tolist())
@@ -223,7 +224,7 @@ class VoicePersona(Persona):
 
     @cached_property
     def _remembered(self) -> str:
-        """All that a reply must not copy at length, as `guards.ban` searches it."""
+        """The support set and friends' replies as one text, which `guards.ban` stops copies of."""
         heard = self.voice.tokenizer.encode([pair.query for pair in self.newcomer.support])
         said = (message for messages in self._messages.values() for message in messages)
         return guards.searchable([*heard, *said], self.voice.tokenizer)
