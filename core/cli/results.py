@@ -136,5 +136,4 @@ def side_by_side(scored: Results, split: str) -> Report:
     if bounds := data["style_match"]:
         figures = (f"{bound} {estimate['value']:.3f}" for bound, estimate in bounds.items())
         lines.append(f"style_match: {', '.join(figures)}. The ceiling is the real replies'.")
-    lines += [f"{s}: ppl and bpb are upper bounds." for s in labels if scored.origin(s).bound]
     return Report("\n".join(lines), data)

@@ -125,3 +125,10 @@ def test_every_table_of_runs_that_were_trained_unlike_says_so(plays):
     small.origins["mine"] = replace(origin, system="mine", settings={})
     small.replies["mine"] = small.replies["paml"]
     assert tables.likelihood(small).rows[-1][-1] == ""  # and not "untrained", which we can't know
+
+
+def test_a_paired_test_marks_a_loss_that_is_only_a_bound():
+    table = tables.comparison(results.load("plays"), ["vhucm-f-sn", "paml"], "Two systems")
+    bounds = {(row[0], n) for row in table.rows for n in (1, 2) if row[n].bound}
+    assert bounds == {("ppl", 1), ("bpb", 1)}
+    assert "vhucm-f-sn's ppl and bpb are upper bounds" in table.note
