@@ -1,4 +1,4 @@
-"""Makes a stored corpus of a user's export, a download or a generated community."""
+"""Builds stored corpora from users' exports, from downloads and from generated communities."""
 
 import tomllib
 from pathlib import Path

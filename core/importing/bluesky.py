@@ -1,4 +1,4 @@
-"""Collects from Bluesky, outward over mutual follows. Each page is saved, so a walk can go on."""
+"""Crawls Bluesky over mutual follows. Each page is saved, so an interrupted crawl can resume."""
 
 import json
 import logging
@@ -23,7 +23,7 @@ from core.workspace import migrations
 
 SERVICE = "https://public.api.bsky.app"
 MAX_SPEAKERS = 50_000
-_PAGE = 100  # the most that the lexicons allow
+_PAGE = 100  # entries in a page: the most that Bluesky's API allows
 _MOST_FOLLOWS = 5000  # of one account, each way
 _SPARE_PAGES = 100  # how far reposts may prolong the search for an account's own posts
 _LONGEST_WAIT = 900  # seconds
@@ -48,7 +48,7 @@ log = logging.getLogger("friendshot")
 
 
 class _Retry(urllib3.Retry):
-    """urllib3's retries, which also heed the time at which Bluesky says its limit is reset."""
+    """urllib3's retry policy, which also waits until the time in Bluesky's RateLimit-Reset."""
 
     def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float | None:
         wait = super().get_retry_after(response)
@@ -68,7 +68,7 @@ def path(name: str) -> Path:
 
 @contextmanager
 def collection(name: str, service: str) -> Iterator["Collection"]:
-    """Open the database of what has been fetched for a corpus, or make an empty one."""
+    """Yield a corpus's `Collection`, opening or creating its SQLite file. `service` is a URL."""
     file = path(name)
     if not file.exists():
         workspace.write_file(file, b"")  # SQLite would make it readable by all
@@ -98,7 +98,11 @@ class Collection:
         self._pool = urllib3.ProxyManager(proxy) if proxy else urllib3.PoolManager()
 
     def walk(self, handles: Sequence[str], speakers: int, posts: int) -> None:
-        """Go breadth first from `handles` to `speakers` accounts, and get `posts` of each."""
+        """Crawl breadth first over mutual follows from `handles`, and save what is fetched.
+
+        Accounts are added until there are `speakers` in all, but those in `handles` always are. Of
+        each, it fetches whom they follow and up to `posts` posts. A later call resumes the crawl.
+        """
         if not (1 <= speakers <= MAX_SPEAKERS and posts >= 1):
             raise UserError(f"--speakers runs from 1 to {MAX_SPEAKERS:,}, and --posts starts at 1.")
         for handle in handles:
@@ -127,7 +131,10 @@ class Collection:
             number += 1
 
     def read(self, reading: Reading) -> Iterator[Message]:
-        """Read the fetched posts. One by someone who was not collected is a query by nobody."""
+        """Return the saved posts as messages, and put the handles and follows into `reading`.
+
+        A post by an account outside the crawl has no speaker, so it can only be a query or context.
+        """
         posts = self._sql(
             "SELECT uri, speakers.did, text, parent, root, time FROM posts LEFT JOIN speakers "
             "USING (did) ORDER BY uri"
@@ -141,7 +148,7 @@ class Collection:
         return (Message(*row) for row in posts)
 
     def _ask(self, method: str, **parameters: object) -> dict[str, Any] | None:
-        """Call a method of the service. Returns None for an account that is gone or unknown."""
+        """Call an API method and return its JSON, or None for an unknown account (400 or 404)."""
         url = f"{self._service}/xrpc/{method}"
         fields = {name: str(value) for name, value in parameters.items() if value}
         options: dict[str, Any] = {"retries": _RETRY, "timeout": 30, "preload_content": False}
@@ -164,21 +171,21 @@ class Collection:
         return int(self._sql("SELECT count(*) FROM speakers").fetchone()[0])
 
     def _admit(self, accounts: Sequence[tuple[str, str]], most: int) -> None:
-        """Make speakers of accounts, each a DID and a handle, until there are `most` speakers."""
+        """Add accounts, each (DID, handle), to the crawl's speakers, until those number `most`."""
         with self._database:
             for account in accounts:
                 if self._count() < most:
                     self._sql("INSERT OR IGNORE INTO speakers VALUES (?, ?)", account)
 
     def _fetch(self, did: str, kind: str, most: int) -> None:
-        """Fetch up to `most` of an account's follows, followers or own posts."""
+        """Save up to `most` of an account's "follows", "followers" or "feed", resuming if begun."""
         state = self._sql("SELECT cursor, count FROM pages WHERE did = ? AND list = ?", [did, kind])
         cursor, count = state.fetchone() or ("", 0)  # a cursor of None is the end
         for _ in range(most // _PAGE + _SPARE_PAGES):
             if cursor is None or count >= most:
                 return
             page = self._ask(_METHODS[kind], actor=did, limit=_PAGE, cursor=cursor) or {kind: []}
-            entries = [entry for entry in page[kind] if "reason" not in entry]  # or it is a repost
+            entries = [entry for entry in page[kind] if "reason" not in entry]  # reposts have one
             with self._database:
                 for entry in entries[: most - count]:
                     if kind == "feed":
@@ -193,7 +200,7 @@ class Collection:
                 self._sql("REPLACE INTO pages VALUES (?, ?, ?, ?)", (did, kind, cursor, count))
 
     def _keep_posts(self, entry: dict[str, Any]) -> None:
-        """Save the post in a feed's entry and the post that it answers, unless they opted out."""
+        """Save a feed entry's post and its parent, unless hidden from logged-out users."""
         for post in (entry["post"], entry.get("reply", {}).get("parent", {})):
             # A parent that is deleted or blocked has no record.
             if "record" in post and not (_opted_out(post) or _opted_out(post["author"])):
@@ -206,7 +213,7 @@ class Collection:
 
 
 def _actor(given: str) -> str:
-    """Find the account in a handle, a DID, or a link to a profile or to one of its posts."""
+    """Extract the handle or DID from what a user gave: either one, or a profile's or post's URL."""
     given = unquote(tidy_name(given))
     linked = re.search(r"(?:/profile/|^at://|^https?://(?=[^/]+/?$))([^/?#]+)", given)
     return (linked[1] if linked else given.rstrip("/")).removeprefix("@")

@@ -1,6 +1,6 @@
-"""Puts a corpus into the workspace, in place of any other of its name, all at once or not at all.
+"""Puts a corpus into the workspace atomically, replacing any corpus of the same name.
 
-The new folder is written as a draft. Two renames then swap it for the old one. If a kill falls
+The new folder is written as a draft. Two renames then swap it for the old one. If the process dies
 between them, the old one is whole under another name, and `_recover` brings it back.
 """
 
@@ -36,7 +36,10 @@ _RENAME = " Choose another ", Option("name")
 
 
 def require_free(name: str, replace: bool, shots: int | None = None) -> None:
-    """Refuse a name that is taken, or too few shots, so that nobody waits for a doomed import."""
+    """Before a long import, refuse `shots` under 1 and a corpus name that is taken.
+
+    With `replace`, a taken name is refused only while a job or a command is using that corpus.
+    """
     if shots is not None and shots < 1:
         raise UserError(Option("shots"), " must be at least 1.")
     name = workspace.corpus_name(name)
@@ -61,7 +64,7 @@ def require_own_name(name: str, fingerprint: str | None = None) -> None:
 
 @contextmanager
 def drafting(name: str) -> Iterator[Path]:
-    """Lock a corpus, and yield its draft folder. What is left of the draft is deleted after."""
+    """Lock a corpus, and yield a temporary folder for its new files, which is deleted on exit."""
     with locks.corpus_lock(name):
         _recover(name)
         try:
@@ -75,9 +78,11 @@ def drafting(name: str) -> Iterator[Path]:
 def swap_in(
     name: str, identities: Identities, replace: bool, confirm: Confirm | None, leaves_out: bool
 ) -> None:
-    """Make the draft the corpus, with its `identities`. Call this within `drafting`.
+    """Move the draft folder into the corpus's place, with its `identities`. Use within `drafting`.
 
-    `leaves_out` says that some people have not agreed, so no earlier identities may be kept.
+    Added members are carried over, and `confirm` is told first of anything that will be lost.
+    `leaves_out` says that some people have not consented, so the real names behind the replaced
+    data's pseudonyms are deleted, and not backed up.
     """
     folder, draft = workspace.corpus_folder(name), draft_folder(name)
     old, new = _fingerprint(folder), files.read_card(draft).fingerprint
@@ -105,7 +110,7 @@ def swap_in(
 
 
 def _recover(name: str) -> None:
-    """Clear up after a replacement, however far it got. The caller holds the corpus's lock."""
+    """Delete the draft, and finish or undo an interrupted swap. Needs the corpus's lock."""
     folder, draft, old = workspace.corpus_folder(name), draft_folder(name), set_aside(name)
     shutil.rmtree(draft, ignore_errors=True)
     if old.exists():
@@ -123,13 +128,13 @@ def draft_folder(name: str) -> Path:
 
 
 def set_aside(name: str) -> Path:
-    """Where the old corpus is while the new one takes its place."""
+    """The folder to which the old corpus is renamed while a new one takes its place."""
     folder = workspace.corpus_folder(name)
     return folder.with_name(f".{folder.name}.old")
 
 
 def _work_that_stops_fitting(name: str, loses_identities: bool) -> list[str]:
-    """Warn of a corpus's runs and results, if it has any, as they will not fit other data."""
+    """Return a warning that a corpus's runs and results won't fit new data, or [] if none exist."""
     runs = workspace.run_names(name)
     work = [f"runs ({', '.join(runs)})"] if runs else []
     if any(path.is_file() for path in workspace.results_folder(name).rglob("*")):
@@ -182,7 +187,10 @@ def _carry_members(folder: Path, draft: Path, identities: Identities) -> list[st
 
 
 def _new_ids(old: set[str], folder: Path, new: Corpus, identities: Identities) -> dict[str, str]:
-    """Map `old` ids of the corpus in `folder` to the same people's, if they train in `new`."""
+    """Map speaker ids of the corpus in `folder` to the same people's ids in the corpus `new`.
+
+    Only those in `old` who are training speakers of `new` are mapped.
+    """
     fingerprint = _fingerprint(folder)
     if fingerprint == new.fingerprint:
         return {id: id for id in old.intersection(new.training_speakers)}

@@ -1,4 +1,4 @@
-"""Makes conversations of messages: puts them in order, links them, and joins runs into turns."""
+"""Builds conversations: sorts messages, links replies, and joins consecutive ones into turns."""
 
 import numpy as np
 import pandas as pd
@@ -17,16 +17,19 @@ from core.wording import counted
 PAUSE = 3600  # seconds, after which a chat message starts something new
 SHORT_PAUSE = 300  # seconds, within which an author's next message goes on with their turn
 _FEW_TIES = 0.01  # of the messages: so few whose order can't be told are noted, and not refused
-_TELLING = 20  # characters; a shorter text can be the same by chance
+_TELLING = 20  # characters that identify a text, as shorter ones can be the same by chance
 
 
 def without_repeats(messages: pa.Table, reading: Reading) -> pa.Table:
-    """Keep the first message of each id. Overlapping exports repeat some, perhaps edited."""
+    """Keep the first message of each id, as overlapping exports repeat some, perhaps edited.
+
+    One id on two speakers' messages is refused, and in a table so is one with two texts or parents.
+    """
     first = rows_among(messages["id"], messages["id"])
     repeats = np.flatnonzero(first != np.arange(len(first)))
     if not len(repeats):
         return messages
-    # In a table, another text under one id is sooner a mistake in the ids than an edit.
+    # In a table, another text under one id is more likely a mistake in the ids than an edit.
     same = ["speaker", "reply_to", "text"] if reading.genre == "table" else ["speaker"]
     copies, originals = (messages.take(rows).to_pylist() for rows in (repeats, first[repeats]))
     for copy, original in zip(copies, originals, strict=True):
@@ -41,7 +44,10 @@ def without_repeats(messages: pa.Table, reading: Reading) -> pa.Table:
 
 
 def in_time_order(messages: pa.Table, reading: Reading) -> pa.Table:
-    """Sort by time. Ties keep the order of their rows, reversed if a table has the newest first."""
+    """Sort messages by time. Ties keep their row order, reversed if a table has the newest first.
+
+    A message with no time takes that of the row above.
+    """
     untimed = np.asarray(messages["time"].is_null())
     if untimed.all():
         return messages
@@ -59,7 +65,7 @@ def in_time_order(messages: pa.Table, reading: Reading) -> pa.Table:
     if messages["reply_to"].null_count == len(messages):
         has_twin = pd.DataFrame({"room": rooms, "time": times}).duplicated().to_numpy()
         _require_few_ties(messages, np.flatnonzero(has_twin & (pause != 0)), reading)
-    # A conversation runs the way that most of its steps in time go, or else as the whole table.
+    # A conversation is newest first if most of its steps go back in time. On a tie, the table says.
     direction, overall = np.bincount(rooms, np.sign(pause)), np.sign(np.diff(times)).sum()
     runs_back = np.where(direction == 0, overall, direction)[rooms] < 0
     # A pair's context and query come before its response, whichever way the rows run.
@@ -68,7 +74,7 @@ def in_time_order(messages: pa.Table, reading: Reading) -> pa.Table:
 
 
 def _require_few_ties(messages: pa.Table, tied: Ints, reading: Reading) -> None:
-    """Refuse a table without links if the order of many rows can't be told, and note a few.
+    """Refuse a table with no reply links if over 1% of its rows can't be ordered. Note any fewer.
 
     Each `tied` row has the time of an earlier row of its conversation, but is not next to it.
     """
@@ -87,11 +93,13 @@ def _require_few_ties(messages: pa.Table, tied: Ints, reading: Reading) -> None:
 
 
 def linked(messages: pa.Table, reading: Reading) -> pa.Table:
-    """Join each author's runs of messages into turns, and link each turn to the one it answers.
+    """Return a table of turns, each with the id of the turn that it answers in `reply_to`.
 
-    `messages` is in time order. Its gaps are taken out here, and `reading` is told what became of
-    the links. Arrays have a row number for each message or turn, with -1 for none.
+    `messages` is in time order. In a chat, or in data with no links at all, a message without a
+    link answers the one before it within `PAUSE`, and an author's quick successive messages are
+    joined into one turn. Gaps (rows without text) are removed. The counts go to `reading.links`.
     """
+    # The index arrays here have a row number for each message or turn, with -1 for none.
     ids, speakers = messages["id"], codes(messages["speaker"])
     parent = rows_among(messages["reply_to"], ids)
     unlinked = np.asarray(messages["reply_to"].is_null())
@@ -135,10 +143,10 @@ def linked(messages: pa.Table, reading: Reading) -> pa.Table:
 
 
 def with_quotes_traced(messages: pa.Table) -> pa.Table:
-    """Give an author to a pair table's queries and context that quote another row's response.
+    """In a table of pairs, fill in the author of each query or context that copies a response.
 
-    A quote gets its author where that is evident: only one response has its long text, or its row
-    goes on from the rows above. The split judges the other quotes by their text alone.
+    The author is filled in only where evident: just one response has that long text, or the row
+    continues the rows above. The split judges the remaining ones by their text alone.
     """
     unsigned = pc.and_(messages["quoted"], messages["speaker"].is_null())
     if not pc.any(unsigned).as_py():
@@ -153,23 +161,23 @@ def with_quotes_traced(messages: pa.Table) -> pa.Table:
 
 
 def _authors_above(messages: pa.Table) -> pa.ChunkedArray:
-    """Find the authors of quotes in a pair table whose rows are the turns of one conversation.
+    """For each query or context that copies a response in the rows above, give that one's speaker.
 
-    In such a table, a row's query is the response one row above, and its context the responses
-    above that. Any other quote gets a null.
+    Where a table's pairs are consecutive turns, a row's query is the response one row above, and
+    its context the responses above that. Any other query or context gets a null.
     """
     responses, row = np.flatnonzero(~np.asarray(messages["quoted"])), _table_rows(messages)
     turns_back = responses[row] - np.arange(len(messages))
     above = responses[np.maximum(row - turns_back, 0)]
     texts, speakers = codes(messages["text"]), codes(messages["speaker"])
     repeats = (row >= turns_back) & (texts == texts[above])
-    # In a table that is sorted by speaker, "ok" above the query "ok" is chance, and no monologue.
+    # In a table sorted by speaker, one's own "ok" above the query "ok" is chance, not a self-reply.
     repeats &= (turns_back > 1) | (speakers[above] != speakers[responses[row]])
     return messages["speaker"].take(pa.array(above, mask=~repeats))
 
 
 def _table_rows(messages: pa.Table) -> Ints:
-    """Number the rows of the user's table. A pair's context and query have its response's row."""
+    """Give each message its row in the user's table. A pair's messages all share one row."""
     is_response = ~np.asarray(messages["quoted"])
     return np.cumsum(is_response) - is_response
 
@@ -182,7 +190,10 @@ def _before(messages: pa.Table) -> tuple[Ints, np.ndarray]:
 
 
 def _turns(messages: pa.Table, before: Ints, goes_on: Flags) -> Ints:
-    """For each message, the row where its turn begins. No turn outgrows the limit on a message."""
+    """Give each message the row that begins its turn, joining those that `goes_on` flags.
+
+    A message is joined to the turn of its row in `before`, unless that would pass `MAX_CHARACTERS`.
+    """
     turn, length = np.arange(len(messages)), pc.utf8_length(messages["text"]).to_pylist()
     for row in np.flatnonzero(goes_on):
         first = turn[before[row]]
@@ -199,7 +210,7 @@ def _joined(texts: pa.ChunkedArray, rows: Ints, turn: Ints) -> pa.Array:
 
 
 def _loop_starts(parent: Ints) -> Ints:
-    """The first row of each loop of links, such as two messages that answer each other."""
+    """Find one row, the first, in each cycle of `parent` links, as where two answer each other."""
     children = np.flatnonzero(parent >= 0)
     links = np.ones(len(children), bool), (children, parent[children])
     graph = csr_array(links, (len(parent),) * 2)

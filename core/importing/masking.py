@@ -59,7 +59,7 @@ class Phones:
     """Masks the phone numbers in the texts of one community."""
 
     def __init__(self, members: Iterable[str] = (), texts: pa.Array | None = None) -> None:
-        """Learn the community's countries from international numbers in its names and texts."""
+        """Infer the community's countries from +numbers in its members' names and in `texts`."""
         own = [number for name in members if "+" in name for number in _international(name)]
         written = [] if texts is None else texts.filter(pc.match_substring(texts, "+")).to_pylist()
         named = Counter(_region(number) for text in written for number in _international(text))
@@ -75,11 +75,11 @@ class Phones:
         return rewritten(texts, digits, self._masked)
 
     def _masked(self, text: str) -> str:
-        """Put [phone] for each phone number in a text, trying the surest shapes first."""
+        """Replace each phone number in a text with [phone], trying the surest patterns first."""
         # A copy in ASCII digits, in which each number that is found is blanked with NULs.
         plain = re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text.translate(_LOOKALIKES))
         spans = []
-        # Each shape's judge gives the length of the phone number that a match begins with, or 0.
+        # Each function gives the length of the phone number that a match begins with, or 0.
         for shape, phone_in in (
             (_ANY_SHAPE, self._known),
             (_SURE_SHAPE, _sure),
@@ -101,7 +101,11 @@ class Phones:
         return text
 
     def _known(self, digits: str, before: str, after: str) -> int:
-        """Give the length of a member's own or a valid phone number that begins `digits`, or 0."""
+        """Count the characters of the phone number that `digits` starts with, or return 0.
+
+        It must be a member's own number, or valid in one of the community's countries. `before`
+        and `after` are the text around `digits`.
+        """
         for end in reversed([group.end() for group in re.finditer(r"\d(?=[ /]|$)", digits)]):
             number, rest = digits[:end], digits[end:] + after
             if _digits(number).lstrip("0") in self._own:
@@ -124,7 +128,7 @@ def mask_built_in(texts: pa.Array) -> pa.Array:
 
 
 def rewritten(texts: pa.Array, pattern: str, rewrite: Callable[[str], str]) -> pa.Array:
-    """Apply `rewrite` to the texts that have a pattern, which Arrow finds faster than Python."""
+    """Apply `rewrite` to the texts that match a regex, which Arrow finds faster than Python."""
     if isinstance(texts, pa.ChunkedArray):
         return pa.chunked_array([rewritten(c, pattern, rewrite) for c in texts.chunks], texts.type)
     chosen = pc.match_substring_regex(texts, pattern)
@@ -137,9 +141,10 @@ def _sure(number: str, before: str, after: str) -> int:
 
 
 def _probable(number: str, before: str, after: str, signs: int) -> int:
-    """Give the length of a number that shows so many signs of being a phone number, or else 0.
+    """Return `len(number)` if it shows at least `signs` signs of being a phone number, else 0.
 
-    A word such as "call" before it is one sign, and digits that are not round are another.
+    A word such as "call" before it is one sign, and digits that are not round are another. A date,
+    an amount or a count always gives 0.
     """
     is_phone = bool(_CALLING.search(before)) + (not _is_arithmetic(number)) >= signs
     return len(number) if is_phone and not _is_ruled_out(number, before, after) else 0
@@ -153,7 +158,7 @@ def _is_ruled_out(number: str, before: str, after: str) -> bool:
 
 
 def _is_arithmetic(number: str) -> bool:
-    """Whether a number is round, in tens or in twos, or a series such as 01 02 03 04."""
+    """Whether a number is round, such as 500000 or 256 512 1024, or a series such as 01 02 03."""
     parts = [int(part) for part in re.findall(r"\d+", number)]
     if len(parts) == 1:
         n = parts[0]
@@ -184,7 +189,7 @@ def _dialled(number: PhoneNumber) -> set[str]:
 
 @lru_cache(2**16)
 def _national(number: str, region: str) -> str:
-    """Write a number as a region does, or give "" if it can't be dialled there as it is."""
+    """Write a number in a region's national format, or return "" if it is not valid there."""
     for match in phonenumbers.PhoneNumberMatcher(number, region):
         if match.raw_string == number:
             return phonenumbers.format_number(match.number, PhoneNumberFormat.NATIONAL)

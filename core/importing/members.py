@@ -12,7 +12,7 @@ _LONGEST_NAME = 80
 
 
 def add(corpus: Corpus, name: str, replies: Sequence[Pair], friends: Sequence[str]) -> None:
-    """Add a member to a stored corpus. `friends` are ids or handles of training speakers."""
+    """Store a new member with masked replies. `friends` are training speakers' ids or handles."""
     name = " ".join(name.split())
     if not 0 < len(name) <= _LONGEST_NAME:
         raise UserError(f"Give the member a name of up to {_LONGEST_NAME} characters.")

@@ -26,7 +26,7 @@ _INVISIBLE = re.compile(
 
 
 class Message(NamedTuple):
-    """One message, as every reader gives it."""
+    """One message, in the form that the reader of every format yields."""
 
     id: str
     speaker: str | None  # None when it belongs to nobody, like a line spoken in chorus
@@ -46,7 +46,7 @@ class Source:
     """A built-in or generated community, whose messages are already tidy and linked."""
 
     messages: Iterable[Message]
-    names: Mapping[str, str] = field(default_factory=dict)  # readable ones, by speaker id
+    names: Mapping[str, str] = field(default_factory=dict)  # display names, by speaker id
     # (follower, followed). Without follows, two speakers who each replied to the other are friends.
     follows: Sequence[tuple[str, str]] | None = None
     choice: Choice = field(default_factory=Choice)  # how it is to be split
@@ -59,7 +59,10 @@ def pair(
     response: str,
     time: float | None = None,
 ) -> Iterator[Message]:
-    """Make a conversation of one pair. `quoted` has (author, text) for its context and query."""
+    """Yield a (query, response) pair as a conversation, each message replying to the one before.
+
+    `quoted` has (author, text) for each turn of context and, last, for the query.
+    """
     previous = None
     for turn, (author, text) in enumerate(quoted):
         yield Message(f"{id}/{turn}", author, text, previous, id, time, quoted=True)
@@ -68,19 +71,22 @@ def pair(
 
 
 def mention(who: str) -> str:
-    """Write a mention of an id or a name, marked so that no later step must guess where it ends."""
+    """Write "@" and an id or a name, between invisible marks that show where the name ends."""
     return f"@{NAME_START}{who}{NAME_END}"
 
 
 def tidy(text: str) -> str:
-    """Put a text on one line, with single spaces, composed accents and nothing invisible."""
+    """Put a text on one line in NFC, with single spaces and no control or direction marks.
+
+    Zero-width joiners stay, and so do the marks that `mention` puts around a name.
+    """
     if not text.isprintable() or "&#" in text:
         text = _INVISIBLE.sub("", text)
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def tidy_name(name: str) -> str:
-    """Give a name or an id one spelling, whichever keyboard or program wrote it."""
+    """Normalise a name or an id as `tidy` does, and also remove the marks around a mention."""
     return tidy(name.replace(NAME_START, "").replace(NAME_END, ""))
 
 
@@ -109,5 +115,5 @@ def rows_among(values: pa.Array, among: pa.Array) -> Ints:
 
 
 def codes(values: pa.ChunkedArray) -> Ints:
-    """Number the distinct values as they first appear. A null gets -1."""
+    """Give each row an integer code for its value, in order of first appearance, or -1 if null."""
     return rows_among(values, values.unique().drop_null())

@@ -1,4 +1,4 @@
-"""The downloads that the app's first screen is best with, and can do without."""
+"""The optional downloads that improve the app's first screen: `classics` and two models."""
 
 from functools import partial
 
@@ -15,7 +15,10 @@ _MODELS = {download.DEFAULT_MODEL: "the pretrained model", download.VOICE_MODEL:
 
 
 def missing() -> list[download.Offer]:
-    """Offer the downloads that are not here yet, the smallest first. That uses no network."""
+    """List the optional downloads not yet here, smallest first, without using the network.
+
+    The list is empty if the `lm` extra is not installed.
+    """
     if not download.has_extra():  # no system that is trained on the classics could run
         return []
     offers = []

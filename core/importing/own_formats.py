@@ -41,13 +41,13 @@ class _Line:
 
 
 def is_stored(given: Export) -> bool:
-    """Whether the files are those of a corpus's own folder."""
+    """Whether the files are a stored corpus's folder: `corpus.json` with Parquet tables."""
     names = {file.name for file in given.files}
     return stored.CARD in names and not names.isdisjoint(_TABLES)
 
 
 def require_whole_folder(path: Path) -> None:
-    """Refuse one file of a corpus's folder, which might pass for a table and lose its split."""
+    """Refuse a path to one file of a stored corpus: read as a table, it would lose its split."""
     names = stored.CARD, *_TABLES
     if path.name in names and all(path.with_name(name).exists() for name in names):
         raise UserError(f"{path.name} is part of a stored corpus. Give the folder that holds it.")
@@ -61,7 +61,11 @@ def is_exported(given: Export) -> bool:
 
 @contextmanager
 def drafted(given: Export, name: str) -> Iterator[Corpus]:
-    """Copy a corpus's files into the draft of the corpus `name`, and open them, if whole."""
+    """Copy a stored corpus's files to the draft folder for `name`, and yield the copy as a Corpus.
+
+    Missing or damaged files are refused. The copy is deleted on exit, unless the caller has
+    installed it with `install.swap_in`.
+    """
     by_name = _by_name(given, [stored.CARD, *_TABLES], ["follows.parquet", stored.MEMBERS])
     contents = {file.name: file.read_bytes() for file in by_name.values()}
     with install.drafting(name) as draft:
@@ -76,7 +80,7 @@ def drafted(given: Export, name: str) -> Iterator[Corpus]:
 
 
 def read_exported(given: Export, reading: Reading) -> Iterator[Message]:
-    """Read an export's pairs, each as a conversation, with its friendships and any split."""
+    """Yield the pairs that `friendshot export` wrote. Its friendships and split go to `reading`."""
     needed = [name for name in (*_PAIRS, exported.EDGES) if name != "extra.jsonl"]
     parts = _by_name(given, needed, ["extra.jsonl"])
     held_out = Counter(line.speaker for line in _lines(parts["query.jsonl"]))
@@ -95,7 +99,10 @@ def read_exported(given: Export, reading: Reading) -> Iterator[Message]:
 
 
 def _by_name(given: Export, needed: list[str], optional: list[str]) -> dict[str, File]:
-    """Pick out a folder's files by name. Friendshot writes UTF-8, whatever the user said."""
+    """Map the `needed` and `optional` names to their files, refusing a missing or repeated one.
+
+    They are set to UTF-8, which Friendshot always writes, whatever encoding the user named.
+    """
     own = [file for file in given.files if file.name in (*needed, *optional)]
     by_name = {file.name: replace(file, encoding="utf-8") for file in own}
     if len(by_name) < len(own):

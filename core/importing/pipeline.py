@@ -1,4 +1,4 @@
-"""Runs an import from an export to a stored corpus, and gives an account of what it dropped."""
+"""Runs an import, from a user's export to a stored corpus, and reports what was dropped."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -28,16 +28,16 @@ MAX_MESSAGES = 20_000_000
 
 @dataclass(frozen=True)
 class Target:
-    """The corpus that an import is to make."""
+    """The name of the corpus that an import is to make, and the user's options for making it."""
 
     name: str
-    shots: int | None = None  # else those of Friendshot's own export, or the usual number
+    shots: int | None = None  # by default a Friendshot export's own, or else `SHOTS`
     replace: bool = False
     keep_names: bool = False
     choice: Choice = field(default_factory=Choice)  # its roles are by real id or name
     confirm: install.Confirm | None = None
     consent: Consent = field(default_factory=Consent)
-    spell: Callable[[Option], str] = str  # how the account's notes call an option
+    spell: Callable[[Option], str] = str  # writes an option's name in the account's notes
 
 
 def import_files(export: Path | Export, target: Target, options: Options) -> Account:
@@ -78,7 +78,7 @@ def prepare_files(export: Export, target: Target, options: Options) -> tuple[Pre
     for encoding in sorted(detected):
         notes.append(f"Took the text for {encoding}. If accents look wrong, name its encoding.")
     lost = pc.sum(pc.count_substring(messages["text"], "\ufffd")).as_py()
-    if lost and reading.genre != "export":  # whose characters were lost by an earlier import
+    if lost and reading.genre != "export":  # an export's were lost by an earlier import
         characters = counted(lost, "character")
         notes.append(f"Put \ufffd for {characters} that could not be read as UTF-8.")
     reading.follows = follows or reading.follows
@@ -113,7 +113,10 @@ def _not_laid_out(export: Export, format: str, reason: str) -> UserError:
 
 
 def _table(messages: Iterable[Message], reading: Reading) -> pa.Table:
-    """Collect a reader's messages, tidied and within the limits. Empty ones stay, as gaps."""
+    """Collect messages in an Arrow table, refusing too many or too long ones.
+
+    Real people's texts are tidied. Empty messages are counted as dropped, but stay as gaps.
+    """
 
     def checked() -> Iterator[Message]:
         for count, message in enumerate(messages, start=1):
@@ -145,7 +148,7 @@ def _prepare(
     if not (kept := int(has_text(messages).sum())):
         counts = reading.account(format, 0).lines(with_notes=False)
         raise UserError(f"There are no messages to keep. {' '.join(counts)}")
-    if reading.genre != "export":  # which gives every author that its corpus knew
+    if reading.genre != "export":  # an export already gives every known author
         messages = links.with_quotes_traced(messages)
     ids = speakers.writers(messages)
     follows = speakers.follows(reading, ids, names)
@@ -175,7 +178,10 @@ def _prepare(
 
 
 def _store(prepared: Prepared, account: Account, target: Target) -> Account:
-    """Store a corpus, without a split if it is too small for one, and say so in the account."""
+    """Store a corpus, and return `account` with any notes on the split added.
+
+    One too small to split is stored without a split, or refused if the user had asked for one.
+    """
     try:
         store.write_prepared(target.name, prepared, target.replace, target.confirm)
     except TooSmall as error:

@@ -1,4 +1,4 @@
-"""Pins the files of `plays`, the Victorian plays of the Digital Lacy Project (CC0)."""
+"""The URLs and checksums of `plays`, the Victorian plays of the Digital Lacy Project (CC0)."""
 
 from pathlib import Path
 

@@ -53,14 +53,20 @@ class Pseudonyms:
     """The pseudonyms of one import's speakers, and of the others whom they mention."""
 
     def __init__(self, speakers: list[str], names: Mapping[str, str], left_out: set[str]) -> None:
-        """Number the real ids in `speakers`. `names` maps case-folded names to real ids."""
+        """Number the real ids in `speakers`. `names` maps case-folded names to real ids.
+
+        `left_out` has the real ids of those who have not consented.
+        """
         self._ids = {real: f"speaker-{n}" for n, real in enumerate(speakers, start=1)}
         self._speakers, self._names, self._left_out = len(speakers), names, left_out
         self._handles = handles(self._ids.values(), {})
         self._known = _with_short_forms(names)
 
     def in_texts(self, texts: pa.Array) -> pa.Array:
-        """Mask texts, with handles in mentions, and wherever someone who is left out is named."""
+        """Mask e-mail addresses and phone numbers, and put pseudonymous handles in mentions.
+
+        The names of people who are left out are replaced everywhere, not only in mentions.
+        """
         texts = masked(texts, self._names, lambda t: _with_handles(t, self._find, self._handle))
         # Other names are hidden only on export, but those of the left out are stored nowhere.
         left_out = {name: real for name, real in self._names.items() if real in self._left_out}
@@ -68,7 +74,7 @@ class Pseudonyms:
         return masking.rewritten(texts, ".", redactor) if left_out else texts
 
     def in_tables(self, prepared: Prepared) -> Prepared:
-        """Replace speakers' ids with pseudonyms, and the messages' traceable ids with numbers."""
+        """Replace speaker ids with pseudonyms, and message and conversation ids with numbers."""
         turns, ids, rooms = prepared.turns, self._ids, prepared.turns["conversation"]
         turns = with_columns(
             turns,
@@ -84,7 +90,10 @@ class Pseudonyms:
         return Prepared(turns, {}, follows, choice, prepared.shots, identities, prepared.leaves_out)
 
     def _identities(self, readable: Mapping[str, str]) -> Identities:
-        """Record who has each pseudonym, unless left out. `readable` maps real ids to names."""
+        """Build the private record of who has each pseudonym, omitting people who are left out.
+
+        `readable` maps real ids to display names.
+        """
         # A member who never wrote is among the names too, as they may be mentioned later.
         names = {name: self._id(id) for name, id in self._names.items() if id not in self._left_out}
         ids = {real: id for real, id in self._ids.items() if real not in self._left_out}
@@ -104,8 +113,11 @@ class Pseudonyms:
 
 
 def masked(texts: pa.Array, members: Iterable[str], in_mentions: Callable[[str], str]) -> pa.Array:
-    """Mask addresses and phone numbers, and apply `in_mentions` to each text with a mention."""
-    # In this order, as an address is no mention, but a mention may be of a phone number.
+    """Mask e-mail addresses and phone numbers, and pass texts with a mention through `in_mentions`.
+
+    `members` are the speakers' names, some of which may be phone numbers.
+    """
+    # Addresses go first, as their @ is no mention. Phones go last, as a mention may be a number.
     texts = masking.rewritten(masking.mask_addresses(texts), _SIGNS, in_mentions)
     return masking.Phones(members, texts).masked(texts)
 
@@ -136,7 +148,7 @@ def like_the_corpus(corpus: Corpus, texts: Sequence[str]) -> list[str]:
 
 
 def _with_handles(text: str, find: Find, shown: Callable[[str], str]) -> str:
-    """Replace each mention with the handle that `shown` gives for its id, or a stranger's name."""
+    """Replace the name in each mention with `shown(id)`. An unknown name stands as its own id."""
     parts, done = [], 0
     for sign in _SIGN.finditer(text):
         if sign.start() >= done and (mentioned := _mentioned(sign, find)):
@@ -146,7 +158,10 @@ def _with_handles(text: str, find: Find, shown: Callable[[str], str]) -> str:
 
 
 def _mentioned(sign: re.Match[str], find: Find) -> tuple[str, int] | None:
-    """Find the id or stranger's name after a sign such as @, and where it ends in the text."""
+    """Return (id, end in the text) for the mention after a sign such as @, or None if it is none.
+
+    A name that `find` does not know is returned case-folded, in place of an id.
+    """
     text, at = sign.string, sign.end()
     at += len(tilde[0]) if (tilde := _TILDE.match(text, at)) else 0
     if marked := _MARKED.match(text, at):
@@ -154,7 +169,7 @@ def _mentioned(sign: re.Match[str], find: Find) -> tuple[str, int] | None:
         return find(name) or name.casefold(), marked.end()
     for end in range(min(at + _LONGEST, len(text)), at, -1):
         id = find(name := text[at:end])
-        # "@7" is sooner a time than the speaker whose id is 7.
+        # "@7" is more likely a time than the speaker whose id is 7.
         if id and not (_WITHIN_WORD.match(text, end - 1) or re.fullmatch(r"\d\d?", name)):
             return id, end
     before = text[max(sign.start() - 12, 0) : sign.start()]
@@ -180,7 +195,7 @@ def unmarked(text: str, names: Mapping[str, str]) -> str:
 def _with_short_forms(names: Mapping[str, str]) -> dict[str, str]:
     """Extend a map of case-folded names to ids with the short forms that people type.
 
-    A form that would fit two people leads to itself, and so is hidden as a stranger's name is.
+    A form that fits two people maps to itself, so that it is hidden as an unknown name is.
     """
     forms: dict[str, str] = {}
     for name, id in names.items():

@@ -1,4 +1,4 @@
-"""What an import learns as it reads an export, and the account that it gives of that."""
+"""An import's options, the state that it gathers while reading, and its report to the user."""
 
 import re
 from collections import Counter, defaultdict
@@ -49,7 +49,7 @@ class Options:
 
 
 class Fate(StrEnum):
-    """A reason to drop a message, or what became of its link, as words after "messages that"."""
+    """Why a message was dropped, or how it was linked. Each value completes "messages that…"."""
 
     # Why a message is dropped.
     EVENT = "are system events"
@@ -86,7 +86,7 @@ class Account:
     links: dict[Fate, int] = field(default_factory=dict)  # of the messages that are kept
     notes: list[str] = field(default_factory=list)
     unused_columns: list[str] = field(default_factory=list)
-    examples: dict[Fate, dict[str, int]] = field(default_factory=dict)  # the commonest dropped
+    examples: dict[Fate, dict[str, int]] = field(default_factory=dict)  # commonest dropped texts
 
     def lines(self, with_notes: bool = True) -> list[str]:
         lines = [f"Read {counted(self.read, 'message')} as {self.format}, and kept {self.kept:,}."]
@@ -102,16 +102,16 @@ class Account:
 
 
 class Reading:
-    """An import's working notes: the names, follows, roles and counts that it finds on the way."""
+    """The mutable state of one import: the names, follows, split roles and counts found so far."""
 
     def __init__(self, options: Options | None = None, genre: Genre = "threads") -> None:
         self.options, self.genre = options or Options(), genre
         self.is_personal = genre not in ("play", "export")  # it has real people's own names
-        self.names: dict[str, str] = {}  # readable ones, by speaker id
+        self.names: dict[str, str] = {}  # display names, by speaker id
         self.aliases: dict[str, str] = {}  # from other names in mentions to ids
         self.follows: Sequence[tuple[str, str]] | None = None
         self.roles: set[tuple[str, str]] = set()  # speakers, with the word for their role
-        self.shots: int | None = None  # those of the split that the roles come from
+        self.shots: int | None = None  # the shots of the export whose split gave `roles`
         self.notes: list[str] = []
         self.unused_columns: list[str] = []
         self.dropped, self.links = Counter[Fate](), Counter[Fate]()
@@ -131,10 +131,10 @@ class Reading:
             texts[example] += 1
 
     def is_speech(self, type: object, speech: str, events: str) -> bool:
-        """Whether a record's type fits the pattern `speech`. If not, count the record as dropped.
+        """Whether a record's type matches the regex `speech`. If not, count the record as dropped.
 
-        The account names the type, as an event's if it fits the pattern `events`, and else as
-        unknown. Patterns are matched to a type in lower case, without spaces or punctuation.
+        The reason is `Fate.EVENT` if the type matches `events`, and else `Fate.UNKNOWN_TYPE`. The
+        type is matched in lower case, without spaces or punctuation.
         """
         if re.fullmatch(speech, spelling := key(type)):
             return True
@@ -152,14 +152,14 @@ class Reading:
         return message._replace(text="")
 
     def screened(self, message: Message, reasons: Mapping[Fate, object]) -> Message:
-        """Return the message, or a gap for it, counted under the first reason that holds."""
+        """Return the message if no value in `reasons` is true, else a `gap` for the first one."""
         fate = next((fate for fate, holds in reasons.items() if holds), None)
         return self.gap(fate, message) if fate else message
 
     def each(
         self, records: Iterable[Record], read: Callable[[Record], Read | None]
     ) -> Iterator[Read]:
-        """Apply `read` to each record. One that is malformed is counted, and spoils no other."""
+        """Yield `read(record)` for each record, skipping None. Count and skip malformed records."""
         for record in records:
             try:
                 if message := read(record):

@@ -44,7 +44,7 @@ def _chitchat() -> Iterator[Message]:
 
 
 def _plays(pins: ModuleType, read: Callable[..., Iterator[Message]]) -> Source:
-    """Download the plays that the module `pins` lists, unless they are here, and read them."""
+    """Download any missing files that the module `pins` lists, and parse them with `read`."""
     folder = workspace.home() / "downloads" / pins.NAME
     title = f"Downloading {pins.NAME} ({pins.MEGABYTES} MB)"
     for name, (url, checksum) in tqdm(pins.files().items(), title, unit="file", leave=False):
@@ -100,13 +100,16 @@ def load_corpus(name: str = "chitchat") -> Corpus:
 
 
 def require_split(name: str) -> None:
-    """Refuse a stored corpus that has no split. Built-in ones all have one, and stay unbuilt."""
+    """Refuse an imported corpus that has no split. A built-in one passes without being built."""
     if (name := workspace.corpus_name(name)) not in BUILT_IN and name in stored_corpora():
         load_corpus(name).require_split()
 
 
 def _open_locked(name: str) -> Corpus:
-    """Open a corpus under its lock, as what looks missing or damaged may be being replaced."""
+    """Open a corpus under its lock, first building it if it is built in and not yet stored.
+
+    A corpus that looked missing or damaged may only have been in the middle of a replacement.
+    """
     folder = workspace.corpus_folder(name)
     with install.drafting(name) as draft:
         if not folder.exists():

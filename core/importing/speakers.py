@@ -1,4 +1,4 @@
-"""Tells who is who: merges slips of spelling, and matches a user's lists to the speakers.
+"""Identifies speakers: merges misspelt names, and matches a user's lists to the speakers.
 
 Those lists, of consent, of follows and of a split, may name people by id or by name. Throughout,
 `ids` lists the speakers, and `names` maps case-folded names and ids to ids.
@@ -22,7 +22,7 @@ from core.importing.readers import lists
 from core.importing.reading import Fate, Reading
 from core.wording import counted, some
 
-# A spelling is a slip if the usual one is so many times as common. If not, it may be someone else.
+# A variant is a typo if the usual spelling is this many times as common, and else may be a person.
 _RARER = 3
 
 
@@ -57,7 +57,10 @@ def ids_by_name(messages: pa.Table, reading: Reading) -> dict[str, str]:
 
 
 def with_slips_mended(messages: pa.Table, column: str, notes: list[str]) -> pa.Table:
-    """Merge rare spellings in a hand-typed column, as one "ADA." among many "Ada", and note it."""
+    """Replace a column's rare variants, such as "ADA." among many "Ada", and add to `notes`.
+
+    Variants differ only in letter case, character width or a final full stop.
+    """
     values = messages[column]
     counts = pc.value_counts(values.filter(pc.match_substring_regex(values, r"\pL"))).to_pylist()
     count = {entry["values"]: entry["counts"] for entry in counts}
@@ -81,7 +84,10 @@ def with_slips_mended(messages: pa.Table, column: str, notes: list[str]) -> pa.T
 def with_consent(
     messages: pa.Table, reading: Reading, consent: Consent, names: Mapping[str, str]
 ) -> tuple[pa.Table, set[str]]:
-    """Turn the messages of those who have not agreed into gaps. Also returns those people's ids."""
+    """Blank the texts of people who have not consented. Returns (messages, those people's ids).
+
+    A message with no author is blanked too if it may be theirs.
+    """
     if not consent:
         return messages, set()
     speakers, texts, written = messages["speaker"], messages["text"], has_text(messages)
@@ -126,7 +132,7 @@ def _id_of(who: str, ids: Sequence[str], reading: Reading, names: Mapping[str, s
 def follows(
     reading: Reading, ids: list[str], names: dict[str, str]
 ) -> list[tuple[str, str]] | None:
-    """Keep the follows that are between two speakers, with ids in place of any names."""
+    """Return the follows in `reading` that join two speakers, as ids, or None if it has no list."""
     if not reading.follows:
         return None if reading.follows is None else []
     speakers, id_of = set(ids), _lenient_lookup(ids, names)
@@ -147,7 +153,10 @@ def follows(
 def split_choice(
     reading: Reading, asked: Choice, ids: Sequence[str], names: Mapping[str, str]
 ) -> Choice:
-    """Choose the split that the user `asked` for, else the data's own, with speakers by id."""
+    """Return the split options that the user `asked` for, or else the roles that the data gave.
+
+    Names are resolved to speaker ids, and a newcomer that the user named must have written.
+    """
     speakers, id_of = set(ids), _lenient_lookup(ids, names)
     if asked.roles:
         listed = ((id_of(who), role.name) for who, role in asked.roles.items())
@@ -173,7 +182,7 @@ def split_choice(
 
 
 def split_notes(corpus: Corpus, given: Mapping[str, Role]) -> list[str]:
-    """Say where a stored corpus's split differs from the roles that the user had `given`."""
+    """Return notes on how many newcomers `given` holds out, and where the stored split differs."""
     newcomers = [speaker for speaker, role in given.items() if role in (Role.VALIDATION, Role.TEST)]
     held_out = counted(len(newcomers), "speaker is", "speakers are")
     notes = [f"The split is as given: {held_out} kept out of training."]
@@ -191,7 +200,7 @@ def split_notes(corpus: Corpus, given: Mapping[str, Role]) -> list[str]:
 
 
 def _lenient_lookup(ids: Sequence[str], names: Mapping[str, str]) -> Callable[[str], str]:
-    """Make a function from a name or an id, however typed, to the id. An unknown name stays."""
+    """Make a function from a loosely typed name or id to the id. Unknown names pass unchanged."""
     speakers, by_key = set(ids), {_key(name): id for name, id in names.items()}
 
     def id_of(who: str) -> str:
@@ -201,5 +210,5 @@ def _lenient_lookup(ids: Sequence[str], names: Mapping[str, str]) -> Callable[[s
 
 
 def _key(spelling: str) -> str:
-    """A name without what varies as people type it: letter case, width and a last full stop."""
+    """Normalise a name for comparison: fold letter case and width, and drop final full stops."""
     return unicodedata.normalize("NFKC", spelling).casefold().rstrip(".")

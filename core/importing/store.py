@@ -1,4 +1,4 @@
-"""Turns messages into a corpus folder: Parquet tables beside a JSON card."""
+"""Splits prepared messages, and writes a corpus folder: Parquet tables and `corpus.json`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ class Prepared:
     """A community that is masked, in time order and linked: all that is left is to split it."""
 
     turns: pa.Table  # with the columns of a `Message`
-    names: Mapping[str, str]  # those that are to stand as handles, by speaker id
+    names: Mapping[str, str]  # display names to use as handles, by speaker id
     follows: Sequence[tuple[str, str]] | None
     choice: Choice
     shots: int
@@ -33,7 +33,7 @@ class Prepared:
 
     @classmethod
     def of(cls, source: Source, shots: int = SHOTS) -> "Prepared":
-        """Mask a source's messages as those of the built-in corpora are, and sort them by time."""
+        """Prepare a `Source`: apply the built-in masking, and sort by time if none is missing."""
         table = as_table(source.messages)
         table = with_columns(table, text=mask_built_in(table["text"]))
         table = table if table["time"].null_count else table.sort_by("time")  # a stable sort
@@ -64,7 +64,7 @@ def write_prepared(
 
 
 def write_tables(folder: Path, tables: Mapping[str, pa.Table], card: Card) -> None:
-    """Write each table as a Parquet file, and the card with those files' checksums."""
+    """Write each table as a Parquet file, and `card` as `corpus.json`, with their checksums."""
     contents = {}
     for name, table in tables.items():
         pq.write_table(table, sink := pa.BufferOutputStream(), compression="zstd")
@@ -74,7 +74,7 @@ def write_tables(folder: Path, tables: Mapping[str, pa.Table], card: Card) -> No
 
 
 def split_into_tables(prepared: Prepared) -> tuple[dict[str, pa.Table], Card]:
-    """Choose the newcomers, and lay the corpus out as the tables and the card that are stored."""
+    """Split the speakers, and return the tables to store, by name, with the corpus's metadata."""
     messages, shots = prepared.turns, prepared.shots
     ids = sorted(messages["speaker"].unique().drop_null().to_pylist())
     known = pa.array(ids, TEXT)

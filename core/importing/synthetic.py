@@ -1,11 +1,11 @@
 """Generated communities, where it is known how much friends can tell about a speaker.
 
-Each community has a dialect: its own word for each topic. A speaker takes up their community's with
-probability `homophily`, and otherwise a random one, so the dial changes what friends reveal and
-nothing else. They take it up only after their first replies: a few of its words would be enough to
-tell the whole dialect, and friends would then add nothing to a support set.
+Each community has a dialect: its own word for each topic. A speaker uses their community's with
+probability `homophily`, and otherwise a random one's, so `homophily` changes what friends reveal
+and nothing else. The dialect appears only after a speaker's first ten replies: a few of its words
+would identify it, and friends would then add nothing to a support set.
 
-Speakers also have habits of their own, from the start. Queries are neutral and give nothing away.
+Speakers also have a favourite opener and closer, in all their replies. Queries reveal nothing.
 """
 
 import random

@@ -1,7 +1,7 @@
-"""Pins `classics`, the well-known plays as Standard Ebooks publishes them (CC0).
+"""The files and split of `classics`, well-known plays as Standard Ebooks publishes them (CC0).
 
-`manifest.csv` pins each file, `plays.toml` has the titles and the characters whose labels change,
-and `newcomers.csv` has the split, whose newcomers are either well known or drawn by lot.
+`manifest.csv` has each file's commit and checksum, and `plays.toml` the titles and the characters
+whose labels change. `newcomers.csv` has the split, whose newcomers are well known or drawn by lot.
 """
 
 import csv
@@ -13,7 +13,7 @@ import msgspec
 NAME = "classics"
 URL = "https://raw.githubusercontent.com/standardebooks"
 MEGABYTES = 14
-# The app opens on him. His scores are close to the test newcomers' means, so he flatters no system.
+# The app opens on Falstaff, whose scores are near the test newcomers' means and flatter no system.
 FIRST_SPEAKER = "henry-iv-part-i_falstaff"
 _FOLDER = Path(__file__).parent
 

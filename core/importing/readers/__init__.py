@@ -1,4 +1,4 @@
-"""One reader for each format. Each yields an export's messages, and fills in a `Reading`."""
+"""A parser ("reader") for each format. Each yields an export's messages, and fills a `Reading`."""
 
 import re
 from functools import cache
@@ -12,7 +12,10 @@ _LONGEST_NOTICE = 300  # characters
 
 
 def is_worded_as(kind: str, text: str) -> bool:
-    """Whether a tidied text is one of the services' own strings of this kind in notices.toml."""
+    """Whether a tidied text is one of the stock phrases under the key `kind` in notices.toml.
+
+    Those are services' own words, such as "This message was deleted". Letter case is ignored.
+    """
     return len(text) <= _LONGEST_NOTICE and bool(_wording(kind).fullmatch(text.casefold()))
 
 

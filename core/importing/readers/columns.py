@@ -12,7 +12,7 @@ from core.importing.readers.exports import File
 from core.importing.readers.rows import Table, key
 
 NONE = "none"  # in place of a column's name, it says that the table has no column for a role
-AM_PM = "am/pm"  # the role of a column with nothing else, which is known by its cells alone
+AM_PM = "am/pm"  # the role of a column of only "am" and "pm", which is known by its cells
 _SAMPLE = 1000  # rows
 TABLE_ADVICE = (
     "Make it a table with a row for each message and the columns speaker and text, and if you "
@@ -35,7 +35,7 @@ _NEEDED = {"pairs": {"speaker", "query", "response"}, "messages": {"speaker", "t
 
 
 class WhichColumn(UserError):
-    """A refusal that asks which column is which. The upload page offers its `headings`."""
+    """An error that asks the user which column is which. The upload page offers its `headings`."""
 
     def __init__(self, *parts: str | Option, headings: Sequence[str]) -> None:
         super().__init__(*parts)
@@ -44,18 +44,19 @@ class WhichColumn(UserError):
 
 @dataclass(frozen=True)
 class Layout:
-    """A table, and what each of its columns is."""
+    """A table, with the column that has each role, such as speaker, text or time."""
 
     table: Table
-    roles: dict[str, int]  # the column for each
+    roles: dict[str, int]  # each role's column number
     names: list[int]  # the columns with the speaker's other names
     unused: list[str]  # the headings of the rest
 
 
 def layouts_of(file: File, mapped: Mapping[str, str], kinds: Sequence[str]) -> list[Layout]:
-    """Find the layout of a file, or of each of its sheets that is a table of one of the `kinds`.
+    """Find the columns' roles in a file, or in each of its sheets, or raise `WhichColumn`.
 
-    Here and below, `mapped` has the headings that the user named, by role.
+    `kinds` has "pairs", "messages" or both, and sheets of neither are skipped. Here and below,
+    `mapped` has the headings that the user named, by role.
     """
     layouts: dict[str, Layout] = {}
     widest: list[str] = []
@@ -78,7 +79,10 @@ def layouts_of(file: File, mapped: Mapping[str, str], kinds: Sequence[str]) -> l
 
 
 def _by_heading(table: Table, kind: str, mapped: Mapping[str, str]) -> dict[str, int] | None:
-    """Find each role's column, if the header is of this kind."""
+    """Map roles to columns by heading, or return None if the headings don't fit a `kind` table.
+
+    `kind` is "pairs" or "messages".
+    """
     chosen = {role: [re.escape(key(name))] for role, name in mapped.items() if key(name) != NONE}
     given = rows.match(table.headings, chosen)
     absent = mapped.keys() - chosen.keys()
@@ -91,7 +95,7 @@ def _by_heading(table: Table, kind: str, mapped: Mapping[str, str]) -> dict[str,
 
 
 def _checked_layout(table: Table, roles: dict[str, int], mapped: Mapping[str, str]) -> Layout:
-    """Check the columns that were found by their headings against the table's first cells."""
+    """Build a `Layout` from `roles`, refusing it if the first rows put the roles in doubt."""
     sample, headings = [row for _, row in islice(table, _SAMPLE)], table.headings
     cells = [[times.cell_text(row[n]) for row in sample] for n in range(len(headings))]
     roles = _with_times_settled(roles, headings, cells, mapped)
@@ -121,7 +125,10 @@ def _checked_layout(table: Table, roles: dict[str, int], mapped: Mapping[str, st
 def _with_times_settled(
     roles: dict[str, int], headings: list[str], cells: list[list[str]], mapped: Mapping[str, str]
 ) -> dict[str, int]:
-    """Keep `date` and `time` only where their cells fit. If both stay, `time` has times of day."""
+    """Return `roles` without a `date` or `time` whose cells don't fit, and with any am/pm column.
+
+    If both stay, `time` has times of day. `cells` has a sample of each column.
+    """
     roles = dict(roles)
     for role in {"time", "date"} & roles.keys() - mapped.keys():
         # Names such as `sent`, `day` and `data` also head columns of other things.
@@ -177,7 +184,7 @@ def _mostly(holds: Callable[[str], bool], cells: Sequence[str]) -> bool:
 
 
 def _is_object(cell: str) -> bool:
-    """Whether a cell is nested data that a program saved as text, in JSON or as Python shows it."""
+    """Whether a cell's text is a JSON object or a Python dict, or a list of them."""
     return bool(re.fullmatch(r"""\[?\{\s*["'].*[]}]""", cell, re.DOTALL))
 
 
@@ -197,7 +204,10 @@ def _are_days(cells: Sequence[str]) -> bool:
 
 
 def _are_links(cells: Sequence[str], ids: Sequence[str]) -> bool:
-    """Whether the cells name many different rows, and nearly all on one side of their own."""
+    """Whether a column looks like reply links to the rows that `ids` identifies.
+
+    Its cells must name many different rows, nearly all earlier than their own or nearly all later.
+    """
     row_of = {id: row for row, id in enumerate(ids) if id}
     filled = [(row, cell.removesuffix(".0")) for row, cell in enumerate(cells) if cell]
     counts_rows = len({cell for _, cell in filled}) == len(cells)

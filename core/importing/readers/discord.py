@@ -1,6 +1,6 @@
 """DiscordChatExporter's JSON: a file for each channel or thread, or each part of one.
 
-Its CSV is read as a table, with the constants here.
+Its CSV is read by `table.py`, which uses the constants here.
 """
 
 import re

@@ -74,7 +74,10 @@ def _parse(file: File) -> Element:
 
 
 def _linked(plays: Iterable[tuple[str, Iterable[Speech]]], refusal: str) -> Iterator[Message]:
-    """Make a message of each speech of each named play. With no speech at all, raise `refusal`."""
+    """Yield each play's speeches as messages, each replying to the previous one in its scene.
+
+    If no play has a speech, raise a UserError whose text is `refusal`.
+    """
     id = None
     for play, speeches in plays:
         scenes: dict[Element, tuple[int, str]] = {}  # each one's number, and its last speech
@@ -87,7 +90,7 @@ def _linked(plays: Iterable[tuple[str, Iterable[Speech]]], refusal: str) -> Iter
 
 
 def _spoken(element: Element, silent: Set[str], blocks: Set[str]) -> str:
-    """An element's text, without its `silent` children, and with spaces around its `blocks`."""
+    """An element's text, without descendants in `silent`, with spaces around tags in `blocks`."""
     text = element.text or ""
     for child in element:
         tag = etree.QName(child).localname
@@ -133,7 +136,7 @@ def _tei_play(file: File, names: dict[str, str]) -> tuple[str, Iterator[Speech]]
 
 
 def _play_of(file: File, export: Export) -> str:
-    """Take a play's title from the name of its folder, which is `author_title_translator`."""
+    """Return the title part of a play's folder name, `author_title_translator`, as its id."""
     folders = [name for name in file.path.parent.parts if name not in ("src", "epub", "text")]
     _, *rest = parts = (folders or [export.name])[-1].lower().split("_")
     return (rest or parts)[0]
@@ -162,13 +165,13 @@ def _ebook_speeches(play: str, acts: list[File], names: dict[str, str]) -> Itera
 
 
 def _label(cell: Element) -> str:
-    """The character that a row's first cell names, or nothing if it names several."""
+    """The character's name in a speech's speaker cell, or "" if it names several characters."""
     label = _OFF_STAGE.sub("", _line(cell))
     return "" if cell.find("{*}br") is not None or _EBOOK_SEVERAL.fullmatch(label) else label
 
 
 def _slug(label: str) -> str:
-    """A label without its letter case and punctuation, which vary within a play."""
+    """A speaker label in lower case with hyphens, since case and punctuation vary within a play."""
     return "-".join(re.findall(r"\w+", label.lower()))
 
 

@@ -37,7 +37,7 @@ _HIDDEN = re.compile(r"(^|/)(\.[^./]|~\$|__MACOSX)")  # what macOS and Office le
 
 @dataclass(eq=False)
 class File:
-    """One file of an export, which is opened anew for each reading."""
+    """One file of an export, on disk, in an archive or in memory. Each read opens it again."""
 
     path: PurePosixPath  # within its export
     size: int
@@ -59,7 +59,7 @@ class File:
 
     @contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
-        """Open the file as bytes, unpacking it if it is packed."""
+        """Open the file as bytes, decompressing a .gz or .zst file, within the limits on size."""
         if self.size > MAX_FILE:
             raise UserError(
                 f"{self.name} is over {MAX_FILE // 10**9} GB. Split it, or take a part of it."
@@ -103,7 +103,10 @@ class File:
             yield record
 
     def items(self, places: Collection[str]) -> Iterator[tuple[str, Any]]:
-        """Stream (place, value) for some places of a JSON file, such as "messages.item"."""
+        """Stream (prefix, value) for the JSON values at the ijson prefixes in `places`.
+
+        The prefix "messages.item", for example, gives each element of the array `messages`.
+        """
         depth, value_depth, builder = 0, None, ijson.ObjectBuilder()
         with self._text() as text:
             stream = SimpleNamespace(read=lambda size: text.read(size).encode(errors="replace"))
@@ -132,7 +135,7 @@ class File:
 
     @contextmanager
     def _text(self) -> Iterator[TextIO]:
-        """Open the file as text. In UTF-8, a bad byte costs one character, and is no error."""
+        """Open the file as text. A bad byte becomes U+FFFD in UTF-8, and is an error otherwise."""
         with self.binary() as stream:
             usual = "utf-16" if stream.read(2) in UTF16_MARKS else "utf-8"
         encoding = codecs.lookup(self.encoding or usual).name
@@ -215,7 +218,7 @@ def opened(export: Export, encoding: str | None = None) -> Iterator[Export]:
 
 
 def check_archive(file: File) -> None:
-    """Hold an archive that another library will unpack, such as a workbook, to the limits."""
+    """Refuse a ZIP file, such as a workbook, that is too large for another library to unpack."""
     with ExitStack() as stack:
         _check_limits(file.name, [member.size for member in _members(file, stack)], file.size)
 
@@ -248,7 +251,7 @@ def _check_limits(name: str, sizes: list[int], packed: int) -> None:
 
 
 class _Limited(io.RawIOBase):
-    """A packed stream that checks the limits as it is read, as its size is not known before."""
+    """A decompressing stream that checks the size limits as it is read, as its size is unknown."""
 
     def __init__(self, stream: Any, file: File) -> None:
         self._stream, self._file, self._count = stream, file, 0

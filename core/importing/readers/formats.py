@@ -1,4 +1,4 @@
-"""The table of formats, and how an export's is recognised."""
+"""Maps each format's name to its reader, and recognises the format of an export."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -72,7 +72,10 @@ def chosen(export: Export, format: str | None = None) -> tuple[str, Export, list
 
 
 def _require_not_foreign(kinds: dict[File, str | None]) -> None:
-    """Refuse a format that has no reader, unless it is only an attachment of an export."""
+    """Refuse a known format that has no reader, unless the file is an attachment of an export.
+
+    `kinds` has each file's recognised format, or None.
+    """
     is_unknown = not any(kinds.values())
     suspects = [file for file, kind in kinds.items() if is_unknown or kind == "whatsapp"]
     for file in [f for f in suspects if f.suffix not in _BINARY][:20]:
@@ -85,7 +88,10 @@ def _require_not_foreign(kinds: dict[File, str | None]) -> None:
 
 
 def _recognised(export: Export, kinds: dict[File, str | None]) -> str:
-    """Tell an export's format by its file nearest the top, as those below may be attachments."""
+    """Name an export's format, by the recognised file in the shallowest folder, or else by suffix.
+
+    Deeper files may be attachments. An export of no readable format is refused.
+    """
     for file in sorted(kinds, key=lambda file: len(file.path.parts)):
         if kind := kinds[file]:
             return kind
@@ -108,7 +114,7 @@ def _recognised(export: Export, kinds: dict[File, str | None]) -> str:
 
 
 def _kind(file: File, in_folder: bool) -> str | None:
-    """The format that the file's name or start proves, if any."""
+    """The format that a file's name or first characters identify, or None."""
     if file.name.lower() in ("utterances.json", "utterances.jsonl"):
         return "convokit"
     if in_folder and slack.is_day(file):

@@ -53,7 +53,10 @@ def split(file: Path, options: Options) -> dict[str, Role]:
 def by_speaker(
     listed: Iterable[tuple[str, str]], where: str, *remedy: str | Option
 ) -> dict[str, Role]:
-    """Turn (speaker, word for a role) into roles. Errors name `where`, and end with `remedy`."""
+    """Map each speaker to a Role, given (speaker, word such as "train") pairs.
+
+    An unknown word, or two roles for a speaker, is an error that names `where` and adds `remedy`.
+    """
     roles: dict[str, Role] = {}
     for speaker, word in listed:
         if (role := _WORDS.get(rows.key(word))) is None:
@@ -71,9 +74,9 @@ def by_speaker(
 
 
 def _cells(file: Path | File, options: Options, kind: str, is_entry: Callable) -> list[list]:
-    """Read the rows of a list whose `kind` is "follows" or "split", by its two headings.
+    """Return the two columns of a list whose `kind` is "follows" or "split", found by heading.
 
-    A list with no header is read from the first row whose filled cells pass `is_entry`.
+    A list with no header gives all filled cells, from the first row that passes `is_entry` on.
     """
     if isinstance(file, Path):
         if not file.is_file():

@@ -21,7 +21,7 @@ from core.importing.reading import Fate, Reading
 _TITLES = ("thread_path", "threadName", "title")  # what names a thread, best first
 _MEDIA_KEYS = {"photos", "videos", "audio_files", "files", "gifs", "sticker", "share", "media"}
 _USERNAME = re.compile(r"[a-z0-9._]{3,30}(?= )")
-_REPEATS = 3  # a text that follows its sender's name so often is a notice, in any language
+_REPEATS = 3  # a text that follows its sender's name this often is a notice, in any language
 # A whole sentence with an emoji in it.
 _REACTION = re.compile(r".+[\u2600-\u27bf\U0001f300-\U0001faff].*\w.*[.。।]")
 _EDITED = re.compile(r"(.+?)\s*\((\w+)\)\s*", re.DOTALL)
@@ -67,7 +67,10 @@ def _part(file: File, reading: Reading) -> Iterator[tuple[Message, dict[str, Any
 
 
 def _deed(message: Message) -> tuple[str, str]:
-    """Split a text such as "Nora liked it" into its sender's name and the deed, or ("", "")."""
+    """Split "Nora liked it", if Nora sent it, into ("Nora", "liked it"): the name and the deed.
+
+    A text that does not open with its sender's name or a username gives ("", "").
+    """
     sender = message.speaker or ""
     # Some languages put a word before the name, as in "A Nora le gustó un mensaje".
     for text in (message.text, message.text.partition(" ")[2]):
@@ -81,14 +84,17 @@ def _deed(message: Message) -> tuple[str, str]:
 
 
 def _wording(deed: str) -> str:
-    """Take the emoji out of a deed such as "reacted 😆", so that like notices count as one."""
+    """Strip the emoji from a phrase such as "reacted 😆", so that similar notices count as one."""
     return " ".join(re.findall(rf"[{UNSPACED}]|\S*\w\S*", deed))
 
 
 def _screened(
     message: Message, record: dict[str, Any], deeds: Counter[str], reading: Reading
 ) -> Message | None:
-    """Return the message, a gap if it is dropped, or None if it is one of Messenger's notices."""
+    """Return the message, a gap if it is dropped, or None if it is one of Messenger's notices.
+
+    `deeds` counts how often each phrase follows its sender's name, as a frequent one is a notice.
+    """
     sender, text = message.speaker or "", message.text
     if is_worded_as("nobody", sender) or record.get("is_unsent") or record.get("isUnsent"):
         return reading.gap(Fate.DELETED, message)
@@ -147,7 +153,10 @@ def _without_edits(messages: Iterator[Message], reading: Reading) -> list[Messag
 
 
 def _decoder(file: File) -> Callable[[str], str]:
-    """Make a function that decodes a file's texts, as Messenger writes "é" as "Ã©"."""
+    """Return a function that repairs a file's texts, as Messenger writes "é" as "Ã©".
+
+    If the file's accents are already right, the function changes nothing.
+    """
     content = file.read_bytes()  # those bytes are JSON's escapes, unless it was saved again
     first_bytes = re.findall(rb"(?:\\u00[c-fC-F].|\xc3.)(\\u00[89abAB]|\xc2)?", content)
     if first_bytes.count(b"") > 0.8 * len(first_bytes):  # no second byte follows: they are accents

@@ -20,7 +20,7 @@ _REMOVED = re.compile(r"\[(deleted|removed)\]|\[ ?(deleted|removed) by \w.*\]", 
 
 
 def read(export: Export, reading: Reading) -> Iterator[Message]:
-    """Read dumps of comments, and optionally of submissions: JSON lines, packed or not."""
+    """Read Reddit's dumps of comments, and optionally submissions, as JSON lines, .gz or .zst."""
     for file in export.listing("", *rows.JSON):
         yield from reading.each(file.records(), lambda r: screened(_message(r), reading))
 
@@ -48,7 +48,7 @@ def _message(record: dict[str, Any]) -> Message:
 
 
 def _bare(id: str | int) -> str:
-    """An id without its prefix. Some dumps have it as the number that it is in base 36."""
+    """A Reddit id without a prefix such as "t1_". Some dumps' integers are written in base 36."""
     return np.base_repr(id, 36).lower() if isinstance(id, int) else id.rpartition("_")[2]
 
 
@@ -59,7 +59,7 @@ def read_convokit(export: Export, reading: Reading) -> Iterator[Message]:
         speaker, time = tidy_name(_either(record, "speaker", "user") or ""), None
         with suppress(ValueError, OverflowError):  # it may be anything at all
             time = times.seconds(record.get("timestamp"))
-        # Its writer spells the first with a hyphen, and its manual with an underscore.
+        # ConvoKit writes "reply-to", but its manual says "reply_to".
         links = _either(record, "reply-to", "reply_to"), _either(record, "conversation_id", "root")
         message = Message(plain(record["id"]), speaker, plain(record["text"]), *links, time)
         return screened(message, reading)

@@ -44,11 +44,11 @@ class Table:
 
     name: str  # of its file or sheet
     grid: Grid
-    header: int  # its row
+    header: int  # the index of the header's row
     headings: list[str]
 
     def __iter__(self) -> Iterator[tuple[int, Sequence[Any]]]:
-        """Yield (number in the file, cells) for each filled row, at least as wide as the header."""
+        """Yield (row number, cells) for each filled row below the header, padded to its width."""
         rows = enumerate(self.grid(), start=1)
         _, names = next(islice(rows, self.header, None))
         width = max(n for n, heading in enumerate(self.headings, start=1) if heading)
@@ -117,7 +117,10 @@ def _code_page(file: File) -> str | None:
 
 
 def match(headings: Sequence[str], roles: Roles, given: Mapping[str, int] = {}) -> dict[str, int]:
-    """Find each role's column by its heading, unless it is `given`. No column gets two roles."""
+    """Map each role to the first column whose heading fits its patterns, tried in order.
+
+    The roles in `given` keep their columns. No column gets two roles, and a role may get none.
+    """
     keys, columns = list(map(key, headings)), dict(given)
     for role, patterns in roles.items():
         fitting = (n for p in patterns for n, k in enumerate(keys) if k and re.fullmatch(p, k))
@@ -143,7 +146,10 @@ def plain(cell: Any) -> str:
 
 
 def identifier(cell: Any, where: str) -> str | None:
-    """A cell as an id, in one spelling. `where` names its place, should it have been rounded."""
+    """A cell as a normalised id, or None if empty. One that a spreadsheet rounded is refused.
+
+    `where` names the cell's place for that error.
+    """
     text = plain(cell)
     if (isinstance(cell, float) and abs(cell) >= 2**53) or ROUNDED.fullmatch(text):
         raise UserError(

@@ -13,13 +13,13 @@ from core.importing.readers.exports import Export
 from core.importing.readers.rows import identifier, key, plain
 from core.importing.reading import Fate, Options, Reading
 
-_NAMED_TABLES = 5  # the account gives the columns of so many
+_NAMED_TABLES = 5  # the account lists the columns of at most this many tables
 
 
 def read(
     export: Export, reading: Reading, kinds: Sequence[str] = ("pairs", "messages")
 ) -> Iterator[Message]:
-    """Read each table that is of one of these kinds. A folder's `follows` table is the graph."""
+    """Yield the messages of tables of these `kinds`. A file named `follows` gives the follows."""
     options, tables = reading.options, export.listing(*rows.SUFFIXES)
     for role in options.columns.keys() - {*ALL_ROLES}:
         raise UserError(f"A column can't be {role[:40]!r}. Choose from: {', '.join(ALL_ROLES)}.")
@@ -44,7 +44,7 @@ def read(
 
 
 def _ids_clash(layouts: Sequence[Layout]) -> bool:
-    """Whether each table counts its messages afresh. If not, a link may lead into another."""
+    """Whether two tables use one id for different texts, so each table needs ids of its own."""
     seen: dict[str, int] = {}
     for layout in (each for each in layouts if "id" in each.roles):
         id, text = layout.roles["id"], layout.roles["text"]
@@ -56,7 +56,7 @@ def _ids_clash(layouts: Sequence[Layout]) -> bool:
 
 
 def _messages(layout: Layout, reading: Reading, room: str, scope: str) -> Iterator[Message]:
-    """Read one table. Among several, `room` prefixes its conversations, and `scope` its ids."""
+    """Yield one table's messages. `room` prefixes conversation ids, and `scope` message ids."""
     table, roles = layout.table, layout.roles
     moments = _times(layout, reading.options)
     keys = set(map(key, table.headings))

@@ -12,7 +12,7 @@ from core.importing.reading import Fate, Reading
 
 _CHATS = ("", "chats.list.item.", "left_chats.list.item.")
 _PLACES = {chat + field for chat in _CHATS for field in ("id", "type", "messages.item")}
-# A message from before the export began that is answered so often is a topic's opening.
+# A message missing from the export that is answered this many times is taken to open a topic.
 _ANSWERS_TO_A_TOPIC = 3
 
 
@@ -57,7 +57,10 @@ class _Chat:
         return reading.screened(message, reasons)
 
     def _place(self, record: dict[str, Any]) -> tuple[str | None, str | None]:
-        """Find a message's parent and topic. A link to a topic's opening gives only the topic."""
+        """Return the ids of a message's parent and forum topic, either of which may be None.
+
+        A reply to the message that opened a topic is only a post in that topic, and has no parent.
+        """
         if not (number := plain(record.get("reply_to_message_id"))):
             return None, None
         # Ids count within a chat, so a link into another one must not resolve in this.

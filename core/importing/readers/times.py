@@ -62,7 +62,7 @@ _RUN_TOGETHER = re.compile(r"((?:19|20)\d\d(?:0\d|1[0-2])[0-3]\d)((?:\d\d){0,3})
 _YEAR_LAST = re.compile(r"[0-3]?\d[0-3]\d(?:19|20)\d\d")  # 14032024, which is no count
 _THOUSANDS = re.compile(r"\d{1,3}([,. ])\d{3}(?:(?:\1\d{3})+|(?!\1)[.,]\d+)")  # 45,365.75
 _WHOLE = re.compile(r"\d{5,20}[.,]0|\d[.,]\d{1,20}E\+\d\d")  # as 12345.0 or 1.2345E+04 may be
-_DAY_ZERO = re.compile(r"^(?:1899-12-3[01]|1900-01-01)[ T](?!00:00:00)")  # under a time of day
+_DAY_ZERO = re.compile(r"^(?:1899-12-3[01]|1900-01-01)[ T](?!00:00:00)")  # a dummy date
 _SPREADSHEET_1970 = 25_569  # a spreadsheet counts days from the end of 1899
 _EARLIEST = datetime(FIRST_YEAR, 1, 1, tzinfo=UTC).timestamp()
 _LATEST = datetime(LAST_YEAR + 1, 1, 1, tzinfo=UTC).timestamp()
@@ -75,9 +75,11 @@ class BadTime(UserError):
 
 
 def column(cells: Mapping[int, str], where: Where, order: str | None = None) -> dict[int, float]:
-    """Turn a column's filled cells, by row, into seconds since 1970.
+    """Turn a column's filled cells, by row, into seconds since 1970, or raise a UserError.
 
-    `order` is "day-first" or "month-first", if the user has said how to read 01/02/2024.
+    Small numbers, such as those of turns, are kept as they are, and times of day become seconds
+    since midnight. `order` is "day-first" or "month-first", if the user has said how to read
+    01/02/2024.
     """
     read: Callable[[str], float]
     texts = list(cells.values())
@@ -107,7 +109,7 @@ def stamps(texts: Sequence[str], order: str | None) -> list[float | None]:
 def with_clocks(
     days: dict[int, float], clocks: Mapping[int, str], where: Where
 ) -> dict[int, float]:
-    """Add a column of times of day to the dates that `column` gave. A row needs both."""
+    """Add times of day to the dates that `column` gave, by row. A row lacking either is omitted."""
     numbers = map(_number, clocks.values())
     # A spreadsheet holds a time as a fraction of a day, and takes the leading zeros from 000509.
     are_fractions = all(number is not None and 0 <= number < 1 for number in numbers)
@@ -128,7 +130,10 @@ def with_clocks(
 
 
 def cell_text(cell: Any) -> str:
-    """A cell's text in ASCII digits and the common era, without what a spreadsheet added."""
+    """Normalise a cell for parsing as a time: ASCII digits, common-era years, and "" for a null.
+
+    What a spreadsheet added goes too: thousands separators, ".0", and a dummy date before a time.
+    """
     text = plain(cell)
     if not text.isascii():
         text = unicodedata.normalize("NFKC", tidy_name(text))
@@ -153,20 +158,26 @@ def has_date(text: str) -> bool:
 
 
 def is_epoch(text: str) -> bool:
-    """Whether a text is a number of seconds or finer since 1970, or the digits of a date."""
+    """Whether a text is a plausible Unix time, in seconds or finer, or a date such as 20240314."""
     number = _number(text)
     return number is not None and bool(_RUN_TOGETHER.fullmatch(text) or _plausible(_epoch(number)))
 
 
 def seconds(cell: Any) -> float | None:
-    """Read a time that a program wrote, as a number or in ISO 8601. Raises ValueError."""
+    """Parse a Unix time or an ISO 8601 date as seconds since 1970, or None if the cell is empty.
+
+    Raises ValueError for a cell that is no time.
+    """
     text = plain(cell)
     return _moment(text) if text else None
 
 
 @lru_cache(2**17)  # a day has few times, and a file many
 def since_midnight(text: str) -> float:
-    """Read a time of day, such as 18.05.09 or 下午6:05, as seconds in UTC. Raises ValueError."""
+    """Parse a time of day, such as 18.05.09 or 下午6:05, as seconds since midnight.
+
+    A zone's offset is subtracted, so the result may lie outside the day. Raises ValueError.
+    """
     if match := _CLOCK_RUN_TOGETHER.fullmatch(text.strip(" T_-")):
         text = ":".join(match.groups("00"))
     if not (match := _TIME_OF_DAY.fullmatch(text.strip())):
@@ -189,7 +200,7 @@ def since_midnight(text: str) -> float:
 
 
 def is_clock(text: str) -> bool:
-    """Whether a text is a time of day and nothing else. Bare digits could be anything."""
+    """Whether a text is a time of day and nothing else. Bare digits, such as 1805, don't count."""
     try:
         since_midnight(text)
     except ValueError:
@@ -205,7 +216,7 @@ def _parsed(read: Callable[[str], float], cell: str, where: str) -> float:
 
 
 def _checked(read: Callable[[str], float], cell: str, where: str) -> float:
-    """Read a cell with a date. One that was rounded, or is in an unlikely year, is refused."""
+    """Parse a cell with `read`. Raises BadTime if unreadable, rounded or of an unlikely year."""
     moment = _parsed(read, cell, where)
     if ROUNDED.fullmatch(cell):
         raise BadTime(
@@ -258,7 +269,7 @@ def _run_together(text: str) -> float:
 
 
 def _within_a_day(cells: Mapping[int, str], where: Where) -> dict[int, float]:
-    """Read times of day without dates. They are refused unless all rise, or all fall."""
+    """Parse dateless times as seconds since midnight. Refuse them if they both rise and fall."""
     moments = {row: since_midnight(cell) for row, cell in cells.items()}
     steps = [(n, moments[n] > moments[m]) for m, n in pairwise(moments) if moments[n] != moments[m]]
     for n, forward in steps:
@@ -292,7 +303,10 @@ def _moment(text: str, order: str = "day-first") -> float:
 
 
 def _in_zone(name: re.Match[str], read: Callable[[str], float]) -> float:
-    """Read the time before a zone's `name`, such as Europe/Berlin, by that zone's clocks."""
+    """Parse the text before a matched zone `name`, such as Europe/Berlin, as local time there.
+
+    `read` parses a text as if in UTC. The result is in seconds since 1970.
+    """
     try:
         zone, text = ZoneInfo(name[1]), name.string[: name.start()]
     except (ZoneInfoNotFoundError, OSError):
@@ -303,7 +317,7 @@ def _in_zone(name: re.Match[str], read: Callable[[str], float]) -> float:
 
 
 def _split(text: str) -> re.Match[str] | None:
-    """Match a date in figures and a time of day, in whichever order they come."""
+    """Match a numeric date and any time of day, in either order, as groups `date` and `clock`."""
     return _DATE_LAST.fullmatch(text) or _DATE_FIRST.fullmatch(text)
 
 
@@ -324,7 +338,10 @@ def _without_buddhist(year: int) -> int:
 
 
 def _date_order(cells: Sequence[str], is_chat: bool) -> str:
-    """Tell from all the cells whether dates such as 01/02/24 open with the day, month or year."""
+    """Infer whether dates such as 01/02/24 are "day-first", "month-first" or "year-first".
+
+    Raises a UserError if the cells leave it ambiguous or, outside a chat, contradict each other.
+    """
     matches = (_split(_NAMED_ZONE.sub("", cell)) for cell in cells if not cell[:4].isdecimal())
     dates = [match["date"] for match in matches if match]
     parts = {text: tuple(map(int, re.findall(r"\d+", text))) for text in dict.fromkeys(dates)}
@@ -363,7 +380,10 @@ def _steps_back(dates: Sequence[tuple[int, int, int]]) -> int:
 
 @lru_cache(2**15)
 def _in_words(text: str) -> float:
-    """Read a date whose month is a word, in any language. With no year, it is in the year 4."""
+    """Parse a date whose month is a word, in any language, as seconds since 1970.
+
+    A date with no year is put in the year 4, so that `_checked` can refuse it. Raises ValueError.
+    """
     # The parser takes seconds to give up, so it gets only what is short and has a day in it.
     if len(text) > 60 or len(text.split()) > 8 or not re.search(r"(?<!\w)\d\d?(?!\d)", text):
         raise ValueError(text)

@@ -46,7 +46,7 @@ def _messages(database: sqlite3.Connection, reading: Reading) -> Iterator[Messag
         query = "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?"
         if not database.execute(query, [name]).fetchone():
             return
-        # Ids grow with time, and its own times are often relative, as in "3分钟前".
+        # Ids grow with time, and the crawler's times are often relative, as in "3分钟前".
         for values in database.execute(f"SELECT * FROM {name} ORDER BY CAST(id AS INTEGER)"):
             row = {column: plain(value) for column, value in dict(values).items()}
             if not row["user_id"]:
@@ -71,7 +71,7 @@ def _messages(database: sqlite3.Connection, reading: Reading) -> Iterator[Messag
 
 
 def _marked(text: str) -> str:
-    """Mark the mentions in a text. On Weibo, a name runs to the next space or punctuation."""
+    """Rewrite each @name with `mention`. On Weibo, a name runs to the next space or punctuation."""
     return _MENTION.sub(lambda match: mention(match[1]), text)
 
 

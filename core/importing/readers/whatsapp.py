@@ -3,8 +3,8 @@
     Android    14/03/2024, 18:05 - Name: text
     iPhone     [3/14/24, 6:05:09 PM] Name: text
 
-The stamp and the notices follow the phone's locale. A line with no stamp goes on from the one
-before it. Nothing says which message another answers.
+Timestamps ("stamps") and system notices follow the phone's locale. A line with no timestamp
+continues the one before it. Nothing says which message another answers.
 """
 
 import difflib
@@ -38,7 +38,7 @@ _OLD_IPHONE = rf"{_MARKS}(?P<stamp>%s):\s"  # before 2017
 _TITLE_LINES = 5  # that someone may have typed above the first message
 _SENDER = re.compile(r"(.{1,100}?)[:\uff1a](?:\s|$)")
 
-# WhatsApp's words in angle brackets, in any language. <sarcasm> and <a href=""> are somebody's.
+# WhatsApp's words in angle brackets, in any language. <sarcasm> and <a href=""> are a user's.
 _ASIDE = r" ?(?:[^\W\d_][^<>\d=\n]{0,40} |(?![\x00-\x7f])\w)[^<>\d=\n]{0,60}(?<!/)>"
 # As in <This message was edited>, at a message's end.
 _LAST_ASIDE = re.compile(rf"(?<=\S)\s+{_MARKS}<(?:(?![a-z]){_ASIDE}|\w+ omitted>)\s*$")
@@ -72,9 +72,10 @@ class _Entry:
 
 
 def layout(file: File) -> str | None:
-    """Tell whether a chat's lines start as Android's or an iPhone's do. Gives None for no chat.
+    """Return the regex for how a chat's lines start (Android or iPhone), or None if it is no chat.
 
-    The first stamp decides, as a line in another layout was pasted into a message.
+    The regex has %s in place of the timestamp. The file's first timestamp decides, as a later line
+    in another layout was pasted into a message.
     """
     top = [line for line in file.head().splitlines() if line.strip()][: _TITLE_LINES + 1]
     for number, line in enumerate(top):
@@ -118,7 +119,7 @@ def _is_time(start: re.Match[str]) -> bool:
 
 
 def _entries(file: File) -> list[_Entry]:
-    """Split a chat's file at each line that starts with a timestamp, sound or damaged."""
+    """Split a chat's file into entries, at each line that starts with a timestamp, even garbled."""
     if not (start := layout(file)):
         raise UserError(
             f"{file.name} does not begin as a WhatsApp chat does, with a date, a time and a name. "
@@ -128,7 +129,10 @@ def _entries(file: File) -> list[_Entry]:
 
     @cache
     def known() -> set[tuple[str | None, int]]:
-        """Pair each member with the length of each sound stamp that stands before their name."""
+        """Collect (sender, length of the line's timestamp prefix) from the well-formed lines.
+
+        A line with a garbled timestamp starts an entry only if it nearly matches one of these.
+        """
         starts = filter(None, map(sound.match, file.lines()))
         return {(_split_sender(start.string[start.end() :])[0], start.end()) for start in starts}
 
@@ -151,7 +155,7 @@ def _entries(file: File) -> list[_Entry]:
 
 
 def _split_sender(line: str) -> tuple[str | None, str]:
-    """Split a line into sender and text. A notice has no sender, though it may quote a colon."""
+    """Split "Name: text" into (sender, text). A notice, even with a colon, has sender None."""
     match = _SENDER.match(line)
     if not match or len(re.findall('["“”„«»]', match[1])) % 2 or line.startswith("- "):
         return None, line
@@ -161,7 +165,10 @@ def _split_sender(line: str) -> tuple[str | None, str]:
 
 
 def _senders(entries: Sequence[_Entry]) -> dict[str | None, str]:
-    """Map the words before each entry's colon to a member, unless they are a notice's start."""
+    """Map each entry's apparent sender to a member's name, omitting those that are notices' words.
+
+    A name with an undecodable byte maps to the closest intact name.
+    """
     counts = Counter(entry.sender for entry in entries if entry.sender)
     sound = [name for name in counts if "\ufffd" not in name]
     subjects = tuple(f"{name} " for name in ("You", *counts))
@@ -177,10 +184,10 @@ def _senders(entries: Sequence[_Entry]) -> dict[str | None, str]:
 
 
 def _own_mark(entries: Sequence[_Entry]) -> str:
-    """Find the invisible mark of direction that an iPhone puts before WhatsApp's own words.
+    """Return the Unicode direction mark that an iPhone puts before notices and media placeholders.
 
-    It is the mark of the phone's language. Keyboards put the other before what people write in
-    the other direction. An Android chat has none.
+    It is the mark of the phone's language. Keyboards put the opposite mark before what people write
+    in the other direction. Only a chat with timestamps in brackets has one, and others give "".
     """
     if not entries or "[" not in entries[0].start:
         return ""
@@ -198,10 +205,10 @@ def _forward_tags(entries: Sequence[_Entry]) -> set[str]:
 def _in_order(stamps: Sequence[float | None]) -> list[float | None]:
     """Adjust a chat's timestamps so that they keep the file's order, which is the true one.
 
-    Android may stamp a message days late, and winter time sets the clock back. So the longest run
-    of stamps that never goes back is kept, and any other message takes the time before it.
+    Android may stamp a message days late, and winter time sets the clock back. So the longest
+    non-decreasing subsequence is kept, and any other message takes the last kept time before it.
     """
-    ends: list[int] = []  # of the best run of each length
+    ends: list[int] = []  # the last index of the best subsequence of each length
     before: dict[int, int | None] = {}
     for n, stamp in enumerate(stamps):
         if stamp is not None:
