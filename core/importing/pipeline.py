@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,7 +13,7 @@ from core.data.split import SHOTS, Choice, TooSmall
 from core.errors import Option, UserError
 from core.importing import install, links, masking, own_formats, speakers, store
 from core.importing.messages import Message, as_table, has_text, tidy, with_columns
-from core.importing.pseudonyms import Pseudonyms, masked, unmarked
+from core.importing.pseudonyms import Pseudonyms
 from core.importing.readers import exports, formats, lists
 from core.importing.readers.exports import Export
 from core.importing.reading import MISREAD, Account, Fate, Options, Reading
@@ -159,7 +158,7 @@ def _prepare(
     if reading.genre == "play":  # so that importing the plays gives the built-in corpus
         texts = masking.mask_built_in(texts)
     elif reading.is_personal and target.keep_names:
-        texts = masked(texts, names, partial(unmarked, names=reading.names))
+        texts = Pseudonyms(ids, names, left_out).only_for_left_out(texts, reading.names)
         shown = {id: id for id in ids} | reading.names
     elif reading.is_personal:
         pseudonyms = Pseudonyms(ids, names, left_out)

@@ -7,6 +7,7 @@ gives no way to test a guess at one, and yet the same file gives the same corpus
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -68,6 +69,14 @@ class Pseudonyms:
         The names of people who are left out are replaced everywhere, not only in mentions.
         """
         texts = masked(texts, self._names, lambda t: _with_handles(t, self._find, self._handle))
+        return self._without_left_out(texts)
+
+    def only_for_left_out(self, texts: pa.Array, shown: Mapping[str, str]) -> pa.Array:
+        """Mask texts as `in_texts` does, but mention all who consented by their names, `shown`."""
+        shown = {**shown, **{real: self._handle(real) for real in sorted(self._left_out)}}
+        return self._without_left_out(masked(texts, self._names, partial(unmarked, names=shown)))
+
+    def _without_left_out(self, texts: pa.Array) -> pa.Array:
         # Other names are hidden only on export, but those of the left out are stored nowhere.
         left_out = {name: real for name, real in self._names.items() if real in self._left_out}
         redactor = Redactor((name, self._handle(real)) for name, real in left_out.items())

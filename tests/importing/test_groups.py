@@ -130,7 +130,12 @@ def test_names_in_format_1_are_shown_too(command, ask, content, name):
 
 
 @pytest.mark.parametrize(
-    "flags", [["--without", "REMY VALE"], ["--only", "Ivo Brandt", "--only", "uma sethi"]]
+    "flags",
+    [
+        ["--without", "REMY VALE"],
+        ["--without", "Remy Vale", "--keep-names"],
+        ["--only", "Ivo Brandt", "--only", "uma sethi"],
+    ],
 )
 def test_nothing_of_someone_left_out_is_stored(command, ask, home, flags):
     chat = group_chat(NAMES).replace("line 1 by", "@Remy Vale line 1 by")
