@@ -8,7 +8,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from app import link, selection
-from app.widgets import colours, confirm, new_study, tables, text, verdicts
+from app.widgets import colours, confirm, new_study, study_verdicts, tables, text, verdicts
 from core.evaluation.formats import Table
 from core.study import ratings, store
 from core.study.rater import Rater
@@ -70,7 +70,7 @@ def _results(study: Study, top: DeltaGenerator) -> None:
 
         results = report(study)
     with top:
-        if winners := verdicts.study(results.data, SIGNIFICANT):
+        if winners := study_verdicts.winners(results.data, SIGNIFICANT):
             verdicts.show(*winners)
         else:
             text.lead("There is no result yet: too little is rated. Send each rater their link.")

@@ -1,10 +1,9 @@
-"""The answers that pages open with: sentences worked out from the figures, ties and losses too."""
+"""The answers that pages open with: sentences worked out from the scores, ties and losses too."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Any
 
 import streamlit as st
 
@@ -17,7 +16,6 @@ from core.evaluation.metrics import METRICS, chance, rivals
 from core.evaluation.origin import Origin
 from core.evaluation.results import Results
 from core.evaluation.tables import over_strengths, style_bounds
-from core.study.protocol import REAL
 from core.systems.condition import Condition
 from core.systems.recipe import PAST_THE_PAPER, RETRIEVERS
 from core.systems.recipes import recipe_of
@@ -29,14 +27,6 @@ _CONTROLS = {
     "community": "with others of their community",
     "none": "with no friends",
 }
-# For each measure in a study's report: the scale of its paired tests, and the question.
-_RATED = {
-    "consistency": ("consistency", "Who sounds most like the speaker?"),
-    "appropriateness": ("appropriateness", "Who answers the message best?"),
-    "diversity": ("diversity", "Whose replies vary most?"),
-    "strength": ("preference", "Whom do raters prefer?"),
-}
-_NAMED = 3  # systems whose figures a study's verdict gives
 
 
 @dataclass(frozen=True)
@@ -269,41 +259,6 @@ def tally(leads: Floats, name: str, rival: str, in_bits: bool) -> str:
         f"({(shown > 0).mean():.0%}). It loses {(shown < 0).sum():,}, and ties in "
         f"{(shown == 0).sum():,}."
     )
-
-
-def study(report: Mapping[str, Any], significant: float) -> list[Verdict]:
-    """Who won each of a study's measures, from its report's JSON.
-
-    A lead is clear if its corrected p against every other system is below `significant`.
-    """
-    names = {system: facts["name"] for system, facts in report["checkpoints"].items()}
-    tests = {(t["scale"], frozenset([t["a"], t["b"]])): t for t in report.get("tests", ())}
-    verdicts = []
-    for measure, (scale, question) in _RATED.items():
-        values = {
-            s: own[measure]["value"] for s, own in report["systems"].items() if measure in own
-        }
-        # The real reply is a yardstick, unless it is the only rival.
-        ranked = [system for system in values if system != REAL or len(names) == 2]
-        if len(ranked) < 2:
-            continue
-        best, *others = ranked = sorted(ranked, key=lambda system: -values[system])
-        p_values = {s: tests.get((scale, frozenset([best, s])), {}).get("p_holm") for s in others}
-        close = [names[other] for other, p in p_values.items() if p is None or p >= significant]
-        if all(p is None for p in p_values.values()):
-            answer, doubt = "Too few to tell", "With so few speakers rated, that order may be luck."
-        elif close:
-            answer, doubt = (
-                "No clear winner",
-                f"{names[best]} is not clearly ahead of {listing(close)}.",
-            )
-        else:
-            answer, doubt = names[best], "Its lead is beyond noise."
-        shown = dict.fromkeys([*ranked[:_NAMED], *values.keys() & {REAL}])
-        unit = "Bradley-Terry strength" if measure == "strength" else "Mean rating, from 1 to 5"
-        figures = "; ".join(f"{names[system]} {values[system]:z.2f}" for system in shown)
-        verdicts.append(Verdict(question, answer, f"{unit}: {figures}. {doubt}"))
-    return verdicts
 
 
 def _plain(results: Results, metric: str) -> list[str]:

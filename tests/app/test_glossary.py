@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app import glossary
+from app.terms import SECTIONS
 from core.evaluation.metrics import METRICS
 from core.systems.recipes import RECIPES, listed
 from tests.support import ROOT
 
-TERMS = [term for section in glossary.SECTIONS.values() for term in section]
+TERMS = [term for section in SECTIONS.values() for term in section]
 
 
 def marked_words(text):

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from app.widgets import verdicts
+from app.widgets import study_verdicts, verdicts
 from core.cli import main
 from core.cli.app import Launch
 from core.evaluation import results as stored
@@ -150,9 +150,9 @@ def test_a_rising_validation_loss_and_a_tally_of_cases():
 )
 def test_who_won_a_study(home, systems, mode, speakers, answer):
     study = invented_study("s", {s: s for s in systems.split()}, mode, speakers=speakers, raters=4)
-    assert verdicts.study(report(study).data, SIGNIFICANT) == []
+    assert study_verdicts.winners(report(study).data, SIGNIFICANT) == []
     simulate(study)
-    assert verdicts.study(report(study).data, SIGNIFICANT)[0].answer == answer
+    assert study_verdicts.winners(report(study).data, SIGNIFICANT)[0].answer == answer
 
 
 def test_what_if_does_not_promise_what_it_has_just_denied(town, trained_run, monkeypatch):
