@@ -70,12 +70,17 @@ def has_split(name: str) -> bool:
     """Whether the corpus has a split. If it has none, the page says so and leads to the chat."""
     if name in sources.BUILT_IN or opened(name).has_split:  # a built-in one is not built for this
         return True
-    text.notice(
+    text.notice(without_split(name))
+    navigation.go("chat", "Talk to them")
+    return False
+
+
+def without_split(name: str) -> str:
+    """Sentences on what a corpus without a split can't do."""
+    return (
         f"{name} has no split: it is too small to hold out newcomers, which training and scoring "
         "need. A chat needs none."
     )
-    navigation.go("chat", "Talk to them")
-    return False
 
 
 def caveat(corpus: str) -> str:

@@ -117,6 +117,7 @@ def page() -> None:
         return
     if (account := st.session_state.get("account")) and account[0] == name:
         with st.container(border=True, key="account"):
+            text.heading(f"Imported {name}")
             st.html(
                 "".join(f'<p class="fs-small">{text.said(line)}</p>' for line in account[1].lines())
             )
@@ -125,7 +126,9 @@ def page() -> None:
         # With the system, the link opens a new chat, and not the one that was left.
         busiest = corpus.handle(corpus.busiest_speaker)
         navigation.go("chat", "Talk to them", speaker=busiest, system="voice")
-    corpus.require_split()
+    if not corpus.has_split:
+        text.note(selection.without_split(name))
+        return
     with st.container(border=True):
         training.panel(corpus)
 

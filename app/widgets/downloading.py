@@ -14,6 +14,7 @@ from app.widgets import text
 from core import download
 from core.errors import UserError
 from core.importing import classics, optional, sources
+from core.wording import listing
 
 
 class _Download(threading.Thread):
@@ -79,8 +80,9 @@ def offer_setup(corpus: str) -> None:
         elif missing:
             failures = [_downloads[each.id].failure for each in missing if each.id in _downloads]
             failure = next(filter(None, failures), "")
-            said = f"There is more to hear with {' and '.join(map(str, missing))}. {failure}"
-            st.html(f'<p class="fs-small">{text.with_code(said.strip())}</p>')
+            wanted = listing([str(each) for each in missing])
+            said = f"You can look around now, but the app is best with {wanted}."
+            st.html(f'<p class="fs-small">{text.said(said)}</p>{_failure_html(failure)}')
             size = download.size_text(sum(each.megabytes for each in missing))
             st.button(
                 f"{'Try again' if failure else 'Download'} ({size})",
@@ -90,10 +92,14 @@ def offer_setup(corpus: str) -> None:
 
 
 def offer(model: str) -> None:
+    """Say that a language model is missing, beside the button that downloads it."""
     for_voice = model in (download.VOICE_MODEL, download.LARGER_MODEL)
     users = "Voice needs" if for_voice else "The pretrained systems need"
-    text.notice(f"{users} the model {text.model_name(model)}, which is not downloaded.")
-    button(model, "Download it", primary=True)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        text.notice(
+            f"{users} the language model {text.model_name(model)}, which is not downloaded."
+        )
+        button(model, "Download it", primary=True)
 
 
 def button(
@@ -105,8 +111,7 @@ def button(
     if _is_running(model):
         _follow([_downloads[model]])
         return
-    if model in _downloads and _downloads[model].failure:
-        text.notice(_downloads[model].failure)
+    failure = _downloads[model].failure if model in _downloads else ""
     key = f"offer of {model}"
     wanted = download.offer(model) if model in download.MEGABYTES else st.session_state.get(key)
     if not wanted:
@@ -123,13 +128,22 @@ def button(
         on_start()
 
     st.button(
-        f"{label} ({download.size_text(wanted.megabytes)})",
+        f"{'Try again' if failure else label} ({download.size_text(wanted.megabytes)})",
         f"download {model}",
         help="From Hugging Face",
         on_click=start,
         type="primary" if primary else "tertiary",
         icon=":material/download:",
     )
+    place = st.empty()  # which is there in every run, so that what follows never moves
+    if failure:
+        place.html(_failure_html(failure))
+
+
+def _failure_html(failure: str) -> str:
+    """HTML that says that a download failed, and unfolds to the error. Empty without an error."""
+    summary = "<summary><b>The download failed.</b> Is this machine online?</summary>"
+    return failure and f'<details class="fs-small">{summary}{text.with_code(failure)}</details>'
 
 
 def _start_in_turn(offers: Sequence[download.Offer]) -> None:

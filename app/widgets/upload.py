@@ -25,6 +25,10 @@ _LABELS = {
     "encoding": "Encoding",
 }
 _FOLDED = ("format", "dates", "encoding")  # these are under "More options"
+_ABOUT_NAMES = (
+    "Otherwise each speaker gets a pseudonym, in the stored corpus, in links and in exports. You "
+    "still see their real names here."
+)
 
 
 class _Unconfirmed(Exception):
@@ -35,29 +39,39 @@ class _Unconfirmed(Exception):
 
 
 def form() -> None:
+    """Draw the form. After an import, the session's "imported" has its name and its account."""
     text.notice(
         "Friendshot imitates real people. Import only the messages of people who have agreed to "
         "that. Pseudonyms are not anonymity: what someone writes can still give them away."
     )
-    left, right = st.columns([3, 2], gap="medium", vertical_alignment="bottom")
-    uploads = left.file_uploader(
-        "A table of pairs or messages, or an export of WhatsApp, Messenger, Slack, Discord, "
-        "Telegram, Reddit, ConvoKit, weibo-crawler or TEI. Put a folder in a ZIP file.",
+    uploads = st.file_uploader(
+        "**Your messages:** an export of WhatsApp, Messenger, Slack, Discord, Telegram, Reddit, "
+        "ConvoKit, weibo-crawler or TEI, or a table of messages or of pairs. Put a folder in a "
+        "ZIP file.",
         accept_multiple_files=True,
         key="export",
     )
-    graph = right.file_uploader("Who follows whom, if you have that: two columns", key="graph")
     with st.container(horizontal=True, vertical_alignment="bottom"):
         name = st.text_input(_LABELS["name"], max_chars=64, placeholder="my-community").strip()
         shots = st.number_input(
-            "Shots: the replies that a newcomer is known by", 1, 100, None, placeholder=str(SHOTS)
+            "Shots (optional): replies to learn a speaker from",
+            1,
+            100,
+            None,
+            placeholder=str(SHOTS),
         )
     with st.container(horizontal=True):
-        keep_names = st.checkbox("Keep real names")
-        undirected = st.checkbox(_LABELS["undirected"], disabled=not graph)
+        keep_names = st.checkbox("Keep real names", help=_ABOUT_NAMES)
         replace = name.lower() in sources.stored_corpora() and st.checkbox(_LABELS["replace"])
-    with st.expander("Who has agreed"), st.container(horizontal=True):
+    with st.expander("Who has agreed, if not everyone"), st.container(horizontal=True):
         only, without = _people("Keep only these people"), _people("Or leave out these people")
+    with st.expander("Who follows whom, if you have a list"):
+        graph = st.file_uploader(
+            "A table of two columns: follower, and followed. Without it, friendships come from who "
+            "replies to whom.",
+            key="graph",
+        )
+        undirected = st.checkbox(_LABELS["undirected"], disabled=not graph)
     with st.expander("More options"), st.container(horizontal=True):
         format = _optional(_LABELS["format"], list(formats.READERS))
         dates = _optional(_LABELS["dates"], ["day-first", "month-first"])
@@ -83,8 +97,9 @@ def form() -> None:
         try:
             if not name:
                 raise UserError("Give the corpus a name.")
+            consent = Consent(only, without)
             target = pipeline.Target(
-                name, shots, replace, keep_names, confirm=confirm, consent=Consent(only, without)
+                name, shots, replace, keep_names, confirm=confirm, consent=consent, spell=_field
             )
             follows = _export([graph]).files[0] if graph else None
             options = Options(mapped, dates, encoding, format, follows, undirected)
@@ -101,7 +116,7 @@ def form() -> None:
             if isinstance(error, columns.WhichColumn):
                 st.session_state["headers"] = files, error.headings
             with trouble:
-                text.notice(error.worded(_field))
+                text.notice(f"Nothing was imported. {error.worded(_field)}")
     if (known := st.session_state.get("headers")) and known[0] == files:
         with mapping, st.container(horizontal=True):
             for role, key in keys.items():

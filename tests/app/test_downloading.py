@@ -44,3 +44,15 @@ def test_a_model_that_no_system_can_use_is_not_offered(fetched, monkeypatch):
     page = after_asking_for_the_size()
     assert "Choose another model." in words(page)
     assert not any("Download" in each.label for each in page.button)
+
+
+def test_a_failed_download_says_so_plainly_and_can_be_tried_again(fetched, monkeypatch):
+    def fail(model):
+        raise UserError("Proxy said 407.")
+
+    monkeypatch.setattr(download, "caveat", lambda model: "")
+    monkeypatch.setattr(download, "download", fail)
+    page = button(after_asking_for_the_size(), "Download it").click().run()
+    downloading._downloads["maker/odd"].join()
+    assert "The download failed." in words(page.run()) and "Proxy said 407." in words(page)
+    assert button(page, "Try again (1.5 GB)")

@@ -50,7 +50,11 @@ def test_a_chat_of_two_who_agreed_is_imported_and_shown_by_their_names(page):
     page.get_by_label("Or leave out these people").blur()
     page.get_by_role("button", name="Import", exact=True).click()
     expect(page.locator(".st-key-account")).to_contain_text("who is left out: 20.")
-    expect(page.get_by_role("alert")).to_contain_text("two has no split")
+    settled(page)
+    expect(page.get_by_role("heading", name="Imported two")).to_be_visible()
+    expect(page.get_by_text("two has no split")).to_be_visible()
+    expect(page.get_by_role("alert")).to_have_count(0)  # a small chat is nothing to warn of
+    expect(page.get_by_test_id("stMain")).not_to_contain_text("--")  # nor any command's flag
     page.goto("/?corpus=two")
     expect(page.get_by_role("heading", name="Ask Uma Sethi anything")).to_be_visible()
     assert "Uma" not in page.url
@@ -60,6 +64,7 @@ def test_a_column_that_looks_like_links_is_asked_about_in_the_form(page):
     table = (INPUTS / "reply-column.csv").read_bytes().replace(b"in_response_to_post_id", b"Bezug")
     upload(page, "threads", "threads.csv", table)
     expect(page.get_by_text("Use it with “bezug” for reply_to below")).to_be_visible()
+    expect(page.get_by_text("Nothing was imported.")).to_be_visible()
     page.get_by_role("combobox", name="reply_to", exact=True).click()
     page.get_by_role("option", name="Bezug").click()
     page.get_by_role("button", name="Import", exact=True).click()
