@@ -1,7 +1,7 @@
 """Has several systems answer one message, for the Compare page. Nothing here draws."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from app import access, models, naming, resources
@@ -72,7 +72,6 @@ class Comparison:
     sampling: Sampling
     results: Results  # every run's stored scores and replies
     pooled: Results  # the chosen backbone's scores, with seeds averaged, as Results shows them
-    missing_models: set[str] = field(default_factory=set)  # that a system could not open without
 
     @property
     def newcomer(self) -> Newcomer:
@@ -124,6 +123,19 @@ class Comparison:
             return True
         return label not in self.results.outside and models.can_reply(self.corpus, label)
 
+    def missing_models(self, labels: Iterable[str]) -> set[str]:
+        """The language models that these systems need, and that are not downloaded."""
+        missing = set()
+        for label in labels:
+            if label in models.live() or models.can_reply(self.corpus, label):
+                continue  # opening it would take a while, and find nothing missing
+            try:
+                self._open(label)
+            except UserError as error:
+                if isinstance(error, NotDownloaded):
+                    missing.add(error.model)
+        return missing
+
     def why_not_ready(self, label: str) -> str | None:
         """What keeps a system from opening, and the remedy. None if it opens."""
         try:
@@ -135,11 +147,7 @@ class Comparison:
     def _open(self, label: str) -> System:
         if label in self.results.outside and label not in models.live():
             raise UserError(_NOT_LIVE)
-        try:
-            return models.system(self.corpus, label)
-        except NotDownloaded as error:
-            self.missing_models.add(error.model)
-            raise
+        return models.system(self.corpus, label)
 
     def _finish(self, card: ReplyCard, system: System, reply: str) -> None:
         """Mark the words of a whole reply, score the real one, and record how both were made."""

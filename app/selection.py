@@ -13,6 +13,8 @@ from core.systems.recipes import BACKBONES, PRETRAINED, SMALL, on_backbone, reci
 from core.wording import listing
 from core.workspace import runs
 
+# For a page that a visitor may come to first, and that speaks of "the paper" and of its method
+THE_PAPER = "PCM+TA is the method of the paper “Learning from My Friends”."
 _CORPORA = {
     classics.NAME: "49 well-known plays by Shakespeare, Wilde, Shaw and others",
     plays.NAME: "little-known Victorian plays",

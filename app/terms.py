@@ -231,6 +231,7 @@ _TABLES = (
     ),
     _term("Parameters", "All of a system's weights, the frozen ones included.", everyday=True),
     _term("run", "One training of a system, with its settings and weights.", everyday=True),
+    _term("bundled", "It comes with Friendshot, and was not trained or scored in your workspace."),
     _term("sweep|sweeps", "Runs of one system that differ in a single setting."),
     _term("signature", "One line with all that a score depends on, so that it can be repeated."),
     _term("dialect share", "In a synthetic corpus, the share who talk as their community does."),
@@ -316,25 +317,36 @@ _METRICS = tuple(
     for metric, meaning in _METRIC_MEANINGS.items()
 )
 
-# What a recipe's summary, which is for those who know the paper, takes for granted.
+# A recipe's summary is for those who know the field. Compare's first cards have these instead.
+IN_PLAIN_WORDS = {
+    "seq2seq": "An older kind of network, which answers alike for every speaker.",
+    "transformer": "The model that knows nobody, and answers alike for every speaker.",
+    "transformer-f": "The Transformer, trained a little further on the speaker's own replies.",
+    "transformer-wide-f": "Transformer+F made as large as PCM+TA, to see if size alone helps.",
+    "paml": "A model that has practised learning a speaker from a few of their replies.",
+    "speaker-f-sn": "It takes the speaker for the average of their friends, then corrects that "
+    "from their replies.",
+    "vhucm-f-sn": "Like Speaker+F+SN, but it knows the friends by their places in the graph.",
+    "pcm-ta-no-selfemb": "PCM+TA whose first guess at the speaker comes from their friends alone.",
+    "pcm-ta": "It guesses how a newcomer talks from their friends, then learns from their replies.",
+}
 _SYSTEM_OPENINGS = {
     "pcm-ta": "The paper's method: a personalized conversation model (PCM) with a task aggregator "
-    "(TA). It guesses how a newcomer talks from their friends, then learns from their replies. "
-    "In the field's words: ",
-    "transformer": "The model that knows nobody. ",
+    "(TA). ",
     "voice": "Friendshot's own system, which the paper lacks. ",
 }
-_SYSTEMS = tuple(
-    Term(
-        RECIPES[system].name, _SYSTEM_OPENINGS.get(system, "") + RECIPES[system].summary, id=system
-    )
-    for system in listed()
-)
+
+
+def _system(system: str) -> Term:
+    plain = f"{IN_PLAIN_WORDS[system]} In the field's words: " if system in IN_PLAIN_WORDS else ""
+    meaning = _SYSTEM_OPENINGS.get(system, "") + plain + RECIPES[system].summary
+    return Term(RECIPES[system].name, meaning, id=system)
+
 
 SECTIONS = {
     "Speakers and their replies": _PEOPLE,
     "The method": _METHOD,
-    "Systems": _SYSTEMS,
+    "Systems": tuple(map(_system, listed())),
     "Metrics": _METRICS + _MEASURES,
     "Tables and tests": _TABLES,
 }

@@ -27,6 +27,11 @@ from core.wording import counted
 from core.workspace.runs import own_runs
 
 _MAX_TYPED_TURNS = 8000  # characters
+_MARKS = (
+    'A marked word is also in <span class="fs-from-query">the message</span>, '
+    '<span class="fs-from-own">the speaker\'s replies</span> or '
+    '<span class="fs-from-friend">a friend\'s</span>. Select it to see where.'
+)
 _OTHER_RUNS = "Other runs"
 # The groups that answer only once they are opened, each with its key in a link and its title.
 _FOLDED = {
@@ -40,13 +45,15 @@ _FOLDED = {
 
 def page() -> None:
     corpus, speaker = selection.header(
-        "Compare", "Each system answers one message as this speaker."
+        "Compare", f"Rival systems answer one message as this speaker. {selection.THE_PAPER}"
     )
     results = resources.results(corpus.name)
     pooled = resources.pooled(results, link.backbone())
     _show_verdicts(pooled)
     pair, sampling = _message_controls(corpus, speaker)
     comparison = Comparison(corpus, speaker, pair, sampling, results, pooled)
+    offered = comparison.missing_models(models.headline_systems(link.backbone()))
+    _offer(offered)
     _show_conversation(comparison)
 
     # The whole page is laid out first, so that nothing moves while the replies come.
@@ -56,6 +63,8 @@ def page() -> None:
     for grid in grids:
         _answer(comparison, grid)
     with below_grids:
+        labels = [*not_ready, *(card.label for grid in grids for card in grid.cards)]
+        _offer(comparison.missing_models(labels) - offered)
         _explain_not_ready(comparison, not_ready)
     shown = (card for grid in grids for card in cards.in_order(grid.cards))
     answers = tuple(card.answer for card in shown if card.answer)
@@ -113,7 +122,7 @@ def _show_verdicts(pooled: Results) -> None:
     """Say which systems do best over all test newcomers."""
     table_1 = [run for run in pooled.runs(listed(TABLE_1)) if run in pooled.replies]
     likeness = verdicts.likeness(pooled)
-    verdicts.show(likeness, verdicts.prediction(pooled, table_1, "The paper's systems (Table 1)"))
+    verdicts.show(likeness, verdicts.prediction(pooled, table_1, "Of the paper's systems"))
     if likeness:
         newcomers = counted(next(iter(pooled.replies.values())).newcomers, "test newcomer")
         caveat = selection.caveat(pooled.corpus)
@@ -135,7 +144,7 @@ def _show_conversation(comparison: Comparison) -> None:
     exchange = text.exchange(pair.query, f"<b>Real reply</b> {real}")
     left, right = st.columns([3, 1], vertical_alignment="bottom")
     left.html(f'<div class="fs-real">{earlier}{exchange}</div>')
-    right.html(f'<p class="fs-key">{figure.LEGEND}. Select a word for its source.</p>')
+    right.html(f'<p class="fs-key">{_MARKS}</p>')
 
 
 def _blank_grids(comparison: Comparison) -> tuple[list[Grid], list[str]]:
@@ -161,7 +170,7 @@ def _blank_grids(comparison: Comparison) -> tuple[list[Grid], list[str]]:
     if labels := ready_runs([*outside, *headline]):
         with st.container(key="headline", gap=None):
             has_own = any(map(own_systems.is_own, labels))
-            text.heading("Your systems, Table 1 and Voice" if has_own else "Table 1 and Voice")
+            text.heading(f"{'Your systems, the' if has_own else 'The'} paper's systems and Voice")
             grids.append(Grid(comparison, labels))
     for group, (key, title) in _FOLDED.items():
         systems = (s for s in listed(group, backbone=backbone) if s not in headline)
@@ -175,11 +184,16 @@ def _blank_grids(comparison: Comparison) -> tuple[list[Grid], list[str]]:
     return grids, not_ready
 
 
+def _offer(language_models: set[str]) -> None:
+    """Offer these downloads, in a container that keeps its place when there are none."""
+    with st.container(gap="xsmall"):
+        for model in sorted(language_models):
+            downloading.offer(model)
+
+
 def _explain_not_ready(comparison: Comparison, labels: Sequence[str]) -> None:
-    """List why these systems have no card, and offer any language model that is missing."""
+    """List why these systems have no card."""
     reasons = {label: reason for label in labels if (reason := comparison.why_not_ready(label))}
-    for model in sorted(comparison.missing_models):
-        downloading.offer(model)
     # Without a split, one line stands in place of the same reason for every system.
     if selection.has_split(comparison.corpus.name) and reasons:
         items = (

@@ -31,6 +31,17 @@ _ABOVE_ZERO = "Above 0, A is better. A bar is the 95% interval."
 _USUAL_ROWS = (plan.PLAIN, plan.RIVAL, plan.OURS)
 _USUAL_COLUMNS = ("ppl", "bpb", "style_match", "bleu4")
 _NOBODY = "-"  # as no system can be called
+_ABOUT_GROUPS = {
+    "Table 1": "The paper's main comparison (Table 1)",
+    "Table 2": "PCM+TA with a part changed (Table 2)",
+    "Past the paper": "Systems that the paper lacks",
+    "Context models": "Models that ignore who is speaking",
+}
+_HOW_TO_READ = (
+    "Each row is a system. Its bits per byte say how surprised it is by what the speakers really "
+    "said, and its style match how often its own replies sound like the right speaker. Point at or "
+    "tap a dotted word for its meaning."
+)
 _PAPERS = {"Table 1": paper.OVERALL, "Table 2": paper.ABLATIONS}
 
 
@@ -45,8 +56,9 @@ def _groups(results: Results) -> dict[str, list[str]]:
 
 
 @resources.cached(32)
-def _verdicts(results: Results, title: str, runs: list[str]) -> list[verdicts.Verdict | None]:
-    best = verdicts.prediction(results, [run for run in runs if run in results.replies], title)
+def _verdicts(results: Results, runs: list[str]) -> list[verdicts.Verdict | None]:
+    rows = [run for run in runs if run in results.replies]
+    best = verdicts.prediction(results, rows, "In the table below")
     return [verdicts.friends(results), verdicts.likeness(results), best]
 
 
@@ -69,10 +81,13 @@ def _scores(results: Results) -> None:
     group = link.option("table", groups, groups[0])
     has_own = group in _PAPERS and any(map(own_systems.is_own, members[group]))
     title = f"{group} and your systems" if has_own else group
-    verdicts.show(*_verdicts(results, title, members[group]))
-    left, right, _ = st.columns([1, 1, 2])
-    left.selectbox("Table", groups, key="table", help=glossary.meaning(group))
+    verdicts.show(*_verdicts(results, members[group]))
+    left, middle, right = st.columns([3, 2.4, 4.6], vertical_alignment="bottom")
+    about = glossary.meaning(group)
+    left.selectbox("Table", groups, format_func=_ABOUT_GROUPS.__getitem__, key="table", help=about)
     with right:
+        text.note(_HOW_TO_READ)
+    with middle:
         name, label = results.name, "Mark differences from"
         reference = link.select("against", label, scored_runs, plan.OURS, name, results.find)
     own = "; ".join(name(run) for run in members[group] if run in results.own)
@@ -346,7 +361,8 @@ def _point_to_other_backbone(stored: Results) -> None:
 def page() -> None:
     name = selection.corpus_header(
         "Results",
-        "Is it true in general? Every system is scored on newcomers whom it was not trained on.",
+        "How well does each system imitate newcomers, speakers that it never trained on? "
+        + selection.THE_PAPER,
     )
     if not selection.has_split(name):
         return

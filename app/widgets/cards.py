@@ -10,8 +10,10 @@ import streamlit as st
 
 from app import glossary
 from app.comparison import Comparison, ReplyCard
+from app.terms import IN_PLAIN_WORDS
 from app.widgets import colours, controls, text
 from core.analysis import figure, standings
+from core.systems.condition import Condition
 from core.systems.recipe import OUTSIDE, PAST_THE_PAPER, RETRIEVERS
 from core.systems.recipes import plain_label, recipe_of
 from core.wording import counted, listing
@@ -98,6 +100,8 @@ def ranking(cards: Sequence[ReplyCard], has_real_reply: bool) -> str:
     papers = next((card for card in cards if card.is_papers_method and card.label in ranks), None)
     if papers and papers not in best:
         sentence += f" {papers.name} came {_rank_in_words(papers.label, ranks)}."
+    if unranked := [c.name for c in cards if c.bits is not None and c.label not in ranks]:
+        sentence += f" That leaves out {listing(unranked)}, tested on another length of it."
     return (
         f"{sentence} The cards are ranked by how likely each system found the speaker's real "
         "words, not by the reply that it wrote."
@@ -131,7 +135,8 @@ def _rank_in_words(label: str, ranks: Mapping[str, int]) -> str:
 def _card_html(card: ReplyCard, shots: int, repeat: str, prediction: str) -> str:
     recipe = recipe_of(card.label)
     heading = escape(card.name) if recipe.group == OUTSIDE else glossary.glossed(card.name)
-    summary = recipe_of(plain_label(card.label)).summary  # a head's adds a technical sentence
+    system = Condition.parse(plain_label(card.label)).system  # a head's summary is more technical
+    summary = IN_PLAIN_WORDS.get(system) or recipe_of(system).summary
     facts = {"Reads": _inputs(card, shots), "Predicted the real reply": prediction}
     rows = "".join(
         f"<dt>{fact}</dt><dd>{value}</dd>"
@@ -178,7 +183,7 @@ def _reply_html(card: ReplyCard) -> str:
             f'<p class="fs-small">By its own memory:</p><p>{figure.marked(card.attribution)}</p>'
         )
     if card.state == "stored":
-        summary = "<summary>A stored reply. To sample anew…</summary>"
+        summary = "<summary>This reply is a stored one. Why?</summary>"
         html += f'<details class="fs-small">{summary}{remedy}</details>'
     return html
 

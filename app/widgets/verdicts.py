@@ -125,15 +125,16 @@ def likeness(results: Results) -> Verdict | None:
         return None
     best, *tied = leaders(results, writers, metric)
     guessing, name = chance(newcomers), _name(results, best)
-    marks = [f"guessing gets {guessing:.0%}"]
-    marks.append(f"the real replies {style_bounds(results)['ceiling'].value:.0%}")
+    marks = [f"{guessing:.0%} by guessing"]
+    marks.append(f"{style_bounds(results)['ceiling'].value:.0%} for the real replies")
     if best != plan.OURS and plan.OURS in shares:
-        marks.insert(1, f"{_name(results, plan.OURS)} {shares[plan.OURS]:.0%}")
-    added = ", which is not in the paper," if recipe_of(best).group == PAST_THE_PAPER else ""
+        marks.insert(1, f"{shares[plan.OURS]:.0%} for {_name(results, plan.OURS)}")
+    added = ", which is not in the paper" if recipe_of(best).group == PAST_THE_PAPER else ""
     sentences = [
-        f"{name}{added} gives its speaker away, among {rivals(newcomers) + 1}, in "
-        f"{shares[best]:.0%} of its replies. In this style match, {listing(marks)}.",
+        f"A test of style picks the right speaker out of {rivals(newcomers) + 1} for "
+        f"{shares[best]:.0%} of the replies of {name}{added}.",
         _ties(results, best, tied),
+        f"This style match is {listing(marks)}.",
     ]
     if best != plan.OURS and plan.OURS in shares:
         sentences.append(_advantages(results.origins[best], results.origins[plan.OURS]))
@@ -144,8 +145,11 @@ def likeness(results: Results) -> Verdict | None:
     return Verdict(question, answer, " ".join(filter(None, sentences)))
 
 
-def prediction(results: Results, runs: Sequence[str], table: str) -> Verdict | None:
-    """Which of these runs is least surprised by the real replies. `table` names the group."""
+def prediction(results: Results, runs: Sequence[str], among: str) -> Verdict | None:
+    """Which of these runs is least surprised by the real replies.
+
+    `among` opens the question, as in "Of the paper's systems".
+    """
     runs = results.without_extra_means([r for r in runs if "bpb" in results.replies[r].metrics])
     apart = []  # runs that scored none of the same text as PCM+TA, and so can't win or lose
     if plan.OURS in runs:
@@ -166,12 +170,19 @@ def prediction(results: Results, runs: Sequence[str], table: str) -> Verdict | N
     ]
     margin = f"{listing(comparisons)}, by {METRICS[metric].title.lower()}"
     margin = margin if comparisons else "best, by bits per byte"
-    evidence = f"{_name(results, best)} predicts the speakers' real replies {margin}."
-    evidence = f"{evidence} {_ties(results, best, tied)}".strip()
+    name = _name(results, best)
+    if tied and results.replies[best].newcomers >= MIN_SPEAKERS:  # the answer may name another
+        others = listing([_name(results, run) for run in tied])
+        evidence = f"{name} leads, but its lead over {others} is within noise."
+        evidence += f" It predicts what the speakers really said {margin}." * bool(comparisons)
+    else:
+        evidence = f"{name} predicts what the speakers really said {margin}."
+        evidence = f"{evidence} {_ties(results, best, tied)}".strip()
     if apart:
         left_out = listing([_name(results, run) for run in apart])
         evidence += f" That leaves out {left_out}, which cut the real replies at other places."
-    return Verdict(f"{table}: who predicts best?", _winner(results, best, tied), evidence)
+    question = f"{among}, who best predicts real replies?"
+    return Verdict(question, _winner(results, best, tied), evidence)
 
 
 def duel(results: Results, first: str, second: str) -> str:
@@ -305,7 +316,7 @@ def _advantages(winner: Origin, ours: Origin) -> str:
     size = "a larger" if winner.parameters > ours.parameters else "another"
     has = [f"{size} language model"] * (winner.lm != ours.lm)
     has += ["the earlier turns"] * (winner.earlier_turns and not ours.earlier_turns)
-    return f"It is no equal contest, as it has {listing(has)}." if has else ""
+    return f"It is no equal contest, as the leader has {listing(has)}." if has else ""
 
 
 def _winner(results: Results, best: str, tied: Sequence[str]) -> str:

@@ -172,7 +172,7 @@ def test_a_missing_model_is_one_click_away_and_a_link_names_no_other(town, tiny_
     assert "0 MB of 727 MB" in words(page) and "hello" in words(page)
     finish.set()
     downloading._downloads[download.VOICE_MODEL].join()
-    assert "The network is down." in words(page.run()) and button(page, "Download it")
+    assert "The network is down." in words(page.run()) and button(page, "Try again (727 MB)")
     assert asked == [download.VOICE_MODEL]
 
 

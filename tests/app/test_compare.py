@@ -33,6 +33,18 @@ def test_the_page_opens_with_who_sounds_most_like_the_speaker_and_marks_the_pape
     assert "PCM+TA The paper's method" in said and "predicted this real reply best" in said
 
 
+def test_the_first_cards_say_what_each_system_does_without_the_papers_jargon():
+    page = opened("compare", corpus="chitchat", backbone="small")
+    first_cards = words(page).rpartition("over all newcomers")[0]  # which ends a card
+    assert "Learning from My Friends" in first_cards and first_cards.count("Reads") >= 9
+    assert not re.findall(r"MAML|GRU|node2vec|latent|prior|decoder|Table 1|query", first_cards)
+
+
+def test_a_missing_model_is_offered_once_and_above_the_cards_that_need_it():
+    said = words(opened("compare", corpus="chitchat", backbone="small", query="Hi"))
+    assert said.count("Voice needs") == 1 and said.index("Voice needs") < said.index("Reads")
+
+
 def test_cards_are_ranked_by_the_real_reply_and_equal_figures_share_a_place():
     bits = {"transformer": 1.7, "random": None, "pcm-ta": 1.501, "paml": 1.499, "voice": 1.2}
     group = [
@@ -60,6 +72,7 @@ def test_a_system_that_scored_more_of_a_long_reply_is_not_ranked():
     assert re.findall('data-system="(.*?)"', drawn) == ["voice", "pcm-ta", "mine"]
     assert re.findall(r"<b>([^<]*) of 2</b>", drawn) == ["1st", "2nd"]
     assert drawn.count("unranked") == drawn.count("tested on more of this long reply") == 1
+    assert "That leaves out mine, " in cards.ranking(group, has_real_reply=True)
 
 
 def test_no_word_is_credited_to_a_history_that_the_system_never_reads():

@@ -71,10 +71,11 @@ def test_whether_the_papers_method_beats_knowing_nobody(bundled, transformer, an
 def test_the_best_predictor_may_tie_and_need_not_be_the_papers(bundled):
     def best(**factors):
         results = planted(bundled, {"pcm-ta": 1} | factors)
-        return verdicts.prediction(results, list(results.replies), "Table 1")
+        return verdicts.prediction(results, list(results.replies), "Of all")
 
     assert best(paml=1.01).answer == "PCM+TA"
     assert best(paml=1.00001).answer == best(paml=0.99999).answer == "A tie: PCM+TA and PAML"
+    assert best(paml=0.99999).evidence.startswith("PAML leads, but its lead over PCM+TA is within")
     lost = best(paml=0.99, transformer=1.01)
     assert lost.answer == "PAML" and "% better than PCM+TA" in lost.evidence
 
@@ -83,7 +84,7 @@ def test_a_run_that_scored_other_text_is_not_called_the_best_predictor(bundled):
     results = planted(bundled, {"pcm-ta": 1, "paml": 1.01, "transformer": 0.5})
     shared = results.shared_metrics
     results.shared_metrics = lambda *labels: [] if "transformer" in labels else shared(*labels)
-    verdict = verdicts.prediction(results, list(results.replies), "Table 1")
+    verdict = verdicts.prediction(results, list(results.replies), "Of all")
     assert verdict.answer == "PCM+TA" and "leaves out Transformer" in verdict.evidence
 
 
@@ -91,7 +92,7 @@ def test_a_system_does_not_tie_with_its_own_mean_over_seeds(bundled):
     results, mean = planted(bundled, {"pcm-ta": 1, "paml": 1.01}), "pcm-ta:seeds0+1"
     results.replies[mean] = Result.over_seeds(dict.fromkeys([0, 1], results.replies["pcm-ta"]))
     results.origins = results.origins | {mean: results.origins["pcm-ta"]}
-    assert verdicts.prediction(results, list(results.replies), "Table 1").answer == "PCM+TA"
+    assert verdicts.prediction(results, list(results.replies), "Of all").answer == "PCM+TA"
 
 
 def test_a_mean_over_seeds_is_no_rival_in_style_either(bundled):
@@ -105,7 +106,7 @@ def test_a_run_is_not_taken_for_a_mean_by_its_tag(bundled):
     tagged = "pcm-ta:seedsman"
     results = planted(bundled, {"pcm-ta": 1, "paml": 1.01, tagged: 0.98})
     results.origins = results.origins | {tagged: results.origins["pcm-ta"]}
-    verdict = verdicts.prediction(results, list(results.replies), "Table 1")
+    verdict = verdicts.prediction(results, list(results.replies), "Of all")
     assert verdict.answer == "PCM+TA, run seedsman"
 
 
@@ -119,7 +120,15 @@ def test_repeating_real_replies_does_not_count_as_sounding_like_the_speaker(bund
 
 def test_voices_win_on_classics_comes_with_its_advantages():
     verdict = verdicts.likeness(stored.load("classics").on("pretrained"))
-    assert "it has a larger language model and the earlier turns." in verdict.evidence
+    assert "the leader has a larger language model and the earlier turns." in verdict.evidence
+
+
+def test_results_says_whose_table_it_shows_and_how_to_read_it():
+    page = opened("results", corpus="chitchat", backbone="small")
+    assert page.selectbox("table").options[0] == "The paper's main comparison (Table 1)"
+    above_table = words(page).partition("Table 1, on chitchat")[0]
+    assert "Learning from My Friends" in above_table and "Each row is a system" in above_table
+    assert "Table 1" not in above_table
 
 
 def test_a_duel_names_its_losses(bundled):
