@@ -18,7 +18,7 @@ from core.wording import listing
 
 
 class _Download(threading.Thread):
-    """A download under way. It goes on when its tab is closed, and every tab sees it."""
+    """A download under way, which every tab sees, and which goes on when its tab is closed."""
 
     def __init__(self, offer: download.Offer, after: "_Download | None") -> None:
         super().__init__(daemon=True)
@@ -55,7 +55,7 @@ def is_ready(model: str) -> bool:
 
 
 def offer_setup(corpus: str) -> None:
-    """The owner's line on what the first screen lacks: its offer, its progress, or its arrival.
+    """Offer the owner the downloads that the first screen lacks, or show how far they are.
 
     `corpus` is the one that is shown. The page never leaves it by itself, as someone is reading.
     """
@@ -105,7 +105,7 @@ def offer(model: str) -> None:
 def button(
     model: str, label: str, primary: bool = False, on_start: Callable[[], None] = lambda: None
 ) -> None:
-    """The owner's button that gets a model, or how far that is. A visitor gets neither."""
+    """Draw the button that downloads a model, or its progress. Only the owner sees either."""
     if access.read_only():
         return
     if _is_running(model):
@@ -159,7 +159,7 @@ def _start_in_turn(offers: Sequence[download.Offer]) -> None:
 
 @st.fragment(run_every=1)
 def _follow(running: Sequence[_Download]) -> None:
-    """The progress of these downloads. The page is drawn anew when one of them ends."""
+    """Draw the progress of these downloads, and run the page again when one of them ends."""
     if not all(each.is_alive() for each in running):
         st.rerun()
     done = sum(each.megabytes_done() for each in running)
