@@ -47,7 +47,8 @@ def _find(catalogue: Catalogue) -> None:
         return
     leads, in_bits = catalogue.leads(first, second), catalogue.in_bits(first, second)
     with top:
-        text.lead(verdicts.tally(leads[rows], results.name(first), results.name(second), in_bits))
+        tally = verdicts.tally(leads[rows], results.name(first), results.name(second), in_bits)
+        text.lead(tally + verdicts.upper_bounds(results, pair if in_bits else ()))
     with st.container(horizontal=True, vertical_alignment="center"):
         fitting, rows = len(rows), _ranked(catalogue, rows, first, second)[:_SHOWN]
         listed = f"The first {_SHOWN} of " * (fitting > _SHOWN) + counted(fitting, "case")

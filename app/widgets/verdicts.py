@@ -181,6 +181,7 @@ def prediction(results: Results, runs: Sequence[str], among: str) -> Verdict | N
     if apart:
         left_out = listing([_name(results, run) for run in apart])
         evidence += f" That leaves out {left_out}, which cut the real replies at other places."
+    evidence += upper_bounds(results, [*tied, *beaten])
     question = f"{among}, who best predicts real replies?"
     return Verdict(question, _winner(results, best, tied), evidence)
 
@@ -192,8 +193,10 @@ def duel(results: Results, first: str, second: str) -> str:
     shared, sentences = results.shared_metrics(first, second), []
     if "bpb" in shared:
         metric = _likelihood_metric(results, first, second)
-        margin, unit = _compared(one.gain(other, metric), rival), METRICS[metric].title.lower()
-        sentences.append(f"{name} predicts the real replies {margin}, by {unit}.")
+        gain, unit = one.gain(other, metric), METRICS[metric].title.lower()
+        margin = _compared(gain, rival)
+        caveat = upper_bounds(results, [second if gain.value > 0 else first])
+        sentences.append(f"{name} predicts the real replies {margin}, by {unit}.{caveat}")
     if one.newcomers < MIN_SPEAKERS:
         return f"{sentences[0] if sentences else f'{name} and {rival} may differ.'} {_TOO_FEW}"
     outcomes: dict[str, list[str]] = {"wins": [], "loses": [], "ties": []}
@@ -270,6 +273,12 @@ def tally(leads: Floats, name: str, rival: str, in_bits: bool) -> str:
         f"({(shown > 0).mean():.0%}). It loses {(shown < 0).sum():,}, and ties in "
         f"{(shown == 0).sum():,}."
     )
+
+
+def upper_bounds(results: Results, behind: Sequence[str]) -> str:
+    """A sentence to append, on those of these losers whose loss is only an upper bound, if any."""
+    names = listing([_name(results, label) for label in behind if results.origin(label).bound])
+    return names and f" {names} may do better than that, as only a bound on the loss is known."
 
 
 def _plain(results: Results, metric: str) -> list[str]:

@@ -137,6 +137,22 @@ def test_a_duel_names_its_losses(bundled):
     assert "about as well as PAML" in said and "wins on none; it loses on Style match" in said
 
 
+@pytest.mark.parametrize(("factor", "is_behind"), [(1.01, True), (0.99, False)])
+def test_a_system_that_is_behind_by_an_upper_bound_may_do_better(bundled, factor, is_behind):
+    results = planted(bundled, {"pcm-ta": 1, "vhucm-f-sn": factor})
+    said = [
+        verdicts.duel(results, "pcm-ta", "vhucm-f-sn"),
+        verdicts.duel(results, "vhucm-f-sn", "pcm-ta"),
+        verdicts.prediction(results, list(results.replies), "Of all").evidence,
+    ]
+    assert ["VHUCM+F+SN may do better" in each for each in said] == [is_behind] * 3
+
+
+def test_cases_says_that_a_system_with_an_upper_bound_may_lose_fewer():
+    page = opened("cases", corpus="chitchat", backbone="small", a="pcm-ta", b="vhucm-f-sn")
+    assert "VHUCM+F+SN may do better" in words(page)
+
+
 def test_a_rising_validation_loss_and_a_tally_of_cases():
     logs = {
         name: [{"validation_loss": loss} for loss in losses]
