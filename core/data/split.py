@@ -209,7 +209,10 @@ def _too_small(talk: _Talk, given: Ints) -> TooSmall:
 
 
 def _draw(talk: _Talk, given: Ints, most: int | None, validation: int | None) -> Split | None:
-    """Draw newcomers beside those in `given`, each with a friend if possible. None on failure."""
+    """Draw validation and test newcomers, in addition to those that the roles in `given` fix.
+
+    First every drawn newcomer must have a friend, and failing that none need. None if both fail.
+    """
     has_edges = len(_hold_out(talk, given).edges) > 0
     befriended = _choose(talk, given, most, validation, True) if has_edges else None
     return befriended or _choose(talk, given, most, validation, False)

@@ -47,7 +47,10 @@ class TrainingTokens:
         return self._ids[self._starts[row] : self._starts[row + 1]]
 
     def joined(self, rows: Ints) -> tuple[Ints, Ints]:
-        """Cut and end each message as a target is. Return (concatenated token ids, lengths)."""
+        """Concatenate these messages' tokens, and return them with each message's length.
+
+        Each gets the end token and is then truncated to `max_tokens`, which may drop that.
+        """
         firsts = self._starts[rows]
         sizes = self._starts[rows + 1] - firsts
         lengths = np.minimum(sizes + 1, self.max_tokens)

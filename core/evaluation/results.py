@@ -261,9 +261,10 @@ def _labelled(
 
 
 def _by_origin(corpus: str, fingerprint: str | None) -> dict[str, list[list[ScoreFile]]]:
-    """Group each system's current files by their origin. Groups and files come latest first.
+    """Group each system's up-to-date score files by the run and the settings that made them.
 
-    A group with only controls comes last, so that a run's name goes to its main scores.
+    `fingerprint` keeps only that version of the corpus. The latest come first, but a group with
+    only controls comes last, so that a run's name goes to its main scores.
     """
     by_system: dict[str, list[list[ScoreFile]]] = {}
     for file in store.files(corpus):

@@ -166,9 +166,10 @@ def follow(
     alpha: float | None = None,
     on_support: bool = True,
 ) -> Iterator[tuple[Snapshot, Persona]]:
-    """Adapt to one newcomer, and yield the `Snapshot` and the persona at each stage.
+    """Yield a newcomer's held-out scores and persona at each stage of adaptation.
 
-    `on_support` also measures the loss on the support set, if the system takes gradient steps.
+    A stage adds friends, a fitted vector, a gradient step or replies in a prompt: see `stages`.
+    `on_support` also measures the support loss, if the system takes gradient steps.
     """
     support = newcomer.support if on_support and system.recipe.takes_steps else ()
     for stage, (persona,) in personas_by_stage(system, [newcomer], steps, alpha):

@@ -136,7 +136,11 @@ def _table(messages: Iterable[Message], reading: Reading) -> pa.Table:
 def _prepare(
     messages: pa.Table, reading: Reading, format: str, target: Target
 ) -> tuple[Prepared, Account]:
-    """Order the messages, drop those without consent, mask and link them, and give pseudonyms."""
+    """Sort messages, drop repeats and those without consent, mask them, and link the replies.
+
+    Personal data gets pseudonyms, unless `target.keep_names`. Returns the messages with their
+    follows and choice of split, and the import's counts.
+    """
     if reading.genre == "table":
         messages = speakers.with_slips_mended(messages, "speaker", reading.notes)
         messages = speakers.with_slips_mended(messages, "conversation", reading.notes)

@@ -162,7 +162,7 @@ class Reader:
 
     @cached_property
     @torch.inference_mode(False)
-    def class_gains(self) -> Linear:
+    def logit_change(self) -> Linear:
         """The linear map from a head's change of the states to that of the class logits, in fp16.
 
         It serves generation, where a step has few rows.

@@ -148,8 +148,8 @@ class Head(Transformer):
             y = weights.linear(self.target_in, backbone.standardized(states).to(x.dtype))
             y = decode_from(replies, y + self.positions[replies.written.shape[1]].to(y))
             change = weights.linear(self.out, y) / self.width**0.5
-            gained = reader.class_gains(change.float()) + bias
-            return logits.index_add(1, reader.common.to(logits.device), gained[:, :-EXTRA_CLASSES])
+            added = reader.logit_change(change.float()) + bias
+            return logits.index_add(1, reader.common.to(logits.device), added[:, :-EXTRA_CLASSES])
 
         return decode
 

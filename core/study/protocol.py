@@ -139,7 +139,7 @@ class Reply:
 
 @dataclass(frozen=True)
 class Block:
-    """One speaker's samples and all replies to them. A rater gets it whole, to compare fairly."""
+    """One speaker's history, queries and every system's replies, which a rater gets together."""
 
     speaker: str
     history: Sequence[Pair]

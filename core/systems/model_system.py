@@ -254,7 +254,7 @@ class ModelPersona(Persona):
         predictors = []
         for persona in personas:
             predictor = persona.predictor(request, query_states, banning=True)
-            if options.strength != 1:
+            if options.strength != 1:  # contrastive decoding, against the system knowing nobody
                 base = persona.system.nobody.predictor(request, query_states, banning=False)
                 predictor = partial(sampling.contrast, predictor, base, options.strength)
             predictors.append(predictor)

@@ -185,7 +185,10 @@ class Recipe:
 
     @property
     def may_skip_start(self) -> bool:
-        """Whether the system can learn without pretraining. A memory needs a model under it."""
+        """Whether the system usually trains on from another's weights, but can train from scratch.
+
+        A memory system can't, as it is trained on top of a trained model.
+        """
         return bool(self.start and self.objective) and not self.memory
 
     @property
