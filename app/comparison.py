@@ -154,7 +154,7 @@ class Comparison:
         score, card.attribution = _score_and_attribution(system, self.speaker, self.pair, reply)
         bits = bits_per_byte(sum(score.losses), score.bytes) if score else None
         card.scored_bytes = score.bytes if score else 0
-        card.share_read = self._share(models.as_read(system, self.newcomer, self.pair))
+        card.share_read = self._share(system.as_read(self.newcomer, self.pair))
         marks = tuple(models.shared_words(system, self.newcomer, self.pair.query, reply))
         run, digest = system.run.name if system.run else None, system.card.digest
         name, scored = self.results.name(card.label), self.results.origins.get(card.label)

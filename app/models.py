@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from app import access, own_systems, resources
 from app.resources import F, stamp
 from core import download
@@ -15,7 +13,6 @@ from core.data.corpus import Corpus, Friends, Newcomer, Pair
 from core.errors import UserError
 from core.evaluation.results import Results, source_files
 from core.kernels.device import device_for_threads
-from core.lm.transcript import Transcript
 from core.settings import Sampling
 from core.systems import loading
 from core.systems.model_system import ModelSystem
@@ -127,21 +124,7 @@ def marks(system: System, known: Known, query: str, reply: str, strength: float)
 def shared_words(system: System, newcomer: Newcomer, query: str, reply: str) -> list[Mark]:
     """Mark a reply's words that the system read in the message, the support set or a friend's."""
     overlaps = resources.overlaps(system.corpus, newcomer)
-    return overlaps(reply, query, system.recipe, partial(as_read, system, newcomer))
-
-
-def as_read(system: System, newcomer: Newcomer, pair: Pair) -> Pair:
-    """What a system keeps of a pair. A model cuts a long query's start, and a long reply's end."""
-    if isinstance(system, ModelSystem):
-        (example,) = system.encode([pair], friends=np.zeros(0, np.int64))
-        decode = system.model.backbone.tokenizer.decode
-        return Pair(decode(example.source[1:].tolist()), decode(example.target.tolist()))
-    if isinstance(system, Voice):  # it counts the words of whole replies, and so cuts none
-        tokenizer, transcript = system.tokenizer, Transcript(system.tokenizer)
-        prompt, _ = transcript.prompt(newcomer.support)
-        line = transcript.question(Pair(pair.query, ""), (), len(prompt))
-        return Pair(tokenizer.decode(line[len(tokenizer.them) : -len(tokenizer.me)]), pair.response)
-    return pair
+    return overlaps(reply, query, system.recipe, partial(system.as_read, newcomer))
 
 
 def replies(

@@ -83,6 +83,11 @@ class ModelSystem(System):
             ]
             reader.keep(self.encode(pairs, nobody), "pairs of newcomers")
 
+    def as_read(self, newcomer: Newcomer, pair: Pair) -> Pair:
+        (example,) = self.encode([pair], friends=np.zeros(0, np.int64))
+        decode = self.model.backbone.tokenizer.decode
+        return Pair(decode(example.source[1:].tolist()), decode(example.target.tolist()))
+
     def batches(self, newcomers: int) -> list[slice]:
         size = self.config.speakers_at_once
         return [slice(first, first + size) for first in range(0, newcomers, size)]

@@ -113,6 +113,10 @@ class System:
         """Make the newcomer's persona, for a subclass that takes no gradient steps."""
         raise NotImplementedError
 
+    def as_read(self, newcomer: Newcomer, pair: Pair) -> Pair:
+        """What the system keeps of a pair. A model truncates a long query and a long response."""
+        return pair
+
     def batches(self, newcomers: int) -> list[slice]:
         """Slices that split this many newcomers into batches that fit in memory together."""
         return [slice(n, n + 1) for n in range(newcomers)]

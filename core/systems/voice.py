@@ -116,6 +116,13 @@ class Voice(System):
         everything = History(self.corpus, whole=True).pairs(speaker)
         return replace(super().speaker(speaker, friends), support=tuple(everything))
 
+    def as_read(self, newcomer: Newcomer, pair: Pair) -> Pair:
+        """The end of a query that fits the context. The n-grams count a response whole."""
+        tokenizer, transcript = self.tokenizer, Transcript(self.tokenizer)
+        prompt, _ = transcript.prompt(newcomer.support)
+        line = transcript.question(Pair(pair.query, ""), (), len(prompt))
+        return Pair(tokenizer.decode(line[len(tokenizer.them) : -len(tokenizer.me)]), pair.response)
+
     def reading(self, newcomer: Newcomer) -> "VoicePersona":
         return VoicePersona(self.corpus, self, newcomer, self.friends(newcomer))
 

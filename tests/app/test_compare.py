@@ -101,8 +101,8 @@ def test_no_word_is_credited_to_the_part_of_a_long_text_that_was_cut(source):
 def test_voice_is_credited_with_all_of_a_message_that_fits_its_context(town, tiny_lm):
     voice, newcomer = load_system(town, "voice", lm=tiny_lm), town.newcomer(town.newcomers[0])
     short, long = (Pair("walrus" + " and so on" * times, "") for times in (1, 100))
-    assert models.as_read(voice, newcomer, short).query == short.query
-    read = models.as_read(voice, newcomer, long).query
+    assert voice.as_read(newcomer, short).query == short.query
+    read = voice.as_read(newcomer, long).query
     assert read and long.query.endswith(read) and "walrus" not in read
 
 
