@@ -191,10 +191,11 @@ def _reply_html(card: ReplyCard) -> str:
 def _inputs(card: ReplyCard, shots: int) -> str:
     """HTML for what a system reads beside the message, and how much of that if not all."""
     recipe, cut = recipe_of(card.label), ""
-    if card.state == "stored":  # its share is a low estimate, and so proves only a deep cut
-        cut = "<b>only the end of the message</b>" if card.share_read < 0.5 else ""
-    elif card.share_read < 1:
-        cut = f"<b>only the last {max(1, int(100 * card.share_read))}% of the message</b>"
+    if card.share_read < 0.5:  # a stored reply's share is a low estimate, and proves only that much
+        part = "end" if card.state == "stored" else f"last {max(1, int(100 * card.share_read))}%"
+        cut = f"<b>only the {part} of the message</b>"
+    elif card.share_read < 1 and card.state != "stored":
+        cut = f"the last {int(100 * card.share_read)}% of the message"
     if recipe.group == OUTSIDE:  # what else it reads is unknown
         return cut
     given = {

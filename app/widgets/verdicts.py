@@ -207,9 +207,9 @@ def duel(results: Results, first: str, second: str) -> str:
             outcomes[outcome if gap.beyond_noise else "ties"].append(title)
     if any(outcomes.values()):
         wins, losses = (listing(outcomes[kind]) or "none" for kind in ("wins", "loses"))
-        opening = "Of the other metrics, it" if sentences else f"Against {rival}, {name}"
+        opening = "Of the other metrics" if sentences else f"Against {rival}"
         ties = f", and ties on {len(outcomes['ties'])}" if outcomes["ties"] else ""
-        sentences.append(f"{opening} wins on {wins}; it loses on {losses}{ties}.")
+        sentences.append(f"{opening}, {name} wins on {wins}; it loses on {losses}{ties}.")
     return " ".join(sentences)
 
 

@@ -171,7 +171,7 @@ def comparison(results: Results, labels: Sequence[str], title: str) -> Table:
     same = same_replies(results, *labels) if others else ""
     notes = [f"They give the very same reply to {same} messages."] * bool(same)
     notes += [shared_text_note([first, *others]), matches_note(results, labels)]
-    notes += [f"{s}'s ppl and bpb are upper bounds: it may do better than shown." for s in bounds]
+    notes += [f"Only an upper bound is known of the loss of {results.name(s)}." for s in bounds]
     notes += [seeds_note(results, labels)]
     table = signed(results, labels, Table("comparison", title, columns, rows, True), *notes)
     signatures = list(dict.fromkeys(results.origin(label).signature for label in labels))

@@ -131,4 +131,4 @@ def test_a_paired_test_marks_a_loss_that_is_only_a_bound():
     table = tables.comparison(results.load("plays"), ["vhucm-f-sn", "paml"], "Two systems")
     bounds = {(row[0], n) for row in table.rows for n in (1, 2) if row[n].bound}
     assert bounds == {("ppl", 1), ("bpb", 1)}
-    assert "vhucm-f-sn's ppl and bpb are upper bounds" in table.note
+    assert "upper bound is known of the loss of VHUCM+F+SN" in table.note
