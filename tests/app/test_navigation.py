@@ -34,7 +34,9 @@ def test_back_undoes_one_action_and_a_slice_opens_as_it_says(page):
     choose(page, "System B", "Seq2Seq")
     against_seq2seq = page.get_by_role("heading", name="against Seq2Seq")
     expect(against_seq2seq).to_be_visible()
+    settled(page)  # until then, the link below is still that of the earlier pair
     follow(page, "Cases with 1 friend", "The case")
+    expect(page.get_by_text(re.compile("finds the real reply"))).to_contain_text("Seq2Seq")
     assert page.evaluate("history.length") == entries + 4
     expect(page.get_by_role("textbox", name="Search messages")).to_have_value("")
 
