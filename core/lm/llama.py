@@ -92,7 +92,7 @@ class FastStep:
             torch.mul(qkv(x / length()).view(torch.complex64), rotation, out=turned)
             keys[:, :, -new:], values[:, :, -new:] = new_keys, new_values
             mixed = F.scaled_dot_product_attention(queries.flatten(2, 3), keys, values, hidden)
-            x += out(mixed.unflatten(2, (new, -1)).transpose(1, 2).reshape(len(x), -1))
+            x += out(mixed.view_as(queries).transpose(1, 2).reshape(texts * new, -1))
             gate, up = gate_up(x / length()).chunk(2, 1)
             x += down(F.silu(gate, inplace=True).mul_(up))
         return torch.rms_norm(x, x.shape[1:], self._body.norm.weight.float(), self._eps)

@@ -112,7 +112,8 @@ class LanguageModel:
         self.output.register_forward_pre_hook(_select_states)
         for layer_name, layer in self.module.named_modules():
             if isinstance(layer, nn.Linear) or type(layer).__name__ == "Conv1D":  # GPT-2's linear
-                layer.register_forward_hook(partial(_add_lora, layer_name))
+                # A hook would take torch's slow path, in hundreds of layers for each token.
+                layer.forward = partial(_with_lora, layer_name, layer.forward)
 
     @torch.no_grad()
     def read(self, texts: Sequence[Ints], last: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -255,13 +256,13 @@ def _select_states(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | Non
     return inputs[0][call.wanted][None]
 
 
-def _add_lora(name: str, layer: nn.Module, inputs: tuple[Tensor, ...], y: Tensor) -> Tensor:
-    """A linear layer's hook: add this thread's LoRA term. peft would swap weights, under a lock."""
-    down, up = f"{name}.lora_A.default.weight", f"{name}.lora_B.default.weight"
-    if not ((call := _CALL.get()) and call.lora and down in call.lora):
+def _with_lora(name: str, forward: llama.Linear, x: Tensor) -> Tensor:
+    """A linear layer's result plus this thread's LoRA term. peft would swap weights, and lock."""
+    y, call = forward(x), _CALL.get()
+    if not (call and call.lora and (down := f"{name}.lora_A.default.weight") in call.lora):
         return y
-    narrow = inputs[0].flatten(0, -2) @ call.lora[down].T
-    return y.flatten(0, -2).addmm(narrow, call.lora[up].T, alpha=_LORA_SCALE).view_as(y)
+    narrow, up = x.flatten(0, -2) @ call.lora[down].T, call.lora[f"{name}.lora_B.default.weight"]
+    return y.flatten(0, -2).addmm(narrow, up.T, alpha=_LORA_SCALE).view_as(y)
 
 
 @made_once(3)

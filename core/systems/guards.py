@@ -90,7 +90,7 @@ def _loops(written: Ints, size: int) -> Ints:
     """The (reply index, next token) pairs, as [2, N], that would repeat a `size`-gram."""
     if written.shape[1] < size:
         return np.zeros((2, 0), np.int64)
-    runs = np.lib.stride_tricks.sliding_window_view(written, size, axis=1)
+    runs = written[:, np.arange(written.shape[1] - size + 1)[:, None] + np.arange(size)]
     rows, at = (runs[:, :, :-1] == written[:, None, 1 - size :]).all(2).nonzero()
     return np.stack([rows, runs[rows, at, -1]])
 

@@ -285,10 +285,11 @@ class ModelPersona(Persona):
         query_tokens, limit = [e.source[1:] for e in examples], request.sampling.copy_limit
 
         def next_logits(replies: sampling.Unfinished) -> Tensor:
-            written = replies.written.numpy()
-            positions = Positions.after(written, replies.numbers.numpy(), query_tokens)
-            logits = self._processed(predict(replies), positions, scoring=False)
-            logits = self.memory(logits, positions) if self.memory else logits
+            logits, written = predict(replies), replies.written.numpy()
+            if self.processors or self.memory:
+                positions = Positions.after(written, replies.numbers.numpy(), query_tokens)
+                logits = self._processed(logits, positions, scoring=False)
+                logits = self.memory(logits, positions) if self.memory else logits
             return self._banned(logits, written, limit) if banning else logits
 
         return next_logits
