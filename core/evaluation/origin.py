@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
+from core.evaluation.metrics import LOSSES
 from core.systems.hyperparameters import hyperparameters
 from core.systems.recipe import OUTSIDE
 from core.systems.recipes import RECIPES, recipe_of
@@ -117,6 +118,10 @@ class Origin:
             and all(one == another for one, another in details if one and another)
             and all(self.settings[name] == other.settings[name] for name in settings)
         )
+
+    def bounds(self, metric: str) -> bool:
+        """Whether the score on this metric is only an upper bound."""
+        return self.bound and metric in LOSSES
 
     def is_of(self, card: Card) -> bool:
         """Whether these are scores of the run that has this card."""

@@ -11,7 +11,7 @@ import pyarrow as pa
 from core.evaluation import plan
 from core.evaluation.formats import Cell, Score, Table, p_value
 from core.evaluation.intervals import Estimate, Mean
-from core.evaluation.metrics import IN_PAPER, LOSSES, MATCHES, METRICS, chance_note
+from core.evaluation.metrics import IN_PAPER, MATCHES, METRICS, chance_note
 from core.evaluation.origin import signature
 from core.evaluation.results import Results, load
 from core.evaluation.tabulation import (
@@ -157,13 +157,12 @@ def comparison(results: Results, labels: Sequence[str], title: str) -> Table:
     """A table with a row for each metric: one label's scores, or two and their paired test."""
     first, *others = (results.replies[label] for label in labels)
     shown = [first.beside(others[0]), others[0].beside(first)] if others else [first]
-    bounds = [label for label in labels if results.origin(label).bound]
     rows: list[list[Cell]] = []
     for metric in results.shared_metrics(*labels):
         digits = METRICS[metric].digits + 1
         rows.append([metric])
         for label, result in zip(labels, shown, strict=True):
-            is_bound = label in bounds and metric in LOSSES
+            is_bound = results.origin(label).bounds(metric)
             rows[-1].append(Score(result.estimate(metric), digits, is_bound))
         for gap in (first.minus(other, metric) for other in others):
             rows[-1] += [Score(gap, digits), p_value(gap.p)]
@@ -171,6 +170,7 @@ def comparison(results: Results, labels: Sequence[str], title: str) -> Table:
     same = same_replies(results, *labels) if others else ""
     notes = [f"They give the very same reply to {same} messages."] * bool(same)
     notes += [shared_text_note([first, *others]), matches_note(results, labels)]
+    bounds = (label for label in labels if results.origin(label).bound)
     notes += [f"Only an upper bound is known of the loss of {results.name(s)}." for s in bounds]
     notes += [seeds_note(results, labels)]
     table = signed(results, labels, Table("comparison", title, columns, rows, True), *notes)

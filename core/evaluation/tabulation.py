@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from core.evaluation.formats import Cell, Score, Table
-from core.evaluation.metrics import LOSSES, MATCHES, METRICS, chance_note
+from core.evaluation.metrics import MATCHES, METRICS, chance_note
 from core.evaluation.origin import signature
 from core.evaluation.result import Result, shared_text
 from core.evaluation.results import Results
@@ -83,7 +83,7 @@ def scores(
         if comparable(results, label, against, metric):
             gap = result.minus(results.replies[against], metric)
             mark = marks[gap.value > 0] if gap.beyond_noise else ""
-        bound = results.origin(label).bound and metric in LOSSES
+        bound = results.origin(label).bounds(metric)
         return Score(result.estimate(metric), METRICS[metric].digits, bound, mark)
 
     return {METRICS[metric].title: [cell(label, metric) for label in labels] for metric in metrics}
