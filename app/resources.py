@@ -19,7 +19,7 @@ from core.data import homophily
 from core.data.corpus import Corpus, Newcomer, Pair
 from core.data.identities import Identities
 from core.evaluation import results as stored
-from core.evaluation import tables
+from core.evaluation import seeds, tables
 from core.evaluation.formats import Table
 from core.evaluation.results import Results
 from core.importing import sources
@@ -72,7 +72,7 @@ def results(name: str) -> Results:
 @cached(6)
 def pooled(results: Results, backbone: str) -> Results:
     """One backbone's results, in which runs that differ only in their seed are one mean."""
-    return stored.pooled(results).on(backbone)
+    return seeds.pooled(results).on(backbone)
 
 
 @cached(4)

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from core.evaluation import plan, results, tables
 from core.evaluation.intervals import Difference
 from core.evaluation.results import Results
+from core.evaluation.seeds import pooled
 from core.systems.condition import Condition
 from core.systems.recipe import PAST_THE_PAPER, TABLE_1
 from core.systems.recipes import listed, recipe
@@ -65,7 +66,7 @@ def with_tables(page: str) -> str:
 
     @cache
     def made(corpus: str, backbone: str) -> dict[str, str]:
-        scores = results.pooled(results.load(corpus)).on(backbone)
+        scores = pooled(results.load(corpus)).on(backbone)
         return {table.key: table.markdown().strip() for table in tables.tables(scores)}
 
     def table(match: re.Match[str]) -> str:

@@ -15,6 +15,7 @@ from core.errors import UserError
 from core.evaluation import plan, scores
 from core.evaluation import results as stored
 from core.evaluation.reproduce import bundled_settings
+from core.evaluation.seeds import pooled
 from core.importing.sources import load_corpus
 from core.settings import resolve
 from core.systems.condition import Condition
@@ -83,7 +84,7 @@ def results(bundled):
 
 @pytest.fixture(scope="module")
 def heads(bundled):
-    return {corpus: stored.pooled(bundled[corpus]).on("pretrained") for corpus in WEIGHTS}
+    return {corpus: pooled(bundled[corpus]).on("pretrained") for corpus in WEIGHTS}
 
 
 @pytest.mark.parametrize(

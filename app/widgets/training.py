@@ -9,7 +9,7 @@ from app.widgets import colours, downloading, plots, tables, text, verdicts
 from core.analysis import standings
 from core.data.corpus import Corpus
 from core.evaluation import plan
-from core.evaluation.results import pooled
+from core.evaluation.seeds import pooled
 from core.evaluation.tables import friends
 from core.settings import resolve
 from core.systems.loading import trained_systems

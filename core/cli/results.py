@@ -9,7 +9,8 @@ from core import settings, workspace
 from core.cli.terminal import Report
 from core.errors import UserError
 from core.evaluation import formats, report, tables
-from core.evaluation.results import Results, pooled
+from core.evaluation.results import Results
+from core.evaluation.seeds import pooled
 from core.importing.sources import BUILT_IN, load_corpus, require_split, stored_corpora
 from core.systems.condition import Condition
 from core.systems.recipes import RECIPES, SMALL, on_backbone, recipe

@@ -17,7 +17,8 @@ from core.evaluation.formats import Cell, Score, Table
 from core.evaluation.intervals import Difference
 from core.evaluation.metrics import LOSSES, MATCHES, METRICS, chance, rivals
 from core.evaluation.result import shared_text
-from core.evaluation.results import Results, load, pooled
+from core.evaluation.results import Results, load
+from core.evaluation.seeds import pooled
 from core.importing.sources import require_split
 from core.systems.condition import Condition
 from core.systems.hyperparameters import hyperparameters

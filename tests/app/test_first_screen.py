@@ -14,6 +14,7 @@ from core.analysis.cases import typical_newcomer
 from core.cli.app import Launch
 from core.errors import UserError
 from core.evaluation import results
+from core.evaluation.seeds import pooled
 from core.importing import classics, sources
 from core.importing.synthetic import synthetic
 from core.wording import speaker_name
@@ -118,7 +119,7 @@ def test_a_corpus_with_only_heads_opens_on_them_even_without_the_usual_model(
 def test_the_first_screen_gives_the_same_verdicts_as_results():
     view = {"corpus": "chitchat", "backbone": "small"}
     first_screen, scores = words(opened("explore", **view)), words(opened("results", **view))
-    chitchat = results.pooled(results.load("chitchat")).on("small")
+    chitchat = pooled(results.load("chitchat")).on("small")
     assert verdicts.method(chitchat).evidence in first_screen
     for verdict in (verdicts.friends(chitchat), verdicts.likeness(chitchat)):
         assert verdict.evidence in first_screen and verdict.evidence in scores

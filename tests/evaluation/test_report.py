@@ -10,6 +10,7 @@ import friendshot
 from core.analysis import figure
 from core.analysis.cases import Catalogue
 from core.evaluation import report, results, tables
+from core.evaluation.seeds import pooled
 from tests.app.pages import opened, words
 
 ROWS = ["paml", "transformer", "random"]
@@ -115,7 +116,7 @@ def test_a_case_exports_as_its_page_exports_it(project, ask, refusal, name, expo
 
 
 def test_every_table_of_runs_that_were_trained_unlike_says_so(plays):
-    small = results.pooled(plays).on("small")
+    small = pooled(plays).on("small")
     small.replies = {s: small.replies[s] for s in ("pcm-ta", "paml")}
     origin = small.origins["pcm-ta"]
     small.origins["pcm-ta"] = replace(origin, settings=origin.settings | {"steps": 7})

@@ -12,6 +12,7 @@ from core.cli import main
 from core.evaluation import plan, results, scores
 from core.evaluation.metrics import means
 from core.evaluation.result import Result
+from core.evaluation.seeds import pooled
 from core.settings import resolve
 from core.systems import planning, training
 from core.systems.loading import load_system, locate
@@ -93,7 +94,7 @@ def test_bundled_seeds_give_the_same_means_until_a_user_has_a_run_of_their_own(
     shutil.rmtree(home / "runs")
     assert ask("results", "--corpus", "town")["seeds"] == before["seeds"]
     assert ask("results", "--corpus", "town")["systems"] == before["systems"]
-    assert not results.pooled(results.load("town")).own
+    assert not pooled(results.load("town")).own
     ask(*REPRODUCE, "--systems", "transformer", "--set", "seed=7")
     assert "transformer" not in ask("results", "--corpus", "town")["seeds"]
 
@@ -140,7 +141,7 @@ def test_a_mean_does_not_pass_for_a_default_run_with_other_settings(seeded, ask)
     ask(*REPRODUCE, "--systems", "transformer", "--set", "steps=3", "--seeds", "1")
     ask("runs", "--corpus", "town", "--default", "transformer:seed1-2")
     ask(*SEEDS)
-    found = results.pooled(results.load("town")).replies
+    found = pooled(results.load("town")).replies
     assert not found["transformer"].seeds and found["transformer:seeds0+1+2"].seeds == (0, 1, 2)
 
 
